@@ -1,0 +1,33 @@
+//! `ullage serve`.
+
+use std::path::PathBuf;
+
+use super::logging;
+use crate::config;
+
+const EXAMPLES: &str = "\
+Examples:
+  ullage serve                     Listen on loopback and store under ./store
+  ullage serve -c broker.conf      Take the settings from a RocketMQ broker.conf
+  ULLAGE_LOG=debug ullage serve    Log more";
+
+/// Run the broker and its name server
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Serve {
+    /// A RocketMQ broker.conf
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Serve {
+    pub(super) fn run(self) -> anyhow::Result<()> {
+        let _flush_on_exit = logging::start()?;
+        let config::Loaded { settings, warnings } = config::load(self.config.as_deref())?;
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        tracing::debug!(?settings);
+        anyhow::bail!("the broker is not built in")
+    }
+}

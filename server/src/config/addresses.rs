@@ -1,0 +1,122 @@
+//! The keys that say where the broker listens and how clients find it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::Settings;
+use super::host::Host;
+use super::reader::Key::RocketMq;
+use super::reader::Reader;
+use super::value::{self, host_and_port, ip_address, ip_literal, list};
+
+/// Each of these is the other's default.
+pub(super) struct Addresses {
+    pub(super) advertised_host: String,
+    pub(super) bind_address: IpAddr,
+}
+
+impl Addresses {
+    pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
+        let loopback = IpAddr::from(Ipv4Addr::LOCALHOST);
+        let bind = file.optional(RocketMq("bindAddress"), ip_address);
+        let bind = bind.or((!file.has_file()).then_some(loopback));
+        let advertised_host = file
+            .optional(RocketMq("brokerIP1"), value::host)
+            .unwrap_or_else(|| {
+                let specific = bind.filter(|ip| !ip.is_unspecified());
+                let found = specific.or_else(|| outward_address(host, bind));
+                if found.is_none() {
+                    let cure = "set it if clients run on other machines";
+                    file.warn(
+                        "brokerIP1",
+                        format!("no outside address found, using {loopback}; {cure}"),
+                    );
+                }
+                found.unwrap_or(loopback).to_string()
+            });
+
+        let advertised = ip_literal(&advertised_host);
+        let bind_address = bind.unwrap_or(match advertised {
+            Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
+            _ => Ipv4Addr::UNSPECIFIED.into(),
+        });
+        if advertised.is_some_and(|ip| ip.is_unspecified()) {
+            file.warn(
+                "brokerIP1",
+                "clients connect to this address, so those on other machines will fail; write \
+                 one that they can reach (bindAddress chooses where to listen)",
+            );
+        }
+        Self {
+            advertised_host,
+            bind_address,
+        }
+    }
+}
+
+/// RocketMQ's order of preference: IPv4 before IPv6, then public before private.
+fn outward_address(host: &Host, bind: Option<IpAddr>) -> Option<IpAddr> {
+    let outward = host
+        .addresses
+        .iter()
+        .filter(|address| address.outward)
+        .map(|address| address.ip);
+    let served = outward.filter(|ip| ip.is_ipv4() || bind.is_none_or(|bind| bind.is_ipv6()));
+    served.min_by_key(|ip| match ip {
+        IpAddr::V4(ip) => (0, ip.is_private()),
+        IpAddr::V6(ip) => (1, ip.is_unique_local()),
+    })
+}
+
+/// Refuses a broker that clients could not find: only its own name server knows of it.
+pub(super) fn check_name_servers(file: &mut Reader, host: &Host, settings: &Settings) {
+    let (port, own_port) = (settings.listen_port, settings.namesrv_port);
+    if own_port == port || own_port == port - 2 {
+        file.refuse(
+            "listenPort",
+            format!(
+                "the broker takes ports {port} and {}, and the name server {own_port}; change \
+                 listenPort or namesrvListenPort",
+                port - 2
+            ),
+        );
+    }
+
+    let servers = file
+        .optional(RocketMq("namesrvAddr"), list(host_and_port))
+        .unwrap_or_default();
+    // Names are compared and not resolved: starting must not wait on DNS.
+    let is_this_host = |name: &str| {
+        let names = ["localhost", &host.name, &settings.advertised_host];
+        names.iter().any(|own| own.eq_ignore_ascii_case(name))
+            || ip_literal(name).is_some_and(|ip| {
+                ip.is_loopback() || ip.is_unspecified() || host.addresses.iter().any(|a| a.ip == ip)
+            })
+    };
+    let others: Vec<String> = (servers.iter())
+        .filter(|(name, port)| *port != own_port || !is_this_host(name))
+        .map(|(name, port)| format!("{name}:{port}"))
+        .collect();
+    if others.is_empty() {
+        return;
+    }
+    let cause = format!(
+        "Ullage cannot register with other name servers ({})",
+        others.join(", ")
+    );
+    let cure = format!(
+        "point clients at its own, {}:{own_port}",
+        settings.advertised_host
+    );
+    if others.len() == servers.len() {
+        let port = "namesrvListenPort sets that port";
+        file.refuse(
+            "namesrvAddr",
+            format!("{cause}; remove this line and {cure} ({port})"),
+        );
+    } else {
+        file.warn(
+            "namesrvAddr",
+            format!("{cause}, so they will not know this broker; {cure}"),
+        );
+    }
+}

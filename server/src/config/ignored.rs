@@ -1,0 +1,106 @@
+//! Why a key has no effect.
+
+/// RocketMQ's keys that Ullage does without, and why. A `*` at either end stands for any text.
+pub(super) const REASONS: &[(&str, &str)] = &[
+    (
+        "storePathIndex storePathConsumeQueue storeCheckpoint abortFile",
+        "everything is under storePathRootDir, and RocketMQ ignores this key too",
+    ),
+    (
+        "deleteWhen fileReservedTime diskMaxUsedSpaceRatio diskSpace* cleanFileForciblyEnable \
+         cleanResourceInterval deleteFileBatchMax",
+        "Ullage does not delete old files yet",
+    ),
+    (
+        "messageDelayLevel flushDelayOffsetInterval timer*",
+        "Ullage does not delay messages yet",
+    ),
+    (
+        "transaction* rejectTransactionMessage",
+        "Ullage has no transactions yet",
+    ),
+    ("enablePropertyFilter", "Ullage has no SQL92 filters yet"),
+    (
+        "*ThreadPool* *PoolQueueCapacity *Threads *ThreadNum *SemaphoreValue useEpollNativeSelector \
+         useReentrantLockWhenPutMessage",
+        "Ullage runs one thread for each shard and has no pools; see shards",
+    ),
+    (
+        "waitTimeMillsIn* brokerFastFailureEnable osPageCacheBusyTimeOutMills",
+        "requests wait out a slow disk and are not failed after a set time",
+    ),
+    (
+        "transientStorePool* warmMapedFileEnable transferMsgByHeap accessMessageInMemory* \
+         *LeastPages *ThoroughInterval flushInterval* commitIntervalCommitLog flushCommitLogTimed",
+        "Ullage bypasses the page cache; see flushDiskType and memoryBudget",
+    ),
+    (
+        "mappedFileSizeConsumeQueue* mapedFileSizeConsumeQueue maxHashSlotNum maxIndexNum",
+        "each commitlog file has its own index, which sizes itself",
+    ),
+    (
+        "destroyMapedFileIntervalForcibly redeleteHangedFileInterval",
+        "Ullage maps no files",
+    ),
+    (
+        "brokerIP2 haListenPort haMasterAddress haSend* haHousekeeping* haTransfer* slave* dLeger* \
+         controller* totalReplicas *InSyncReplicas allAckInSyncStateSet enableSlaveActingMaster",
+        "Ullage does not replicate",
+    ),
+    (
+        "fetchNamesrvAddr* fetchNameSrvAddr* registerNameServerPeriod",
+        "Ullage cannot register with other name servers; point clients at its own",
+    ),
+    ("tls*", "Ullage has no TLS"),
+];
+
+/// Explains a key that is not among the `known` ones.
+pub(super) fn why(key: &str, known: &[&str]) -> String {
+    if let Some(reason) = listed_reason(key) {
+        return reason.into();
+    }
+    let listed = REASONS.iter().flat_map(|(keys, _)| keys.split_whitespace());
+    let candidates = known
+        .iter()
+        .copied()
+        .chain(listed.filter(|name| !name.contains('*')));
+    let lower = key.to_ascii_lowercase();
+    let nearest = candidates
+        .filter(|name| name.len().abs_diff(key.len()) <= name.len() / 4)
+        .map(|name| {
+            (
+                strsim::osa_distance(&lower, &name.to_ascii_lowercase()),
+                name,
+            )
+        })
+        .filter(|(distance, name)| *distance <= (name.len() / 4).min(3))
+        .min();
+    match nearest {
+        Some((0, name)) => format!("keys are case-sensitive; did you mean {name}?"),
+        Some((_, name)) => format!("there is no such key; did you mean {name}?"),
+        None => "Ullage has no such setting".into(),
+    }
+}
+
+fn listed_reason(key: &str) -> Option<&'static str> {
+    let matches = |pattern: &str| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (Some(_), Some(_)) => key.contains(pattern.trim_matches('*')),
+        (Some(end), None) => key.ends_with(end),
+        (None, Some(start)) => key.starts_with(start),
+        (None, None) => key == pattern,
+    };
+    let found = REASONS
+        .iter()
+        .find(|(patterns, _)| patterns.split_whitespace().any(matches));
+    found.map(|&(_, reason)| reason)
+}
+
+/// The refusal for a known key that runs into its value, as with the `＝` of a CJK keyboard.
+/// A warning would not do: the line was plainly meant, and it may ask for a safety.
+pub(super) fn mistyped_separator(key: &str, known: &[&str]) -> Option<String> {
+    let (name, rest) = key.split_at(key.find(|c: char| !c.is_ascii())?);
+    let found = rest.chars().next()?.escape_debug();
+    known
+        .contains(&name)
+        .then(|| format!("{name} is followed by {found}; write a plain ="))
+}

@@ -1,0 +1,77 @@
+//! broker.conf, from bytes to [`Settings`].
+//!
+//! `properties` reads the syntax, `settings` lists the keys, and `reader` applies the parsers of
+//! `value` to them. What a file asks for and cannot have is refused by `safeties`, or explained by
+//! `ignored`.
+
+mod addresses;
+mod host;
+mod ignored;
+mod properties;
+mod reader;
+mod safeties;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use host::Host;
+use reader::Reader;
+pub(crate) use settings::Settings;
+
+/// Far above any broker.conf, and low enough that a wrong path cannot exhaust memory.
+const FILE_BYTES_MAX: u64 = 1 << 20;
+
+/// Settings that the broker can run with.
+#[derive(Debug)]
+pub(crate) struct Loaded {
+    pub(crate) settings: Settings,
+    /// What was ignored or read differently than RocketMQ would, in the order of the file.
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConfigError {
+    #[error("cannot read {path:?}: {cause}; give -c the path of a broker.conf")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    /// Every fault found, each with its file and line.
+    #[error("{}", .0.join("\n       "))]
+    Refused(Vec<String>),
+}
+
+/// Reads the file at `path`. With none, the settings keep the broker to loopback and `./store`.
+pub(crate) fn load(path: Option<&Path>) -> Result<Loaded, ConfigError> {
+    let reader = match path {
+        None => Reader::without_file(),
+        Some(path) => {
+            let unreadable = |cause| ConfigError::Unreadable {
+                path: path.into(),
+                cause,
+            };
+            Reader::new(path, &read_bounded(path).map_err(unreadable)?)?
+        }
+    };
+    interpret(reader, &Host::detect())
+}
+
+fn interpret(mut reader: Reader, host: &Host) -> Result<Loaded, ConfigError> {
+    let settings = Settings::read(&mut reader, host);
+    safeties::refuse_missing(&mut reader);
+    let warnings = reader.finish()?;
+    Ok(Loaded { settings, warnings })
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(FILE_BYTES_MAX + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    Ok(bytes)
+}

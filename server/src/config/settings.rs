@@ -1,0 +1,114 @@
+//! The settings, and the table of the keys that set them.
+//!
+//! A new key is a field, its entry in [`Settings::read`], and its row in docs/configuration.md.
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+
+use super::addresses::{self, Addresses};
+use super::host::Host;
+use super::reader::Key::{RocketMq, Ullage};
+use super::reader::Reader;
+use super::value::{self, Value, boolean, byte_size, choice, integer, millis, name};
+
+/// What the broker runs with. Every value has been checked.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) cluster_name: String,
+    pub(crate) broker_name: String,
+    /// What routes tell clients to connect to, as it was written: a host name, an IPv4 address,
+    /// or an IPv6 address with or without brackets. It is never bound.
+    pub(crate) advertised_host: String,
+    pub(crate) bind_address: IpAddr,
+    /// At least 3, as the VIP port is 2 below it.
+    pub(crate) listen_port: u16,
+    pub(crate) namesrv_port: u16,
+    pub(crate) store_dir: PathBuf,
+    /// The length of a commitlog file, a multiple of 4096.
+    pub(crate) file_bytes: u32,
+    pub(crate) sync_flush: bool,
+    /// The limit on a body. It can exceed `file_bytes`.
+    pub(crate) max_message_bytes: u32,
+    /// `None` asks for one on each physical core.
+    pub(crate) shards: Option<NonZeroUsize>,
+    /// In bytes. `None` leaves the choice to the broker.
+    pub(crate) memory_budget: Option<u64>,
+    pub(crate) auto_create_topics: bool,
+    pub(crate) default_queue_count: u32,
+    pub(crate) auto_create_groups: bool,
+    pub(crate) offset_save_interval: Duration,
+}
+
+const FLUSH_TYPES: &[(&str, bool)] = &[("SYNC_FLUSH", true), ("ASYNC_FLUSH", false)];
+
+impl Settings {
+    #[rustfmt::skip]
+    pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
+        let Addresses { advertised_host, bind_address } = Addresses::read(file, host);
+        let settings = Self {
+            cluster_name: file.get(RocketMq("brokerClusterName"), "DefaultCluster", name),
+            broker_name: file.get(RocketMq("brokerName"), "broker-a", name),
+            advertised_host,
+            bind_address,
+            listen_port: file.get(RocketMq("listenPort"), "10911", integer(3..=u16::MAX)),
+            namesrv_port: file.get(Ullage("namesrvListenPort"), "9876", integer(1..=u16::MAX)),
+            store_dir: store_dir(file, host),
+            file_bytes: file.get(RocketMq("mappedFileSizeCommitLog"), "1GiB", file_size),
+            sync_flush: file.get(RocketMq("flushDiskType"), "SYNC_FLUSH", choice(FLUSH_TYPES)),
+            // Clients refuse frames above 16 MiB, and a pull's answer must hold one whole message.
+            max_message_bytes: file.get(RocketMq("maxMessageSize"), "4MiB", byte_size(1..=15 << 20)),
+            shards: file.optional(Ullage("shards"), integer(1..=256)).and_then(NonZeroUsize::new),
+            memory_budget: file.optional(Ullage("memoryBudget"), byte_size(8 << 20..=16 << 40)),
+            auto_create_topics: file.get(RocketMq("autoCreateTopicEnable"), "true", boolean),
+            default_queue_count: file.get(RocketMq("defaultTopicQueueNums"), "8", integer(1..=1024)),
+            auto_create_groups: file.get(RocketMq("autoCreateSubscriptionGroup"), "true", boolean),
+            offset_save_interval: file.get(RocketMq("flushConsumerOffsetInterval"), "5000", millis(1..=3_600_000)),
+        };
+        addresses::check_name_servers(file, host, &settings);
+        settings
+    }
+}
+
+/// O_DIRECT needs whole blocks, and RocketMQ keeps the size in an `int`.
+fn file_size(value: &mut Value) -> Result<u32, String> {
+    let bytes: u32 = byte_size(1 << 20..=(2 << 30) - 4096)(value)?;
+    if !bytes.is_multiple_of(4096) {
+        return Err(format!(
+            "write a multiple of 4096, such as {}",
+            bytes.next_multiple_of(4096)
+        ));
+    }
+    Ok(bytes)
+}
+
+fn store_dir(file: &mut Reader, host: &Host) -> PathBuf {
+    let root = match (
+        file.optional(RocketMq("storePathRootDir"), value::path),
+        &host.home,
+    ) {
+        (Some(root), _) => root,
+        (None, _) if !file.has_file() => "./store".into(),
+        (None, Some(home)) => home.join("store"),
+        (None, None) => {
+            file.refuse(
+                "storePathRootDir",
+                "this user has no home directory for ~/store; set it",
+            );
+            PathBuf::new()
+        }
+    };
+    let expected = root.join("commitlog");
+    let absolute = |path: &Path| path::absolute(path).unwrap_or_else(|_| path.into());
+    if let Some(commitlog) = file.optional(RocketMq("storePathCommitLog"), value::path)
+        && absolute(&commitlog) != absolute(&expected)
+    {
+        let cure = "remove this line, and point storePathRootDir at the disk for the log";
+        file.refuse(
+            "storePathCommitLog",
+            format!("the log can only be in {expected:?}; {cure}"),
+        );
+    }
+    root
+}

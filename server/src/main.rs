@@ -1,0 +1,8 @@
+//! The `ullage` binary: the broker, its name server, and the commands that talk to them.
+
+mod cli;
+mod config;
+
+fn main() -> std::process::ExitCode {
+    cli::run()
+}

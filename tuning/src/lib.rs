@@ -1,0 +1,7 @@
+//! Fits a thread-per-core program to its host. Knows nothing of the broker.
+
+mod affinity;
+mod placement;
+
+pub use affinity::pin_current_thread;
+pub use placement::Placement;
