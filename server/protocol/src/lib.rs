@@ -1,0 +1,30 @@
+//! RocketMQ's remoting protocol. This crate knows no store.
+//!
+//! Bytes become a [`Frame`], its header a [`Header`], and its body one of the types in [`body`]
+//! or [`batch`]. A [`FrameWriter`] goes the other way.
+
+pub mod batch;
+pub mod body;
+pub mod json;
+pub mod request;
+pub mod response;
+
+mod error;
+mod fields;
+mod frame;
+mod header;
+mod language;
+mod message_id;
+mod reader;
+mod scan;
+mod send;
+mod writer;
+
+pub use error::WireError;
+pub use fields::{FieldError, Fields};
+pub use frame::{Form, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES};
+pub use header::Header;
+pub use language::Language;
+pub use message_id::{MessageId, MessageIdError};
+pub use send::SendFields;
+pub use writer::{FieldValue, FrameWriter, VERSION};

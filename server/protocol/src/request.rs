@@ -1,0 +1,69 @@
+//! Request codes, under RocketMQ's names.
+
+// Sending
+pub const SEND_MESSAGE: i32 = 10;
+pub const SEND_MESSAGE_V2: i32 = 310;
+pub const SEND_BATCH_MESSAGE: i32 = 320;
+pub const SEND_REPLY_MESSAGE: i32 = 324;
+pub const SEND_REPLY_MESSAGE_V2: i32 = 325;
+pub const CONSUMER_SEND_MSG_BACK: i32 = 36;
+pub const END_TRANSACTION: i32 = 37;
+pub const RECALL_MESSAGE: i32 = 370;
+
+// Reading
+pub const PULL_MESSAGE: i32 = 11;
+pub const LITE_PULL_MESSAGE: i32 = 361;
+pub const QUERY_MESSAGE: i32 = 12;
+pub const VIEW_MESSAGE_BY_ID: i32 = 33;
+
+// Offsets
+pub const QUERY_CONSUMER_OFFSET: i32 = 14;
+pub const UPDATE_CONSUMER_OFFSET: i32 = 15;
+pub const SEARCH_OFFSET_BY_TIMESTAMP: i32 = 29;
+pub const GET_MAX_OFFSET: i32 = 30;
+pub const GET_MIN_OFFSET: i32 = 31;
+pub const GET_EARLIEST_MSG_STORETIME: i32 = 32;
+pub const INVOKE_BROKER_TO_RESET_OFFSET: i32 = 222;
+
+// Membership
+pub const HEART_BEAT: i32 = 34;
+pub const UNREGISTER_CLIENT: i32 = 35;
+pub const GET_CONSUMER_LIST_BY_GROUP: i32 = 38;
+pub const LOCK_BATCH_MQ: i32 = 41;
+pub const UNLOCK_BATCH_MQ: i32 = 42;
+pub const CHECK_CLIENT_CONFIG: i32 = 46;
+
+// From a broker to a client
+pub const CHECK_TRANSACTION_STATE: i32 = 39;
+pub const NOTIFY_CONSUMER_IDS_CHANGED: i32 = 40;
+pub const RESET_CONSUMER_CLIENT_OFFSET: i32 = 220;
+pub const GET_CONSUMER_RUNNING_INFO: i32 = 307;
+pub const CONSUME_MESSAGE_DIRECTLY: i32 = 309;
+pub const PUSH_REPLY_MESSAGE_TO_CLIENT: i32 = 326;
+
+// Administration
+pub const UPDATE_AND_CREATE_TOPIC: i32 = 17;
+pub const GET_ALL_TOPIC_CONFIG: i32 = 21;
+pub const UPDATE_BROKER_CONFIG: i32 = 25;
+pub const GET_BROKER_CONFIG: i32 = 26;
+pub const GET_BROKER_RUNTIME_INFO: i32 = 28;
+pub const UPDATE_AND_CREATE_SUBSCRIPTIONGROUP: i32 = 200;
+pub const GET_ALL_SUBSCRIPTIONGROUP_CONFIG: i32 = 201;
+pub const GET_TOPIC_STATS_INFO: i32 = 202;
+pub const GET_CONSUMER_CONNECTION_LIST: i32 = 203;
+pub const GET_PRODUCER_CONNECTION_LIST: i32 = 204;
+pub const DELETE_SUBSCRIPTIONGROUP: i32 = 207;
+pub const GET_CONSUME_STATS: i32 = 208;
+pub const DELETE_TOPIC_IN_BROKER: i32 = 215;
+pub const QUERY_TOPIC_CONSUME_BY_WHO: i32 = 300;
+pub const CLEAN_EXPIRED_CONSUMEQUEUE: i32 = 306;
+pub const DELETE_EXPIRED_COMMITLOG: i32 = 329;
+pub const GET_TOPIC_CONFIG: i32 = 351;
+
+// Name server
+pub const GET_ROUTEINFO_BY_TOPIC: i32 = 105;
+pub const GET_BROKER_CLUSTER_INFO: i32 = 106;
+pub const GET_ALL_TOPIC_LIST_FROM_NAMESERVER: i32 = 206;
+pub const DELETE_TOPIC_IN_NAMESRV: i32 = 216;
+pub const GET_TOPICS_BY_CLUSTER: i32 = 224;
+pub const GET_SYSTEM_TOPIC_LIST_FROM_NS: i32 = 304;
