@@ -1,10 +1,11 @@
 //! RocketMQ's remoting protocol. This crate knows no store.
 //!
 //! Bytes become a [`Frame`], its header a [`Header`], and its body one of the types in [`body`]
-//! or [`batch`]. A [`FrameWriter`] goes the other way.
+//! or [`batch`]. A [`FrameWriter`] goes the other way. [`client`] puts them on a socket.
 
 pub mod batch;
 pub mod body;
+pub mod client;
 pub mod json;
 pub mod request;
 pub mod response;

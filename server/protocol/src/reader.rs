@@ -74,7 +74,7 @@ impl<'a> Reader<'a> {
         WireError::Malformed { what, at, problem }
     }
 
-    fn position(&self) -> usize {
+    pub(crate) fn position(&self) -> usize {
         self.end - self.rest.len()
     }
 }
