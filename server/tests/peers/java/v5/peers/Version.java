@@ -1,0 +1,28 @@
+package peers;
+
+import java.util.Map;
+import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
+
+/** What is written differently for client 5. */
+final class Version {
+    static final String NAME = "java5";
+    static final Map<String, Scenario> SCENARIOS = Map.of();
+
+    private Version() {
+    }
+
+    static void broadcast(DefaultMQPushConsumer consumer) {
+        consumer.setMessageModel(MessageModel.BROADCASTING);
+    }
+
+    static void commit(DefaultLitePullConsumer consumer) {
+        consumer.commit();
+    }
+
+    static void deleteRoute(Clients clients) throws Exception {
+        clients.api().deleteTopicInNameServer(
+            clients.nameServer, "DefaultCluster", clients.topic, Clients.TIMEOUT_MILLIS);
+    }
+}
