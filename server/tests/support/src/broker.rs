@@ -1,0 +1,189 @@
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::ports::Ports;
+use crate::process::{Exit, Process};
+use crate::settings::Settings;
+use crate::wait::PATIENCE;
+
+/// `ullage serve` on loopback, with two shards, and with ports and a store that stay the same
+/// from one run to the next.
+///
+/// ```text
+/// let mut broker = broker!().with("flushDiskType", "ASYNC_FLUSH").started();
+/// broker.kill();
+/// broker.set("shards", 3).start();
+/// ```
+pub struct Broker {
+    // First, so that it has ended before its ports and files are given up.
+    process: Option<Process>,
+    binary: PathBuf,
+    settings: Settings,
+    ports: Ports,
+    directory: TempDir,
+}
+
+impl Broker {
+    /// Not yet started. Its files go in a new directory under `parent`, whose file system must
+    /// support O_DIRECT. To put the store elsewhere, set `storePathRootDir`.
+    pub fn new(binary: impl Into<PathBuf>, parent: impl AsRef<Path>) -> Self {
+        let broker = Self {
+            process: None,
+            binary: binary.into(),
+            settings: Settings::default(),
+            ports: Ports::claim(),
+            directory: crate::scratch(parent.as_ref(), "broker-"),
+        };
+        let store = broker.directory().join("store");
+        let (port, name_server_port) = (broker.address().port(), broker.name_server().port());
+        broker
+            .with("brokerIP1", "127.0.0.1")
+            .with("bindAddress", "127.0.0.1")
+            .with("listenPort", port)
+            .with("namesrvListenPort", name_server_port)
+            .with("storePathRootDir", store.display())
+            .with("shards", 2)
+    }
+
+    pub fn with(mut self, key: &str, value: impl Display) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    #[track_caller]
+    pub fn started(mut self) -> Self {
+        self.start();
+        self
+    }
+
+    /// Changes a line of `broker.conf` for the next start.
+    pub fn set(&mut self, key: &str, value: impl Display) -> &mut Self {
+        self.settings.set(key, value);
+        self
+    }
+
+    /// Removes a line of `broker.conf` for the next start.
+    pub fn unset(&mut self, key: &str) -> &mut Self {
+        self.settings.unset(key);
+        self
+    }
+
+    /// Starts the broker, and waits until it says that it is ready.
+    #[track_caller]
+    pub fn start(&mut self) {
+        assert!(self.spawn(), "the broker ended before it was ready");
+    }
+
+    /// Starts a broker that must refuse to run.
+    #[track_caller]
+    pub fn start_fails(&mut self) -> Exit {
+        assert!(!self.spawn(), "the broker started, and should have refused");
+        let exit = self.wait();
+        assert!(
+            !exit.status.success(),
+            "the broker refused with exit code 0"
+        );
+        exit
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.wait();
+    }
+
+    /// Sends SIGTERM, and waits for the end.
+    pub fn terminate(&mut self) -> Exit {
+        self.signal(Signal::TERM);
+        self.wait()
+    }
+
+    /// Stops the broker cleanly, and starts it with the settings as they are now.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        let status = self.terminate().status;
+        assert!(status.success(), "SIGTERM ended the broker with {status}");
+        self.start();
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.process_mut().signal(signal);
+    }
+
+    /// Waits for the broker to end.
+    pub fn wait(&mut self) -> Exit {
+        self.process_mut().wait(PATIENCE)
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process
+            .as_mut()
+            .is_some_and(|process| process.status().is_none())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process().pid()
+    }
+
+    /// What the latest run has printed so far, on stdout and stderr.
+    pub fn output(&self) -> String {
+        self.process().output()
+    }
+
+    pub fn vip_address(&self) -> SocketAddr {
+        self.ports.address(0)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.ports.address(2)
+    }
+
+    pub fn name_server(&self) -> SocketAddr {
+        self.ports.address(4)
+    }
+
+    /// Kept free for `adminListenAddress`.
+    pub fn admin_address(&self) -> SocketAddr {
+        self.ports.address(5)
+    }
+
+    /// The broker's working directory, which is removed with this guard.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.directory()
+            .join(self.settings.get("storePathRootDir").unwrap_or("store"))
+    }
+
+    /// True once it is ready; false if it ends first.
+    #[track_caller]
+    fn spawn(&mut self) -> bool {
+        assert!(!self.is_running(), "the broker is already running");
+        let conf = self.directory().join("broker.conf");
+        self.settings.write(&conf);
+        let mut command = Command::new(&self.binary);
+        command
+            .args(["serve", "-c"])
+            .arg(conf)
+            .current_dir(self.directory());
+        let process = Process::spawn(command, &self.directory().join("ullage.log"));
+        self.process
+            .insert(process)
+            .prints("the broker to be ready", |line| line.starts_with("ready"))
+    }
+
+    fn process(&self) -> &Process {
+        self.process.as_ref().expect("the broker was never started")
+    }
+
+    fn process_mut(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the broker was never started")
+    }
+}

@@ -1,0 +1,35 @@
+//! Real processes for the server's tests: Ullage, stock RocketMQ and the official clients.
+//!
+//! Everything here panics on failure, since its callers are tests. A guard ends its process when
+//! dropped, and shows the process's output if the test is failing.
+
+mod broker;
+mod needs;
+mod peers;
+mod ports;
+mod process;
+mod settings;
+mod stock;
+mod wait;
+
+pub use broker::Broker;
+pub use needs::{Need, needs};
+pub use peers::Client;
+pub use process::Exit;
+pub use rustix::process::Signal;
+pub use stock::Stock;
+pub use wait::wait_until;
+
+/// A [`Broker`] for this package's binary, not yet started, with its files under `target/tmp`.
+#[macro_export]
+macro_rules! broker {
+    () => {
+        $crate::Broker::new(env!("CARGO_BIN_EXE_ullage"), env!("CARGO_TARGET_TMPDIR"))
+    };
+}
+
+fn scratch(parent: &std::path::Path, prefix: &str) -> tempfile::TempDir {
+    std::fs::create_dir_all(parent)
+        .and_then(|()| tempfile::TempDir::with_prefix_in(prefix, parent))
+        .unwrap_or_else(|error| panic!("cannot make a directory in {}: {error}", parent.display()))
+}

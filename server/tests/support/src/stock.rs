@@ -1,0 +1,103 @@
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::Command;
+use std::{panic, thread};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use tempfile::TempDir;
+
+use crate::peers;
+use crate::process::Process;
+use crate::settings::Settings;
+use crate::wait::wait_until;
+
+/// Apache RocketMQ's name server and broker. They listen on every interface, so they run in a
+/// network namespace that has loopback alone; reach them through [`Stock::inside`].
+///
+/// Ask for [`Need::Stock`](crate::Need::Stock) first.
+pub struct Stock {
+    broker: Option<Process>,
+    _name_server: Process,
+    namespace: File,
+    directory: TempDir,
+}
+
+impl Stock {
+    /// Starts both, with their files in a new directory under `parent`, and with `extra` lines in
+    /// `broker.conf`.
+    pub fn start(parent: impl AsRef<Path>, extra: &[(&str, &str)]) -> Self {
+        let directory = crate::scratch(parent.as_ref(), "stock-");
+        let mut command = Command::new("unshare");
+        command
+            .args([
+                "--net",
+                "sh",
+                "-c",
+                r#"ip link set lo up && exec "$0" namesrv "$1""#,
+            ])
+            .arg(peers::stock_script())
+            .arg(directory.path());
+        let name_server = boot(command, &directory.path().join("namesrv.log"));
+        let namespace = File::open(format!("/proc/{}/ns/net", name_server.pid()));
+        let mut stock = Self {
+            broker: None,
+            _name_server: name_server,
+            namespace: namespace.expect("cannot open the name server's network namespace"),
+            directory,
+        };
+        stock.broker = Some(stock.inside(|| stock.boot_broker(extra)));
+        // A broker that boots before its first connection is up registers only ten seconds later.
+        let log = stock.directory.path().join("logs/rocketmqlogs/namesrv.log");
+        wait_until("the broker to register with the name server", || {
+            fs::read_to_string(&log).is_ok_and(|text| text.contains("new broker registered"))
+        });
+        stock
+    }
+
+    /// Valid only [`inside`](Self::inside).
+    pub fn name_server(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, 9876).into()
+    }
+
+    /// Runs `work` on a thread in the namespace, as are the sockets and processes that it makes.
+    pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let enter_and_work = || {
+            move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Network))
+                .expect("cannot enter the network namespace");
+            work()
+        };
+        thread::scope(|scope| scope.spawn(enter_and_work).join())
+            .unwrap_or_else(|failure| panic::resume_unwind(failure))
+    }
+
+    fn boot_broker(&self, extra: &[(&str, &str)]) -> Process {
+        let mut settings = Settings::default();
+        settings.set("namesrvAddr", self.name_server());
+        settings.set("brokerIP1", "127.0.0.1");
+        settings.set("brokerName", "broker-a");
+        settings.set("mappedFileSizeCommitLog", 64 << 20);
+        // A cold JVM on a busy machine would otherwise turn sends away as overdue.
+        settings.set("brokerFastFailureEnable", false);
+        settings.set("osPageCacheBusyTimeOutMills", 60_000);
+        for (key, value) in extra {
+            settings.set(key, value);
+        }
+        let home = self.directory.path();
+        settings.write(&home.join("broker.conf"));
+        let mut command = Command::new(peers::stock_script());
+        command
+            .arg("broker")
+            .arg(home)
+            .arg(home.join("broker.conf"));
+        boot(command, &home.join("broker.log"))
+    }
+}
+
+fn boot(command: Command, log: &Path) -> Process {
+    let mut process = Process::spawn(command, log);
+    let up = process.prints("RocketMQ to boot", |line| line.contains("boot success"));
+    assert!(up, "RocketMQ ended before it had booted");
+    process
+}
