@@ -1,0 +1,44 @@
+# `make test` runs everything. See docs/testing.md.
+
+SOURCES := server/tests/peers
+BUILT := target/peers
+QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
+# Left out: two warnings about the clients' jars and not about our code.
+JAVAC := javac $(addprefix -J,$(QUICK_JVM)) -encoding UTF-8 -proc:none -Xlint:all,-path,-classfile -Werror
+
+# Shell scripts have no suffix, so they are found by their first line.
+SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./store \) -prune -o -type f -print0 \
+	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
+
+.PHONY: test test-stock lint peers tools
+.DELETE_ON_ERROR:
+
+test: lint peers
+	ULLAGE_TEST_ALL=1 cargo test --workspace --no-fail-fast
+
+test-stock: peers
+	CI=1 ULLAGE_TEST_ALL=1 ULLAGE_TEST_STOCK=1 cargo test -p ullage-server --test clients
+
+lint: tools peers
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	java $(QUICK_JVM) -cp "$$($(SOURCES)/jars checkstyle)/*" com.puppycrawl.tools.checkstyle.Main \
+		-c $(SOURCES)/java/checkstyle.xml $(SOURCES)/java
+	cd $(SOURCES)/go && ! gofmt -d . | grep . && go vet ./...
+	shellcheck $(SCRIPTS)
+
+peers: $(BUILT)/java4.jar $(BUILT)/java5.jar $(BUILT)/go | tools
+	$(SOURCES)/stock fetch
+
+tools:
+	@$(SOURCES)/install-tools
+
+# One tree of scenarios, compiled against each version of the client.
+$(BUILT)/java%.jar: $(wildcard $(SOURCES)/java/*/peers/*.java) $(SOURCES)/pom.xml | tools
+	rm -rf $@.classes
+	jars=$$($(SOURCES)/jars client$*) && \
+		$(JAVAC) -cp "$$jars/*" -d $@.classes $(SOURCES)/java/common/peers/*.java $(SOURCES)/java/v$*/peers/*.java
+	jar --create --file $@ -C $@.classes .
+
+$(BUILT)/go: $(wildcard $(SOURCES)/go/*) | tools
+	cd $(SOURCES)/go && go build -buildvcs=false -o "$(CURDIR)/$@" .
