@@ -1,16 +1,27 @@
-//! The command line: one module for each command.
+//! The command line: one module for each command, and a few that they share.
 
+mod cluster;
+mod consume;
 mod logging;
+mod output;
+mod send;
 mod serve;
+mod topic;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  ullage serve                Start a broker, and then in another terminal:
+  ullage send orders hello    Send a message
+  ullage consume orders       Read it back";
 
 /// A drop-in RocketMQ broker and name server
 #[derive(Parser)]
-#[command(name = "ullage", version, max_term_width = 100)]
+#[command(name = "ullage", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -19,18 +30,32 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    Send(send::Send),
+    Consume(consume::Consume),
+    Topic(topic::Topic),
 }
 
 pub(crate) fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(serve) => serve.run(),
+        Command::Send(send) => block_on(send.run()),
+        Command::Consume(consume) => block_on(consume.run()),
+        Command::Topic(topic) => block_on(topic.run()),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            // With stderr gone, the exit code is all that is left to say it with.
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+        Err(error) if !output::is_closed_pipe(&error) => {
+            output::note(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
+        _ => ExitCode::SUCCESS,
     }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime
+        .context("cannot start the runtime")?
+        .block_on(command)
 }

@@ -1,0 +1,144 @@
+//! Finds brokers and queues through a name server, as any RocketMQ client does.
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use ullage_protocol::body::{BrokerData, QueueData, TopicRoute};
+use ullage_protocol::client::{ClientError, Connection};
+use ullage_protocol::response::TOPIC_NOT_EXIST;
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:9876";
+
+#[derive(clap::Args)]
+pub(super) struct NameServers {
+    /// The name server; of several, separated by ';', the first that answers
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "NAMESRV_ADDR",
+        value_name = "HOST:PORT"
+    )]
+    #[arg(default_value = DEFAULT_ADDRESS, display_order = 100)]
+    namesrv: String,
+}
+
+impl NameServers {
+    pub(super) fn addresses(&self) -> Vec<&str> {
+        let listed = self
+            .namesrv
+            .split(';')
+            .map(str::trim)
+            .filter(|address| !address.is_empty());
+        match listed.collect::<Vec<_>>() {
+            none if none.is_empty() => vec![DEFAULT_ADDRESS],
+            addresses => addresses,
+        }
+    }
+
+    pub(super) async fn connect(&self) -> anyhow::Result<Connection> {
+        let mut failures = Vec::new();
+        for address in self.addresses() {
+            match Connection::connect(address).await {
+                Ok(connection) => return Ok(connection),
+                Err(error) => failures.push(format!("{address} ({})", cause(error))),
+            }
+        }
+        bail!(
+            "no name server at {}; start one with `ullage serve`, or name another with -n HOST:PORT",
+            failures.join(" or ")
+        )
+    }
+}
+
+/// A connection to one broker.
+pub(super) struct Broker {
+    pub(super) name: String,
+    pub(super) connection: Connection,
+}
+
+impl Broker {
+    pub(super) async fn connect(data: &BrokerData) -> anyhow::Result<Arc<Self>> {
+        let name = data.broker_name.clone();
+        let address = data.master_address();
+        let address = address.with_context(|| format!("broker {name} has no master; start it"))?;
+        let connection = Connection::connect(address).await.map_err(|error| {
+            anyhow!(
+                "cannot reach broker {name} at {address} ({}); check that it runs, and that its \
+                 brokerIP1 can be reached from here",
+                cause(error)
+            )
+        })?;
+        Ok(Arc::new(Self { name, connection }))
+    }
+}
+
+/// Without the client's own advice, which is less exact than what can be given here.
+fn cause(error: ClientError) -> String {
+    match error {
+        ClientError::Connect { cause, .. } => cause.to_string(),
+        other => other.to_string(),
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Queue {
+    pub(super) broker: Arc<Broker>,
+    pub(super) id: i32,
+}
+
+/// `None` if there is no such topic.
+pub(super) async fn find_route(
+    name_server: &Connection,
+    topic: &str,
+) -> anyhow::Result<Option<TopicRoute>> {
+    match name_server.route(topic).await {
+        Ok(route) => Ok(Some(route)),
+        Err(error) if error.code() == Some(TOPIC_NOT_EXIST) => Ok(None),
+        Err(error) => Err(error).context("cannot get a route; check that -n names a name server"),
+    }
+}
+
+pub(super) async fn route(name_server: &Connection, topic: &str) -> anyhow::Result<TopicRoute> {
+    let route = find_route(name_server, topic).await?;
+    route.with_context(|| format!("there is no topic {topic:?}; `ullage topic list` shows them"))
+}
+
+/// The route's brokers, by name.
+pub(super) async fn brokers(route: &TopicRoute) -> anyhow::Result<Vec<Arc<Broker>>> {
+    let mut brokers = Vec::new();
+    for data in &route.broker_datas {
+        brokers.push(Broker::connect(data).await?);
+    }
+    brokers.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(brokers)
+}
+
+/// The first `count` queues on each broker that grants `permission`, by broker name and id.
+pub(super) async fn queues(
+    mut route: TopicRoute,
+    permission: u32,
+    count: impl Fn(&QueueData) -> u32,
+) -> anyhow::Result<Vec<Queue>> {
+    let count_on = |name: &str| {
+        let on_broker = route
+            .queue_datas
+            .iter()
+            .find(|data| data.broker_name == name);
+        let granted = on_broker.filter(|data| data.perm & permission != 0);
+        // No real topic comes near this, and a wrong answer must not exhaust memory.
+        granted.map_or(0, |data| u16::try_from(count(data)).unwrap_or(u16::MAX))
+    };
+    route
+        .broker_datas
+        .retain(|data| count_on(&data.broker_name) > 0);
+    let mut queues = Vec::new();
+    for broker in brokers(&route).await? {
+        let ids = 0..i32::from(count_on(&broker.name));
+        queues.extend(ids.map(|id| Queue {
+            broker: Arc::clone(&broker),
+            id,
+        }));
+    }
+    Ok(queues)
+}

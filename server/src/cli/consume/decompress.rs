@@ -1,0 +1,79 @@
+//! Undoes the compression that producers apply to large bodies.
+
+use std::io::Read;
+
+use anyhow::{bail, ensure};
+
+use crate::cli::output::human_bytes;
+
+/// Producers check the size limit before they compress, so no honest body comes near this.
+const PLAIN_BYTES_MAX: u64 = 64 << 20;
+
+/// Bits 8 to 10 of `sys_flag` name the codec.
+pub(super) fn decompress(sys_flag: i32, body: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let decoder: Box<dyn Read> = match (sys_flag >> 8) & 7 {
+        0 | 3 => Box::new(flate2::bufread::ZlibDecoder::new(body)),
+        1 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
+        2 => Box::new(ruzstd::decoding::StreamingDecoder::new(body)?),
+        codec => bail!("codec {codec} is unknown"),
+    };
+    let mut plain = Vec::new();
+    let length = decoder.take(PLAIN_BYTES_MAX + 1).read_to_end(&mut plain)?;
+    ensure!(
+        length as u64 <= PLAIN_BYTES_MAX,
+        "it exceeds {}",
+        human_bytes(PLAIN_BYTES_MAX)
+    );
+    Ok(plain)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use ruzstd::encoding::{CompressionLevel, compress_to_vec};
+
+    use super::*;
+
+    fn lz4(plain: &[u8]) -> Vec<u8> {
+        let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+        encoder.write_all(plain).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn each_codec_is_read_and_garbage_is_an_error() {
+        let plain = b"hello ".repeat(1000);
+        let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+        zlib.write_all(&plain).unwrap();
+        let zlib = zlib.finish().unwrap();
+        let zstd = compress_to_vec(&plain[..], CompressionLevel::Fastest);
+        for (flag, body) in [
+            (0x001, &zlib),
+            (0x301, &zlib),
+            (0x101, &lz4(&plain)),
+            (0x201, &zstd),
+        ] {
+            assert_eq!(decompress(flag, body).unwrap(), plain);
+            assert!(
+                decompress(flag, &body[..body.len() / 2]).is_err(),
+                "{flag:#x}"
+            );
+            assert!(decompress(flag, &plain).is_err(), "{flag:#x}");
+        }
+        assert!(decompress(0x701, &zlib).is_err());
+    }
+
+    #[test]
+    fn a_body_that_swells_past_the_limit_is_refused() {
+        // A zstd frame with a 128 KiB window, then blocks that each repeat one byte 128 Ki times.
+        let mut bomb = vec![0x28, 0xB5, 0x2F, 0xFD, 0x00, 0x38];
+        bomb.extend([0x02, 0x00, 0x10, b'x'].repeat(1024));
+        assert!(
+            decompress(0x201, &bomb)
+                .unwrap_err()
+                .to_string()
+                .contains("64.0 MiB")
+        );
+    }
+}

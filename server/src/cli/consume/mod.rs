@@ -1,0 +1,146 @@
+//! `ullage consume`.
+
+mod cursor;
+mod decompress;
+mod printer;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use tokio::task::JoinSet;
+use ullage_protocol::body::{PERM_READ, TopicRoute};
+use ullage_protocol::client::Connection;
+
+use self::cursor::{Cursor, Subscription};
+use self::printer::Printer;
+use super::cluster::{self, NameServers};
+use super::output;
+
+const EXAMPLES: &str = "\
+Examples:
+  ullage consume orders                         Print what is in the topic, and exit
+  ullage consume orders --follow --tag paid     Keep printing those tagged 'paid'
+  ullage consume orders --group audit -c 10     Take the group's next ten
+  ullage consume orders --json | jq -r .body    Print the bodies alone";
+
+const LONG_POLL: Duration = Duration::from_secs(15);
+const TOPIC_POLL: Duration = Duration::from_millis(500);
+
+/// Print a topic's messages, oldest first
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Consume {
+    /// The topic to read
+    topic: String,
+    /// At the end, wait for more
+    #[arg(short, long)]
+    follow: bool,
+    /// Start at this consumer group's offsets, and move them past what is printed
+    #[arg(short, long)]
+    group: Option<String>,
+    /// Only messages with this tag; may be repeated
+    #[arg(short, long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// Stop after this many messages
+    #[arg(short, long, value_name = "N")]
+    count: Option<u64>,
+    /// Print a JSON object for each message
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    name_servers: NameServers,
+}
+
+impl Consume {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let route = self.route(&self.name_servers.connect().await?).await?;
+        let queues = cluster::queues(route, PERM_READ, |data| data.read_queue_nums).await?;
+        ensure!(
+            !queues.is_empty(),
+            "no broker allows reads from {:?}",
+            self.topic
+        );
+
+        let subscription = Arc::new(Subscription::new(self.topic, self.group, &self.tags));
+        let mut cursors = Vec::new();
+        for queue in queues {
+            cursors.push(Cursor::open(Arc::clone(&subscription), queue).await?);
+        }
+        let mut printer = Printer::new(self.json, self.count);
+        catch_up(&mut cursors, &mut printer).await?;
+        if self.follow {
+            follow(cursors, &mut printer).await?;
+        }
+        printer.summarise();
+        Ok(())
+    }
+
+    async fn route(&self, name_server: &Connection) -> anyhow::Result<TopicRoute> {
+        if self.follow
+            && cluster::find_route(name_server, &self.topic)
+                .await?
+                .is_none()
+        {
+            output::note(format_args!(
+                "Waiting for the topic {:?} to be created.",
+                self.topic
+            ));
+            while cluster::find_route(name_server, &self.topic)
+                .await?
+                .is_none()
+            {
+                tokio::time::sleep(TOPIC_POLL).await;
+            }
+        }
+        cluster::route(name_server, &self.topic).await
+    }
+}
+
+/// Prints what the queues held at the start, merged by age.
+async fn catch_up(cursors: &mut [Cursor], printer: &mut Printer) -> anyhow::Result<()> {
+    let mut oldest = BinaryHeap::new();
+    for (index, cursor) in cursors.iter_mut().enumerate() {
+        cursor.refill().await?;
+        oldest.extend(cursor.next_age().map(|age| Reverse((age, index))));
+    }
+    while printer.wants_more()
+        && let Some(Reverse((_, index))) = oldest.pop()
+    {
+        printer.take_from(&mut cursors[index])?;
+        if cursors[index].is_drained() {
+            settle(cursors, printer).await?;
+            cursors[index].refill().await?;
+        }
+        oldest.extend(cursors[index].next_age().map(|age| Reverse((age, index))));
+    }
+    settle(cursors, printer).await
+}
+
+/// Long-polls every queue at once, and prints messages as they come.
+async fn follow(cursors: Vec<Cursor>, printer: &mut Printer) -> anyhow::Result<()> {
+    let poll = |mut cursor: Cursor| async { cursor.pull(LONG_POLL).await.map(|()| cursor) };
+    let mut polls: JoinSet<_> = cursors.into_iter().map(poll).collect();
+    while printer.wants_more()
+        && let Some(polled) = polls.join_next().await
+    {
+        let mut cursor = polled??;
+        while printer.wants_more() && !cursor.is_drained() {
+            printer.take_from(&mut cursor)?;
+        }
+        settle(std::slice::from_mut(&mut cursor), printer).await?;
+        polls.spawn(poll(cursor));
+    }
+    Ok(())
+}
+
+/// Output comes before the commit, so an interruption may repeat messages but never skips one.
+async fn settle(cursors: &mut [Cursor], printer: &mut Printer) -> anyhow::Result<()> {
+    printer.flush()?;
+    for cursor in cursors {
+        cursor.commit().await?;
+    }
+    Ok(())
+}

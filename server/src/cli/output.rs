@@ -1,0 +1,217 @@
+//! How every command prints. Text from users and servers is escaped on its way to a terminal.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to stdout: {0}")]
+struct StdoutError(io::Error);
+
+/// Whether the command only stopped because its reader, such as `head`, had seen enough.
+pub(super) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(StdoutError(cause)) if cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Writes text that is already escaped to stdout. Unlike `print!`, it does not panic.
+pub(super) fn print(text: &str) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    Ok(written.map_err(StdoutError)?)
+}
+
+/// Prints a receipt. A closed pipe must not leave the work half done, so it is no error here.
+pub(super) fn print_aside(text: &str) -> anyhow::Result<()> {
+    match print(text) {
+        Err(error) if is_closed_pipe(&error) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Tells the user something on stderr, where it does not mix with the results.
+pub(super) fn note(text: impl Display) {
+    for line in text.to_string().lines() {
+        // With stderr gone there is nowhere left to complain.
+        let _ = writeln!(io::stderr(), "{}", escape(line));
+    }
+}
+
+/// Asks before something is destroyed, unless `--yes` was given.
+pub(super) fn confirm(yes: bool, action: &str) -> anyhow::Result<()> {
+    if yes {
+        return Ok(());
+    }
+    ensure!(
+        io::stdin().is_terminal(),
+        "this would {action}; add --yes to go ahead"
+    );
+    write!(
+        io::stderr(),
+        "This will {}. Go ahead? [y/N] ",
+        escape(action)
+    )?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_ascii_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => bail!("cancelled; nothing was changed"),
+    }
+}
+
+/// Controls, and the characters that reorder or break a line.
+fn disturbs_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One harmless line: `\n` and `\u{1b}` for controls, and `\xff` for bytes that are not UTF-8.
+pub(super) fn escape(text: impl AsRef<[u8]>) -> String {
+    let mut line = String::new();
+    for chunk in text.as_ref().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match disturbs_terminal(c) {
+                true => line.extend(c.escape_default()),
+                false => line.push(c),
+            }
+        }
+        line.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    line
+}
+
+/// One line of JSON, with the controls that JSON allows raw escaped as well.
+pub(super) fn json_line(value: &impl Serialize) -> anyhow::Result<String> {
+    let mut line = String::new();
+    for c in serde_json::to_string(value)?.chars() {
+        match disturbs_terminal(c) {
+            true => write!(line, "\\u{:04x}", u32::from(c))?,
+            false => line.push(c),
+        }
+    }
+    Ok(line + "\n")
+}
+
+/// A heading, and the side that its cells keep to.
+#[derive(Clone, Copy)]
+pub(super) enum Column {
+    Left(&'static str),
+    Right(&'static str),
+}
+
+/// Aligned columns. It can be printed in parts as rows arrive; columns then only ever widen.
+pub(super) struct Table<const N: usize> {
+    columns: [Column; N],
+    widths: [usize; N],
+    unprinted: Vec<[String; N]>,
+}
+
+impl<const N: usize> Table<N> {
+    pub(super) fn new(columns: [Column; N]) -> Self {
+        let headings = columns.map(|(Column::Left(name) | Column::Right(name))| name.to_owned());
+        let widths = headings.each_ref().map(|heading| heading.width());
+        Self {
+            columns,
+            widths,
+            unprinted: vec![headings],
+        }
+    }
+
+    pub(super) fn push(&mut self, cells: [&dyn Display; N]) {
+        let row = cells.map(|cell| escape(cell.to_string()));
+        for (width, cell) in self.widths.iter_mut().zip(&row) {
+            *width = cell.width().max(*width);
+        }
+        self.unprinted.push(row);
+    }
+
+    /// The lines that no earlier call has returned, starting with the headings.
+    pub(super) fn take_lines(&mut self) -> String {
+        let mut lines = String::new();
+        for row in self.unprinted.drain(..) {
+            for (index, cell) in row.iter().enumerate() {
+                let last = index + 1 == N;
+                let padding = || " ".repeat(self.widths[index] - cell.width());
+                match self.columns[index] {
+                    Column::Left(_) if last => lines += cell,
+                    Column::Left(_) => lines.extend([cell.as_str(), &padding()]),
+                    Column::Right(_) => lines.extend([&padding(), cell.as_str()]),
+                }
+                lines += if last { "\n" } else { "  " };
+            }
+        }
+        lines
+    }
+}
+
+/// As in `1 queue` and `2 queues`.
+pub(super) fn counted(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
+pub(super) fn human_bytes(bytes: u64) -> String {
+    let (mut amount, mut unit) = (bytes as f64, "B");
+    for larger in ["KiB", "MiB", "GiB", "TiB", "PiB"] {
+        // What would be rounded up to 1024.0 belongs to the next unit.
+        if amount >= 1023.95 {
+            (amount, unit) = (amount / 1024.0, larger);
+        }
+    }
+    let decimals = usize::from(unit != "B");
+    format!("{amount:.decimals$} {unit}")
+}
+
+/// The two largest units, as in `3h 12m`.
+pub(super) fn human_duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        s @ ..60 => format!("{s}s"),
+        s @ ..3600 => format!("{}m {}s", s / 60, s % 60),
+        s @ ..86_400 => format!("{}h {}m", s / 3600, s / 60 % 60),
+        s => format!("{}d {}h", s / 86_400, s / 3600 % 24),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_steer_the_terminal() {
+        let text = "中\n\x1b[2J\u{9b}\u{202e}";
+        assert_eq!(escape(text), r"中\n\u{1b}[2J\u{9b}\u{202e}");
+        assert_eq!(escape(b"a\xff\xe4"), r"a\xff\xe4");
+        let json = json_line(&text).unwrap();
+        assert!(!json.trim_end().contains(disturbs_terminal));
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
+    }
+
+    #[test]
+    fn columns_align_by_width_on_screen_and_headings_come_once() {
+        let mut table = Table::new([Column::Left("A"), Column::Right("N"), Column::Left("B")]);
+        table.push([&"中文", &1, &"x\ty"]);
+        table.push([&"a", &100, &"z"]);
+        assert_eq!(
+            table.take_lines(),
+            "A       N  B\n中文    1  x\\ty\na     100  z\n"
+        );
+        table.push([&"b", &2, &"z"]);
+        assert_eq!(table.take_lines(), "b       2  z\n");
+    }
+
+    #[test]
+    fn units_turn_over_at_their_bounds() {
+        let sizes = [0, 1023, 1024, (1 << 20) - 1, 3 << 29].map(human_bytes);
+        assert_eq!(sizes, ["0 B", "1023 B", "1.0 KiB", "1.0 MiB", "1.5 GiB"]);
+        let times = [999, 59_999, 60_000, 3_720_000, 90_000_000].map(Duration::from_millis);
+        assert_eq!(
+            times.map(human_duration),
+            ["999ms", "59s", "1m 0s", "1h 2m", "1d 1h"]
+        );
+    }
+}

@@ -1,0 +1,46 @@
+//! `ullage topic`.
+
+mod change;
+mod report;
+
+use super::cluster::NameServers;
+
+const EXAMPLES: &str = "\
+Examples:
+  ullage topic create orders --queues 16    Make a topic
+  ullage topic list                         See which there are
+  ullage topic show orders                  See what each queue holds
+  ullage topic update orders --queues 32    Give it more queues
+  ullage topic delete orders --yes          Delete it without being asked";
+
+/// Create, inspect and delete topics
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Topic {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    name_servers: NameServers,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    Create(change::Create),
+    Update(change::Update),
+    List(report::List),
+    Show(report::Show),
+    Delete(change::Delete),
+}
+
+impl Topic {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let name_server = self.name_servers.connect().await?;
+        match self.action {
+            Action::Create(create) => create.run(&name_server).await,
+            Action::Update(update) => update.run(&name_server).await,
+            Action::List(list) => list.run(&name_server).await,
+            Action::Show(show) => show.run(&name_server).await,
+            Action::Delete(delete) => delete.run(&name_server, &self.name_servers).await,
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! `ullage send`, `consume` and `topic`, as a user runs them, on Ullage and on stock RocketMQ.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::{Value, json};
+use ullage_protocol::client::{Connection, NewMessage};
+use ullage_testkit::{Need, Stock, broker, needs, wait_until};
+
+/// Each scenario is a test on Ullage. On RocketMQ, which is slow to start, they share one.
+macro_rules! scenarios {
+    ($($name:ident),* $(,)?) => {
+        mod on_ullage {
+            $(#[test]
+            fn $name() {
+                let broker = super::broker!().started();
+                super::$name(&super::Cli(broker.name_server()));
+            })*
+        }
+
+        #[test]
+        fn on_stock_rocketmq() {
+            if needs(&[Need::Stock]) {
+                let stock = Stock::start(env!("CARGO_TARGET_TMPDIR"), &[]);
+                stock.inside(|| {
+                    let cli = Cli(stock.name_server());
+                    cli.wait_for_topic("TBW102");
+                    $($name(&cli);)*
+                });
+            }
+        }
+    };
+}
+
+scenarios!(
+    a_message_goes_round,
+    lines_come_back_in_order_across_queues,
+    a_group_resumes_after_what_was_printed,
+    tags_are_matched_by_text_and_not_by_hash,
+    follow_waits_for_the_topic_and_then_for_messages,
+    odd_bodies_are_escaped_or_decompressed,
+    a_closed_pipe_loses_nothing,
+    a_topic_is_created_changed_and_deleted,
+    mistakes_name_their_cure,
+);
+
+fn a_message_goes_round(cli: &Cli) {
+    let sent = cli.json("send round hello --tag paid --key k1 --key k2 --queue 2");
+    assert_eq!(
+        (&sent[0]["queue"], &sent[0]["offset"]),
+        (&json!(2), &json!(0))
+    );
+    cli.wait_for_messages("round", 1);
+
+    let read = cli.json("consume round");
+    assert_eq!(read.len(), 1);
+    assert_eq!(
+        (&read[0]["id"], &read[0]["body"]),
+        (&sent[0]["id"], &json!("hello"))
+    );
+    assert_eq!(
+        (&read[0]["tag"], &read[0]["keys"]),
+        (&json!("paid"), &json!(["k1", "k2"]))
+    );
+    let table = cli.ok("consume round");
+    assert!(
+        table.starts_with("STORED") && table.ends_with(" 2       0  paid  hello\n"),
+        "{table}"
+    );
+}
+
+fn lines_come_back_in_order_across_queues(cli: &Cli) {
+    let lines: Vec<String> = (0..200).map(|number| number.to_string()).collect();
+    assert!(
+        cli.run("send lines", lines.join("\r\n").as_bytes())
+            .status
+            .success()
+    );
+    cli.wait_for_messages("lines", 200);
+    assert_eq!(cli.column("topic show lines", "messages"), [50; 4]);
+    assert_eq!(cli.bodies("consume lines"), lines);
+    assert_eq!(cli.bodies("consume lines --count 3"), lines[..3]);
+}
+
+fn a_group_resumes_after_what_was_printed(cli: &Cli) {
+    cli.ok("send resume a b c d e f g");
+    cli.wait_for_messages("resume", 7);
+    assert_eq!(
+        cli.bodies("consume resume --group one --count 2"),
+        ["a", "b"]
+    );
+    assert_eq!(
+        cli.bodies("consume resume --group one"),
+        ["c", "d", "e", "f", "g"]
+    );
+    assert_eq!(cli.bodies("consume resume --group one"), [""; 0]);
+    assert_eq!(cli.bodies("consume resume --group two").len(), 7);
+}
+
+fn tags_are_matched_by_text_and_not_by_hash(cli: &Cli) {
+    // Java gives the first two the same hash.
+    for tag in ["Aa", "BB", "C"] {
+        cli.ok(&format!("send tagged {tag} --tag {tag} --queue 0"));
+    }
+    cli.wait_for_messages("tagged", 3);
+    assert_eq!(cli.bodies("consume tagged --tag Aa"), ["Aa"]);
+    assert_eq!(cli.bodies("consume tagged --tag BB --tag C"), ["BB", "C"]);
+    assert_eq!(cli.bodies("consume tagged --tag none"), [""; 0]);
+}
+
+fn follow_waits_for_the_topic_and_then_for_messages(cli: &Cli) {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let file = File::options().append(true).open(log.path()).unwrap();
+    let mut command = cli.command("consume late --follow --count 2 --group follower");
+    let mut follower = command
+        .stdout(file.try_clone().unwrap())
+        .stderr(file)
+        .spawn()
+        .unwrap();
+    let shows = |text| {
+        wait_until(text, || {
+            fs::read_to_string(log.path()).unwrap().contains(text)
+        })
+    };
+
+    shows("Waiting for the topic");
+    cli.ok("send late first");
+    shows("first\n");
+    cli.ok("send late second");
+    shows("second\n2 messages");
+    assert!(follower.wait().unwrap().success());
+    assert_eq!(cli.bodies("consume late --group follower"), [""; 0]);
+}
+
+fn odd_bodies_are_escaped_or_decompressed(cli: &Cli) {
+    assert!(
+        cli.run("send odd --queue 0", b"\x1b[2J\xff")
+            .status
+            .success()
+    );
+    cli.wait_for_messages("odd", 1);
+    let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    zlib.write_all(b"inflated").unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime.unwrap().block_on(async {
+        let route = Connection::connect(cli.0)
+            .await
+            .unwrap()
+            .route("odd")
+            .await
+            .unwrap();
+        let broker = Connection::connect(route.broker_datas[0].master_address().unwrap());
+        let broker = broker.await.unwrap();
+        for body in [b"not zlib".to_vec(), zlib.finish().unwrap()] {
+            let compressed = NewMessage::new(body).request("odd", 0).field("f", 1);
+            broker.call(compressed).await.unwrap().success().unwrap();
+        }
+    });
+    cli.wait_for_messages("odd", 3);
+
+    assert!(cli.ok("consume odd").contains(r"\u{1b}[2J\xff"));
+    let read = cli.json("consume odd");
+    assert_eq!(read[0]["body_base64"], "G1sySv8=");
+    assert_eq!(
+        (&read[1]["body"], &read[2]["body"]),
+        (&json!("not zlib"), &json!("inflated"))
+    );
+}
+
+fn a_closed_pipe_loses_nothing(cli: &Cli) {
+    let unread = |line| {
+        let (_, closed) = io::pipe().unwrap();
+        let output = cli.command(line).stdout(closed).output().unwrap();
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{output:?}"
+        );
+    };
+    unread("send piped a b c");
+    cli.wait_for_messages("piped", 3);
+    unread("consume piped --group reader");
+    assert_eq!(cli.bodies("consume piped --group reader"), ["a", "b", "c"]);
+}
+
+fn a_topic_is_created_changed_and_deleted(cli: &Cli) {
+    let queues = || {
+        let topics = cli.json("topic list").remove(0);
+        let topic = topics
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["topic"] == "managed");
+        topic.map(|row| row["queues"].as_u64().unwrap())
+    };
+    cli.ok("topic create managed --queues 2");
+    wait_until("two queues", || queues() == Some(2));
+    assert!(
+        cli.ok("topic create managed --queues 2")
+            .contains("already exists")
+    );
+    cli.fails("topic create managed --queues 3", "ullage topic update");
+    cli.ok("topic update managed --queues 3");
+    wait_until("three queues", || queues() == Some(3));
+
+    cli.ok("send managed a b --queue 2");
+    cli.wait_for_messages("managed", 2);
+    assert_eq!(cli.column("topic show managed", "min_offset"), [0, 0, 0]);
+    assert_eq!(cli.column("topic show managed", "max_offset"), [0, 0, 2]);
+    assert!(cli.ok("topic show managed").ends_with(" ago\n"));
+    assert!(!cli.ok("topic list").contains("TBW102"));
+    assert!(cli.ok("topic list --all").contains("TBW102"));
+
+    cli.fails(
+        "topic update managed --queues 1",
+        "hiding 2 messages in them; add --yes",
+    );
+    cli.fails("topic delete managed", "its 2 messages; add --yes");
+    assert_eq!(queues(), Some(3));
+    cli.ok("topic delete managed --yes");
+    assert_eq!(queues(), None);
+}
+
+fn mistakes_name_their_cure(cli: &Cli) {
+    cli.fails("consume absent", "ullage topic list");
+    cli.fails("topic delete absent --yes", "no topic \"absent\"");
+    cli.fails("send absent a --queue 4", "choose from 0 to 3");
+    cli.fails("send ../x a", "cannot send message 1");
+    cli.fails("send absent a --tag a\u{1}b", "no control characters");
+}
+
+#[test]
+fn with_no_broker_the_error_says_how_to_start_one() {
+    let free = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    for line in ["send t a", "consume t", "topic list"] {
+        Cli(free).fails(line, "start one with `ullage serve`");
+    }
+}
+
+#[test]
+fn without_auto_creation_send_points_to_topic_create() {
+    let broker = broker!().with("autoCreateTopicEnable", false).started();
+    Cli(broker.name_server()).fails("send t a", "ullage topic create");
+}
+
+/// The binary, aimed at a name server. Its arguments are given as one line, split at spaces.
+struct Cli(SocketAddr);
+
+impl Cli {
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ullage"));
+        command
+            .args(line.split(' '))
+            .env("NAMESRV_ADDR", self.0.to_string())
+            .stdin(Stdio::null());
+        command
+    }
+
+    fn run(&self, line: &str, input: &[u8]) -> Output {
+        let mut stdin = tempfile::tempfile().unwrap();
+        stdin
+            .write_all(input)
+            .and_then(|()| stdin.rewind())
+            .unwrap();
+        self.command(line).stdin(stdin).output().unwrap()
+    }
+
+    #[track_caller]
+    fn ok(&self, line: &str) -> String {
+        let output = self.run(line, b"");
+        assert!(output.status.success(), "{line}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn fails(&self, line: &str, saying: &str) {
+        let output = self.run(line, b"");
+        let said = String::from_utf8_lossy(&output.stderr).contains(saying);
+        assert!(!output.status.success() && said, "{line}: {output:?}");
+    }
+
+    #[track_caller]
+    fn json(&self, line: &str) -> Vec<Value> {
+        let text = self.ok(&format!("{line} --json"));
+        text.lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    #[track_caller]
+    fn bodies(&self, line: &str) -> Vec<String> {
+        self.json(line)
+            .iter()
+            .map(|message| message["body"].as_str().unwrap().into())
+            .collect()
+    }
+
+    #[track_caller]
+    fn column(&self, line: &str, field: &str) -> Vec<u64> {
+        let rows = self.json(line).remove(0);
+        rows.as_array()
+            .unwrap()
+            .iter()
+            .map(|row| row[field].as_u64().unwrap())
+            .collect()
+    }
+
+    fn wait_for_topic(&self, topic: &str) {
+        wait_until("a route", || {
+            self.ok("topic list --all").contains(&format!("\n{topic} "))
+        });
+    }
+
+    /// RocketMQ registers a topic and indexes a message only after it has answered the send.
+    fn wait_for_messages(&self, topic: &str, count: u64) {
+        self.wait_for_topic(topic);
+        let stored = || {
+            self.column(&format!("topic show {topic}"), "messages")
+                .iter()
+                .sum::<u64>()
+        };
+        wait_until("the messages", || stored() == count);
+    }
+}
