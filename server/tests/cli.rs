@@ -228,6 +228,7 @@ fn mistakes_name_their_cure(cli: &Cli) {
     cli.fails("consume absent", "ullage topic list");
     cli.fails("topic delete absent --yes", "no topic \"absent\"");
     cli.fails("send absent a --queue 4", "choose from 0 to 3");
+    cli.fails("send absent ", "empty body");
     cli.fails("send ../x a", "cannot send message 1");
     cli.fails("send absent a --tag a\u{1}b", "no control characters");
 }

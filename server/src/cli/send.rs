@@ -68,6 +68,11 @@ struct Receipt<'a> {
 impl Send {
     /// Each message is acknowledged before the next leaves, so a failure has a place in the input.
     pub(super) async fn run(self) -> anyhow::Result<()> {
+        let filled = self.bodies.iter().all(|body| !body.is_empty());
+        ensure!(
+            filled,
+            "brokers refuse an empty body; give each BODY some text"
+        );
         let mut queues = self.queues().await?;
         let mut last_use = Instant::now();
         let mut table = Table::new([Left("BROKER"), Right("QUEUE"), Right("OFFSET"), Left("ID")]);
@@ -158,7 +163,7 @@ impl Send {
     }
 }
 
-/// The next line that is not empty, without its LF or CRLF. Brokers refuse an empty body.
+/// The next line that is not empty, without its LF or CRLF.
 fn next_line(input: &mut impl BufRead) -> anyhow::Result<Option<Vec<u8>>> {
     loop {
         let mut line = Vec::new();
