@@ -1,0 +1,142 @@
+//! Finds brokers and prepares topics, before any load begins.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ullage_protocol::body::{PERM_READ, PERM_WRITE, QueueData};
+use ullage_protocol::client::Connection;
+use ullage_protocol::response;
+
+const NEW_TOPIC_QUEUES: u32 = 8;
+/// RocketMQ's brokers tell the name server of a new topic after they have answered.
+const ROUTE_PATIENCE: Duration = Duration::from_secs(35);
+const ROUTE_POLL: Duration = Duration::from_millis(50);
+
+/// A master that holds queues of the topic.
+pub(crate) struct Broker {
+    pub name: String,
+    pub address: String,
+    pub queues: u32,
+}
+
+/// The brokers to send to. The topic is created if it is missing, and resized only if `queues`
+/// asks for that.
+pub(crate) fn for_producing(
+    namesrv: &str,
+    topic: &str,
+    queues: Option<u32>,
+) -> Result<Vec<Broker>> {
+    let writable = |data: &QueueData| match data.perm & PERM_WRITE {
+        0 => 0,
+        _ => data.write_queue_nums,
+    };
+    let suits = |brokers: &[Broker]| {
+        let sized = |broker: &Broker| queues.is_none_or(|queues| broker.queues == queues);
+        !brokers.is_empty() && brokers.iter().all(sized)
+    };
+    block_on(async {
+        let namesrv = connect(namesrv).await?;
+        if let Some(brokers) = route(&namesrv, topic, writable).await? {
+            ensure!(!brokers.is_empty(), "topic {topic:?} is not writable");
+            if suits(&brokers) {
+                return Ok(brokers);
+            }
+        }
+        let holders = create(&namesrv, topic, queues.unwrap_or(NEW_TOPIC_QUEUES)).await?;
+        let deadline = Instant::now() + ROUTE_PATIENCE;
+        loop {
+            let brokers = route(&namesrv, topic, writable).await?.unwrap_or_default();
+            if brokers.len() >= holders && suits(&brokers) {
+                return Ok(brokers);
+            }
+            ensure!(
+                Instant::now() < deadline,
+                "topic {topic:?} was created, but after {ROUTE_PATIENCE:?} the name server does \
+                 not show it as writable on every broker"
+            );
+            tokio::time::sleep(ROUTE_POLL).await;
+        }
+    })
+}
+
+/// The brokers to pull from, each with the offsets that its queues hold now.
+pub(crate) fn for_consuming(namesrv: &str, topic: &str) -> Result<Vec<(Broker, Vec<Range<u64>>)>> {
+    let readable = |data: &QueueData| match data.perm & PERM_READ {
+        0 => 0,
+        _ => data.read_queue_nums,
+    };
+    block_on(async {
+        let brokers = route(&connect(namesrv).await?, topic, readable)
+            .await?
+            .with_context(|| format!("there is no topic {topic:?}; run `produce` first"))?;
+        let mut found = Vec::new();
+        for broker in brokers {
+            let connection = Connection::connect(&broker.address).await?;
+            let mut offsets = Vec::new();
+            for queue in 0..broker.queues as i32 {
+                let min = connection.min_offset(topic, queue).await?;
+                offsets.push(min..connection.max_offset(topic, queue).await?);
+            }
+            found.push((broker, offsets));
+        }
+        Ok(found)
+    })
+}
+
+fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().build()?.block_on(task)
+}
+
+async fn connect(addresses: &str) -> Result<Connection> {
+    let mut failure = anyhow!("its address is empty");
+    for address in addresses.split(';').map(str::trim) {
+        if address.is_empty() {
+            continue;
+        }
+        match Connection::connect(address).await {
+            Ok(connection) => return Ok(connection),
+            Err(error) => failure = error.into(),
+        }
+    }
+    Err(failure.context("no name server (--namesrv)"))
+}
+
+/// `None` if there is no such topic.
+async fn route(
+    namesrv: &Connection,
+    topic: &str,
+    usable_queues: impl Fn(&QueueData) -> u32,
+) -> Result<Option<Vec<Broker>>> {
+    let route = match namesrv.route(topic).await {
+        Err(error) if error.code() == Some(response::TOPIC_NOT_EXIST) => return Ok(None),
+        outcome => outcome.with_context(|| format!("cannot look up topic {topic:?}"))?,
+    };
+    let brokers = route.queue_datas.iter().filter_map(|data| {
+        let mut known = route.broker_datas.iter();
+        let broker = known.find(|broker| broker.broker_name == data.broker_name)?;
+        Some(Broker {
+            name: broker.broker_name.clone(),
+            address: broker.master_address()?.into(),
+            queues: usable_queues(data),
+        })
+    });
+    Ok(Some(brokers.filter(|broker| broker.queues > 0).collect()))
+}
+
+/// Creates the topic on every master, and counts them.
+async fn create(namesrv: &Connection, topic: &str, queues: u32) -> Result<usize> {
+    let cluster = namesrv.cluster().await.context("cannot list the brokers")?;
+    let brokers = cluster.broker_addr_table.values();
+    let masters: Vec<_> = brokers.filter_map(|data| data.master_address()).collect();
+    ensure!(!masters.is_empty(), "the name server knows no broker");
+    for address in &masters {
+        Connection::connect(address)
+            .await?
+            .create_topic(topic, queues)
+            .await
+            .with_context(|| format!("cannot create topic {topic:?} on {address:?}"))?;
+    }
+    Ok(masters.len())
+}

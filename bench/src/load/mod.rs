@@ -1,0 +1,103 @@
+//! Drives a workload's sockets from one thread.
+//!
+//! It waits in `ppoll`, not in an async runtime: tokio's timers tick once a millisecond, and in
+//! an open loop a late send is charged to the broker.
+
+mod link;
+
+use std::num::NonZeroU64;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use ullage_protocol::Header;
+
+pub(crate) use link::Link;
+
+use crate::meter::Meter;
+
+/// How long a broker may owe answers without giving any.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Decides what to ask and when, and what the answers mean. It touches no socket and no clock.
+pub(crate) trait Workload {
+    /// Queues on the links whatever is ready to go.
+    fn issue(&mut self, links: &mut [Link], meter: &mut Meter, now: Instant) -> Result<Next>;
+
+    fn handle_answer(&mut self, answer: Answer<'_>, meter: &mut Meter) -> Result<()>;
+
+    /// How much of the work is done, from 0 to 1.
+    fn progress(&self, now: Instant) -> f64;
+}
+
+/// When a workload may have more to issue, besides whenever a link has moved bytes.
+pub(crate) enum Next {
+    At(Instant),
+    /// The run ends once every answer is in, unless one of them gives rise to more.
+    Finished,
+}
+
+pub(crate) struct Answer<'a> {
+    pub header: &'a Header<'a>,
+    pub body: &'a [u8],
+    pub ticket: Ticket,
+    pub arrived: Instant,
+}
+
+/// What a workload needs to remember about a request.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    /// Latency is counted from here.
+    pub due: Instant,
+    /// Which of the workload's queues it is for.
+    pub queue: usize,
+}
+
+pub(crate) fn run(
+    workload: &mut impl Workload,
+    links: &mut [Link],
+    meter: &mut Meter,
+) -> Result<()> {
+    // By default the kernel may wake a sleeper 50 µs late.
+    rustix::thread::set_current_timer_slack(NonZeroU64::new(1))
+        .context("cannot set the timer slack")?;
+    loop {
+        let now = Instant::now();
+        let next_tick = meter.tick(now, || workload.progress(now))?;
+        let wake = match workload.issue(links, meter, now)? {
+            Next::At(time) => time.min(next_tick),
+            Next::Finished if links.iter().all(Link::is_idle) => return Ok(()),
+            Next::Finished => next_tick,
+        };
+        for link in links.iter_mut() {
+            ensure!(
+                link.silence(now) < PATIENCE,
+                "{:?} has answered nothing for {PATIENCE:?}",
+                link.address()
+            );
+            link.flush()?;
+        }
+        for index in wait(links, wake)? {
+            links[index].receive(|answer| workload.handle_answer(answer, meter))?;
+        }
+    }
+}
+
+/// Sleeps until `wake` or until a link can move bytes. Returns the links that can be read.
+fn wait(links: &[Link], wake: Instant) -> Result<Vec<usize>> {
+    let mut polled: Vec<_> = links
+        .iter()
+        .map(|link| match link.wants_to_write() {
+            true => PollFd::new(link, PollFlags::IN | PollFlags::OUT),
+            false => PollFd::new(link, PollFlags::IN),
+        })
+        .collect();
+    let timeout = Timespec::try_from(wake.saturating_duration_since(Instant::now()))?;
+    match poll(&mut polled, Some(&timeout)) {
+        Ok(_) | Err(Errno::INTR) => {}
+        Err(error) => return Err(error).context("cannot wait for the sockets"),
+    }
+    let readable = |&index: &usize| !(polled[index].revents() - PollFlags::OUT).is_empty();
+    Ok((0..links.len()).filter(readable).collect())
+}

@@ -1,0 +1,175 @@
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::cpu;
+use crate::load::Answer;
+use crate::report::{Percentiles, Refusal, Results};
+
+const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
+const BAR_STEPS: u64 = 1000;
+/// More than the protocol has, so a peer that exceeds it is not a broker.
+const MAX_REFUSAL_CODES: usize = 100;
+const MAX_REMARK_CHARS: usize = 200;
+
+/// Counts what happens in the measured window, and shows progress on a terminal.
+///
+/// Throughput counts answers that arrive within the window. Latency and refusals also count
+/// those that arrive after it, or a stall at the very end would go unseen.
+pub(crate) struct Meter {
+    window: Range<Instant>,
+    messages: u64,
+    body_bytes: u64,
+    latency: Histogram<u64>,
+    send_delay: Histogram<u64>,
+    refusals: BTreeMap<i32, Refusal>,
+    broker_pid: Option<u32>,
+    at_start: Option<CpuSample>,
+    at_end: Option<CpuSample>,
+    bar: ProgressBar,
+    drawn: Instant,
+    messages_since_drawn: u64,
+}
+
+#[derive(Clone, Copy)]
+struct CpuSample {
+    own: Duration,
+    broker: Option<Duration>,
+}
+
+impl Meter {
+    pub(crate) fn new(window: Range<Instant>, broker_pid: Option<u32>) -> Result<Self> {
+        let style = ProgressStyle::with_template("{prefix:9} {wide_bar} {elapsed:>4} {msg:>22}")?;
+        let meter = Self {
+            window,
+            messages: 0,
+            body_bytes: 0,
+            latency: Histogram::new(3)?,
+            send_delay: Histogram::new(3)?,
+            refusals: BTreeMap::new(),
+            broker_pid,
+            at_start: None,
+            at_end: None,
+            bar: ProgressBar::new(BAR_STEPS)
+                .with_style(style)
+                .with_finish(ProgressFinish::AndClear),
+            drawn: Instant::now(),
+            messages_since_drawn: 0,
+        };
+        // A wrong process id should not take a whole warm-up to show.
+        meter.sample_cpu()?;
+        Ok(meter)
+    }
+
+    pub(crate) fn record_success(&mut self, answer: &Answer<'_>, messages: u64, body_bytes: u64) {
+        self.messages_since_drawn += messages;
+        if answer.arrived >= self.window.start {
+            record(&mut self.latency, answer.arrived - answer.ticket.due);
+        }
+        if self.window.contains(&answer.arrived) {
+            self.messages += messages;
+            self.body_bytes += body_bytes;
+        }
+    }
+
+    pub(crate) fn record_refusal(&mut self, answer: &Answer<'_>) -> Result<()> {
+        if answer.arrived < self.window.start {
+            return Ok(());
+        }
+        let code = answer.header.code;
+        let remark = answer.header.remark.as_deref().unwrap_or_default();
+        let refusal = self.refusals.entry(code).or_insert_with(|| Refusal {
+            code,
+            count: 0,
+            first_remark: remark.chars().take(MAX_REMARK_CHARS).collect(),
+        });
+        refusal.count += 1;
+        ensure!(
+            self.refusals.len() <= MAX_REFUSAL_CODES,
+            "the broker has answered with over {MAX_REFUSAL_CODES} different codes"
+        );
+        Ok(())
+    }
+
+    /// Notes how long after it was due a request set out.
+    pub(crate) fn record_send_delay(&mut self, due: Instant, now: Instant) {
+        if now >= self.window.start {
+            record(&mut self.send_delay, now - due);
+        }
+    }
+
+    /// Does what is due by `now`, and returns when to call again at the latest.
+    pub(crate) fn tick(&mut self, now: Instant, progress: impl Fn() -> f64) -> Result<Instant> {
+        if self.at_start.is_none() && now >= self.window.start {
+            self.at_start = Some(self.sample_cpu()?);
+        }
+        if self.at_end.is_none() && now >= self.window.end {
+            self.at_end = Some(self.sample_cpu()?);
+        }
+        let (phase, phase_end) = match (self.at_start, self.at_end) {
+            (None, _) => ("warm-up", Some(self.window.start)),
+            (_, None) => ("measuring", Some(self.window.end)),
+            _ => ("draining", None),
+        };
+        if now >= self.drawn + REDRAW_INTERVAL {
+            let rate = self.messages_since_drawn as f64 / (now - self.drawn).as_secs_f64();
+            self.bar.set_prefix(phase);
+            self.bar
+                .set_message(format!("{} messages/s", HumanCount(rate as u64)));
+            self.bar
+                .set_position((progress() * BAR_STEPS as f64) as u64);
+            (self.drawn, self.messages_since_drawn) = (now, 0);
+        }
+        let redraw = self.drawn + REDRAW_INTERVAL;
+        Ok(phase_end.map_or(redraw, |end| end.min(redraw)))
+    }
+
+    /// The window ends `now` if the work ran out before it was over.
+    pub(crate) fn finish(self, now: Instant) -> Result<Results> {
+        let at_end = self.at_end.map_or_else(|| self.sample_cpu(), Ok)?;
+        let at_start = self.at_start.unwrap_or(at_end);
+        let seconds = (now.min(self.window.end) - self.window.start).as_secs_f64();
+        let broker_cpu = at_end.broker.zip(at_start.broker);
+        Ok(Results {
+            seconds,
+            messages: self.messages,
+            messages_per_second: self.messages as f64 / seconds,
+            body_bytes_per_second: self.body_bytes as f64 / seconds,
+            latency_us: percentiles(&self.latency),
+            send_delay_us: percentiles(&self.send_delay),
+            unsent: 0,
+            refusals: self.refusals.into_values().collect(),
+            generator_cores: (at_end.own - at_start.own).as_secs_f64() / seconds,
+            broker_cpu_us_per_message: broker_cpu.filter(|_| self.messages > 0).map(
+                |(end, start)| end.saturating_sub(start).as_micros() as f64 / self.messages as f64,
+            ),
+        })
+    }
+
+    fn sample_cpu(&self) -> Result<CpuSample> {
+        Ok(CpuSample {
+            own: cpu::used_by(std::process::id())?,
+            broker: self.broker_pid.map(cpu::used_by).transpose()?,
+        })
+    }
+}
+
+fn record(histogram: &mut Histogram<u64>, duration: Duration) {
+    histogram
+        .record(duration.as_micros() as u64)
+        .expect("the histogram grows as needed");
+}
+
+fn percentiles(histogram: &Histogram<u64>) -> Option<Percentiles> {
+    (!histogram.is_empty()).then(|| Percentiles {
+        p50: histogram.value_at_quantile(0.5),
+        p90: histogram.value_at_quantile(0.9),
+        p99: histogram.value_at_quantile(0.99),
+        p999: histogram.value_at_quantile(0.999),
+        max: histogram.max(),
+    })
+}

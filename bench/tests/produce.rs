@@ -1,0 +1,170 @@
+//! Runs the binary against a scripted broker, whose refusals and stalls are known in advance.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Command, Output};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+use ullage_protocol::{Form, Frame, FrameWriter, Header, SendFields, request};
+
+/// Given a send's number, the code to answer with, or `None` to hang up.
+type Script = fn(usize) -> Option<i32>;
+
+struct Received {
+    form: Form,
+    header: Header<'static>,
+    body_bytes: usize,
+}
+
+struct Broker {
+    address: String,
+    script: Script,
+    sends: Mutex<Vec<Received>>,
+}
+
+impl Broker {
+    fn start(script: Script) -> Arc<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let broker = Arc::new(Self {
+            address: listener.local_addr().unwrap().to_string(),
+            script,
+            sends: Mutex::default(),
+        });
+        let accepting = Arc::clone(&broker);
+        thread::spawn(move || {
+            for stream in listener.incoming() {
+                let broker = Arc::clone(&accepting);
+                thread::spawn(move || broker.serve(&stream.unwrap()));
+            }
+        });
+        broker
+    }
+
+    fn serve(&self, mut stream: &TcpStream) -> Option<()> {
+        stream.set_nodelay(true).unwrap();
+        let mut input = BufReader::new(stream);
+        loop {
+            let mut bytes = vec![0; 4];
+            input.read_exact(&mut bytes).ok()?;
+            let length = u32::from_be_bytes(*bytes.first_chunk().unwrap());
+            bytes.resize(4 + length as usize, 0);
+            input.read_exact(&mut bytes[4..]).ok()?;
+            let frame = Frame::parse(&bytes).unwrap().unwrap();
+            let header = Header::parse(frame.form, frame.header).unwrap();
+            let opaque = header.opaque;
+            let (code, body) = if header.code == request::GET_ROUTEINFO_BY_TOPIC {
+                (0, self.route().to_string())
+            } else {
+                let mut sends = self.sends.lock().unwrap();
+                sends.push(Received {
+                    form: frame.form,
+                    header: header.into_owned(),
+                    body_bytes: frame.body.len(),
+                });
+                ((self.script)(sends.len())?, String::new())
+            };
+            let mut out = Vec::new();
+            FrameWriter::response(&mut out, frame.form, code, opaque, Some("as scripted"))
+                .finish(body.as_bytes());
+            stream.write_all(&out).ok()?;
+        }
+    }
+
+    fn route(&self) -> Value {
+        json!({
+            "brokerDatas": [{"brokerName": "a", "brokerAddrs": {"0": self.address}}],
+            "queueDatas": [{"brokerName": "a", "writeQueueNums": 12, "perm": 6}],
+        })
+    }
+
+    fn produce(&self, options: &str) -> Output {
+        Command::new(env!("CARGO_BIN_EXE_ullage-bench"))
+            .args(["produce", "--namesrv", &self.address, "--warm-up", "0s"])
+            .args(options.split(' '))
+            .output()
+            .unwrap()
+    }
+
+    fn results(&self, options: &str) -> Value {
+        let output = self.produce(&format!("--json {options}"));
+        assert!(output.status.success(), "{output:?}");
+        let mut report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(report["format_version"], 1);
+        report["results"].take()
+    }
+}
+
+fn now_millis() -> i64 {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
+    now.as_millis() as i64
+}
+
+#[test]
+fn sends_are_well_formed_unique_and_spread_over_the_queues() {
+    for (name, form, body_bytes) in [("json", Form::Json, 100), ("binary", Form::Binary, 300_000)] {
+        let broker = Broker::start(|_| Some(0));
+        let before = now_millis();
+        broker.results(&format!(
+            "-d 500ms -c 1 --in-flight 24 --header {name} -s {body_bytes}"
+        ));
+        let born = before..=now_millis();
+
+        let mut keys = HashSet::new();
+        let mut by_queue = BTreeMap::new();
+        for send in broker.sends.lock().unwrap().iter() {
+            assert_eq!((send.form, send.body_bytes), (form, body_bytes));
+            assert_eq!(send.header.code, request::SEND_MESSAGE_V2);
+            let fields = SendFields::parse(send.header.code, &send.header.fields).unwrap();
+            assert!(born.contains(&fields.born_timestamp));
+            let (key, rest) = fields.properties.split_once('\u{2}').unwrap();
+            assert_eq!(key.strip_prefix("UNIQ_KEY\u{1}").unwrap().len(), 32);
+            assert_eq!(rest, "WAIT\u{1}true\u{2}TAGS\u{1}bench\u{2}");
+            assert!(keys.insert(key.to_owned()));
+            *by_queue.entry(fields.queue_id).or_insert(0) += 1;
+        }
+        assert!(by_queue.keys().copied().eq(0..12));
+        assert!(by_queue[&0] - by_queue[&11] <= 1);
+    }
+}
+
+#[test]
+fn only_code_0_counts_as_success() {
+    let broker = Broker::start(|number| Some(if number <= 5 { 0 } else { 10 }));
+    let results = broker.results("-d 1s -c 2 --in-flight 8");
+    let refused = broker.sends.lock().unwrap().len() - 5;
+    assert_eq!(results["messages"], 5);
+    assert_eq!(
+        results["refusals"],
+        json!([{"code": 10, "count": refused, "first_remark": "as scripted"}])
+    );
+}
+
+#[test]
+fn an_open_loop_charges_a_stall_to_every_send_that_it_held_up() {
+    let broker = Broker::start(|number| {
+        if number == 1 {
+            thread::sleep(Duration::from_millis(800));
+        }
+        Some(0)
+    });
+    let results = broker.results("-d 1s -c 1 --in-flight 1 --rate 100");
+    // Timed from when they left, all sends but the first would look quick.
+    assert!(results["latency_us"]["p50"].as_u64().unwrap() >= 250_000);
+    let sent = broker.sends.lock().unwrap().len();
+    assert_eq!(results["unsent"], 100 - sent);
+}
+
+#[test]
+fn a_run_with_no_success_or_a_lost_connection_fails_and_says_why() {
+    let refused = Broker::start(|_| Some(14)).produce("-d 200ms");
+    assert!(!refused.status.success());
+    assert!(String::from_utf8_lossy(&refused.stdout).contains(r#"with code 14: "as scripted""#));
+
+    let lost = Broker::start(|_| None).produce("-d 10s");
+    assert!(!lost.status.success());
+    assert!(String::from_utf8_lossy(&lost.stderr).contains("the connection"));
+}
