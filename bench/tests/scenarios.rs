@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io::{BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
 use std::process::{Command, Output};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -10,6 +11,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 use ullage_protocol::{Form, Frame, FrameWriter, Header, SendFields, request};
+
+/// The offsets in each readable queue.
+const STORED: Range<usize> = 10..110;
 
 /// Given a send's number, the code to answer with, or `None` to hang up.
 type Script = fn(usize) -> Option<i32>;
@@ -54,48 +58,78 @@ impl Broker {
             bytes.resize(4 + length as usize, 0);
             input.read_exact(&mut bytes[4..]).ok()?;
             let frame = Frame::parse(&bytes).unwrap().unwrap();
-            let header = Header::parse(frame.form, frame.header).unwrap();
-            let opaque = header.opaque;
-            let (code, body) = if header.code == request::GET_ROUTEINFO_BY_TOPIC {
-                (0, self.route().to_string())
-            } else {
-                let mut sends = self.sends.lock().unwrap();
-                sends.push(Received {
-                    form: frame.form,
-                    header: header.into_owned(),
-                    body_bytes: frame.body.len(),
-                });
-                ((self.script)(sends.len())?, String::new())
-            };
-            let mut out = Vec::new();
-            FrameWriter::response(&mut out, frame.form, code, opaque, Some("as scripted"))
-                .finish(body.as_bytes());
-            stream.write_all(&out).ok()?;
+            stream.write_all(&self.answer(frame)?).ok()?;
         }
+    }
+
+    fn answer(&self, frame: Frame<'_>) -> Option<Vec<u8>> {
+        let header = Header::parse(frame.form, frame.header).unwrap();
+        let mut code = 0;
+        if header.code == request::SEND_MESSAGE_V2 {
+            let mut sends = self.sends.lock().unwrap();
+            sends.push(Received {
+                form: frame.form,
+                header: header.clone().into_owned(),
+                body_bytes: frame.body.len(),
+            });
+            code = (self.script)(sends.len())?;
+        }
+        let mut out = Vec::new();
+        let writer = FrameWriter::response(
+            &mut out,
+            frame.form,
+            code,
+            header.opaque,
+            Some("as scripted"),
+        );
+        match header.code {
+            request::GET_ROUTEINFO_BY_TOPIC => writer.finish(self.route().to_string().as_bytes()),
+            request::GET_MIN_OFFSET => writer.field("offset", STORED.start).finish(b""),
+            request::GET_MAX_OFFSET => writer.field("offset", STORED.end).finish(b""),
+            request::PULL_MESSAGE => {
+                let [offset, most] = ["queueOffset", "maxMsgNums"]
+                    .map(|name| header.fields.parse::<usize>(name).unwrap());
+                assert!(STORED.contains(&offset));
+                let count = most.min(STORED.end - offset);
+                writer
+                    .field("nextBeginOffset", offset + count)
+                    .finish(&record().repeat(count));
+            }
+            _ => writer.finish(b""),
+        }
+        Some(out)
     }
 
     fn route(&self) -> Value {
         json!({
             "brokerDatas": [{"brokerName": "a", "brokerAddrs": {"0": self.address}}],
-            "queueDatas": [{"brokerName": "a", "writeQueueNums": 12, "perm": 6}],
+            "queueDatas": [{"brokerName": "a", "readQueueNums": 5, "writeQueueNums": 12, "perm": 6}],
         })
     }
 
-    fn produce(&self, options: &str) -> Output {
+    fn bench(&self, options: &str) -> Output {
         Command::new(env!("CARGO_BIN_EXE_ullage-bench"))
-            .args(["produce", "--namesrv", &self.address, "--warm-up", "0s"])
             .args(options.split(' '))
+            .args(["--namesrv", &self.address])
             .output()
             .unwrap()
     }
 
     fn results(&self, options: &str) -> Value {
-        let output = self.produce(&format!("--json {options}"));
+        let output = self.bench(&format!("--json {options}"));
         assert!(output.status.success(), "{output:?}");
         let mut report: Value = serde_json::from_slice(&output.stdout).unwrap();
         assert_eq!(report["format_version"], 1);
         report["results"].take()
     }
+}
+
+/// A stored message of 4 KiB, so that one pull's answer takes several reads.
+fn record() -> Vec<u8> {
+    let mut record = vec![0; 4096];
+    record[..8].copy_from_slice(b"\0\0\x10\0\xDA\xA3\x20\xA7");
+    record[84..88].copy_from_slice(&(4096u32 - 91).to_be_bytes());
+    record
 }
 
 fn now_millis() -> i64 {
@@ -109,7 +143,7 @@ fn sends_are_well_formed_unique_and_spread_over_the_queues() {
         let broker = Broker::start(|_| Some(0));
         let before = now_millis();
         broker.results(&format!(
-            "-d 500ms -c 1 --in-flight 24 --header {name} -s {body_bytes}"
+            "produce -w 0s -d 500ms -c 1 --in-flight 24 --header {name} -s {body_bytes}"
         ));
         let born = before..=now_millis();
 
@@ -134,7 +168,7 @@ fn sends_are_well_formed_unique_and_spread_over_the_queues() {
 #[test]
 fn only_code_0_counts_as_success() {
     let broker = Broker::start(|number| Some(if number <= 5 { 0 } else { 10 }));
-    let results = broker.results("-d 1s -c 2 --in-flight 8");
+    let results = broker.results("produce -w 0s -d 1s -c 2 --in-flight 8");
     let refused = broker.sends.lock().unwrap().len() - 5;
     assert_eq!(results["messages"], 5);
     assert_eq!(
@@ -151,7 +185,7 @@ fn an_open_loop_charges_a_stall_to_every_send_that_it_held_up() {
         }
         Some(0)
     });
-    let results = broker.results("-d 1s -c 1 --in-flight 1 --rate 100");
+    let results = broker.results("produce -w 0s -d 1s -c 1 --in-flight 1 --rate 100");
     // Timed from when they left, all sends but the first would look quick.
     assert!(results["latency_us"]["p50"].as_u64().unwrap() >= 250_000);
     let sent = broker.sends.lock().unwrap().len();
@@ -160,11 +194,18 @@ fn an_open_loop_charges_a_stall_to_every_send_that_it_held_up() {
 
 #[test]
 fn a_run_with_no_success_or_a_lost_connection_fails_and_says_why() {
-    let refused = Broker::start(|_| Some(14)).produce("-d 200ms");
+    let refused = Broker::start(|_| Some(14)).bench("produce -w 0s -d 200ms");
     assert!(!refused.status.success());
     assert!(String::from_utf8_lossy(&refused.stdout).contains(r#"with code 14: "as scripted""#));
 
-    let lost = Broker::start(|_| None).produce("-d 10s");
+    let lost = Broker::start(|_| None).bench("produce -w 0s -d 10s");
     assert!(!lost.status.success());
     assert!(String::from_utf8_lossy(&lost.stderr).contains("the connection"));
+}
+
+#[test]
+fn consume_reads_every_queue_from_its_start_to_its_end() {
+    let results = Broker::start(|_| None).results("consume -c 2 -d 1h");
+    assert_eq!(results["messages"], 5 * STORED.len());
+    assert_eq!(results["refusals"], json!([]));
 }
