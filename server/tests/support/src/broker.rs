@@ -187,3 +187,39 @@ impl Broker {
         self.process.as_mut().expect("the broker was never started")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// The shell takes `serve` for the name of a script, and `$2` is then the configuration.
+    const STAND_IN: &str = r#"
+        cat "$2"
+        grep -q refuse "$2" && exit 3
+        trap 'exit 0' TERM
+        echo ready
+        while :; do sleep 0.01; done"#;
+
+    #[test]
+    fn each_start_sees_the_current_settings_and_the_same_ports() {
+        let mut broker = Broker::new("sh", std::env::temp_dir());
+        fs::write(broker.directory().join("serve"), STAND_IN).unwrap();
+        let port = format!("listenPort={}\n", broker.address().port());
+        broker.start();
+        assert!(broker.output().contains(&port) && broker.output().contains("shards=2"));
+
+        broker.set("shards", 3).restart();
+        assert!(broker.output().contains(&port) && broker.output().contains("shards=3"));
+        broker.kill();
+        assert!(!broker.is_running());
+
+        assert_eq!(
+            broker.set("refuse", true).start_fails().status.code(),
+            Some(3)
+        );
+        broker.unset("refuse").start();
+        assert!(broker.terminate().status.success());
+    }
+}
