@@ -1,0 +1,102 @@
+//! Memory fit for direct I/O.
+
+use std::ops::{Deref, DerefMut, Range};
+
+use super::{BLOCK_BYTES, File, Result, block_ceil, block_floor};
+
+/// Zeroed, block-aligned bytes, a whole number of blocks long. They stay where they are when
+/// this value moves.
+pub struct Blocks {
+    memory: Box<[u8]>,
+    start: usize,
+}
+
+impl Blocks {
+    pub(crate) fn zeroed(at_least: usize) -> Self {
+        let memory = vec![0; at_least.next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES];
+        let memory = memory.into_boxed_slice();
+        let start = memory.as_ptr().align_offset(BLOCK_BYTES);
+        Self { memory, start }
+    }
+
+    /// Reads the blocks that hold `range`, and says where in them it begins.
+    pub(crate) fn read(file: &dyn File, range: Range<u64>) -> Result<(Self, usize)> {
+        let start = block_floor(range.start);
+        let mut blocks = Self::zeroed((block_ceil(range.end) - start) as usize);
+        file.read_at(&mut blocks, start)?;
+        Ok((blocks, (range.start - start) as usize))
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.memory.len()
+    }
+
+    fn aligned(&self) -> Range<usize> {
+        self.start..self.start + self.memory.len() - BLOCK_BYTES
+    }
+}
+
+impl Deref for Blocks {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.memory[self.aligned()]
+    }
+}
+
+impl DerefMut for Blocks {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let aligned = self.aligned();
+        &mut self.memory[aligned]
+    }
+}
+
+/// Writes a file from its start with direct I/O, padding the end to a whole block.
+pub(crate) struct BlockWriter<'a> {
+    file: &'a dyn File,
+    buffer: Blocks,
+    filled: usize,
+    written: u64,
+}
+
+impl<'a> BlockWriter<'a> {
+    /// Short enough that an append which finds one ahead of it on the device hardly waits.
+    const WRITE_BYTES: usize = 512 << 10;
+
+    pub(crate) fn new(file: &'a dyn File) -> Self {
+        Self {
+            file,
+            buffer: Blocks::zeroed(Self::WRITE_BYTES),
+            filled: 0,
+            written: 0,
+        }
+    }
+
+    pub(crate) fn put(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let (now, later) = bytes.split_at(bytes.len().min(Self::WRITE_BYTES - self.filled));
+            self.buffer[self.filled..][..now.len()].copy_from_slice(now);
+            self.filled += now.len();
+            if self.filled == Self::WRITE_BYTES {
+                self.flush()?;
+            }
+            bytes = later;
+        }
+        Ok(())
+    }
+
+    /// Writes the rest, and syncs.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.flush()?;
+        self.file.sync()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let len = self.filled.next_multiple_of(BLOCK_BYTES);
+        self.buffer[self.filled..len].fill(0);
+        self.file.write_at(&self.buffer[..len], self.written)?;
+        self.written += len as u64;
+        self.filled = 0;
+        Ok(())
+    }
+}

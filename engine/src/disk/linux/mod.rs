@@ -1,0 +1,215 @@
+//! The real disk.
+
+mod diagnosis;
+mod ring;
+
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom};
+use rustix::io::{Errno, retry_on_intr};
+
+pub use diagnosis::HostError;
+pub use ring::{LinuxRing, create_ring_with};
+
+use super::{Access, Disk, DiskError, File, Result, Space, Stat};
+
+/// How long a killed broker's rings may go on holding the lock while their writes end.
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The file system, for as long as this process holds one store's lock.
+pub struct LinuxDisk {
+    lock: fs::File,
+}
+
+struct LinuxFile {
+    file: fs::File,
+    path: PathBuf,
+}
+
+impl LinuxDisk {
+    /// Makes the store's directory if need be, takes its lock and checks its file system.
+    pub fn lock(root: &Path) -> std::result::Result<Self, HostError> {
+        create_dir_durably(root)?;
+        let path = root.join("lock");
+        let lock = open(&path, Access::Buffered, true)?.file;
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                Err(TryLockError::WouldBlock) => return Err(HostError::InUse(root.to_owned())),
+                Err(TryLockError::Error(error)) => {
+                    return Err(DiskError::new("lock", &path, error).into());
+                }
+            }
+        }
+        diagnosis::check_file_system(root, &lock)?;
+        Ok(Self { lock })
+    }
+}
+
+fn create_dir_durably(path: &Path) -> Result<()> {
+    if path.as_os_str().is_empty() || path.is_dir() {
+        return Ok(());
+    }
+    let parent = path.parent().unwrap_or(Path::new(""));
+    create_dir_durably(parent)?;
+    fs::create_dir_all(path).map_err(failed("create", path))?;
+    sync_dir(&Path::new(".").join(parent))
+}
+
+fn sync_dir(directory: &Path) -> Result<()> {
+    fs::File::open(directory)
+        .and_then(|dir| dir.sync_all())
+        .map_err(failed("sync", directory))
+}
+
+fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> DiskError {
+    move |cause| DiskError::new(action, path, cause)
+}
+
+fn open(path: &Path, access: Access, create: bool) -> Result<LinuxFile> {
+    let flags = if access == Access::Direct {
+        OFlags::DIRECT
+    } else {
+        OFlags::empty()
+    };
+    let file = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .create(create)
+        .custom_flags(flags.bits() as i32)
+        .open(path)
+        .map_err(failed(if create { "create" } else { "open" }, path))?;
+    Ok(LinuxFile {
+        file,
+        path: path.to_owned(),
+    })
+}
+
+impl Disk for LinuxDisk {
+    fn open(&self, path: &Path, access: Access) -> Result<Arc<dyn File>> {
+        Ok(Arc::new(open(path, access, false)?))
+    }
+
+    fn create(&self, path: &Path, access: Access) -> Result<Arc<dyn File>> {
+        Ok(Arc::new(open(path, access, true)?))
+    }
+
+    fn create_dir(&self, path: &Path) -> Result<()> {
+        fs::create_dir_all(path).map_err(failed("create", path))
+    }
+
+    fn exists(&self, path: &Path) -> Result<bool> {
+        path.try_exists().map_err(failed("look for", path))
+    }
+
+    fn list(&self, directory: &Path) -> Result<Vec<String>> {
+        let names: io::Result<Vec<String>> = fs::read_dir(directory).and_then(|entries| {
+            entries
+                .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+                .collect()
+        });
+        let mut names = names.map_err(failed("list", directory))?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        fs::rename(from, to).map_err(failed("rename", from))
+    }
+
+    fn exchange(&self, one: &Path, other: &Path) -> Result<()> {
+        rustix::fs::renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)
+            .map_err(failed("replace", other))
+    }
+
+    fn remove(&self, path: &Path) -> Result<()> {
+        fs::remove_file(path).map_err(failed("remove", path))
+    }
+
+    fn sync_dir(&self, directory: &Path) -> Result<()> {
+        sync_dir(directory)
+    }
+
+    fn space(&self, directory: &Path) -> Result<Space> {
+        let stat = rustix::fs::statvfs(directory).map_err(failed("measure", directory))?;
+        Ok(Space {
+            used_bytes: stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize,
+            free_bytes: stat.f_bavail * stat.f_frsize,
+        })
+    }
+}
+
+impl File for LinuxFile {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn read_at(&self, mut buffer: &mut [u8], mut at: u64) -> Result<()> {
+        let len = self.stat()?.len;
+        while !buffer.is_empty() && at < len {
+            match self.file.read_at(buffer, at) {
+                Ok(0) => break,
+                Ok(read) => (buffer, at) = (&mut buffer[read..], at + read as u64),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(DiskError::new("read", &self.path, error)),
+            }
+        }
+        buffer.fill(0);
+        Ok(())
+    }
+
+    fn write_at(&self, bytes: &[u8], at: u64) -> Result<()> {
+        self.file
+            .write_all_at(bytes, at)
+            .map_err(failed("write", &self.path))
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.file.sync_all().map_err(failed("sync", &self.path))
+    }
+
+    fn set_len(&self, len: u64) -> Result<()> {
+        self.file.set_len(len).map_err(failed("resize", &self.path))
+    }
+
+    fn allocate(&self, range: Range<u64>) -> Result<()> {
+        let (mode, len) = (FallocateFlags::empty(), range.end - range.start);
+        retry_on_intr(|| rustix::fs::fallocate(&self.file, mode, range.start, len))
+            .map_err(failed("allocate space for", &self.path))
+    }
+
+    fn stat(&self) -> Result<Stat> {
+        let stat = self
+            .file
+            .metadata()
+            .map_err(failed("measure", &self.path))?;
+        Ok(Stat {
+            len: stat.len(),
+            allocated_bytes: stat.blocks() * 512,
+            links: stat.nlink(),
+        })
+    }
+
+    fn data_end(&self) -> Result<u64> {
+        let mut end = 0;
+        loop {
+            let next = rustix::fs::seek(&self.file, SeekFrom::Data(end))
+                .and_then(|data| rustix::fs::seek(&self.file, SeekFrom::Hole(data)));
+            match next {
+                Ok(hole) => end = hole,
+                Err(Errno::NXIO) => return Ok(end),
+                Err(errno) => return Err(DiskError::new("measure", &self.path, errno)),
+            }
+        }
+    }
+}

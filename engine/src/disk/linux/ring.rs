@@ -1,0 +1,231 @@
+//! One shard's io_uring. All of the engine's `unsafe` is here.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+use io_uring::{IoUring, opcode, squeue, types};
+use rustix::io::ReadWriteFlags;
+
+use super::{HostError, LinuxDisk, LinuxFile, diagnosis};
+use crate::disk::{
+    BLOCK_BYTES, Blocks, Completion, DiskError, File, MAX_READS_IN_FLIGHT, MAX_WRITE_BYTES, Ring,
+};
+
+const SLOTS: usize = MAX_READS_IN_FLIGHT + 2;
+/// A smaller write buffer would cost more than going without registration does.
+const MIN_REGISTERED_BYTES: usize = 64 << 10;
+
+pub struct LinuxRing {
+    ring: IoUring,
+    write_buffer: ManuallyDrop<Blocks>,
+    registered: bool,
+    writing: bool,
+    /// What each operation in flight needs to stay alive, by its `user_data`.
+    slots: Vec<Option<InFlight>>,
+    free_slots: Vec<usize>,
+}
+
+struct InFlight {
+    file: Arc<dyn File>,
+    operation: Operation,
+}
+
+enum Operation {
+    Write,
+    Sync,
+    Read { id: u64, buffer: Blocks },
+}
+
+/// Runs `create`, which sets up a ring of its own, and explains a failure as the host allows.
+pub fn create_ring_with<T>(create: impl FnOnce() -> io::Result<T>) -> Result<T, HostError> {
+    create().map_err(diagnosis::explain_setup)
+}
+
+impl LinuxRing {
+    /// Makes the rings of all shards. Their queues come first, since those must be locked in
+    /// memory; the write buffers then share half of the limit, which other processes count against.
+    pub fn for_shards(disk: &LinuxDisk, shards: usize) -> Result<Vec<Self>, HostError> {
+        let rings: Vec<IoUring> = (0..shards).map(|_| setup(disk)).collect::<Result<_, _>>()?;
+        let limit = diagnosis::locked_memory_bytes().unwrap_or(u64::MAX);
+        let share = (limit / 2 / shards as u64).min(MAX_WRITE_BYTES as u64) as usize;
+        let rings: Vec<Self> = rings
+            .into_iter()
+            .map(|ring| Self::new(ring, share))
+            .collect();
+        let plain = rings.iter().filter(|ring| !ring.registered).count();
+        if plain > 0 {
+            tracing::warn!(
+                "{plain} of {shards} shards write from plain buffers, which costs some CPU: \
+                 the locked-memory limit is {} KiB for all of this user's processes; \
+                 raise LimitMEMLOCK in the service unit or `ulimit -l`",
+                limit >> 10
+            );
+        }
+        Ok(rings)
+    }
+
+    fn new(ring: IoUring, mut bytes: usize) -> Self {
+        let registered = loop {
+            if bytes < MIN_REGISTERED_BYTES {
+                break None;
+            }
+            let mut buffer = Blocks::zeroed(bytes - bytes % BLOCK_BYTES);
+            let vector = libc::iovec {
+                iov_base: buffer.as_mut_ptr().cast(),
+                iov_len: buffer.len(),
+            };
+            // SAFETY: The memory must stay valid while the ring can use it. It becomes
+            // `write_buffer`, whose bytes never move and which `Drop` frees only when idle.
+            if unsafe { ring.submitter().register_buffers(&[vector]) }.is_ok() {
+                break Some(buffer);
+            }
+            bytes /= 2;
+        };
+        Self {
+            ring,
+            registered: registered.is_some(),
+            write_buffer: ManuallyDrop::new(
+                registered.unwrap_or_else(|| Blocks::zeroed(MAX_WRITE_BYTES)),
+            ),
+            writing: false,
+            slots: (0..SLOTS).map(|_| None).collect(),
+            free_slots: (0..SLOTS).collect(),
+        }
+    }
+
+    /// A descriptor that is readable while there is something to reap.
+    pub fn readiness(&self) -> io::Result<OwnedFd> {
+        self.ring.as_fd().try_clone_to_owned()
+    }
+
+    /// `entry` may point only at `write_buffer`, with `writing` set, or into `operation`.
+    fn push(&mut self, entry: squeue::Entry, file: &Arc<dyn File>, operation: Operation) {
+        let slot = self
+            .free_slots
+            .pop()
+            .expect("the caller bounds operations in flight");
+        self.slots[slot] = Some(InFlight {
+            file: Arc::clone(file),
+            operation,
+        });
+        // SAFETY: The kernel uses the descriptor and the bytes until it posts the completion.
+        // The file and a read's buffer stay in the slot, and `writing` bars access to the write
+        // buffer, until `reap` sees that completion. `Drop` waits for them all, or leaks them.
+        unsafe { self.ring.submission().push(&entry.user_data(slot as u64)) }
+            .expect("the submission queue has an entry for each slot");
+    }
+}
+
+fn setup(disk: &LinuxDisk) -> Result<IoUring, HostError> {
+    let ring = create_ring_with(|| IoUring::new(SLOTS as u32))?;
+    if !ring.params().is_feature_ext_arg() {
+        return Err(HostError::Kernel(diagnosis::kernel()));
+    }
+    // A killed broker's writes may still be on their way. The ring keeps the store locked
+    // until they have landed, so that the next broker recovers what is really there.
+    create_ring_with(|| ring.submitter().register_files(&[disk.lock.as_raw_fd()]))?;
+    Ok(ring)
+}
+
+fn descriptor(file: &Arc<dyn File>) -> types::Fd {
+    let file: &dyn Any = &**file;
+    let file: &LinuxFile = file
+        .downcast_ref()
+        .expect("a real ring is given real files");
+    types::Fd(file.file.as_raw_fd())
+}
+
+impl Ring for LinuxRing {
+    fn write_buffer(&mut self) -> &mut [u8] {
+        assert!(!self.writing, "the kernel is reading the write buffer");
+        &mut self.write_buffer
+    }
+
+    fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool) {
+        let bytes = self.write_buffer()[..len].as_ptr();
+        let flags = if durable {
+            ReadWriteFlags::DSYNC.bits() as i32
+        } else {
+            0
+        };
+        let (fd, len) = (descriptor(file), len as u32);
+        let entry = match self.registered {
+            true => opcode::WriteFixed::new(fd, bytes, len, 0)
+                .offset(at)
+                .rw_flags(flags)
+                .build(),
+            false => opcode::Write::new(fd, bytes, len)
+                .offset(at)
+                .rw_flags(flags)
+                .build(),
+        };
+        self.writing = true;
+        self.push(entry, file, Operation::Write);
+    }
+
+    fn sync(&mut self, file: &Arc<dyn File>) {
+        let entry = opcode::Fsync::new(descriptor(file)).flags(types::FsyncFlags::DATASYNC);
+        self.push(entry.build(), file, Operation::Sync);
+    }
+
+    fn read(&mut self, file: &Arc<dyn File>, at: u64, mut buffer: Blocks, id: u64) {
+        let entry = opcode::Read::new(descriptor(file), buffer.as_mut_ptr(), buffer.len() as u32);
+        self.push(
+            entry.offset(at).build(),
+            file,
+            Operation::Read { id, buffer },
+        );
+    }
+
+    fn submit(&mut self) -> bool {
+        self.ring.submission().is_empty()
+            || self.ring.submit().is_ok() && self.ring.submission().is_empty()
+    }
+
+    fn reap(&mut self) -> Option<Completion> {
+        let entry = self.ring.completion().next()?;
+        let slot = entry.user_data() as usize;
+        let InFlight { file, operation } = self.slots[slot].take().expect("one completion each");
+        self.free_slots.push(slot);
+        let result = |action| {
+            usize::try_from(entry.result()).map_err(|_| {
+                DiskError::new(
+                    action,
+                    file.path(),
+                    io::Error::from_raw_os_error(-entry.result()),
+                )
+            })
+        };
+        Some(match operation {
+            Operation::Write => {
+                self.writing = false;
+                Completion::Wrote(result("write"))
+            }
+            Operation::Sync => Completion::Synced(result("sync").map(drop)),
+            Operation::Read { id, buffer } => Completion::Read {
+                id,
+                buffer,
+                result: result("read"),
+            },
+        })
+    }
+}
+
+impl Drop for LinuxRing {
+    fn drop(&mut self) {
+        while self.free_slots.len() < SLOTS {
+            match self.ring.submit_and_wait(1) {
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => {
+                    return std::mem::forget(std::mem::take(&mut self.slots));
+                }
+                _ => while self.reap().is_some() {},
+            }
+        }
+        // SAFETY: Nothing is in flight, and this is the buffer's last use.
+        unsafe { ManuallyDrop::drop(&mut self.write_buffer) };
+    }
+}

@@ -1,0 +1,165 @@
+//! The one seam to the disk. [`Disk`] and [`File`] block, and serve start-up and housekeeping;
+//! a [`Ring`] never blocks, and serves one shard.
+
+mod blocks;
+pub mod linux;
+#[cfg(feature = "sim")]
+pub mod sim;
+
+use std::any::Any;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use blocks::BlockWriter;
+pub use blocks::Blocks;
+
+/// Direct I/O is done in whole blocks of this size, at multiples of it.
+pub const BLOCK_BYTES: usize = 4096;
+/// A torn write leaves each sector with either its old or its new bytes.
+pub(crate) const SECTOR_BYTES: usize = 512;
+/// No single write to the log is longer.
+pub(crate) const MAX_WRITE_BYTES: usize = 2 << 20;
+/// A ring has room for this many reads, beside its one write and one sync.
+pub(crate) const MAX_READS_IN_FLIGHT: usize = 126;
+
+pub type Result<T> = std::result::Result<T, DiskError>;
+
+pub trait Disk: Send + Sync {
+    fn open(&self, path: &Path, access: Access) -> Result<Arc<dyn File>>;
+    /// Opens a file, making it if need be. What it holds is kept.
+    fn create(&self, path: &Path, access: Access) -> Result<Arc<dyn File>>;
+    /// Does nothing if the directory exists.
+    fn create_dir(&self, path: &Path) -> Result<()>;
+    fn exists(&self, path: &Path) -> Result<bool>;
+    /// The names in a directory, sorted.
+    fn list(&self, directory: &Path) -> Result<Vec<String>>;
+    fn rename(&self, from: &Path, to: &Path) -> Result<()>;
+    /// Swaps two names in one step.
+    fn exchange(&self, one: &Path, other: &Path) -> Result<()>;
+    fn remove(&self, path: &Path) -> Result<()>;
+    fn sync_dir(&self, directory: &Path) -> Result<()>;
+    fn space(&self, directory: &Path) -> Result<Space>;
+}
+
+pub trait File: Any + Send + Sync {
+    /// The name under which it was opened.
+    fn path(&self) -> &Path;
+    /// Fills `buffer`; bytes past the file's end read as zeros.
+    fn read_at(&self, buffer: &mut [u8], at: u64) -> Result<()>;
+    fn write_at(&self, bytes: &[u8], at: u64) -> Result<()>;
+    fn sync(&self) -> Result<()>;
+    fn set_len(&self, len: u64) -> Result<()>;
+    /// Reserves blocks, lengthening the file if the range ends beyond it.
+    fn allocate(&self, range: Range<u64>) -> Result<()>;
+    fn stat(&self) -> Result<Stat>;
+    /// A position from which the file holds only zeros, found without reading it.
+    fn data_end(&self) -> Result<u64>;
+}
+
+/// Operations are queued, start at [`Ring::submit`] and may end in any order. The caller keeps to
+/// one write, one sync and `MAX_READS_IN_FLIGHT` reads at a time.
+pub trait Ring {
+    /// Where the next write's bytes go. Not to be called while a write is in flight.
+    fn write_buffer(&mut self) -> &mut [u8];
+    /// Writes the buffer's first `len` bytes. A `durable` write ends once it is safe from power loss.
+    fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool);
+    fn sync(&mut self, file: &Arc<dyn File>);
+    fn read(&mut self, file: &Arc<dyn File>, at: u64, buffer: Blocks, id: u64);
+    /// Returns false if some operations could not be started yet: call again shortly.
+    fn submit(&mut self) -> bool;
+    fn reap(&mut self) -> Option<Completion>;
+}
+
+pub enum Completion {
+    Wrote(Result<usize>),
+    Synced(Result<()>),
+    Read {
+        id: u64,
+        buffer: Blocks,
+        result: Result<usize>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Access {
+    /// O_DIRECT: only [`Blocks`], at block boundaries.
+    Direct,
+    Buffered,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    pub len: u64,
+    pub allocated_bytes: u64,
+    pub links: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Space {
+    pub used_bytes: u64,
+    /// What a process without privileges may still take.
+    pub free_bytes: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {path:?}: {cause}{}", self.cure())]
+pub struct DiskError {
+    action: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl Space {
+    pub fn total_bytes(self) -> u64 {
+        self.used_bytes + self.free_bytes
+    }
+}
+
+impl DiskError {
+    pub fn new(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {
+        Self {
+            action,
+            path: path.to_owned(),
+            cause: cause.into(),
+        }
+    }
+
+    /// A used-up quota is a full disk to us.
+    pub fn is_full(&self) -> bool {
+        matches!(
+            self.cause.kind(),
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+        )
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.cause.kind() == ErrorKind::NotFound
+    }
+
+    fn cure(&self) -> &'static str {
+        use rustix::io::Errno;
+        match self.cause.kind() {
+            ErrorKind::StorageFull => "; free some space on that file system",
+            ErrorKind::QuotaExceeded => "; raise the quota, or free some space",
+            ErrorKind::PermissionDenied => {
+                "; give the broker's user the store, or set storePathRootDir"
+            }
+            ErrorKind::ReadOnlyFilesystem => "; mount it writable, or set storePathRootDir",
+            _ => match Errno::from_io_error(&self.cause) {
+                Some(Errno::IO) => "; check the disk and the kernel's log",
+                Some(Errno::MFILE) => "; raise the limit of open files (LimitNOFILE)",
+                _ => "",
+            },
+        }
+    }
+}
+
+pub(crate) fn block_floor(position: u64) -> u64 {
+    position - position % BLOCK_BYTES as u64
+}
+
+pub(crate) fn block_ceil(position: u64) -> u64 {
+    position.next_multiple_of(BLOCK_BYTES as u64)
+}

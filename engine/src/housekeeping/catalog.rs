@@ -1,0 +1,164 @@
+//! Every log file, for those who may block. Shards have their own copies and never lock this.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::disk::{self, Blocks};
+use crate::index::{Index, Segment, Summary, key_hash};
+use crate::record::{Header, MAX_HEADER_BYTES, Record};
+use crate::{FileStart, LogOffset, ReadError, Timestamp};
+
+#[derive(Clone)]
+pub struct Catalog {
+    file_bytes: u32,
+    files: Arc<Mutex<Files>>,
+}
+
+pub(crate) struct Files {
+    pub(crate) next: FileStart,
+    pub(crate) listed: BTreeMap<FileStart, Listed>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Listed {
+    /// Its index is empty while the file is open: the shard that writes it has the real one.
+    pub(crate) segment: Segment,
+    /// `None` while the file is open.
+    pub(crate) summary: Option<Summary>,
+    /// A look-up found its key index damaged.
+    pub(crate) needs_rebuild: bool,
+}
+
+/// A log file as retention sees it.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct LogFile {
+    pub start: FileStart,
+    /// The store time of its newest record; `None` while it is open.
+    pub newest: Option<Timestamp>,
+    /// The space that it and its indexes take.
+    pub bytes: u64,
+    /// It has a second hard link, so deleting it would free nothing.
+    pub linked: bool,
+}
+
+impl Catalog {
+    pub(crate) fn new(file_bytes: u32, next: FileStart) -> Self {
+        Self {
+            file_bytes,
+            files: Arc::new(Mutex::new(Files {
+                next,
+                listed: BTreeMap::new(),
+            })),
+        }
+    }
+
+    pub(crate) fn file_bytes(&self) -> u32 {
+        self.file_bytes
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Files> {
+        self.files.lock()
+    }
+
+    pub(crate) fn get(&self, start: FileStart) -> Option<Listed> {
+        self.lock().listed.get(&start).cloned()
+    }
+
+    pub(crate) fn list(&self, segment: Segment, summary: Option<Summary>) {
+        self.lock().listed.insert(
+            segment.start,
+            Listed {
+                segment,
+                summary,
+                needs_rebuild: false,
+            },
+        );
+    }
+
+    fn snapshot(&self) -> Vec<Listed> {
+        self.lock().listed.values().cloned().collect()
+    }
+
+    pub fn files(&self) -> disk::Result<Vec<LogFile>> {
+        let describe = |Listed {
+                            segment, summary, ..
+                        }: Listed| {
+            let stat = segment.log.stat()?;
+            let index_bytes = match &segment.index {
+                Index::Stored(index) => index.queues.file.stat()?.len + index.keys.file.stat()?.len,
+                Index::Memory(_) => 0,
+            };
+            Ok(LogFile {
+                start: segment.start,
+                newest: summary.map(|summary| summary.newest),
+                bytes: stat.allocated_bytes + index_bytes,
+                linked: stat.links > 1,
+            })
+        };
+        self.snapshot().into_iter().map(describe).collect()
+    }
+
+    /// The intact record that seems to begin at `offset`. A body can imitate one, and a write may
+    /// not have been acknowledged: only the index of the queue that it names has the last word.
+    pub fn read_record(&self, offset: LogOffset) -> disk::Result<Option<Vec<u8>>> {
+        let position = offset.0 % u64::from(self.file_bytes);
+        let Some(Listed { segment, .. }) = self.get(FileStart(offset.0 - position)) else {
+            return Ok(None);
+        };
+        let read = |len: usize| Blocks::read(&*segment.log, position..position + len as u64);
+        let (mut blocks, at) = read(MAX_HEADER_BYTES)?;
+        let Some(header) = Header::parse(&blocks[at..]) else {
+            return Ok(None);
+        };
+        if at + header.size > blocks.len() {
+            (blocks, _) = read(header.size)?;
+        }
+        Ok(Record::verified(&blocks[at..], offset).map(|record| record.bytes().to_vec()))
+    }
+
+    /// The last `limit` records below `before` that may have this key, last first, among the
+    /// sealed files with records from `times`.
+    pub fn find_key(
+        &self,
+        topic: &str,
+        key: &str,
+        times: &std::ops::RangeInclusive<Timestamp>,
+        before: LogOffset,
+        limit: usize,
+    ) -> Result<Vec<LogOffset>, ReadError> {
+        let hash = key_hash(topic, key.as_bytes());
+        let mut offsets = Vec::new();
+        for Listed {
+            segment: Segment { start, index, .. },
+            summary,
+            ..
+        } in self.snapshot().into_iter().rev()
+        {
+            let (Index::Stored(index), Some(summary)) = (index, summary) else {
+                continue;
+            };
+            if start.0 >= before.0
+                || summary.newest < *times.start()
+                || summary.oldest > *times.end()
+            {
+                continue;
+            }
+            let below = (before.0 - start.0).min(u32::MAX.into()) as u32;
+            let found = index.keys.find(hash, below, limit - offsets.len());
+            let Some(positions) = found.map_err(|error| ReadError::Disk(Arc::new(error)))? else {
+                self.lock()
+                    .listed
+                    .entry(start)
+                    .and_modify(|listed| listed.needs_rebuild = true);
+                return Err(ReadError::Rebuilding(start));
+            };
+            offsets.extend(positions.into_iter().map(|position| start.at(position)));
+            if offsets.len() >= limit {
+                break;
+            }
+        }
+        Ok(offsets)
+    }
+}

@@ -1,0 +1,38 @@
+//! `config/queues.json`: what must outlive the log files, so that no offset is given out twice.
+
+use serde::{Deserialize, Serialize};
+
+use super::{SavedError, SavedFile, Volume};
+use crate::{Bounds, FileStart, QueueKey, Timestamp, disk};
+
+const NAME: &str = "queues.json";
+const VERSION: u32 = 1;
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Checkpoint {
+    pub(crate) file_bytes: u32,
+    pub(crate) next_file: FileStart,
+    pub(crate) last_stored_at: Timestamp,
+    /// The files that were sealed, and so can hold no torn write.
+    pub(crate) sealed: Vec<FileStart>,
+    pub(crate) queues: Vec<SavedQueue>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct SavedQueue {
+    #[serde(flatten)]
+    pub(crate) key: QueueKey,
+    #[serde(flatten)]
+    pub(crate) bounds: Bounds,
+}
+
+impl Checkpoint {
+    pub(crate) fn load(volume: &Volume) -> Result<Option<Self>, SavedError> {
+        SavedFile::new(volume, NAME).load_json(VERSION)
+    }
+
+    pub(crate) fn save(&self, volume: &Volume) -> disk::Result<()> {
+        SavedFile::new(volume, NAME).save_json(VERSION, self)
+    }
+}

@@ -1,0 +1,326 @@
+//! Looks after closed files: seals them, rebuilds their indexes, retires them, and saves the
+//! checkpoint. What fails is tried again at each tick.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use super::catalog::Listed;
+use super::checkpoint::{Checkpoint, SavedQueue};
+use super::seal::{self, Indexed};
+use super::{Catalog, Chore, Kind, Need, News, Notice, Output, Task, Upkeep, Volume};
+use crate::disk::{self, Access, BLOCK_BYTES, File, block_ceil};
+use crate::index::{Index, Segment};
+use crate::record::MARKER_BYTES;
+use crate::recovery::scan::Scanner;
+use crate::{Bounds, FileStart, Options, QueueKey, QueueOffset, Timestamp};
+
+/// A file system's own bookkeeping for a file may take this much beyond its data.
+const OVERHEAD_BYTES: u64 = 64 << 10;
+
+pub struct Keeper {
+    volume: Volume,
+    catalog: Catalog,
+    options: Options,
+    queues: BTreeMap<QueueKey, Bounds>,
+    last_stored_at: Timestamp,
+    unsaved: bool,
+    /// Files that are out of use and not in the trash yet.
+    doomed: BTreeMap<PathBuf, Option<Weak<dyn File>>>,
+    /// The failures of the last tick, which are not logged again.
+    failures: BTreeSet<String>,
+    output: Output,
+}
+
+impl Keeper {
+    pub(crate) fn new(
+        volume: Volume,
+        catalog: Catalog,
+        options: Options,
+        last_stored_at: Timestamp,
+    ) -> Self {
+        Self {
+            volume,
+            catalog,
+            options,
+            queues: BTreeMap::new(),
+            last_stored_at,
+            unsaved: true,
+            doomed: BTreeMap::new(),
+            failures: BTreeSet::new(),
+            output: Output::default(),
+        }
+    }
+
+    /// Takes note of a job. [`tick`](Self::tick) does the work.
+    pub fn handle(&mut self, Upkeep(task): Upkeep) {
+        match task {
+            Task::Seal { start, end, index } => {
+                if let Some(Listed { segment, .. }) = self.catalog.get(start) {
+                    let summary = index.summary(end);
+                    self.last_stored_at = self.last_stored_at.max(summary.newest);
+                    let index = Index::Memory(index);
+                    self.catalog
+                        .list(Segment { index, ..segment }, Some(summary));
+                }
+            }
+            Task::Discard(start) => self.doom(start),
+            Task::Rebuild(start) => {
+                self.catalog
+                    .lock()
+                    .listed
+                    .entry(start)
+                    .and_modify(|file| file.needs_rebuild = true);
+            }
+            Task::Progress(bounds) => self.note_bounds(bounds),
+        }
+    }
+
+    /// Does all that is outstanding, and says whether it all succeeded. Call it after jobs, and
+    /// every few seconds.
+    pub fn tick(&mut self) -> bool {
+        let unfinished = |file: &&Listed| {
+            file.summary.is_some()
+                && (file.needs_rebuild || matches!(file.segment.index, Index::Memory(_)))
+        };
+        let files: Vec<Listed> = self
+            .catalog
+            .lock()
+            .listed
+            .values()
+            .filter(unfinished)
+            .cloned()
+            .collect();
+        let mut outcomes: Vec<_> = files.into_iter().map(|file| self.finish(file)).collect();
+        outcomes.extend([
+            self.save(),
+            self.empty_doomed(),
+            self.volume.refill_reserve(),
+        ]);
+
+        let failures: BTreeSet<_> = outcomes
+            .iter()
+            .filter_map(|it| Some(it.as_ref().err()?.to_string()))
+            .collect();
+        for failure in failures.difference(&self.failures) {
+            tracing::warn!("{failure}; this will be tried again");
+        }
+        self.failures = failures;
+        self.failures.is_empty()
+    }
+
+    pub fn take_output(&mut self) -> Output {
+        std::mem::take(&mut self.output)
+    }
+
+    /// Makes bounds durable, such as the floors of a deleted topic.
+    pub fn save_bounds(&mut self, bounds: Vec<(QueueKey, Bounds)>) -> disk::Result<()> {
+        self.note_bounds(bounds);
+        self.save()
+    }
+
+    /// Takes closed files out of the log. `starts` are the queues' starts without them.
+    pub fn retire(
+        &mut self,
+        files: &[FileStart],
+        starts: Vec<(QueueKey, QueueOffset)>,
+    ) -> disk::Result<()> {
+        let bounds = starts.into_iter().map(|(key, start)| {
+            (
+                key,
+                Bounds {
+                    start,
+                    ..Bounds::default()
+                },
+            )
+        });
+        self.save_bounds(bounds.collect())?;
+        files.iter().for_each(|&file| self.doom(file));
+        self.output
+            .notices
+            .push(Notice(News::Retired(files.into())));
+        self.unsaved = true;
+        self.empty_doomed()
+    }
+
+    pub(crate) fn note_bounds(&mut self, bounds: impl IntoIterator<Item = (QueueKey, Bounds)>) {
+        for (key, bounds) in bounds {
+            self.queues.entry(key).or_default().raise_to(bounds);
+            self.unsaved = true;
+        }
+    }
+
+    /// Lists a closed file, and hands the space that it did not use to the reclaimer.
+    pub(crate) fn adopt(
+        &mut self,
+        Indexed {
+            segment, summary, ..
+        }: &Indexed,
+    ) -> disk::Result<()> {
+        let stat = segment.log.stat()?;
+        let used = block_ceil((summary.end + MARKER_BYTES).into());
+        let unused = stat.allocated_bytes.saturating_sub(used);
+        if unused > OVERHEAD_BYTES && stat.links == 1 && matches!(segment.index, Index::Stored(_)) {
+            let (path, range) = (
+                segment.log.path().to_owned(),
+                used..stat.len.min(used + unused),
+            );
+            self.output.chores.push(Chore {
+                path,
+                range,
+                unlink: false,
+                in_use: None,
+            });
+        }
+        self.last_stored_at = self.last_stored_at.max(summary.newest);
+        self.catalog.list(segment.clone(), Some(*summary));
+        Ok(())
+    }
+
+    pub(crate) fn last_stored_at(&self) -> Timestamp {
+        self.last_stored_at
+    }
+
+    fn finish(
+        &mut self,
+        Listed {
+            segment, summary, ..
+        }: Listed,
+    ) -> disk::Result<()> {
+        let (index, summary) = match (&segment.index, summary) {
+            (Index::Memory(index), Some(summary)) => (Arc::clone(index), summary),
+            _ => {
+                tracing::warn!(
+                    "an index of {:?} is damaged; rebuilding it",
+                    segment.log.path()
+                );
+                let scanner = Scanner::new(&*segment.log, segment.start, &self.options, true)?;
+                let scan = scanner.run(&|_| None)?;
+                let summary = scan.index.summary(scan.end);
+                (Arc::new(scan.index), summary)
+            }
+        };
+        let indexed = seal::seal(
+            &self.volume,
+            &segment,
+            &index,
+            summary,
+            self.options.file_bytes,
+        )?;
+        self.adopt(&indexed)?;
+        self.output
+            .notices
+            .push(Notice(News::Indexed(indexed.segment, indexed.runs.into())));
+        self.unsaved = true;
+        Ok(())
+    }
+
+    fn save(&mut self) -> disk::Result<()> {
+        if !self.unsaved {
+            return Ok(());
+        }
+        let files = self.catalog.lock();
+        let sealed = files
+            .listed
+            .values()
+            .filter(|file| matches!(file.segment.index, Index::Stored(_)));
+        let (next_file, sealed) = (files.next, sealed.map(|file| file.segment.start).collect());
+        drop(files);
+        let queues = self.queues.iter().map(|(key, &bounds)| SavedQueue {
+            key: key.clone(),
+            bounds,
+        });
+        let checkpoint = Checkpoint {
+            file_bytes: self.options.file_bytes,
+            next_file,
+            last_stored_at: self.last_stored_at,
+            sealed,
+            queues: queues.collect(),
+        };
+        checkpoint.save(&self.volume)?;
+        self.unsaved = false;
+        Ok(())
+    }
+
+    fn doom(&mut self, start: FileStart) {
+        let Some(Listed { segment, .. }) = self.catalog.lock().listed.remove(&start) else {
+            return;
+        };
+        let [queues, keys] = match &segment.index {
+            Index::Stored(index) => [Some(&index.queues.file), Some(&index.keys.file)],
+            Index::Memory(_) => [None; 2],
+        };
+        for (kind, file) in Kind::ALL
+            .into_iter()
+            .zip([Some(&segment.log), queues, keys])
+        {
+            let path = self.volume.path(kind, start);
+            self.doomed.insert(path.with_extension("tmp"), None);
+            self.doomed.insert(path, file.map(Arc::downgrade));
+        }
+    }
+
+    /// Sends a file that nothing reads to the trash, at the next tick.
+    pub(crate) fn throw_away(&mut self, path: PathBuf) {
+        self.doomed.insert(path, None);
+    }
+
+    pub(crate) fn empty_doomed(&mut self) -> disk::Result<()> {
+        if self.doomed.is_empty() {
+            return Ok(());
+        }
+        let (disk, trash) = (self.volume.disk(), self.volume.trash());
+        let mut moved = Vec::new();
+        for (path, in_use) in &self.doomed {
+            let target = trash.join(trash_name(path));
+            match self
+                .volume
+                .with_reserve(Need::Vital, || disk.rename(path, &target))
+            {
+                Err(error) if !error.is_not_found() => return Err(error),
+                _ => moved.push((target, in_use.clone())),
+            }
+        }
+        // A file that came back after a power cut must not have had holes punched in it.
+        disk.sync_dir(&trash)?;
+        disk.sync_dir(&self.volume.directory(Kind::Log))?;
+        self.doomed.clear();
+        moved
+            .into_iter()
+            .try_for_each(|(path, in_use)| self.reclaim(path, in_use))
+    }
+
+    /// Hands a file in the trash to the reclaimer.
+    pub(crate) fn reclaim(
+        &mut self,
+        path: PathBuf,
+        in_use: Option<Weak<dyn File>>,
+    ) -> disk::Result<()> {
+        let file = match self.volume.disk().open(&path, Access::Buffered) {
+            Err(error) if error.is_not_found() => return Ok(()),
+            opened => opened?,
+        };
+        // Files are allocated from the front and freed from the back, so their blocks come first.
+        let stat = file.stat()?;
+        let end = stat.allocated_bytes.max(file.data_end()?).min(stat.len);
+        let range = 0..end.next_multiple_of(BLOCK_BYTES as u64);
+        self.output.chores.push(Chore {
+            path,
+            range,
+            unlink: true,
+            in_use,
+        });
+        Ok(())
+    }
+}
+
+/// `commitlog/NAME` becomes `commitlog-NAME`.
+fn trash_name(path: &Path) -> String {
+    let name = |path: Option<&Path>| {
+        path.and_then(Path::file_name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    format!("{}-{}", name(path.parent()), name(Some(path)))
+}

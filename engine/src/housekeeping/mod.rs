@@ -1,0 +1,107 @@
+//! All that can block, and so runs off the shards; and the messages between the two sides.
+
+mod allocator;
+mod catalog;
+pub(crate) mod checkpoint;
+mod keeper;
+mod saved_file;
+pub(crate) mod seal;
+mod volume;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+pub use allocator::Allocator;
+pub use catalog::{Catalog, LogFile};
+pub use keeper::Keeper;
+pub use saved_file::{SavedError, SavedFile, Unreadable};
+pub use volume::Volume;
+pub(crate) use volume::{Kind, Need};
+
+use crate::disk::{DiskError, File};
+use crate::index::{FileIndex, Run, Segment};
+use crate::{Bounds, FileStart, QueueKey};
+
+/// Work that a shard hands off. A shard has at most one allocation and a few other jobs out.
+pub enum Job {
+    /// For the [`Allocator`].
+    Allocate(Allocation),
+    /// For the [`Keeper`], in the order given.
+    Upkeep(Upkeep),
+}
+
+pub struct Allocation {
+    pub(crate) shard: usize,
+    /// `None` asks for a new file.
+    pub(crate) file: Option<(FileStart, Arc<dyn File>)>,
+    pub(crate) range: Range<u32>,
+    /// If the disk is full, allocate only this far, from the reserve.
+    pub(crate) essential_end: Option<u32>,
+}
+
+pub struct Upkeep(pub(crate) Task);
+
+pub(crate) enum Task {
+    Seal {
+        start: FileStart,
+        end: u32,
+        index: Arc<FileIndex>,
+    },
+    /// Nothing in the file was acknowledged.
+    Discard(FileStart),
+    Rebuild(FileStart),
+    Progress(Vec<(QueueKey, Bounds)>),
+}
+
+/// Something for [`Shard::handle_notice`](crate::Shard::handle_notice).
+#[derive(Clone)]
+pub struct Notice(pub(crate) News);
+
+#[derive(Clone)]
+pub(crate) enum News {
+    Allocated(Result<Granted, Arc<DiskError>>),
+    Indexed(Segment, Arc<[(QueueKey, Run)]>),
+    Retired(Arc<[FileStart]>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Granted {
+    pub(crate) start: FileStart,
+    pub(crate) file: Arc<dyn File>,
+    pub(crate) allocated: u32,
+}
+
+/// What the keeper has for others.
+#[derive(Default)]
+pub struct Output {
+    /// For every shard, in this order.
+    pub notices: Vec<Notice>,
+    /// For the reclaimer.
+    pub chores: Vec<Chore>,
+}
+
+/// Space to give back to the file system.
+#[derive(Clone)]
+pub struct Chore {
+    pub path: PathBuf,
+    /// Where the file's blocks to be freed are.
+    pub range: Range<u64>,
+    /// Whether the file itself goes. If not, only its unused tail does.
+    pub unlink: bool,
+    /// Nothing may be freed while a read still holds the file.
+    pub(crate) in_use: Option<Weak<dyn File>>,
+}
+
+impl Allocation {
+    /// The shard to which the answer goes.
+    pub fn shard(&self) -> usize {
+        self.shard
+    }
+}
+
+impl From<Task> for Job {
+    fn from(task: Task) -> Self {
+        Self::Upkeep(Upkeep(task))
+    }
+}

@@ -1,0 +1,182 @@
+//! A small file in `config/` that is replaced atomically and has a backup.
+//!
+//! Three names take turns: `NAME`, `NAME.bak` and `NAME.tmp`. A save overwrites the last in place and
+//! swaps it to the front, so it needs no free space and frees none, and the other two are always whole.
+
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Need, Volume};
+use crate::disk::{self, Access, DiskError};
+
+/// Far above any real one, so that a stray file is not read into memory.
+const MAX_BYTES: u64 = 1 << 30;
+
+#[derive(Clone)]
+pub struct SavedFile {
+    volume: Volume,
+    path: PathBuf,
+}
+
+/// Why a file's content cannot be used.
+pub enum Unreadable {
+    Damaged(String),
+    /// A later release wrote it, in this format version.
+    Newer(u32),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SavedError {
+    #[error(
+        "{path:?} is unreadable ({main}), and so is its backup ({backup}); restore one of them, \
+         or move both away to start without what they held"
+    )]
+    Damaged {
+        path: PathBuf,
+        main: String,
+        backup: String,
+    },
+    #[error("{path:?} has format version {version}, from a later release of Ullage; upgrade")]
+    Newer { path: PathBuf, version: u32 },
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+}
+
+/// The frame around Ullage's own JSON files. RocketMQ's have none, so that they stay RocketMQ's.
+#[derive(Deserialize, Serialize)]
+struct Envelope<'a> {
+    version: u32,
+    crc32: u32,
+    #[serde(borrow)]
+    data: &'a RawValue,
+}
+
+impl SavedFile {
+    pub fn new(volume: &Volume, name: &str) -> Self {
+        Self {
+            volume: volume.clone(),
+            path: volume.root().join("config").join(name),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// `None` if neither the file nor its backup exists.
+    pub fn load<T>(
+        &self,
+        parse: impl Fn(&[u8]) -> Result<T, Unreadable>,
+    ) -> Result<Option<T>, SavedError> {
+        let main = match self.read(&self.path, &parse)? {
+            Some(Ok(value)) => return Ok(Some(value)),
+            Some(Err(why)) => Some(why),
+            None => None,
+        };
+        let missing = || "it is missing".to_owned();
+        match (self.read(&self.sibling("bak"), &parse)?, main) {
+            (None, None) => Ok(None),
+            (Some(Ok(value)), main) => {
+                if main.is_some() {
+                    // Out of the way, or the next save would make it the backup.
+                    self.volume
+                        .disk()
+                        .rename(&self.path, &self.sibling("damaged"))?;
+                }
+                let why = main.unwrap_or_else(missing);
+                tracing::warn!("{:?} is unreadable ({why}); using its backup", self.path);
+                Ok(Some(value))
+            }
+            (backup, main) => Err(SavedError::Damaged {
+                path: self.path.clone(),
+                main: main.unwrap_or_else(missing),
+                backup: backup.and_then(Result::err).unwrap_or_else(missing),
+            }),
+        }
+    }
+
+    pub fn save(&self, bytes: &[u8]) -> disk::Result<()> {
+        let disk = self.volume.disk();
+        let (backup, spare) = (self.sibling("bak"), self.sibling("tmp"));
+        let promote = |from: &Path, to: &Path| match disk.exists(to)? {
+            true => disk.exchange(from, to),
+            false => disk.rename(from, to),
+        };
+        self.volume.with_reserve(Need::Vital, || {
+            loop {
+                self.volume.overwrite(&spare, bytes)?;
+                promote(&spare, &backup)?;
+                promote(&backup, &self.path)?;
+                disk.sync_dir(&self.volume.root().join("config"))?;
+                // The first save goes round until all three exist, while there is room for them.
+                if disk.exists(&spare)? && disk.exists(&backup)? {
+                    return Ok(());
+                }
+            }
+        })
+    }
+
+    /// Loads a file of Ullage's own, written by [`save_json`](Self::save_json).
+    pub fn load_json<T: DeserializeOwned>(&self, version: u32) -> Result<Option<T>, SavedError> {
+        self.load(|bytes| {
+            let damaged = |error: serde_json::Error| Unreadable::Damaged(error.to_string());
+            let envelope: Envelope<'_> = serde_json::from_slice(bytes).map_err(damaged)?;
+            if envelope.crc32 != checksum(envelope.version, envelope.data) {
+                return Err(Unreadable::Damaged("its checksum is wrong".to_owned()));
+            }
+            if envelope.version > version {
+                return Err(Unreadable::Newer(envelope.version));
+            }
+            serde_json::from_str(envelope.data.get()).map_err(damaged)
+        })
+    }
+
+    pub fn save_json(&self, version: u32, value: &impl Serialize) -> disk::Result<()> {
+        let bytes = serde_json::value::to_raw_value(value).and_then(|data| {
+            serde_json::to_vec(&Envelope {
+                version,
+                crc32: checksum(version, &data),
+                data: &data,
+            })
+        });
+        self.save(&bytes.map_err(|error| DiskError::new("encode", &self.path, error))?)
+    }
+
+    fn sibling(&self, extension: &str) -> PathBuf {
+        self.path.with_added_extension(extension)
+    }
+
+    fn read<T>(
+        &self,
+        path: &Path,
+        parse: impl Fn(&[u8]) -> Result<T, Unreadable>,
+    ) -> Result<Option<Result<T, String>>, SavedError> {
+        let file = match self.volume.disk().open(path, Access::Buffered) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            opened => opened?,
+        };
+        let len = file.stat()?.len;
+        if len > MAX_BYTES {
+            return Ok(Some(Err(format!("it is {len} bytes long"))));
+        }
+        let mut bytes = vec![0; len as usize];
+        file.read_at(&mut bytes, 0)?;
+        match parse(&bytes) {
+            Ok(value) => Ok(Some(Ok(value))),
+            Err(Unreadable::Damaged(why)) => Ok(Some(Err(why))),
+            Err(Unreadable::Newer(version)) => Err(SavedError::Newer {
+                path: path.to_owned(),
+                version,
+            }),
+        }
+    }
+}
+
+fn checksum(version: u32, data: &RawValue) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(version);
+    hasher.update(data.get().as_bytes());
+    hasher.finalize()
+}

@@ -1,0 +1,187 @@
+//! The store's directory: where things are, and the reserve that lets it work on a full disk.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::disk::{self, Access, BLOCK_BYTES, Disk, Space};
+use crate::{FileStart, OpenError};
+
+/// RocketMQ refuses to start on a `commitlog/` that holds a file of the wrong size.
+const NOTE_NAME: &str = "ULLAGE";
+const NOTE: &str =
+    "This is an Ullage store, format version 1. RocketMQ must not be started on it.\n";
+
+const RESERVE_BYTES: std::ops::RangeInclusive<u64> = 2 << 20..=128 << 20;
+const FIRST_DRAW_BYTES: u64 = 16 * BLOCK_BYTES as u64;
+
+#[derive(Clone)]
+pub struct Volume {
+    disk: Arc<dyn Disk>,
+    root: Arc<Path>,
+    /// Held while the reserve's length changes.
+    reserve: Arc<Mutex<()>>,
+}
+
+/// The three files that share a name.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Kind {
+    Log,
+    QueueIndex,
+    KeyIndex,
+}
+
+/// How much of the reserve a write may use.
+#[derive(Clone, Copy)]
+pub(crate) enum Need {
+    /// All of it: without this write, no space could be freed or no offset kept.
+    Vital,
+    /// The first half.
+    Useful,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 3] = [Self::Log, Self::QueueIndex, Self::KeyIndex];
+
+    pub(crate) fn directory(self) -> &'static str {
+        match self {
+            Self::Log => "commitlog",
+            Self::QueueIndex => "consumequeue",
+            Self::KeyIndex => "index",
+        }
+    }
+}
+
+impl Volume {
+    /// Makes what is missing of the layout. A RocketMQ store is refused, and left as it is.
+    pub fn open(disk: Arc<dyn Disk>, root: &Path) -> Result<Self, OpenError> {
+        let volume = Self {
+            disk,
+            root: root.into(),
+            reserve: Arc::default(),
+        };
+        let note = volume.directory(Kind::Log).join(NOTE_NAME);
+        let has_note = volume.disk.exists(&note)?;
+        if !has_note && volume.is_foreign()? {
+            return Err(OpenError::Foreign(root.to_owned()));
+        }
+        for name in Kind::ALL
+            .map(Kind::directory)
+            .into_iter()
+            .chain(["config", "trash"])
+        {
+            volume.with_reserve(Need::Vital, || volume.disk.create_dir(&root.join(name)))?;
+        }
+        volume.disk.sync_dir(root)?;
+        if !has_note || volume.disk.open(&note, Access::Buffered)?.stat()?.len == 0 {
+            volume.with_reserve(Need::Vital, || volume.overwrite(&note, NOTE.as_bytes()))?;
+        }
+        volume.disk.sync_dir(&volume.directory(Kind::Log))?;
+        Ok(volume)
+    }
+
+    fn is_foreign(&self) -> disk::Result<bool> {
+        let exists = |name: &str| self.disk.exists(&self.root.join(name));
+        if exists("config/queues.json")? {
+            return Ok(false);
+        }
+        let has_log =
+            exists("commitlog")? && !self.disk.list(&self.directory(Kind::Log))?.is_empty();
+        Ok(has_log || exists("checkpoint")? || exists("abort")?)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn space(&self) -> disk::Result<Space> {
+        self.disk.space(&self.root)
+    }
+
+    pub(crate) fn disk(&self) -> &dyn Disk {
+        &*self.disk
+    }
+
+    pub(crate) fn directory(&self, kind: Kind) -> PathBuf {
+        self.root.join(kind.directory())
+    }
+
+    pub(crate) fn path(&self, kind: Kind, start: FileStart) -> PathBuf {
+        self.directory(kind).join(start.to_string())
+    }
+
+    pub(crate) fn trash(&self) -> PathBuf {
+        self.root.join("trash")
+    }
+
+    /// Writes over a small file in place and syncs it. That takes no new blocks unless it grows.
+    pub(crate) fn overwrite(&self, path: &Path, bytes: &[u8]) -> disk::Result<()> {
+        let mut file = self.disk.create(path, Access::Buffered)?;
+        if file.stat()?.links > 1 {
+            // The other link is someone's backup.
+            self.disk.remove(path)?;
+            file = self.disk.create(path, Access::Buffered)?;
+        }
+        file.write_at(bytes, 0)?;
+        file.set_len(bytes.len() as u64)?;
+        file.sync()
+    }
+
+    /// Runs `write`, and again after giving back some of the reserve while it finds the disk full.
+    pub(crate) fn with_reserve<T>(
+        &self,
+        need: Need,
+        mut write: impl FnMut() -> disk::Result<T>,
+    ) -> disk::Result<T> {
+        let mut draw_bytes = FIRST_DRAW_BYTES;
+        loop {
+            match write() {
+                Err(error) if error.is_full() && self.draw(need, draw_bytes).unwrap_or(false) => {
+                    draw_bytes *= 2;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn draw(&self, need: Need, bytes: u64) -> disk::Result<bool> {
+        let _changing = self.reserve.lock();
+        let kept = match need {
+            Need::Vital => 0,
+            Need::Useful => reserve_bytes(self.space()?) / 2,
+        };
+        let reserve = self
+            .disk
+            .open(&self.root.join("reserve"), Access::Buffered)?;
+        let len = reserve.stat()?.len;
+        if len <= kept {
+            return Ok(false);
+        }
+        reserve.set_len(len.saturating_sub(bytes).max(kept))?;
+        // A journaling file system reuses freed blocks only after its next commit.
+        reserve.sync()?;
+        Ok(true)
+    }
+
+    /// Brings the reserve back to its full size, once the disk has room to spare.
+    pub(crate) fn refill_reserve(&self) -> disk::Result<()> {
+        let _changing = self.reserve.lock();
+        let space = self.space()?;
+        let reserve = self
+            .disk
+            .create(&self.root.join("reserve"), Access::Buffered)?;
+        let (len, wanted) = (reserve.stat()?.len, reserve_bytes(space));
+        if len < wanted && space.free_bytes >= 2 * (wanted - len) {
+            reserve.allocate(len..wanted)?;
+            reserve.sync()?;
+        }
+        Ok(())
+    }
+}
+
+/// A sixty-fourth of the disk, in whole MiB so that it does not follow each small change.
+fn reserve_bytes(space: Space) -> u64 {
+    let share = (space.total_bytes() / 64) >> 20 << 20;
+    share.clamp(*RESERVE_BYTES.start(), *RESERVE_BYTES.end())
+}

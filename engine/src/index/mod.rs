@@ -1,0 +1,198 @@
+//! Each log file has two indexes: by queue and by key. They are in memory while the file is open,
+//! and immutable files of their own once it is sealed.
+
+mod header;
+pub(crate) mod key_file;
+pub(crate) mod queue_file;
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::disk::File;
+use crate::record::{Record, properties};
+use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
+
+#[cfg(target_endian = "big")]
+compile_error!("index entries are stored as they lie in memory, which must be little-endian");
+
+/// Where one message of a queue is.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Entry {
+    pub(crate) stored_at: i64,
+    pub(crate) position: u32,
+    pub(crate) size: u32,
+    pub(crate) tag_hash: i32,
+    /// Set in the stored index only, so that any range of entries can be checked by itself.
+    check: u32,
+}
+
+/// Where a record with some key is. Hashes collide, so the record has the last word.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct KeyEntry {
+    pub(crate) hash: u32,
+    pub(crate) position: u32,
+}
+
+/// Consecutive messages of one queue in one file.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Run {
+    pub(crate) file: FileStart,
+    pub(crate) first: QueueOffset,
+    pub(crate) count: u32,
+    /// The run's number in a [`FileIndex`], or its first entry's number in a [`StoredIndex`].
+    pub(crate) at: u32,
+}
+
+/// A log file with its indexes.
+#[derive(Clone)]
+pub(crate) struct Segment {
+    pub(crate) start: FileStart,
+    pub(crate) log: Arc<dyn File>,
+    pub(crate) index: Index,
+}
+
+#[derive(Clone)]
+pub(crate) enum Index {
+    Memory(Arc<FileIndex>),
+    Stored(StoredIndex),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct FileIndex {
+    runs: Vec<MemoryRun>,
+    pub(crate) keys: Vec<KeyEntry>,
+    entries: usize,
+}
+
+#[derive(Clone)]
+struct MemoryRun {
+    queue: QueueKey,
+    first: QueueOffset,
+    entries: Vec<Entry>,
+}
+
+#[derive(Clone)]
+pub(crate) struct StoredIndex {
+    pub(crate) queues: queue_file::QueueFile,
+    pub(crate) keys: key_file::KeyFile,
+}
+
+/// What is known of a file once nothing more will be written to it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Summary {
+    /// Where the blank marker is.
+    pub(crate) end: u32,
+    pub(crate) oldest: Timestamp,
+    pub(crate) newest: Timestamp,
+}
+
+impl Entry {
+    /// Also reports the record's keys, which the same pass over its properties finds.
+    pub(crate) fn of(record: &Record<'_>, position: u32, mut key: impl FnMut(KeyEntry)) -> Self {
+        let mut tag: &[u8] = &[];
+        for (name, value) in properties::pairs(record.properties()) {
+            if name == properties::TAGS.as_bytes() {
+                tag = value;
+            }
+            for word in properties::keys_in(name, value) {
+                key(KeyEntry {
+                    hash: key_hash(record.topic(), word),
+                    position,
+                });
+            }
+        }
+        Self {
+            stored_at: record.stored_at().0,
+            position,
+            size: record.bytes().len() as u32,
+            tag_hash: properties::tag_hash(&String::from_utf8_lossy(tag)),
+            check: 0,
+        }
+    }
+}
+
+pub(crate) fn key_hash(topic: &str, key: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(topic.as_bytes());
+    hasher.update(key);
+    hasher.finalize()
+}
+
+impl Run {
+    pub(crate) fn end(&self) -> QueueOffset {
+        self.first + self.count.into()
+    }
+
+    /// Drops the messages from `end` on, and says whether any are left.
+    pub(crate) fn cut_at(&mut self, end: QueueOffset) -> bool {
+        self.count = (end - self.first).min(self.count.into()) as u32;
+        self.count > 0
+    }
+}
+
+impl FileIndex {
+    /// Returns the new run's number.
+    pub(crate) fn begin_run(&mut self, queue: QueueKey, first: QueueOffset) -> u32 {
+        self.runs.push(MemoryRun {
+            queue,
+            first,
+            entries: Vec::new(),
+        });
+        self.runs.len() as u32 - 1
+    }
+
+    pub(crate) fn push(&mut self, run: u32, entry: Entry) {
+        self.runs[run as usize].entries.push(entry);
+        self.entries += 1;
+    }
+
+    pub(crate) fn entries(&self, run: u32) -> &[Entry] {
+        &self.runs[run as usize].entries
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries == 0
+    }
+
+    /// The memory that so many records and keys take, with half as much again for room to grow.
+    pub(crate) fn memory_bytes(records: u32, keys: u32) -> usize {
+        (records as usize * size_of::<Entry>() + keys as usize * size_of::<KeyEntry>()) * 3 / 2
+    }
+
+    pub(crate) fn runs(&self, file: FileStart) -> Vec<(QueueKey, Run)> {
+        let run = |(run, at): (&MemoryRun, u32)| {
+            let count = run.entries.len() as u32;
+            (
+                run.queue.clone(),
+                Run {
+                    file,
+                    first: run.first,
+                    count,
+                    at,
+                },
+            )
+        };
+        self.runs.iter().zip(0..).map(run).collect()
+    }
+
+    pub(crate) fn summary(&self, end: u32) -> Summary {
+        let oldest = self
+            .runs
+            .iter()
+            .filter_map(|run| Some(run.entries.first()?.stored_at))
+            .min();
+        let newest = self
+            .runs
+            .iter()
+            .filter_map(|run| Some(run.entries.last()?.stored_at))
+            .max();
+        Summary {
+            end,
+            oldest: Timestamp(oldest.unwrap_or(0)),
+            newest: Timestamp(newest.unwrap_or(0)),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The stored queue index: a header, a directory of runs, then every run's entries.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::header::{HEADER_BYTES, Header};
+use super::{Entry, FileIndex, Run, Summary};
+use crate::disk::{self, BlockWriter, Blocks, File};
+use crate::{FileStart, QueueKey, QueueOffset};
+
+const MAGIC: [u8; 4] = *b"ULLQ";
+const ENTRY_BYTES: usize = size_of::<Entry>();
+
+#[derive(Clone)]
+pub(crate) struct QueueFile {
+    pub(crate) file: Arc<dyn File>,
+    entries_at: u64,
+    fingerprint: u32,
+}
+
+pub(crate) struct Loaded {
+    pub(crate) queues: QueueFile,
+    pub(crate) summary: Summary,
+    pub(crate) runs: Vec<(QueueKey, Run)>,
+}
+
+pub(crate) fn write(
+    file: &dyn File,
+    start: FileStart,
+    fingerprint: u32,
+    index: &FileIndex,
+    summary: Summary,
+) -> disk::Result<()> {
+    let mut directory = Vec::new();
+    for run in &index.runs {
+        directory.extend_from_slice(&run.first.0.to_le_bytes());
+        directory.extend_from_slice(&(run.entries.len() as u32).to_le_bytes());
+        directory.extend_from_slice(&run.queue.id.to_le_bytes());
+        directory.push(run.queue.topic.len() as u8);
+        directory.extend_from_slice(run.queue.topic.as_bytes());
+    }
+    let mut header = Header::new(MAGIC, start, fingerprint, summary);
+    header.entries = index.entries as u32;
+    header.directory_bytes = directory.len() as u32;
+    header.directory_crc = crc32fast::hash(&directory);
+
+    let mut out = BlockWriter::new(file);
+    out.put(&header.to_bytes())?;
+    out.put(&directory)?;
+    for (entry, number) in index.runs.iter().flat_map(|run| &run.entries).zip(0..) {
+        out.put(bytemuck::bytes_of(&Entry {
+            check: check(entry, number, fingerprint),
+            ..*entry
+        }))?;
+    }
+    out.finish()
+}
+
+/// `None` if the header or the directory is damaged. Entries are checked as they are read.
+pub(crate) fn load(
+    file: Arc<dyn File>,
+    start: FileStart,
+    fingerprint: u32,
+) -> disk::Result<Option<Loaded>> {
+    let Some(header) = Header::read(&*file, MAGIC, start, fingerprint)? else {
+        return Ok(None);
+    };
+    let entries_at = HEADER_BYTES as u64 + u64::from(header.directory_bytes);
+    if file.stat()?.len < entries_at + u64::from(header.entries) * ENTRY_BYTES as u64 {
+        return Ok(None);
+    }
+    let (blocks, _) = Blocks::read(&*file, 0..entries_at)?;
+    let directory = &blocks[HEADER_BYTES..entries_at as usize];
+    if crc32fast::hash(directory) != header.directory_crc {
+        return Ok(None);
+    }
+    Ok(
+        parse_directory(directory, start, header.entries).map(|runs| Loaded {
+            queues: QueueFile {
+                file,
+                entries_at,
+                fingerprint,
+            },
+            summary: header.summary(),
+            runs,
+        }),
+    )
+}
+
+fn parse_directory(mut rest: &[u8], file: FileStart, entries: u32) -> Option<Vec<(QueueKey, Run)>> {
+    let (mut runs, mut at) = (Vec::new(), 0_u32);
+    while !rest.is_empty() {
+        let first = QueueOffset(u64::from_le_bytes(take(&mut rest)?));
+        let count = u32::from_le_bytes(take(&mut rest)?);
+        let id = u32::from_le_bytes(take(&mut rest)?);
+        let [topic_bytes] = take(&mut rest)?;
+        let topic = str::from_utf8(rest.split_off(..topic_bytes.into())?).ok()?;
+        runs.push((
+            QueueKey::new(topic, id),
+            Run {
+                file,
+                first,
+                count,
+                at,
+            },
+        ));
+        at = at.checked_add(count)?;
+    }
+    (at == entries).then_some(runs)
+}
+
+fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
+    rest.split_off(..N)?.try_into().ok()
+}
+
+/// Covers the entry's place too, so that one that was misplaced or left over does not pass.
+fn check(entry: &Entry, number: u32, fingerprint: u32) -> u32 {
+    crc32fast::hash(bytemuck::bytes_of(&Entry {
+        check: number ^ fingerprint,
+        ..*entry
+    }))
+}
+
+impl QueueFile {
+    /// The bytes that hold the given entries.
+    pub(crate) fn range_of(&self, entries: Range<u32>) -> Range<u64> {
+        let position = |number| self.entries_at + u64::from(number) * ENTRY_BYTES as u64;
+        position(entries.start)..position(entries.end)
+    }
+
+    /// The entries in `bytes`, whose first has the number `first`, up to the first damaged one.
+    pub(crate) fn decode(&self, bytes: &[u8], first: u32) -> impl Iterator<Item = Entry> {
+        bytes
+            .chunks_exact(ENTRY_BYTES)
+            .zip(first..)
+            .map_while(|(bytes, number)| {
+                let entry: Entry = bytemuck::pod_read_unaligned(bytes);
+                (entry.check == check(&entry, number, self.fingerprint)).then_some(entry)
+            })
+    }
+}

@@ -1,0 +1,31 @@
+//! Ullage's store. It knows no sockets and no async runtime: it takes requests, completions and
+//! the time, and reaches the disk only through [`disk`].
+//!
+//! [`Store::open`] recovers a store and returns its parts: a [`Shard`] for each core, which never
+//! blocks, and the [`Allocator`] and the [`Keeper`], which do all that can. They talk in [`Job`]s
+//! and [`Notice`]s, which the caller carries between them.
+//!
+//! This crate is a part of the `ullage` binary, not a library with a stable interface.
+
+pub mod disk;
+mod housekeeping;
+mod index;
+mod position;
+mod queue;
+pub mod record;
+mod recovery;
+pub mod retention;
+mod shard;
+mod time;
+
+pub use housekeeping::{
+    Allocation, Allocator, Catalog, Chore, Job, Keeper, LogFile, Notice, Output, SavedError,
+    SavedFile, Unreadable, Upkeep, Volume,
+};
+pub use position::{FileStart, LogOffset, QueueOffset};
+pub use queue::{Bounds, QueueKey, shard_of};
+pub use recovery::{OpenError, Options, Report, Store};
+pub use shard::{
+    Appended, Event, Filter, Found, Origin, ReadError, ReadRequest, Refusal, Shard, ShardSeed,
+};
+pub use time::{Now, Timestamp};

@@ -1,0 +1,234 @@
+//! RocketMQ's commitlog record, with RocketMQ 5's whole-record checksum as its last property.
+
+mod draft;
+pub mod properties;
+
+use std::net::{IpAddr, SocketAddr};
+
+pub use draft::{Draft, Illegal, Message};
+
+use crate::queue::QueueRef;
+use crate::{LogOffset, QueueOffset, Timestamp};
+
+pub const MAX_TOPIC_BYTES: usize = 127;
+pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
+/// No record is longer, whatever the settings: a client could not receive it.
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+
+const MAGIC: [u8; 4] = 0xDAA3_20A7_u32.to_be_bytes();
+const MARKER_MAGIC: u32 = 0xCBD4_3194;
+/// A blank marker says "the rest of this file is unused". Every file keeps room for one.
+pub(crate) const MARKER_BYTES: u32 = 8;
+/// The fields before the body, with two IPv6 hosts.
+pub(crate) const MAX_HEADER_BYTES: usize = 112;
+
+const BORN_HOST_V6: i32 = 0x10;
+const STORE_HOST_V6: i32 = 0x20;
+const CHECKSUM_BYTES: usize = 20;
+
+/// Where the fixed fields are. Those after the born host move with the hosts' lengths.
+mod at {
+    pub(super) const MAGIC: usize = 4;
+    pub(super) const BODY_CRC: usize = 8;
+    pub(super) const QUEUE_ID: usize = 12;
+    pub(super) const FLAG: usize = 16;
+    pub(super) const QUEUE_OFFSET: usize = 20;
+    pub(super) const LOG_OFFSET: usize = 28;
+    pub(super) const SYS_FLAG: usize = 36;
+    pub(super) const BORN_TIME: usize = 40;
+    pub(super) const BORN_HOST: usize = 48;
+}
+
+/// A view of one record whose lengths agree. Only [`Record::is_intact`] vouches for its content.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    bytes: &'a [u8],
+    header: Header,
+    topic: &'a str,
+}
+
+/// What a record's first bytes say of its layout.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Header {
+    pub(crate) size: usize,
+    pub(crate) log_offset: LogOffset,
+    store_time_at: usize,
+    body_at: usize,
+    /// The position of the topic's length, which follows the body.
+    pub(crate) body_end: usize,
+}
+
+fn array<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+    bytes.get(at..)?.first_chunk().copied()
+}
+
+impl Header {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+        if array(bytes, at::MAGIC)? != MAGIC {
+            return None;
+        }
+        let size = u32::from_be_bytes(array(bytes, 0)?) as usize;
+        let sys_flag = i32::from_be_bytes(array(bytes, at::SYS_FLAG)?);
+        let host_bytes = |v6: i32| if sys_flag & v6 == 0 { 8 } else { 20 };
+        let store_time_at = at::BORN_HOST + host_bytes(BORN_HOST_V6);
+        let body_at = store_time_at + 8 + host_bytes(STORE_HOST_V6) + 16;
+        let body_end = body_at + u32::from_be_bytes(array(bytes, body_at - 4)?) as usize;
+        let after_body = size.checked_sub(body_end)?;
+        let plausible = size <= MAX_RECORD_BYTES
+            && (4..=3 + MAX_TOPIC_BYTES + MAX_PROPERTIES_BYTES).contains(&after_body);
+        let log_offset = LogOffset(u64::from_be_bytes(array(bytes, at::LOG_OFFSET)?));
+        plausible.then_some(Self {
+            size,
+            log_offset,
+            store_time_at,
+            body_at,
+            body_end,
+        })
+    }
+}
+
+impl<'a> Record<'a> {
+    /// Reads the record at the front of `bytes`.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let header = Header::parse(bytes)?;
+        let bytes = bytes.get(..header.size)?;
+        let (&topic_bytes, rest) = bytes[header.body_end..].split_first()?;
+        let (topic, rest) = rest.split_at_checked(topic_bytes.into())?;
+        let (&length, properties) = rest.split_first_chunk()?;
+        let topic = str::from_utf8(topic).ok()?;
+        (usize::from(u16::from_be_bytes(length)) == properties.len()).then_some(Self {
+            bytes,
+            header,
+            topic,
+        })
+    }
+
+    /// Reads the record at the front of `bytes` if it is whole and was written at `offset`.
+    pub(crate) fn verified(bytes: &'a [u8], offset: LogOffset) -> Option<Self> {
+        Self::parse(bytes).filter(|record| record.log_offset() == offset && record.is_intact())
+    }
+
+    /// Walks records that lie end to end, as a read returns them.
+    pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let record = Self::parse(bytes)?;
+            bytes = &bytes[record.bytes.len()..];
+            Some(record)
+        })
+    }
+
+    pub fn is_intact(&self) -> bool {
+        self.bytes
+            .split_last_chunk()
+            .is_some_and(|(covered, checksum)| *checksum == checksum_property(covered))
+    }
+
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    pub fn topic(&self) -> &'a str {
+        self.topic
+    }
+
+    pub fn queue_id(&self) -> u32 {
+        self.int(at::QUEUE_ID) as u32
+    }
+
+    pub fn queue_offset(&self) -> QueueOffset {
+        QueueOffset(self.long(at::QUEUE_OFFSET) as u64)
+    }
+
+    pub fn log_offset(&self) -> LogOffset {
+        self.header.log_offset
+    }
+
+    pub fn stored_at(&self) -> Timestamp {
+        Timestamp(self.long(self.header.store_time_at))
+    }
+
+    pub fn body(&self) -> &'a [u8] {
+        &self.bytes[self.header.body_at..self.header.body_end]
+    }
+
+    pub fn properties(&self) -> &'a [u8] {
+        &self.bytes[self.header.body_end + 3 + self.topic.len()..]
+    }
+
+    pub fn property(&self, name: &str) -> Option<&'a str> {
+        properties::get(self.properties(), name)
+    }
+
+    /// The message as it was given, from which to make a copy.
+    pub fn message(&self) -> Message<'a> {
+        let sys_flag = self.int(at::SYS_FLAG);
+        Message {
+            topic: self.topic,
+            queue_id: self.queue_id(),
+            flag: self.int(at::FLAG),
+            sys_flag,
+            born_at: Timestamp(self.long(at::BORN_TIME)),
+            born_host: self.host(at::BORN_HOST, sys_flag & BORN_HOST_V6 != 0),
+            store_host: self.host(self.header.store_time_at + 8, sys_flag & STORE_HOST_V6 != 0),
+            reconsume_times: self.int(self.header.body_at - 16),
+            prepared_offset: LogOffset(self.long(self.header.body_at - 12) as u64),
+            body: self.body(),
+        }
+    }
+
+    pub(crate) fn queue(&self) -> QueueRef<'a> {
+        QueueRef {
+            topic: self.topic,
+            id: self.queue_id(),
+        }
+    }
+
+    fn field<const N: usize>(&self, at: usize) -> [u8; N] {
+        array(self.bytes, at).expect("parse saw the whole header")
+    }
+
+    fn int(&self, at: usize) -> i32 {
+        i32::from_be_bytes(self.field(at))
+    }
+
+    fn long(&self, at: usize) -> i64 {
+        i64::from_be_bytes(self.field(at))
+    }
+
+    fn host(&self, at: usize, v6: bool) -> SocketAddr {
+        let (ip, port_at) = match v6 {
+            true => (IpAddr::from(self.field::<16>(at)), at + 16),
+            false => (IpAddr::from(self.field::<4>(at)), at + 4),
+        };
+        SocketAddr::new(ip, self.int(port_at) as u16)
+    }
+}
+
+/// RocketMQ keeps 31 bits of a CRC-32, so that it is a positive Java `int`.
+fn masked_crc(bytes: &[u8]) -> u32 {
+    crc32fast::hash(bytes) & 0x7FFF_FFFF
+}
+
+fn checksum_property(covered: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    let mut property = *b"__CRC32#\x010000000000\x02";
+    let mut crc = masked_crc(covered);
+    // RocketMQ writes the least significant digit first.
+    for digit in &mut property[9..19] {
+        *digit += (crc % 10) as u8;
+        crc /= 10;
+    }
+    property
+}
+
+pub(crate) fn blank_marker(bytes_left: u32) -> [u8; MARKER_BYTES as usize] {
+    (u64::from(bytes_left) << 32 | u64::from(MARKER_MAGIC)).to_be_bytes()
+}
+
+/// The first position in `bytes` where a record or a blank marker may begin.
+pub(crate) fn find_start(bytes: &[u8]) -> Option<usize> {
+    let rest = bytes.get(at::MAGIC..)?;
+    [MAGIC, MARKER_MAGIC.to_be_bytes()]
+        .iter()
+        .filter_map(|magic| memchr::memmem::find(rest, magic))
+        .min()
+}

@@ -1,0 +1,304 @@
+//! Opens a store: loads the indexes of sealed files, scans and seals the others, and works out
+//! where each queue begins and ends.
+
+mod options;
+pub(crate) mod scan;
+mod window;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use options::Options;
+
+use crate::disk::{Access, DiskError, File};
+use crate::housekeeping::Kind;
+use crate::housekeeping::checkpoint::Checkpoint;
+use crate::housekeeping::seal::{self, Indexed};
+use crate::index::{Index, Segment};
+use crate::queue::QueueRef;
+use crate::shard::Queues;
+use crate::{
+    Allocator, Bounds, Catalog, FileStart, Keeper, QueueKey, QueueOffset, SavedError, ShardSeed,
+    Volume, shard_of,
+};
+use scan::Scanner;
+
+/// A recovered store, in the parts that run on different threads.
+pub struct Store {
+    pub shards: Vec<ShardSeed>,
+    pub allocator: Allocator,
+    pub keeper: Keeper,
+    pub catalog: Catalog,
+    pub report: Report,
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    /// The store had never been used.
+    pub is_new: bool,
+    pub files: usize,
+    /// How many of them had to be scanned.
+    pub scanned_files: usize,
+    /// Messages at the front of a queue that had not expired and are not there. Record their loss
+    /// before the keeper's first tick, which saves the queues' new starts.
+    pub missing: Vec<(QueueKey, Range<QueueOffset>)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "{0:?} holds a store that Ullage did not write, probably RocketMQ's, and was left as it is; \
+         set storePathRootDir to another directory"
+    )]
+    Foreign(PathBuf),
+    #[error(
+        "the log files in {path:?} are {found} bytes long, but mappedFileSizeCommitLog is \
+         {configured}; set it to {found}"
+    )]
+    FileSize {
+        path: PathBuf,
+        found: u64,
+        configured: u32,
+    },
+    #[error(transparent)]
+    Saved(#[from] SavedError),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+}
+
+struct Recovery<'a> {
+    volume: &'a Volume,
+    options: Options,
+    keeper: Keeper,
+    /// By shard.
+    queues: Vec<Queues>,
+    segments: BTreeMap<FileStart, Segment>,
+    sealed_before: BTreeSet<FileStart>,
+    /// The checkpoint says that the files have the configured size.
+    size_is_known: bool,
+    report: Report,
+}
+
+impl Store {
+    /// `committed` holds the saved consumer offsets: no queue ends below one of them.
+    pub fn open(
+        volume: &Volume,
+        options: Options,
+        committed: impl IntoIterator<Item = (QueueKey, QueueOffset)>,
+    ) -> Result<Self, OpenError> {
+        let checkpoint = Checkpoint::load(volume)?;
+        let names = volume.disk().list(&volume.directory(Kind::Log))?;
+        let files: BTreeSet<FileStart> = names
+            .iter()
+            .filter_map(|name| FileStart::from_name(name))
+            .collect();
+        let is_new = checkpoint.is_none() && files.is_empty();
+        if checkpoint.is_none() && !is_new {
+            tracing::warn!("config/queues.json is missing; taking the queues' bounds from the log");
+        }
+        let checkpoint = checkpoint.unwrap_or_default();
+        if !files.is_empty() && ![0, options.file_bytes].contains(&checkpoint.file_bytes) {
+            return Err(size_error(volume, checkpoint.file_bytes.into(), &options));
+        }
+
+        let after_last = files.last().map_or(0, |last| last.0 + 1);
+        let next = checkpoint
+            .next_file
+            .0
+            .max(after_last)
+            .next_multiple_of(options.file_bytes.into());
+        let catalog = Catalog::new(options.file_bytes, FileStart(next));
+        let mut recovery = Recovery {
+            volume,
+            options,
+            keeper: Keeper::new(
+                volume.clone(),
+                catalog.clone(),
+                options,
+                checkpoint.last_stored_at,
+            ),
+            queues: (0..options.shards).map(|_| Queues::default()).collect(),
+            segments: BTreeMap::new(),
+            sealed_before: checkpoint.sealed.into_iter().collect(),
+            size_is_known: checkpoint.file_bytes == options.file_bytes,
+            report: Report {
+                is_new,
+                ..Report::default()
+            },
+        };
+        for saved in checkpoint.queues {
+            recovery.queue(saved.key).raise_to(saved.bounds);
+        }
+        files
+            .iter()
+            .try_for_each(|&start| recovery.open_file(start))?;
+        recovery.sweep()?;
+        for (key, end) in committed {
+            recovery.queue(key).raise_to(Bounds {
+                end,
+                ..Bounds::default()
+            });
+        }
+        recovery.settle_bounds();
+
+        let Recovery {
+            keeper,
+            queues,
+            segments,
+            report,
+            ..
+        } = recovery;
+        let last_stored_at = keeper.last_stored_at();
+        let seed = |(number, queues)| ShardSeed {
+            number,
+            options,
+            queues,
+            segments: segments.clone(),
+            last_stored_at,
+        };
+        Ok(Self {
+            shards: queues.into_iter().enumerate().map(seed).collect(),
+            allocator: Allocator::new(volume.clone(), catalog.clone()),
+            keeper,
+            catalog,
+            report,
+        })
+    }
+}
+
+fn size_error(volume: &Volume, found: u64, options: &Options) -> OpenError {
+    OpenError::FileSize {
+        path: volume.directory(Kind::Log),
+        found,
+        configured: options.file_bytes,
+    }
+}
+
+impl Recovery<'_> {
+    fn queue(&mut self, key: QueueKey) -> &mut crate::shard::Queue {
+        self.queues[key.shard(self.options.shards)].entry(key)
+    }
+
+    fn open_file(&mut self, start: FileStart) -> Result<(), OpenError> {
+        let path = self.volume.path(Kind::Log, start);
+        let log = self.volume.disk().open(&path, Access::Direct)?;
+        if log.data_end()? == 0 {
+            self.keeper.throw_away(path);
+            return Ok(());
+        }
+        let (len, file_bytes) = (log.stat()?.len, u64::from(self.options.file_bytes));
+        if len != file_bytes && !self.size_is_known {
+            return Err(size_error(self.volume, len, &self.options));
+        }
+        if len < file_bytes {
+            tracing::warn!("{path:?} was cut short, to {len} bytes; keeping what is left");
+            log.set_len(file_bytes)?;
+        }
+        let indexed = match seal::load(self.volume, start, &log)? {
+            Some(indexed) => indexed,
+            None => self.scan_and_seal(start, log)?,
+        };
+        self.keeper.adopt(&indexed)?;
+        for (key, run) in indexed.runs {
+            self.queue(key).insert(run);
+        }
+        self.segments.insert(start, indexed.segment);
+        self.report.files += 1;
+        Ok(())
+    }
+
+    fn scan_and_seal(
+        &mut self,
+        start: FileStart,
+        log: Arc<dyn File>,
+    ) -> Result<Indexed, OpenError> {
+        let was_sealed = self.sealed_before.contains(&start);
+        if was_sealed {
+            tracing::warn!(
+                "an index of {:?} is missing or damaged; rebuilding it",
+                log.path()
+            );
+        }
+        // What a killed broker wrote may be readable and yet not durable. Nothing is served before it is.
+        log.sync()?;
+        let end_so_far = |key: QueueRef<'_>| {
+            let queue = self.queues[shard_of(key.topic, key.id, self.options.shards)].get(key);
+            let end = queue.map(|queue| {
+                queue
+                    .stored()
+                    .map_or(queue.bounds.start, |stored| stored.end)
+            });
+            Some(end.unwrap_or_default())
+        };
+        let scan = Scanner::new(&*log, start, &self.options, was_sealed)?.run(&end_so_far)?;
+        self.report.scanned_files += 1;
+        let mut summary = scan.index.summary(scan.end);
+        if scan.index.is_empty() {
+            // What could not be read is kept as long as the records before it.
+            summary.newest = self.keeper.last_stored_at();
+        }
+        let index = Arc::new(scan.index);
+        let segment = Segment {
+            start,
+            log,
+            index: Index::Memory(Arc::clone(&index)),
+        };
+        match seal::seal(
+            self.volume,
+            &segment,
+            &index,
+            summary,
+            self.options.file_bytes,
+        ) {
+            // The keeper tries again; until then the index stays in memory.
+            Err(error) if error.is_full() => Ok(Indexed {
+                segment,
+                summary,
+                runs: index.runs(start),
+            }),
+            sealed => Ok(sealed?),
+        }
+    }
+
+    /// Picks up the trash that the last run left, and adds indexes that have no log file.
+    fn sweep(&mut self) -> Result<(), OpenError> {
+        let disk = self.volume.disk();
+        for kind in [Kind::QueueIndex, Kind::KeyIndex] {
+            let directory = self.volume.directory(kind);
+            for name in disk.list(&directory)? {
+                let start = FileStart::from_name(name.trim_end_matches(".tmp"));
+                if start.is_some_and(|start| !self.segments.contains_key(&start)) {
+                    self.keeper.throw_away(directory.join(name));
+                }
+            }
+        }
+        let trash = self.volume.trash();
+        disk.sync_dir(&trash)?;
+        for name in disk.list(&trash)? {
+            if let Err(error) = self.keeper.reclaim(trash.join(name), None) {
+                tracing::warn!("{error}; leaving it in the trash");
+            }
+        }
+        Ok(())
+    }
+
+    fn settle_bounds(&mut self) {
+        for (key, queue) in self.queues.iter_mut().flat_map(Queues::iter_mut) {
+            let before = queue.bounds;
+            let stored = queue.stored().unwrap_or(before.end..before.end);
+            if stored.start > before.start {
+                self.report
+                    .missing
+                    .push((key.clone(), before.start..stored.start));
+            }
+            queue.raise_to(Bounds {
+                start: stored.start,
+                end: stored.end,
+                ..before
+            });
+            self.keeper.note_bounds([(key.clone(), queue.bounds)]);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! How a store is run, and how a shard divides its memory.
+
+use std::time::Duration;
+
+use crate::disk::BLOCK_BYTES;
+use crate::record::MAX_PROPERTIES_BYTES;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub shards: usize,
+    /// The length of every log file: a multiple of 4096, below 2 GiB.
+    pub file_bytes: u32,
+    /// Whether an append is acknowledged only once it is durable.
+    pub sync_flush: bool,
+    /// The longest body.
+    pub max_message_bytes: u32,
+    /// One shard's part of the memory budget. The store takes three quarters of it, and leaves the
+    /// rest for connections and queues.
+    pub shard_memory_bytes: usize,
+    /// A file is sealed once it has been open this long, so that a quiet broker's messages expire.
+    pub max_open_time: Duration,
+}
+
+impl Options {
+    /// The longest record, or batch of records, that is stored.
+    pub fn max_draft_bytes(&self) -> usize {
+        self.max_message_bytes as usize + 2 * MAX_PROPERTIES_BYTES
+    }
+
+    /// The newest records, written or not.
+    pub(crate) fn tail_bytes(&self) -> usize {
+        (self.shard_memory_bytes / 8).max(self.max_draft_bytes()) + BLOCK_BYTES
+    }
+
+    /// How much may wait for the disk before sends are refused.
+    pub(crate) fn backlog_bytes(&self) -> usize {
+        self.tail_bytes() - BLOCK_BYTES
+    }
+
+    /// What was read from the disk.
+    pub(crate) fn cache_bytes(&self) -> usize {
+        self.shard_memory_bytes / 8
+    }
+
+    /// One file's index. A shard holds two: the open file's, and the one being sealed.
+    pub(crate) fn index_bytes(&self) -> usize {
+        self.shard_memory_bytes / 16 * 3
+    }
+}

@@ -1,0 +1,318 @@
+//! Builds a log file's index from its records, keeping all that can be trusted.
+//!
+//! Where a record is due, the scan finds one of these:
+//!
+//! | Found | Taken as | Its queue offset |
+//! |---|---|---|
+//! | an intact record | a message | used |
+//! | the blank marker, or zeros to the end | the file's end | |
+//! | a record that one flipped bit in its header or topic explains | damaged | used, a hole |
+//! | a sound header, and a sector of zeros in the record | a torn write | not used |
+//! | a sound header, otherwise | damaged | a hole, if it is the queue's next |
+//! | no sound header | unreadable; the scan searches on | |
+//!
+//! A body may imitate records, so the search trusts a chain of records only if no body could hold
+//! it, or if it runs to the end of the data and no torn write can have cut it out of one.
+
+use super::window::Window;
+use crate::disk::{self, File, MAX_WRITE_BYTES, SECTOR_BYTES};
+use crate::index::{Entry, FileIndex};
+use crate::queue::QueueRef;
+use crate::record::{self, Header, MARKER_BYTES, MAX_HEADER_BYTES, MAX_TOPIC_BYTES, Record};
+use crate::{FileStart, Options, QueueKey, QueueOffset};
+
+const MARKER: usize = MARKER_BYTES as usize;
+/// After this many findings in one file, only their number is logged.
+const FINDINGS_LOGGED: usize = 100;
+
+/// Where a queue ended before this file, if that is known.
+pub(crate) type EndSoFar<'a> = dyn Fn(QueueRef<'_>) -> Option<QueueOffset> + 'a;
+
+pub(crate) struct Scan {
+    pub(crate) index: FileIndex,
+    /// Where the blank marker is, or belongs: after all that is worth keeping.
+    pub(crate) end: u32,
+}
+
+pub(crate) struct Scanner<'a> {
+    window: Window<'a>,
+    file: &'a dyn File,
+    start: FileStart,
+    file_bytes: usize,
+    /// No body can hold a chain of records this long, even with a torn write beside it.
+    trusted_chain_bytes: usize,
+    was_sealed: bool,
+    builder: Builder,
+    findings: usize,
+}
+
+#[derive(Default)]
+struct Builder {
+    index: FileIndex,
+    /// Each queue's latest run, and the offset that would continue it.
+    runs: indexmap::IndexMap<QueueKey, (u32, QueueOffset), foldhash::fast::RandomState>,
+    last_stored_at: i64,
+}
+
+impl<'a> Scanner<'a> {
+    pub(crate) fn new(
+        file: &'a dyn File,
+        start: FileStart,
+        options: &Options,
+        was_sealed: bool,
+    ) -> disk::Result<Self> {
+        Ok(Self {
+            window: Window::new(file, options.file_bytes)?,
+            file,
+            start,
+            file_bytes: options.file_bytes as usize,
+            trusted_chain_bytes: options.max_draft_bytes() + MAX_WRITE_BYTES,
+            was_sealed,
+            builder: Builder::default(),
+            findings: 0,
+        })
+    }
+
+    pub(crate) fn run(mut self, end_so_far: &EndSoFar<'_>) -> disk::Result<Scan> {
+        let (mut at, mut end) = (0, 0);
+        loop {
+            let offset = self.start.at(at as u32);
+            let size = self.header(at)?.map(|header| header.size);
+            if let Some(size) = size
+                && let Some(record) = Record::verified(self.window.get(at, size)?, offset)
+            {
+                self.builder.add(&record, at, true);
+                at += size;
+                end = at;
+            } else if self.is_marker(at)? {
+                end = at;
+                break;
+            } else if self.window.next_nonzero(at)?.is_none() {
+                break;
+            } else if let Some(repaired) = self.undo_one_flip(at)? {
+                // The repair only tells whose record it was. Reads check the stored bytes.
+                let record = Record::parse(&repaired).expect("it was verified");
+                self.add_damaged(&record, at);
+                at += repaired.len();
+                end = at;
+            } else if let Some(size) = size {
+                if self.examine_bad_record(at, size, end_so_far)? {
+                    end = at + size;
+                }
+                at += size;
+            } else {
+                at = self.search_past(at)?;
+                end = at;
+            }
+        }
+        if self.findings > FINDINGS_LOGGED {
+            tracing::error!(
+                "{:?} is damaged in {} places",
+                self.file.path(),
+                self.findings
+            );
+        }
+        Ok(Scan {
+            index: self.builder.index,
+            end: end as u32,
+        })
+    }
+
+    /// A header that names this position and ends within the file.
+    fn header(&mut self, at: usize) -> disk::Result<Option<Header>> {
+        let header = Header::parse(self.window.get(at, MAX_HEADER_BYTES)?);
+        Ok(header.filter(|header| self.is_sound(header, at)))
+    }
+
+    fn is_sound(&self, header: &Header, at: usize) -> bool {
+        header.log_offset == self.start.at(at as u32)
+            && at + header.size + MARKER <= self.file_bytes
+    }
+
+    /// The file's last eight bytes can hold nothing else, so they count as one whatever they are.
+    fn is_marker(&mut self, at: usize) -> disk::Result<bool> {
+        let left = self.file_bytes - at;
+        Ok(left <= MARKER || self.window.get(at, MARKER)? == record::blank_marker(left as u32))
+    }
+
+    /// The record as it was written, if flipping one bit of its header or topic restores it.
+    fn undo_one_flip(&mut self, at: usize) -> disk::Result<Option<Vec<u8>>> {
+        let mut head = self.window.get(at, MAX_HEADER_BYTES)?.to_vec();
+        let topic_at = Header::parse(&head).map_or(0, |header| header.body_end);
+        let suspects = (0..MAX_HEADER_BYTES).chain(topic_at..topic_at + MAX_TOPIC_BYTES + 3);
+        let mut bytes = Vec::new();
+        for (byte, bit) in suspects.flat_map(|byte| (0..8).map(move |bit| (byte, 1 << bit))) {
+            let flip = |bytes: &mut [u8]| bytes.get_mut(byte).map(|byte| *byte ^= bit);
+            flip(&mut head);
+            let header = Header::parse(&head).filter(|header| self.is_sound(header, at));
+            flip(&mut head);
+            let Some(Header {
+                size, log_offset, ..
+            }) = header
+            else {
+                continue;
+            };
+            if bytes.len() < size {
+                bytes = self.window.get(at, size)?.to_vec();
+            }
+            flip(&mut bytes);
+            if Record::verified(&bytes, log_offset).is_some() {
+                bytes.truncate(size);
+                return Ok(Some(bytes));
+            }
+            flip(&mut bytes);
+        }
+        Ok(None)
+    }
+
+    /// Says whether the record is damaged, and so worth keeping, rather than torn.
+    fn examine_bad_record(
+        &mut self,
+        at: usize,
+        size: usize,
+        end_so_far: &EndSoFar<'_>,
+    ) -> disk::Result<bool> {
+        let bytes = self.window.get(at, size)?.to_vec();
+        if !self.was_sealed && self.may_be_torn(at, size)? {
+            tracing::info!(
+                "{:?} has an unfinished write at byte {at}",
+                self.file.path()
+            );
+            return Ok(false);
+        }
+        let is_next = |record: &Record<'_>| {
+            let run = self.builder.runs.get(&record.queue());
+            run.map(|&(_, next)| next)
+                .or_else(|| end_so_far(record.queue()))
+                == Some(record.queue_offset())
+        };
+        match Record::parse(&bytes).filter(is_next) {
+            Some(record) => self.add_damaged(&record, at),
+            None => self.report(at, format_args!("a record of {size} bytes is damaged")),
+        }
+        Ok(true)
+    }
+
+    /// Whether a sector of the range may have kept its old bytes, which in a new file are zeros.
+    fn may_be_torn(&mut self, at: usize, len: usize) -> disk::Result<bool> {
+        let bytes = self
+            .window
+            .get(at, (at + len).next_multiple_of(SECTOR_BYTES) - at)?;
+        let (first, rest) = bytes.split_at(bytes.len() % SECTOR_BYTES);
+        let mut pieces = rest.chunks(SECTOR_BYTES).chain([first]);
+        Ok(pieces.any(|piece| !piece.is_empty() && piece.iter().all(|&byte| byte == 0)))
+    }
+
+    /// Finds where to go on after unreadable bytes: a chain of records, the marker or the data's end.
+    fn search_past(&mut self, unreadable: usize) -> disk::Result<usize> {
+        let may_be_torn = !self.was_sealed && self.may_be_torn(unreadable, MAX_HEADER_BYTES)?;
+        let (mut from, mut set_aside) = (unreadable + 1, 0);
+        let resume = loop {
+            let Some(candidate) = self.window.search(from, MARKER, record::find_start)? else {
+                break self.end_of_data(unreadable)?;
+            };
+            let (chain_end, records) = self.follow_chain(candidate)?;
+            let after = chain_end
+                + if self.is_marker(chain_end)? {
+                    MARKER
+                } else {
+                    0
+                };
+            let is_last = after > candidate && self.window.next_nonzero(after)?.is_none();
+            if chain_end - candidate > self.trusted_chain_bytes
+                || is_last && (records == 0 || !may_be_torn)
+            {
+                break candidate.min(self.file_bytes - MARKER);
+            }
+            set_aside += records;
+            from = chain_end.max(candidate + 1);
+        };
+        let len = resume - unreadable;
+        if may_be_torn {
+            tracing::warn!(
+                "{:?} has a torn write of {len} bytes at byte {unreadable}; {set_aside} records in it are set aside",
+                self.file.path()
+            );
+        } else {
+            self.report(
+                unreadable,
+                format_args!(
+                    "{len} bytes are unreadable, and {set_aside} records in them are set aside"
+                ),
+            );
+        }
+        Ok(resume)
+    }
+
+    /// Where the intact records from `at` end, and how many they are. A damaged one with a sound
+    /// header does not break the chain.
+    fn follow_chain(&mut self, from: usize) -> disk::Result<(usize, usize)> {
+        let (mut at, mut records) = (from, 0);
+        while at - from <= self.trusted_chain_bytes
+            && let Some(Header {
+                size, log_offset, ..
+            }) = self.header(at)?
+        {
+            match Record::verified(self.window.get(at, size)?, log_offset) {
+                Some(_) => records += 1,
+                None if records == 0 => break,
+                None => {}
+            }
+            at += size;
+        }
+        Ok((at, records))
+    }
+
+    /// A place for the marker beyond all data, and apart from it, so that no later scan takes
+    /// what was set aside for a chain that ends there.
+    fn end_of_data(&mut self, mut at: usize) -> disk::Result<usize> {
+        while let Some(nonzero) = self.window.next_nonzero(at)? {
+            at = (nonzero + 1).next_multiple_of(SECTOR_BYTES);
+        }
+        Ok((at + MARKER).min(self.file_bytes - MARKER))
+    }
+
+    fn add_damaged(&mut self, record: &Record<'_>, at: usize) {
+        let (queue, offset) = (record.queue().to_key(), record.queue_offset());
+        self.report(
+            at,
+            format_args!("message {offset} of {queue} is damaged, and will be stepped over"),
+        );
+        self.builder.add(record, at, record.is_intact());
+    }
+
+    fn report(&mut self, at: usize, finding: std::fmt::Arguments<'_>) {
+        self.findings += 1;
+        if self.findings <= FINDINGS_LOGGED {
+            tracing::error!("{:?}, at byte {at}: {finding}", self.file.path());
+        }
+    }
+}
+
+impl Builder {
+    fn add(&mut self, record: &Record<'_>, at: usize, is_verified: bool) {
+        let (queue, offset) = (record.queue(), record.queue_offset());
+        let mut entry = Entry::of(record, at as u32, |key| self.index.keys.push(key));
+        if !is_verified {
+            // A damaged store time must not set the file's age, nor the clock of all later records.
+            entry.stored_at = self.last_stored_at;
+        }
+        self.last_stored_at = entry.stored_at;
+        let run = match self
+            .runs
+            .get_mut(&queue)
+            .filter(|(_, next)| *next == offset)
+        {
+            Some((run, next)) => {
+                *next = offset + 1;
+                *run
+            }
+            None => {
+                let run = self.index.begin_run(queue.to_key(), offset);
+                self.runs.insert(queue.to_key(), (run, offset + 1));
+                run
+            }
+        };
+        self.index.push(run, entry);
+    }
+}

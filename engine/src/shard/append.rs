@@ -1,0 +1,43 @@
+//! What an append is asked and what it answers.
+
+use std::sync::Arc;
+
+use super::queues::MAX_QUEUES;
+use crate::disk::DiskError;
+use crate::{LogOffset, QueueOffset};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Origin {
+    Producer,
+    /// A step in the journey of a message that was already accepted. It may use the reserve.
+    Broker,
+}
+
+/// Where a draft's first record went. The others follow it directly.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Appended {
+    pub log_offset: LogOffset,
+    pub queue_offset: QueueOffset,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "the message is {size} bytes as stored, and must be from 1 to {limit}; \
+         split it, or raise maxMessageSize and mappedFileSizeCommitLog"
+    )]
+    Size { size: usize, limit: usize },
+    #[error(
+        "the disk is not keeping up: {} MiB are waiting to be written; \
+         send again shortly, or raise memoryBudget",
+        .backlog_bytes >> 20
+    )]
+    Stalled { backlog_bytes: usize },
+    #[error("a shard has had {MAX_QUEUES} queues, which is the limit; use fewer topics")]
+    TooManyQueues,
+    #[error("the broker is stopping; send to another, or again once it is back")]
+    Closing,
+    /// The message was not acknowledged, though a failed write may have stored it.
+    #[error(transparent)]
+    Disk(Arc<DiskError>),
+}

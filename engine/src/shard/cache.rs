@@ -1,0 +1,190 @@
+//! Ranges of log and index files that were read through the ring, and those on their way.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::FileStart;
+use crate::disk::{self, Blocks, DiskError, File, MAX_READS_IN_FLIGHT, Ring, block_floor};
+
+/// Reads and appends share the device. With no more than this ahead of it, an append hardly waits.
+const MAX_BYTES_IN_FLIGHT: usize = 2 << 20;
+/// Beyond this many loads in line, nothing is read ahead.
+const CROWDED_LOADS: usize = 1024;
+/// Extents may overlap, so the one that begins nearest is not always the one that covers a range.
+const EXTENTS_TRIED: usize = 4;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Source {
+    Log(FileStart),
+    Index(FileStart),
+}
+
+pub(super) type LoadId = u64;
+
+/// The oldest extent goes first when it is full.
+pub(super) struct Cache {
+    extents: BTreeMap<Key, Extent>,
+    oldest_first: VecDeque<Key>,
+    bytes: usize,
+    capacity_bytes: usize,
+    loads: BTreeMap<LoadId, (Key, Arc<dyn File>)>,
+    unstarted: VecDeque<LoadId>,
+    bytes_in_flight: usize,
+    next_id: LoadId,
+}
+
+/// `start` is a block boundary. `end` is exact: an open file's bytes beyond it may still change.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+struct Key {
+    source: Source,
+    start: u64,
+    end: u64,
+}
+
+enum Extent {
+    Loading(LoadId),
+    Ready(Blocks),
+}
+
+pub(super) enum Lookup<'a> {
+    /// The range, and whatever follows it in the same extent.
+    Ready(&'a [u8]),
+    Loading(LoadId),
+    Absent,
+}
+
+impl Cache {
+    pub(super) fn new(capacity_bytes: usize) -> Self {
+        Self {
+            extents: BTreeMap::new(),
+            oldest_first: VecDeque::new(),
+            bytes: 0,
+            capacity_bytes,
+            loads: BTreeMap::new(),
+            unstarted: VecDeque::new(),
+            bytes_in_flight: 0,
+            next_id: 0,
+        }
+    }
+
+    pub(super) fn get(&self, source: Source, range: Range<u64>) -> Lookup<'_> {
+        let nearest = self
+            .extents
+            .range(
+                ..=Key {
+                    source,
+                    start: range.start,
+                    end: u64::MAX,
+                },
+            )
+            .rev();
+        let covering = nearest
+            .take(EXTENTS_TRIED)
+            .filter(|(key, _)| key.source == source && key.end >= range.end);
+        let mut lookup = Lookup::Absent;
+        for (key, extent) in covering {
+            match extent {
+                Extent::Ready(blocks) => {
+                    let (from, to) = (range.start - key.start, key.end - key.start);
+                    return Lookup::Ready(&blocks[from as usize..to as usize]);
+                }
+                Extent::Loading(id) => lookup = Lookup::Loading(*id),
+            }
+        }
+        lookup
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        self.unstarted.len() >= CROWDED_LOADS
+    }
+
+    /// Lines up a read of a range that [`get`](Self::get) found absent.
+    pub(super) fn load(
+        &mut self,
+        source: Source,
+        file: &Arc<dyn File>,
+        range: Range<u64>,
+    ) -> LoadId {
+        let key = Key {
+            source,
+            start: block_floor(range.start),
+            end: range.end,
+        };
+        let id = self.next_id;
+        self.next_id += 1;
+        self.discard(key);
+        self.extents.insert(key, Extent::Loading(id));
+        self.loads.insert(id, (key, Arc::clone(file)));
+        self.unstarted.push_back(id);
+        id
+    }
+
+    pub(super) fn start_loads(&mut self, ring: &mut dyn Ring) {
+        while self.loads.len() - self.unstarted.len() < MAX_READS_IN_FLIGHT
+            && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
+            && let Some(id) = self.unstarted.pop_front()
+        {
+            let (key, file) = &self.loads[&id];
+            let buffer = Blocks::zeroed((key.end - key.start) as usize);
+            self.bytes_in_flight += buffer.len();
+            ring.read(file, key.start, buffer, id);
+        }
+    }
+
+    pub(super) fn handle_loaded(
+        &mut self,
+        id: LoadId,
+        buffer: Blocks,
+        result: disk::Result<usize>,
+    ) -> disk::Result<()> {
+        let (key, file) = self.loads.remove(&id).expect("a load ends once");
+        self.bytes_in_flight -= buffer.len();
+        if !matches!(self.extents.get(&key), Some(Extent::Loading(wanted)) if *wanted == id) {
+            return Ok(());
+        }
+        self.extents.remove(&key);
+        if (result? as u64) < key.end - key.start {
+            return Err(DiskError::new(
+                "read",
+                file.path(),
+                std::io::ErrorKind::UnexpectedEof,
+            ));
+        }
+        self.bytes += buffer.memory_bytes();
+        while self.bytes > self.capacity_bytes
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            self.discard(oldest);
+        }
+        self.extents.insert(key, Extent::Ready(buffer));
+        self.oldest_first.push_back(key);
+        Ok(())
+    }
+
+    /// Drops what is held of a file that was retired, or of an index that was replaced.
+    pub(super) fn forget(&mut self, source: Source) {
+        let all = Key {
+            source,
+            start: 0,
+            end: 0,
+        }..Key {
+            source,
+            start: u64::MAX,
+            end: 0,
+        };
+        for (_, extent) in self.extents.extract_if(all, |_, _| true) {
+            if let Extent::Ready(blocks) = extent {
+                self.bytes -= blocks.memory_bytes();
+            }
+        }
+        self.oldest_first.retain(|key| key.source != source);
+    }
+
+    fn discard(&mut self, key: Key) {
+        if let Some(Extent::Ready(blocks)) = self.extents.get(&key) {
+            self.bytes -= blocks.memory_bytes();
+            self.extents.remove(&key);
+        }
+    }
+}

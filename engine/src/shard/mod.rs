@@ -1,0 +1,318 @@
+//! One core's share of the store. Nothing here blocks or takes a lock.
+
+mod append;
+mod cache;
+mod open_file;
+mod queues;
+mod read;
+mod reader;
+mod supply;
+mod tail;
+mod writer;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::time::Duration;
+
+pub use append::{Appended, Origin, Refusal};
+pub(crate) use queues::{Queue, Queues};
+pub use read::{Filter, Found, ReadError, ReadRequest};
+
+use crate::disk::{Completion, Ring};
+use crate::housekeeping::{News, Task};
+use crate::index::{Index, Run, Segment, key_hash};
+use crate::queue::QueueRef;
+use crate::record::Draft;
+use crate::{
+    Bounds, FileStart, Job, LogOffset, Notice, Now, Options, QueueKey, QueueOffset, Timestamp,
+};
+use reader::Reader;
+use tail::Tail;
+use writer::Writer;
+
+/// How stale the queue ends that the keeper saves may be.
+const REPORT_INTERVAL: Duration = Duration::from_secs(5);
+const SUBMIT_RETRY: Duration = Duration::from_millis(1);
+
+/// The writer and the reader of the queues that one shard owns.
+///
+/// Give it requests, each with a token, and [`Notice`]s. Then, and whenever its ring has
+/// completions or its [`deadline`](Self::deadline) passes, call [`drive`](Self::drive) and drain
+/// [`poll_event`](Self::poll_event) and [`poll_job`](Self::poll_job). Every token comes back in
+/// exactly one event.
+pub struct Shard<A, R> {
+    number: usize,
+    shards: usize,
+    log: Log,
+    writer: Writer<A>,
+    reader: Reader<R>,
+    ring: Box<dyn Ring>,
+    outbox: Outbox<A, R>,
+    report_due: Option<Duration>,
+    submit_due: Option<Duration>,
+}
+
+/// What recovery hands to a shard's thread.
+pub struct ShardSeed {
+    pub(crate) number: usize,
+    pub(crate) options: Options,
+    pub(crate) queues: Queues,
+    pub(crate) segments: BTreeMap<FileStart, Segment>,
+    pub(crate) last_stored_at: Timestamp,
+}
+
+pub enum Event<A, R> {
+    Appended(A, Result<Appended, Refusal>),
+    Read(R, Result<Found, ReadError>),
+    /// The queue has new messages. One event may stand for many.
+    Grew(QueueKey),
+    /// A write ended, which made the log this much longer.
+    Wrote {
+        bytes: u32,
+        took: Duration,
+    },
+}
+
+/// What the writer adds to and the reader reads.
+struct Log {
+    queues: Queues,
+    segments: BTreeMap<FileStart, Segment>,
+    tail: Tail,
+}
+
+struct Outbox<A, R> {
+    events: VecDeque<Event<A, R>>,
+    jobs: VecDeque<Job>,
+}
+
+impl<A, R> Shard<A, R> {
+    pub fn new(seed: ShardSeed, ring: Box<dyn Ring>) -> Self {
+        let ShardSeed {
+            number,
+            options,
+            queues,
+            segments,
+            last_stored_at,
+        } = seed;
+        Self {
+            number,
+            shards: options.shards,
+            log: Log {
+                queues,
+                segments,
+                tail: Tail::new(options.tail_bytes()),
+            },
+            writer: Writer::new(number, &options, last_stored_at),
+            reader: Reader::new(options.cache_bytes()),
+            ring,
+            outbox: Outbox {
+                events: VecDeque::new(),
+                jobs: VecDeque::new(),
+            },
+            report_due: None,
+            submit_due: None,
+        }
+    }
+
+    /// Stores a draft for a queue that this shard owns. Drafts are stored in the order given.
+    /// The draft is left in no particular state, to be cleared and used again.
+    pub fn append(&mut self, draft: &mut Draft, origin: Origin, token: A, now: Now) {
+        self.writer
+            .append(draft, origin, token, now, &mut self.log, &mut self.outbox);
+    }
+
+    pub fn read(&mut self, request: ReadRequest, token: R) {
+        self.reader
+            .read(request, token, &self.log, &mut self.outbox);
+    }
+
+    pub fn bounds(&self, topic: &str, id: u32) -> Bounds {
+        self.log
+            .queues
+            .get(QueueRef { topic, id })
+            .map(|queue| queue.bounds)
+            .unwrap_or_default()
+    }
+
+    pub fn all_bounds(&self) -> impl Iterator<Item = (&QueueKey, Bounds)> {
+        self.log
+            .queues
+            .iter()
+            .map(|(key, queue)| (key, queue.bounds))
+    }
+
+    /// The offsets that each queue would lose with each of the files, were they retired in turn.
+    pub fn ranges_in(&self, files: &[FileStart]) -> Vec<(FileStart, QueueKey, Range<QueueOffset>)> {
+        let files: std::collections::BTreeSet<_> = files.iter().collect();
+        let mut ranges = Vec::new();
+        for (key, queue) in self.log.queues.iter() {
+            let mut start = queue.bounds.start;
+            for run in queue.runs().filter(|run| files.contains(&run.file)) {
+                ranges.push((run.file, key.clone(), start..run.end()));
+                start = run.end();
+            }
+        }
+        ranges
+    }
+
+    /// The newest `limit` records below `before` that may have this key, among the files whose
+    /// key index is not on disk yet. [`Catalog::find_key`](crate::Catalog::find_key) has the rest.
+    pub fn find_key(
+        &self,
+        topic: &str,
+        key: &str,
+        before: LogOffset,
+        limit: usize,
+    ) -> Vec<LogOffset> {
+        let hash = key_hash(topic, key.as_bytes());
+        let in_memory =
+            self.log
+                .segments
+                .values()
+                .rev()
+                .filter_map(|segment| match &segment.index {
+                    Index::Memory(index) => Some((segment.start, index)),
+                    Index::Stored(_) => None,
+                });
+        let offsets = in_memory.flat_map(|(start, index)| {
+            let matching = index
+                .keys
+                .iter()
+                .rev()
+                .filter(move |entry| entry.hash == hash);
+            matching.map(move |entry| start.at(entry.position))
+        });
+        offsets
+            .filter(|&offset| offset < before)
+            .take(limit)
+            .collect()
+    }
+
+    /// Drops a topic's messages. Its queues go on from where they were if it is made again.
+    /// Returns their new bounds, which last once the keeper has saved them.
+    pub fn delete_topic(&mut self, topic: &str) -> Vec<(QueueKey, Bounds)> {
+        let queues = self
+            .log
+            .queues
+            .iter_mut()
+            .filter(|(key, _)| *key.topic == *topic);
+        let emptied = queues.map(|(key, queue)| {
+            queue.raise_to(Bounds {
+                floor: queue.next,
+                ..Bounds::default()
+            });
+            (key.clone(), queue.bounds)
+        });
+        emptied.collect()
+    }
+
+    pub fn handle_notice(&mut self, notice: Notice, now: Now) {
+        match notice.0 {
+            News::Allocated(outcome) => {
+                self.writer.handle_allocated(outcome, now, &mut self.outbox)
+            }
+            News::Indexed(segment, runs) => self.adopt_index(segment, &runs),
+            News::Retired(files) => files.iter().for_each(|&file| self.drop_file(file)),
+        }
+    }
+
+    pub fn drive(&mut self, now: Now) {
+        let Self {
+            log,
+            writer,
+            reader,
+            ring,
+            outbox,
+            ..
+        } = self;
+        while let Some(completion) = ring.reap() {
+            match completion {
+                Completion::Wrote(result) => writer.handle_wrote(result, now, log, outbox),
+                Completion::Synced(result) => writer.handle_synced(result),
+                Completion::Read { id, buffer, result } => {
+                    reader.handle_loaded(id, buffer, result, log, outbox);
+                }
+            }
+        }
+        let sealed = writer.drive(now, &mut **ring, log, outbox);
+        reader.start_loads(&mut **ring);
+        self.submit_due = (!ring.submit()).then(|| now.steady + SUBMIT_RETRY);
+
+        if self.writer.take_grown() {
+            self.report_due.get_or_insert(now.steady + REPORT_INTERVAL);
+        }
+        if self
+            .report_due
+            .take_if(|due| sealed || *due <= now.steady)
+            .is_some()
+        {
+            self.report_bounds();
+        }
+    }
+
+    /// When to call [`drive`](Self::drive) if nothing else happens, on the steady clock.
+    pub fn deadline(&self) -> Option<Duration> {
+        [self.writer.deadline(), self.report_due, self.submit_due]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event<A, R>> {
+        self.outbox.events.pop_front()
+    }
+
+    pub fn poll_job(&mut self) -> Option<Job> {
+        self.outbox.jobs.pop_front()
+    }
+
+    /// Refuses further appends, finishes those it has and hands its files to the keeper.
+    pub fn close(&mut self) {
+        self.writer.close();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.writer.is_closed()
+    }
+
+    fn report_bounds(&mut self) {
+        let changed = self.log.queues.iter_mut().filter_map(|(key, queue)| {
+            std::mem::take(&mut queue.unreported).then(|| (key.clone(), queue.bounds))
+        });
+        self.outbox
+            .jobs
+            .push_back(Task::Progress(changed.collect()).into());
+    }
+
+    fn adopt_index(&mut self, segment: Segment, runs: &[(QueueKey, Run)]) {
+        for (_, queue) in self.log.queues.iter_mut() {
+            queue.remove_file(segment.start);
+        }
+        for (key, run) in runs
+            .iter()
+            .filter(|(key, _)| key.shard(self.shards) == self.number)
+        {
+            let (queue, mut run) = (self.log.queues.entry(key.clone()), *run);
+            if run.cut_at(queue.bounds.end) {
+                queue.insert(run);
+            }
+        }
+        self.writer.forget(segment.start);
+        self.reader.forget(segment.start);
+        self.log.segments.insert(segment.start, segment);
+    }
+
+    fn drop_file(&mut self, file: FileStart) {
+        for (_, queue) in self.log.queues.iter_mut() {
+            if let Some(start) = queue.remove_file(file) {
+                queue.raise_to(Bounds {
+                    start,
+                    ..Bounds::default()
+                });
+            }
+        }
+        self.writer.forget(file);
+        self.reader.forget(file);
+        self.log.segments.remove(&file);
+    }
+}

@@ -1,0 +1,158 @@
+//! A log file that a shard is writing, and the group commit of its bytes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::tail::Tail;
+use crate::FileStart;
+use crate::disk::{BLOCK_BYTES, DiskError, File, Ring, block_floor};
+use crate::housekeeping::Granted;
+use crate::record::MARKER_BYTES;
+
+/// `ASYNC_FLUSH` promises a sync within 500 ms of a write. Half of that is left for the sync.
+const SYNC_DELAY: Duration = Duration::from_millis(250);
+
+/// `durable <= written <= buffered <= allocated`, and `acknowledged <= written`.
+pub(super) struct OpenFile {
+    pub(super) start: FileStart,
+    pub(super) file: Arc<dyn File>,
+    pub(super) allocated: u32,
+    pub(super) buffered: u32,
+    pub(super) written: u32,
+    pub(super) acknowledged: u32,
+    durable: u32,
+    /// What its index takes in memory, counting the records that are still on their way.
+    pub(super) index_bytes: usize,
+    /// When it is sealed for its age.
+    pub(super) expires: Duration,
+    /// It takes no more records.
+    pub(super) closing: bool,
+    /// Once set, nothing more is written, synced or acknowledged here.
+    pub(super) failure: Option<Arc<DiskError>>,
+    /// The end of the write in flight, and when it began.
+    writing: Option<(u32, Duration)>,
+    /// The end of what the sync in flight covers.
+    syncing: Option<u32>,
+    sync_due: Option<Duration>,
+}
+
+impl OpenFile {
+    pub(super) fn new(granted: Granted, expires: Duration) -> Self {
+        Self {
+            start: granted.start,
+            file: granted.file,
+            allocated: granted.allocated,
+            buffered: 0,
+            written: 0,
+            acknowledged: 0,
+            durable: 0,
+            index_bytes: 0,
+            expires,
+            closing: false,
+            failure: None,
+            writing: None,
+            syncing: None,
+            sync_due: None,
+        }
+    }
+
+    /// Whether `size` more bytes, and the blank marker after them, end within `limit`.
+    pub(super) fn fits(&self, size: usize, limit: u32) -> bool {
+        (self.buffered + MARKER_BYTES) as usize + size <= limit as usize
+    }
+
+    /// Starts the next write, unless one is in flight, and a sync if one is due.
+    pub(super) fn start_io(
+        &mut self,
+        ring: &mut dyn Ring,
+        tail: &Tail,
+        durable: bool,
+        now: Duration,
+    ) {
+        if self.failure.is_some() {
+            return;
+        }
+        if self.writing.is_none() && self.written < self.buffered {
+            // The partly filled last block is written again, with the same bytes and more.
+            let from = block_floor(self.written.into()) as u32;
+            let buffer = ring.write_buffer();
+            let len = buffer.len().min((self.buffered - from) as usize);
+            let padded = len.next_multiple_of(BLOCK_BYTES);
+            let [first, second] = tail
+                .get(self.start, from, len)
+                .expect("the backlog is shorter than the tail");
+            buffer[..first.len()].copy_from_slice(first);
+            buffer[first.len()..len].copy_from_slice(second);
+            buffer[len..padded].fill(0);
+            ring.write(&self.file, from.into(), padded, durable);
+            self.writing = Some((from + len as u32, now));
+        }
+        let is_last = self.closing && self.written == self.buffered;
+        if self.syncing.is_none()
+            && self
+                .sync_due
+                .take_if(|due| is_last || *due <= now)
+                .is_some()
+        {
+            ring.sync(&self.file);
+            self.syncing = Some(self.written);
+        }
+    }
+
+    /// Returns how long the write took.
+    pub(super) fn handle_wrote(
+        &mut self,
+        result: Result<usize, DiskError>,
+        durable: bool,
+        now: Duration,
+    ) -> Duration {
+        let (end, began) = self.writing.take().expect("a write was in flight");
+        let from = block_floor(self.written.into());
+        let reached = result.and_then(|len| match block_floor(len as u64) {
+            0 => Err(DiskError::new(
+                "write",
+                self.file.path(),
+                std::io::ErrorKind::WriteZero,
+            )),
+            len => Ok((from + len).min(end.into()) as u32),
+        });
+        match reached {
+            Err(error) => self.fail(error),
+            Ok(reached) if durable => (self.written, self.durable) = (reached, reached),
+            Ok(reached) => {
+                self.written = reached;
+                self.sync_due.get_or_insert(now + SYNC_DELAY);
+            }
+        }
+        now.saturating_sub(began)
+    }
+
+    pub(super) fn handle_synced(&mut self, result: Result<(), DiskError>) {
+        let covered = self.syncing.take().expect("a sync was in flight");
+        match result {
+            Ok(()) => self.durable = covered,
+            Err(error) => self.fail(error),
+        }
+    }
+
+    /// Nothing is in flight, and nothing more will be.
+    pub(super) fn is_finished(&self) -> bool {
+        let complete = self.closing && self.durable == self.buffered;
+        self.writing.is_none() && self.syncing.is_none() && (complete || self.failure.is_some())
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        let sync = self
+            .sync_due
+            .filter(|_| self.syncing.is_none() && self.failure.is_none());
+        sync.into_iter()
+            .chain((!self.closing).then_some(self.expires))
+            .min()
+    }
+
+    fn fail(&mut self, error: DiskError) {
+        tracing::error!("{error}; nothing more is acknowledged in this file");
+        self.closing = true;
+        self.failure.get_or_insert(Arc::new(error));
+    }
+}

@@ -1,0 +1,96 @@
+//! What a read is asked and what it answers.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::disk::DiskError;
+use crate::record::Record;
+use crate::{Bounds, FileStart, QueueKey, QueueOffset, Timestamp};
+
+#[derive(Clone)]
+pub struct ReadRequest {
+    pub queue: QueueKey,
+    /// An offset below the queue's start reads from the start.
+    pub from: QueueOffset,
+    /// Messages stored before this are stepped over.
+    pub not_before: Option<Timestamp>,
+    /// With zero, the read only finds where it would begin.
+    pub max_messages: u32,
+    /// The first message is returned whatever its size.
+    pub max_bytes: usize,
+    pub filter: Filter,
+}
+
+#[derive(Clone, Default)]
+pub enum Filter {
+    #[default]
+    All,
+    /// Decided from the index, without reading the records.
+    TagHashes(Arc<[i32]>),
+    Content(Arc<dyn Fn(&Record<'_>) -> bool + Send + Sync>),
+}
+
+#[derive(Debug, Default)]
+pub struct Found {
+    /// Stored records, verbatim, end to end.
+    pub records: Vec<u8>,
+    pub messages: u32,
+    /// Where to go on: past all that was returned or stepped over.
+    pub next: QueueOffset,
+    pub bounds: Bounds,
+    /// What was stepped over for being stored before `not_before`.
+    pub too_old: Range<QueueOffset>,
+    /// What was stepped over because its records are damaged or gone.
+    pub holes: Vec<Range<QueueOffset>>,
+}
+
+/// Nothing was stepped over; the same read may succeed later.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("too many reads are waiting for the disk; try again shortly")]
+    Busy,
+    #[error("the index of log file {0} is damaged and is being rebuilt; try again shortly")]
+    Rebuilding(FileStart),
+    #[error(transparent)]
+    Disk(Arc<DiskError>),
+}
+
+impl ReadRequest {
+    /// Up to `max_messages` of any kind, in about 256 KiB, which is RocketMQ's limit for a pull.
+    pub fn new(queue: QueueKey, from: QueueOffset, max_messages: u32) -> Self {
+        Self {
+            queue,
+            from,
+            not_before: None,
+            max_messages,
+            max_bytes: 256 << 10,
+            filter: Filter::All,
+        }
+    }
+}
+
+impl Filter {
+    pub(super) fn admits_tag(&self, hash: i32) -> bool {
+        match self {
+            Self::TagHashes(hashes) => hashes.contains(&hash),
+            Self::All | Self::Content(_) => true,
+        }
+    }
+
+    pub(super) fn admits_record(&self, bytes: &[u8]) -> bool {
+        match self {
+            Self::Content(test) => Record::parse(bytes).is_some_and(|record| test(&record)),
+            Self::All | Self::TagHashes(_) => true,
+        }
+    }
+}
+
+impl Found {
+    pub(super) fn add_hole(&mut self, hole: Range<QueueOffset>) {
+        match self.holes.last_mut() {
+            _ if hole.is_empty() => {}
+            Some(last) if last.end == hole.start => last.end = hole.end,
+            _ => self.holes.push(hole),
+        }
+    }
+}

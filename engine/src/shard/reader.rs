@@ -1,0 +1,393 @@
+//! Walks a queue's index and gathers its records, from the tail or through the cache. A read that
+//! lacks some bytes waits for them and goes on from where it was.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::cache::{Cache, LoadId, Lookup, Source};
+use super::queues::Queue;
+use super::{Event, Found, Log, Outbox, ReadError, ReadRequest};
+use crate::disk::{self, Blocks, Ring};
+use crate::housekeeping::Task;
+use crate::index::{Entry, Index, Segment};
+use crate::record::Record;
+use crate::{FileStart, QueueOffset};
+
+/// One read looks at no more than this, so that a rare tag cannot hold up the shard.
+const MAX_SCANNED_ENTRIES: u32 = 4096;
+const MAX_SCANNED_BYTES: usize = 1 << 20;
+const MAX_WAITING_READS: usize = 16_384;
+/// While waiting reads hold this much, a read that has something returns it instead of waiting.
+const MAX_WAITING_BYTES: usize = 2 << 20;
+
+const INDEX_LOAD_ENTRIES: u32 = 1024;
+/// Records are loaded for this many reads like the present one, within `READ_AHEAD_BYTES`.
+const READS_AHEAD: u32 = 8;
+const READ_AHEAD_BYTES: u64 = 1 << 20;
+/// Reading across a gap this short is cheaper than another request to the device.
+const MERGE_GAP_BYTES: u64 = 16 << 10;
+
+pub(super) struct Reader<R> {
+    cache: Cache,
+    waiting: BTreeMap<LoadId, Vec<Read<R>>>,
+    waiting_reads: usize,
+    waiting_bytes: usize,
+    rebuilding: BTreeSet<FileStart>,
+}
+
+struct Read<R> {
+    token: R,
+    request: ReadRequest,
+    found: Found,
+    /// While searching for `not_before`: the offsets from this one on are known to be new enough.
+    search_end: Option<QueueOffset>,
+    /// The entry whose record is being loaded. That load may push the index out of the cache.
+    awaited: Option<(QueueOffset, FileStart, Entry)>,
+    scanned_entries: u32,
+    scanned_bytes: usize,
+    /// A load failed, perhaps for a neighbour's sector: ask only for what is needed.
+    narrow: bool,
+}
+
+enum Pause {
+    Wait(LoadId),
+    DamagedIndex(FileStart),
+}
+
+/// Consecutive entries of one queue.
+struct Window<'a> {
+    segment: &'a Segment,
+    first: QueueOffset,
+    entries: Vec<Entry>,
+}
+
+impl<R> Reader<R> {
+    pub(super) fn new(cache_bytes: usize) -> Self {
+        Self {
+            cache: Cache::new(cache_bytes),
+            waiting: BTreeMap::new(),
+            waiting_reads: 0,
+            waiting_bytes: 0,
+            rebuilding: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn read<A>(
+        &mut self,
+        request: ReadRequest,
+        token: R,
+        log: &Log,
+        outbox: &mut Outbox<A, R>,
+    ) {
+        let found = Found {
+            next: request.from,
+            ..Found::default()
+        };
+        let read = Read {
+            token,
+            request,
+            found,
+            search_end: None,
+            awaited: None,
+            scanned_entries: 0,
+            scanned_bytes: 0,
+            narrow: false,
+        };
+        self.advance(read, log, outbox);
+    }
+
+    pub(super) fn start_loads(&mut self, ring: &mut dyn Ring) {
+        self.cache.start_loads(ring);
+    }
+
+    pub(super) fn handle_loaded<A>(
+        &mut self,
+        id: LoadId,
+        buffer: Blocks,
+        result: disk::Result<usize>,
+        log: &Log,
+        outbox: &mut Outbox<A, R>,
+    ) {
+        let failure = self
+            .cache
+            .handle_loaded(id, buffer, result)
+            .err()
+            .map(Arc::new);
+        for mut read in self.waiting.remove(&id).unwrap_or_default() {
+            self.waiting_reads -= 1;
+            self.waiting_bytes -= read.found.records.capacity();
+            match &failure {
+                Some(error) if read.narrow => read.stop(ReadError::Disk(Arc::clone(error)), outbox),
+                _ => {
+                    read.narrow |= failure.is_some();
+                    self.advance(read, log, outbox);
+                }
+            }
+        }
+    }
+
+    pub(super) fn forget(&mut self, file: FileStart) {
+        self.cache.forget(Source::Log(file));
+        self.cache.forget(Source::Index(file));
+        self.rebuilding.remove(&file);
+    }
+
+    fn advance<A>(&mut self, mut read: Read<R>, log: &Log, outbox: &mut Outbox<A, R>) {
+        let outcome = match log.queues.get(read.request.queue.borrowed()) {
+            Some(queue) => self.gather(&mut read, queue, log),
+            None => Ok(()),
+        };
+        let crowded = self.waiting_reads >= MAX_WAITING_READS
+            || self.waiting_bytes >= MAX_WAITING_BYTES && read.found.messages > 0;
+        match outcome {
+            Ok(()) => outbox
+                .events
+                .push_back(Event::Read(read.token, Ok(read.found))),
+            Err(Pause::Wait(_)) if crowded => read.stop(ReadError::Busy, outbox),
+            Err(Pause::Wait(id)) => {
+                self.waiting_reads += 1;
+                self.waiting_bytes += read.found.records.capacity();
+                self.waiting.entry(id).or_default().push(read);
+            }
+            Err(Pause::DamagedIndex(file)) => {
+                if self.rebuilding.insert(file) {
+                    outbox.jobs.push_back(Task::Rebuild(file).into());
+                }
+                read.stop(ReadError::Rebuilding(file), outbox);
+            }
+        }
+    }
+
+    fn gather(&mut self, read: &mut Read<R>, queue: &Queue, log: &Log) -> Result<(), Pause> {
+        let end = queue.bounds.end;
+        read.found.bounds = queue.bounds;
+        read.found.next = read.found.next.max(queue.bounds.start);
+        self.skip_too_old(read, queue, log)?;
+        while read.found.next < end && read.wants_more() {
+            let wanted =
+                (read.request.max_messages - read.found.messages).max(read.scanned_entries);
+            let window = match read
+                .awaited
+                .take()
+                .filter(|&(offset, ..)| offset == read.found.next)
+            {
+                Some((first, file, entry)) if log.segments.contains_key(&file) => Some(Window {
+                    segment: &log.segments[&file],
+                    first,
+                    entries: vec![entry],
+                }),
+                _ => self.window(queue, read.found.next, wanted, log)?,
+            };
+            let first = window.as_ref().map_or(end, |window| window.first);
+            read.found.add_hole(read.found.next..first);
+            read.found.next = first;
+            let Some(Window {
+                segment, entries, ..
+            }) = window
+            else {
+                break;
+            };
+            for entry in entries {
+                if !read.wants_more() {
+                    break;
+                }
+                if read.request.filter.admits_tag(entry.tag_hash) {
+                    if !read.has_room_for(entry) {
+                        return Ok(());
+                    }
+                    self.take(read, entry, segment, queue, log)
+                        .inspect_err(|_| {
+                            read.awaited = Some((read.found.next, segment.start, entry))
+                        })?;
+                }
+                read.found.next = read.found.next + 1;
+                read.scanned_entries += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// A binary search, which store times allow because they never decrease.
+    fn skip_too_old(&mut self, read: &mut Read<R>, queue: &Queue, log: &Log) -> Result<(), Pause> {
+        let Some(not_before) = read.request.not_before else {
+            return Ok(());
+        };
+        let found = &mut read.found;
+        if read.search_end.is_none() {
+            found.too_old = found.next..found.next;
+        }
+        let search_end = read.search_end.get_or_insert(queue.bounds.end);
+        while found.next < *search_end {
+            // The first message is mostly new enough, so it is tried first.
+            let step = if found.too_old.is_empty() {
+                0
+            } else {
+                (*search_end - found.next) / 2
+            };
+            match self.window(queue, found.next + step, 1, log)? {
+                Some(window) if window.entries[0].stored_at < not_before.0 => {
+                    found.next = window.first + 1;
+                    found.too_old.end = found.next;
+                }
+                _ => *search_end = found.next + step,
+            }
+        }
+        Ok(())
+    }
+
+    /// From one to `most` entries, beginning with the first that exists at or after `from`.
+    fn window<'a>(
+        &mut self,
+        queue: &Queue,
+        from: QueueOffset,
+        most: u32,
+        log: &'a Log,
+    ) -> Result<Option<Window<'a>>, Pause> {
+        let Some(run) = queue.run_from(from) else {
+            return Ok(None);
+        };
+        let segment = &log.segments[&run.file];
+        let skipped = (from - run.first) as u32;
+        let left = run.count - skipped;
+        let most = most.min(left).min(INDEX_LOAD_ENTRIES) as usize;
+        let entries: Vec<Entry> = match &segment.index {
+            Index::Memory(index) => index.entries(run.at)[skipped as usize..][..most].to_vec(),
+            Index::Stored(index) => {
+                let (stored, at, source) =
+                    (&index.queues, run.at + skipped, Source::Index(run.file));
+                match self.cache.get(source, stored.range_of(at..at + 1)) {
+                    Lookup::Ready(bytes) => stored.decode(bytes, at).take(most).collect(),
+                    Lookup::Loading(id) => return Err(Pause::Wait(id)),
+                    Lookup::Absent => {
+                        let range = stored.range_of(at..at + left.min(INDEX_LOAD_ENTRIES));
+                        return Err(Pause::Wait(self.cache.load(source, &stored.file, range)));
+                    }
+                }
+            }
+        };
+        if entries.is_empty() {
+            return Err(Pause::DamagedIndex(run.file));
+        }
+        Ok(Some(Window {
+            segment,
+            first: run.first + skipped.into(),
+            entries,
+        }))
+    }
+
+    fn take(
+        &mut self,
+        read: &mut Read<R>,
+        entry: Entry,
+        segment: &Segment,
+        queue: &Queue,
+        log: &Log,
+    ) -> Result<(), Pause> {
+        let size = entry.size as usize;
+        let pieces = match log.tail.get(segment.start, entry.position, size) {
+            Some(pieces) => pieces,
+            None => match self.cache.get(Source::Log(segment.start), range_of(entry)) {
+                Lookup::Absent => return Err(self.load_records(read, entry, segment, queue, log)),
+                Lookup::Loading(id) => return Err(Pause::Wait(id)),
+                Lookup::Ready(bytes) => {
+                    match Record::verified(&bytes[..size], segment.start.at(entry.position)) {
+                        Some(record) => [record.bytes(), &[]],
+                        None => {
+                            read.scanned_bytes += size;
+                            read.found.add_hole(read.found.next..read.found.next + 1);
+                            return Ok(());
+                        }
+                    }
+                }
+            },
+        };
+        read.scanned_bytes += size;
+        let Read { found, request, .. } = read;
+        let start = found.records.len();
+        if start == 0 {
+            let expected = (queue.bounds.end - found.next).min(request.max_messages.into());
+            found.records.reserve(
+                size.saturating_mul(expected as usize)
+                    .min(request.max_bytes),
+            );
+        }
+        pieces
+            .iter()
+            .for_each(|piece| found.records.extend_from_slice(piece));
+        match request.filter.admits_record(&found.records[start..]) {
+            true => found.messages += 1,
+            false => found.records.truncate(start),
+        }
+        Ok(())
+    }
+
+    /// Loads the record that is needed now and those that will be next, neighbours together.
+    fn load_records(
+        &mut self,
+        read: &Read<R>,
+        needed: Entry,
+        segment: &Segment,
+        queue: &Queue,
+        log: &Log,
+    ) -> Pause {
+        let source = Source::Log(segment.start);
+        let mut ranges = vec![range_of(needed)];
+        let most = read.request.max_messages.saturating_mul(READS_AHEAD);
+        if !read.narrow
+            && !self.cache.is_crowded()
+            && let Ok(Some(window)) = self.window(queue, read.found.next, most, log)
+        {
+            let mut total = u64::from(needed.size);
+            let ahead = window.entries.into_iter().skip(1);
+            for entry in ahead.filter(|entry| read.request.filter.admits_tag(entry.tag_hash)) {
+                let (next, last) = (range_of(entry), ranges.last_mut().expect("never empty"));
+                let is_absent = log
+                    .tail
+                    .get(segment.start, entry.position, entry.size as usize)
+                    .is_none()
+                    && matches!(self.cache.get(source, next.clone()), Lookup::Absent);
+                let is_near = (last.end..=last.end + MERGE_GAP_BYTES).contains(&next.start);
+                total += next.end - if is_near { last.end } else { next.start };
+                match (is_absent && total <= READ_AHEAD_BYTES, is_near) {
+                    (false, _) => break,
+                    (true, true) => last.end = next.end,
+                    (true, false) => ranges.push(next),
+                }
+            }
+        }
+        let mut loads = ranges
+            .into_iter()
+            .map(|range| self.cache.load(source, &segment.log, range));
+        let first = loads.next().expect("never empty");
+        loads.for_each(drop);
+        Pause::Wait(first)
+    }
+}
+
+fn range_of(entry: Entry) -> Range<u64> {
+    entry.position.into()..u64::from(entry.position) + u64::from(entry.size)
+}
+
+impl<R> Read<R> {
+    fn wants_more(&self) -> bool {
+        self.found.messages < self.request.max_messages
+            && self.scanned_entries < MAX_SCANNED_ENTRIES
+            && self.scanned_bytes < MAX_SCANNED_BYTES.max(self.request.max_bytes)
+    }
+
+    fn has_room_for(&self, entry: Entry) -> bool {
+        self.found.messages == 0
+            || self.found.records.len() + entry.size as usize <= self.request.max_bytes
+    }
+
+    /// Ends the read early: with what it has found, or else with the reason.
+    fn stop<A>(self, reason: ReadError, outbox: &mut Outbox<A, R>) {
+        let result = if self.found.messages > 0 {
+            Ok(self.found)
+        } else {
+            Err(reason)
+        };
+        outbox.events.push_back(Event::Read(self.token, result));
+    }
+}

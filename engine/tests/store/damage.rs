@@ -1,0 +1,177 @@
+//! One damaged record costs one record, and derived files come back.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ullage_engine::disk::sim::SimDisk;
+use ullage_engine::disk::{Access, Disk};
+use ullage_engine::*;
+
+use crate::rig::*;
+
+fn remove_all(disk: &SimDisk, directory: &str) {
+    let directory = Path::new(ROOT).join(directory);
+    disk.list(&directory)
+        .unwrap()
+        .iter()
+        .for_each(|name| disk.remove(&directory.join(name)).unwrap());
+}
+
+fn all_but(count: u64, lost: u64) -> (Vec<(u64, u64)>, Vec<u64>) {
+    (
+        (0..count)
+            .filter(|&number| number != lost)
+            .map(|number| (number, number))
+            .collect(),
+        vec![lost],
+    )
+}
+
+#[test]
+fn a_flipped_bit_anywhere_in_a_record_costs_that_record_and_not_its_offset() {
+    let bytes = (0..92).chain([500]).chain(1110..1141);
+    for (byte, (victim, clean)) in bytes.zip(
+        [(0, false), (3, false), (7, false), (7, true), (7, false)]
+            .iter()
+            .cycle(),
+    ) {
+        let mut rig = Rig::new(options(1));
+        let positions = rig.send(&queue(0), 0..8);
+        let disk = if *clean { rig.close() } else { rig.cut_power() };
+        disk.damage(&path("commitlog", 0), |log| {
+            log[positions[*victim] as usize + byte] ^= 1 << (byte % 8)
+        });
+        let mut rig = Rig::open(disk, options(1)).unwrap();
+        rig.send(&queue(0), 8..9);
+        assert_eq!(
+            rig.read_all(&queue(0)),
+            all_but(9, *victim as u64),
+            "byte {byte} of record {victim}"
+        );
+    }
+}
+
+#[test]
+fn records_after_an_unreadable_header_are_kept() {
+    let mut rig = Rig::new(options(1));
+    let positions = rig.send(&queue(0), 0..20);
+    let disk = rig.cut_power();
+    disk.damage(&path("commitlog", 0), |log| {
+        log[positions[5] as usize..][..200].fill(0xEE)
+    });
+    assert_eq!(
+        Rig::open(disk, options(1)).unwrap().read_all(&queue(0)),
+        all_but(20, 5)
+    );
+}
+
+#[test]
+fn a_body_that_imitates_a_record_is_never_served() {
+    // Another store supplies a record that is valid at the position where this body will be.
+    let mut forger = Rig::new(options(1));
+    let at = forger.send(&queue(1), 0..3)[2] as usize;
+    let imitation = forger
+        .read(ReadRequest::new(queue(1), QueueOffset(2), 1))
+        .unwrap()
+        .records;
+    for (filler, torn_end) in [(0xEE, false), (0, false), (0, true)] {
+        let mut rig = Rig::new(options(1));
+        let mut carrier = body(0, at - 88);
+        carrier.extend(&imitation);
+        carrier.resize(5000, 0);
+        rig.submit(&queue(0), 0, &carrier, "");
+        rig.outcome().unwrap();
+        let disk = rig.cut_power();
+        disk.damage(&path("commitlog", 0), |log| {
+            log[..512].fill(filler);
+            if torn_end {
+                log[4096..].fill(0);
+            }
+        });
+        let mut rig = Rig::open(disk, options(1)).unwrap();
+        assert_eq!(rig.numbers(&queue(1)), [0; 0]);
+        let disk = rig.close();
+        remove_all(&disk, "consumequeue");
+        assert_eq!(
+            Rig::open(disk, options(1)).unwrap().numbers(&queue(1)),
+            [0; 0]
+        );
+    }
+}
+
+#[test]
+fn a_missing_or_damaged_index_is_rebuilt() {
+    let harms: [fn(&SimDisk); 5] = [
+        |disk| remove_all(disk, "consumequeue"),
+        |disk| remove_all(disk, "index"),
+        |disk| disk.damage(&path("consumequeue", 0), |index| index[70] ^= 1),
+        |disk| disk.damage(&path("consumequeue", 0), |index| index[500] ^= 1),
+        |disk| {
+            disk.exchange(&path("consumequeue", 0), &path("consumequeue", 64 << 10))
+                .unwrap()
+        },
+    ];
+    for harm in harms {
+        let mut rig = Rig::new(options(1));
+        rig.send(&queue(0), 0..150);
+        let disk = rig.close();
+        harm(&disk);
+        assert_eq!(
+            Rig::open(disk, options(1)).unwrap().numbers(&queue(0)),
+            Vec::from_iter(0..150)
+        );
+    }
+}
+
+#[test]
+fn offsets_outlive_a_wiped_log() {
+    let mut rig = Rig::new(options(1));
+    let positions = rig.send(&queue(0), 0..100);
+    let disk = rig.close();
+    remove_all(&disk, "commitlog");
+    let mut rig = Rig::open(disk, options(1)).unwrap();
+    assert_eq!(
+        rig.report.missing,
+        [(queue(0), QueueOffset(0)..QueueOffset(100))]
+    );
+    assert!(rig.send(&queue(0), 100..101)[0] > positions[99]);
+    assert_eq!(rig.read_all(&queue(0)), (vec![(100, 100)], vec![]));
+}
+
+#[test]
+fn a_saved_file_falls_back_on_its_backup_and_never_resets_silently() {
+    let disk = new_disk(1);
+    let saved = SavedFile::new(
+        &Volume::open(Arc::new(disk.clone()), Path::new(ROOT)).unwrap(),
+        "a.json",
+    );
+    let cut = |path: &Path| {
+        disk.open(path, Access::Buffered)
+            .unwrap()
+            .set_len(9)
+            .unwrap()
+    };
+    assert_eq!(saved.load_json::<u32>(1).unwrap(), None);
+    [1, 2]
+        .iter()
+        .for_each(|value| saved.save_json(1, value).unwrap());
+    cut(saved.path());
+    assert_eq!(saved.load_json(1).unwrap(), Some(1));
+    saved.save_json(1, &3).unwrap();
+    cut(saved.path());
+    assert_eq!(
+        saved.load_json(1).unwrap(),
+        Some(3),
+        "the bad file did not become the backup"
+    );
+    cut(&saved.path().with_added_extension("bak"));
+    assert!(matches!(
+        saved.load_json::<u32>(1),
+        Err(SavedError::Damaged { .. })
+    ));
+    saved.save_json(2, &4).unwrap();
+    assert!(matches!(
+        saved.load_json::<u32>(1),
+        Err(SavedError::Newer { version: 2, .. })
+    ));
+}

@@ -1,0 +1,7 @@
+//! The whole engine on the simulated disk.
+
+mod crashes;
+mod damage;
+mod reading;
+mod rig;
+mod writing;

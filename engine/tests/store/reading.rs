@@ -1,0 +1,151 @@
+//! Reads give the same answers from memory and from the disk.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ullage_engine::disk::sim::Faults;
+use ullage_engine::record::{Record, properties};
+use ullage_engine::*;
+
+use crate::rig::*;
+
+/// Runs `check` while the newest records are in memory, and again when none is.
+fn hot_and_cold(check: impl Fn(&mut Rig, Timestamp)) {
+    let mut rig = Rig::new(options(2));
+    let began = rig.now.wall;
+    for number in 0..600 {
+        let tag = if number % 100 == 7 { "paid" } else { "seen" };
+        let properties = format!("TAGS\x01{tag}\x02KEYS\x01all k{number}\x02");
+        rig.submit(&queue(0), number, &body(number, 300), &properties);
+        rig.outcome().unwrap();
+        rig.now = rig.now + Duration::from_millis(10);
+    }
+    check(&mut rig, began);
+    check(&mut Rig::open(rig.close(), options(3)).unwrap(), began);
+}
+
+fn numbers(found: &Found) -> Vec<u64> {
+    Record::all(&found.records)
+        .map(|record| number(&record))
+        .collect()
+}
+
+fn from(offset: u64, max_messages: u32) -> ReadRequest {
+    ReadRequest::new(queue(0), QueueOffset(offset), max_messages)
+}
+
+#[test]
+fn a_read_keeps_to_its_limits_and_returns_at_least_one() {
+    hot_and_cold(|rig, _| {
+        assert_eq!(
+            numbers(&rig.read(from(130, 32)).unwrap()),
+            Vec::from_iter(130..162)
+        );
+        let found = rig
+            .read(ReadRequest {
+                max_bytes: 1,
+                ..from(598, 32)
+            })
+            .unwrap();
+        assert_eq!((numbers(&found), found.next), (vec![598], QueueOffset(599)));
+        assert_eq!(rig.read(from(600, 32)).unwrap().messages, 0);
+    });
+}
+
+#[test]
+fn filters_step_over_the_rest() {
+    hot_and_cold(|rig, _| {
+        let by_tag = Filter::TagHashes([properties::tag_hash("paid")].into());
+        let by_content =
+            Filter::Content(Arc::new(|record| record.property("TAGS") == Some("paid")));
+        for filter in [by_tag, by_content] {
+            let found = rig
+                .read(ReadRequest {
+                    filter,
+                    ..from(8, 32)
+                })
+                .unwrap();
+            assert_eq!(
+                (numbers(&found), found.next),
+                (vec![107, 207, 307, 407, 507], QueueOffset(600))
+            );
+        }
+    });
+}
+
+#[test]
+fn a_time_finds_the_first_message_at_or_after_it() {
+    hot_and_cold(|rig, began| {
+        for (millis, expected) in [
+            (0, 0),
+            (1, 1),
+            (10, 1),
+            (2995, 300),
+            (5990, 599),
+            (5991, 600),
+        ] {
+            let not_before = Some(began + Duration::from_millis(millis));
+            let found = rig
+                .read(ReadRequest {
+                    not_before,
+                    ..from(0, 0)
+                })
+                .unwrap();
+            assert_eq!(found.too_old, QueueOffset(0)..QueueOffset(expected));
+            assert_eq!(found.next, QueueOffset(expected));
+        }
+    });
+}
+
+#[test]
+fn a_key_finds_its_records() {
+    hot_and_cold(|rig, _| {
+        rig.wait(Duration::ZERO);
+        let find = |key: &str| {
+            let (times, before) = (Timestamp(0)..=Timestamp(i64::MAX), LogOffset(u64::MAX));
+            let mut offsets = rig
+                .catalog
+                .find_key("orders", key, &times, before, 1000)
+                .unwrap();
+            offsets.extend(
+                rig.shards
+                    .iter()
+                    .flat_map(|shard| shard.find_key("orders", key, before, 1000)),
+            );
+            offsets.sort();
+            let record = |offset| rig.catalog.read_record(offset).unwrap().unwrap();
+            Vec::from_iter(
+                offsets
+                    .into_iter()
+                    .map(|offset| number(&Record::parse(&record(offset)).unwrap())),
+            )
+        };
+        assert_eq!(
+            (find("k3"), find("k599"), find("k600")),
+            (vec![3], vec![599], vec![])
+        );
+        assert_eq!(find("all"), Vec::from_iter(0..600));
+    });
+}
+
+#[test]
+fn a_read_error_steps_over_nothing() {
+    let mut rig = Rig::new(options(1));
+    rig.send(&queue(0), 0..10);
+    let mut rig = Rig::open(rig.close(), options(1)).unwrap();
+    rig.disk.set_faults(Faults {
+        read_error: 1.0,
+        ..Faults::default()
+    });
+    assert!(matches!(rig.read(from(0, 32)), Err(ReadError::Disk(_))));
+    rig.disk.set_faults(Faults::default());
+    assert_eq!(rig.numbers(&queue(0)), Vec::from_iter(0..10));
+}
+
+#[test]
+fn tag_hashes_are_javas() {
+    assert_eq!(
+        ["", "TagA", "订单😀"].map(properties::tag_hash),
+        [0, 2_598_919, 1087182998]
+    );
+}
