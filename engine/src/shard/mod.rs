@@ -38,8 +38,8 @@ const SUBMIT_RETRY: Duration = Duration::from_millis(1);
 ///
 /// Give it requests, each with a token, and [`Notice`]s. Then, and whenever its ring has
 /// completions or its [`deadline`](Self::deadline) passes, call [`drive`](Self::drive) and drain
-/// [`poll_event`](Self::poll_event) and [`poll_job`](Self::poll_job). Every token comes back in
-/// exactly one event.
+/// [`poll_event`](Self::poll_event) and [`poll_job`](Self::poll_job). Every token comes back
+/// exactly once.
 pub struct Shard<A, R> {
     number: usize,
     shards: usize,
@@ -121,9 +121,20 @@ impl<A, R> Shard<A, R> {
             .append(draft, origin, token, now, &mut self.log, &mut self.outbox);
     }
 
-    pub fn read(&mut self, request: ReadRequest, token: R) {
+    /// Returns the outcome if the read needs no disk. Otherwise it comes as an event.
+    #[must_use]
+    pub fn read(
+        &mut self,
+        request: ReadRequest,
+        token: R,
+    ) -> Option<(R, Result<Found, ReadError>)> {
+        let events = self.outbox.events.len();
         self.reader
             .read(request, token, &self.log, &mut self.outbox);
+        match self.outbox.events.drain(events..).next() {
+            Some(Event::Read(token, outcome)) => Some((token, outcome)),
+            _ => None,
+        }
     }
 
     pub fn bounds(&self, topic: &str, id: u32) -> Bounds {

@@ -208,7 +208,9 @@ impl Rig {
     }
 
     pub(crate) fn read(&mut self, request: ReadRequest) -> Result<Found, ReadError> {
-        self.owner(&request.queue.clone()).read(request, ());
+        if let Some(((), outcome)) = self.owner(&request.queue.clone()).read(request, ()) {
+            return outcome;
+        }
         self.run_until(|rig| !rig.reads.is_empty());
         self.reads.remove(0)
     }

@@ -28,6 +28,6 @@ impl Serve {
             tracing::warn!("{warning}");
         }
         tracing::debug!(?settings);
-        anyhow::bail!("the broker is not built in")
+        crate::broker::serve(settings)
     }
 }

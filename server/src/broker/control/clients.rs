@@ -1,0 +1,191 @@
+//! Heartbeats, and what clients are asked and told about their groups.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ullage_protocol::body::{
+    ConnectionInfo, ConsumeType, ConsumerConnection, ConsumerData, ConsumerIdList, Heartbeat,
+    MessageModel, TopicConfig,
+};
+use ullage_protocol::{Fields, Form, FrameWriter, Header, request, response};
+
+use super::Control;
+use super::members::{Client, Group, Members};
+use super::requests::Outcome;
+use crate::broker::node::{Subscribed, Table};
+use crate::broker::peer::{Answer, Peer};
+use crate::broker::refused::{Refused, quote};
+use crate::broker::{names, subscription};
+
+const MAX_CLIENT_ID_BYTES: usize = 1024;
+
+impl Control {
+    /// One client may be in many groups. One that is refused does not keep it out of the others.
+    pub(super) async fn heartbeat(
+        &self,
+        heartbeat: Heartbeat,
+        peer: &Arc<Peer>,
+        header: &Header<'_>,
+    ) -> Outcome {
+        if heartbeat.client_id.len() > MAX_CLIENT_ID_BYTES {
+            return Err(Refused::invalid(format!(
+                "a client id may be {MAX_CLIENT_ID_BYTES} bytes long"
+            )));
+        }
+        let client = Client {
+            id: heartbeat.client_id.into(),
+            peer: Arc::clone(peer),
+            language: header.language,
+            version: header.version,
+            last_heard: self.node.clock.steady(),
+        };
+        let joins = heartbeat
+            .consumer_data_set
+            .into_iter()
+            .map(|data| self.join(client.clone(), data));
+        let outcomes = futures_util::future::join_all(joins).await;
+        outcomes
+            .into_iter()
+            .collect::<Result<(), _>>()
+            .map(|()| Answer::success())
+    }
+
+    async fn join(&self, client: Client, data: ConsumerData) -> Result<(), Refused> {
+        let is_broadcast = data.message_model == MessageModel::Broadcasting;
+        let retry_topic = match names::retry_topic(&data.group_name) {
+            Err(refused) if !is_broadcast && data.consume_type != ConsumeType::Pull => {
+                return Err(refused);
+            }
+            topic => topic.ok(),
+        };
+        let config = self.ensure_group(&data.group_name).await?;
+        if is_broadcast && !config.consume_broadcast_enable {
+            let remark = format!(
+                "group {} may not broadcast; allow it with `mqadmin updateSubGroup`",
+                data.group_name
+            );
+            return Err(Refused::new(response::NO_PERMISSION, remark));
+        }
+        // Clients look for a missing route only every 30 seconds, so it is made before the answer.
+        if let Some(topic) = retry_topic {
+            self.ensure_topic(TopicConfig::new(topic, config.retry_queue_nums))
+                .await?;
+        }
+        if client.peer.is_closed() {
+            return Ok(());
+        }
+        self.change_members(|members| members.join(client, data))
+    }
+
+    pub(super) fn unregister(&self, fields: &Fields<'_>, peer: &Peer) -> Answer {
+        if let Some(group) = fields.get("consumerGroup") {
+            self.change_members(|members| members.leave(group, peer.id));
+        }
+        Answer::success()
+    }
+
+    /// Applies a change, and tells the shards and the members what follows from it.
+    pub(super) fn change_members<T>(&self, change: impl FnOnce(&mut Members) -> T) -> T {
+        let mut members = self.members.borrow_mut();
+        let outcome = change(&mut members);
+        let changes = members.take_changes();
+        if !changes.resubscribed.is_empty() {
+            let mut table = Table::clone(&self.node.subscriptions.load());
+            for name in changes.resubscribed {
+                match members.group(&name) {
+                    Some(group) => table.insert(name, Arc::new(self.compile(group))),
+                    None => table.remove(&name),
+                };
+            }
+            self.node.subscriptions.store(Arc::new(table));
+        }
+        for name in changes.rebalance {
+            let is_wanted = self
+                .node
+                .group(&name)
+                .is_ok_and(|(_, config)| config.notify_consumer_ids_changed_enable);
+            for client in members
+                .group(&name)
+                .filter(|_| is_wanted)
+                .iter()
+                .flat_map(|group| group.members.values())
+            {
+                let code = request::NOTIFY_CONSUMER_IDS_CHANGED;
+                self.tell(&client.peer, code, |frame| {
+                    frame.field("consumerGroup", &*name).finish(&[])
+                });
+            }
+        }
+        outcome
+    }
+
+    fn compile(&self, group: &Group) -> Table<Subscribed> {
+        let compiled = group.subscriptions.iter().map(|(topic, wanted)| {
+            let filter = subscription::compile(&wanted.expression_type, &wanted.sub_string);
+            (
+                topic.as_str().into(),
+                Arc::new(Subscribed {
+                    version: wanted.sub_version,
+                    filter,
+                }),
+            )
+        });
+        compiled.collect()
+    }
+
+    /// Sends a one-way request, unless the peer is not reading. Says whether it did.
+    pub(super) fn tell(
+        &self,
+        peer: &Arc<Peer>,
+        code: i32,
+        finish: impl FnOnce(FrameWriter<'_>),
+    ) -> bool {
+        let is_listening = !peer.is_behind() && !peer.is_closed();
+        if is_listening {
+            let mut frame = Vec::new();
+            finish(FrameWriter::request(&mut frame, Form::Json, code, 0, true));
+            self.node.write_to(peer, frame);
+        }
+        is_listening
+    }
+
+    pub(super) fn member_ids(&self, name: &str) -> Outcome {
+        let members = self.members.borrow();
+        let group = members
+            .group(name)
+            .ok_or_else(|| Refused::failed(offline(name)))?;
+        // A client that reconnected is here twice until its old connection ends.
+        let ids: BTreeSet<String> = group
+            .members
+            .values()
+            .map(|client| client.id.to_string())
+            .collect();
+        Ok(Answer::json(&ConsumerIdList {
+            consumer_id_list: ids.into_iter().collect(),
+        }))
+    }
+
+    pub(super) fn consumer_connections(&self, name: &str) -> Outcome {
+        let members = self.members.borrow();
+        let group = members
+            .group(name)
+            .ok_or_else(|| Refused::new(response::CONSUMER_NOT_ONLINE, offline(name)))?;
+        let describe = |client: &Client| ConnectionInfo {
+            client_id: client.id.to_string(),
+            client_addr: client.peer.address.to_string(),
+            language: client.language.name().to_owned(),
+            version: client.version,
+        };
+        Ok(Answer::json(&ConsumerConnection {
+            connection_set: group.members.values().map(describe).collect(),
+            subscription_table: group.subscriptions.clone(),
+            consume_type: group.latest.consume_type,
+            message_model: group.latest.message_model,
+            consume_from_where: group.latest.consume_from_where.clone(),
+        }))
+    }
+}
+
+fn offline(group: &str) -> String {
+    format!("group {} has no members online", quote(group))
+}

@@ -1,0 +1,164 @@
+//! The one writer of topics, groups and members. It also answers every request that is not a send,
+//! a pull or about one offset. Shards read its state as snapshots in [`Node`].
+
+mod clients;
+mod groups;
+mod members;
+mod name_server;
+mod offsets;
+mod requests;
+mod saved;
+mod stats;
+mod table;
+mod topics;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+use ullage_engine::{Report, Volume};
+use ullage_protocol::Header;
+use ullage_protocol::body::{GroupConfig, TopicConfig};
+
+pub(super) use saved::Saved;
+
+use super::node::Node;
+use super::peer::{Answer, Hold, Peer, Ticket};
+use super::refused::Refused;
+use members::Members;
+use offsets::OffsetFile;
+use table::SavedTable;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+/// It lives on the main thread, whose tasks share it. No borrow lives across a wait.
+pub(super) struct Control {
+    node: Arc<Node>,
+    topics: SavedTable<TopicConfig>,
+    groups: SavedTable<GroupConfig>,
+    offsets: OffsetFile,
+    members: RefCell<Members>,
+}
+
+pub(super) enum Errand {
+    Request(Box<Request>, Ticket, Hold),
+    CreateTopic(Box<TopicConfig>, oneshot::Sender<Result<(), Refused>>),
+    Closed(Arc<Peer>),
+}
+
+pub(super) struct Request {
+    pub(super) header: Header<'static>,
+    pub(super) body: Vec<u8>,
+}
+
+/// Makes a topic unless it exists, from any thread.
+pub(super) async fn create_topic(node: &Node, config: TopicConfig) -> Result<(), Refused> {
+    let (reply, answer) = oneshot::channel();
+    node.tell_control(Errand::CreateTopic(Box::new(config), reply));
+    answer
+        .await
+        .unwrap_or_else(|_| Err(ullage_engine::Refusal::Closing.into()))
+}
+
+impl Control {
+    pub(super) async fn start(
+        node: &Arc<Node>,
+        volume: &Volume,
+        saved: Saved,
+        report: &Report,
+        inbox: mpsc::UnboundedReceiver<Errand>,
+    ) -> anyhow::Result<Rc<Self>> {
+        saved.warn_of_missing(report);
+        let has_topics = saved.topics.is_some();
+        let control = Rc::new(Self {
+            node: Arc::clone(node),
+            topics: SavedTable::new(
+                node,
+                volume,
+                saved.topics.unwrap_or_default().topic_config_table,
+            ),
+            groups: SavedTable::new(
+                node,
+                volume,
+                saved.groups.unwrap_or_default().subscription_group_table,
+            ),
+            offsets: OffsetFile::new(volume),
+            members: RefCell::default(),
+        });
+        control.restore_offsets(saved.offsets).await;
+        control.add_built_in_topics(has_topics).await;
+        // Made now, while there is room, these files can be saved again on a full disk.
+        for outcome in [
+            control.topics.save().await,
+            control.groups.save().await,
+            control.save_offsets().await,
+        ] {
+            if let Err(error) = outcome {
+                tracing::warn!("{error}");
+            }
+        }
+        for (queue, range) in &report.missing {
+            tracing::warn!(
+                "messages {} to {} of {queue} are missing from the log",
+                range.start,
+                range.end
+            );
+        }
+        node.housekeeping
+            .on_keeper(ullage_engine::Keeper::tick)
+            .await;
+
+        spawn_local(Rc::clone(&control).run_errands(inbox));
+        spawn_local(Rc::clone(&control).keep_offsets_saved());
+        spawn_local(Rc::clone(&control).sweep());
+        Ok(control)
+    }
+
+    /// Lets the shards finish their writes, and saves what they hold.
+    pub(super) async fn stop(&self) -> anyhow::Result<()> {
+        let shards = 0..self.node.options.shards;
+        let closed = shards.map(|shard| self.node.await_shard(shard, super::shard::Shard::close));
+        futures_util::future::join_all(closed).await;
+        Ok(self.save_offsets().await?)
+    }
+
+    async fn run_errands(self: Rc<Self>, mut inbox: mpsc::UnboundedReceiver<Errand>) {
+        while let Some(errand) = inbox.recv().await {
+            spawn_local(Rc::clone(&self).run_errand(errand));
+        }
+    }
+
+    async fn run_errand(self: Rc<Self>, errand: Errand) {
+        match errand {
+            Errand::Request(request, ticket, _hold) => {
+                let outcome = match ticket.peer.is_behind() {
+                    true => Err(Refused::failed(
+                        "this connection is not reading its answers",
+                    )),
+                    false => self.handle(&request, &ticket.peer).await,
+                };
+                if !ticket.one_way {
+                    let mut frame = Vec::new();
+                    outcome
+                        .unwrap_or_else(Answer::from)
+                        .write(&ticket, &mut frame);
+                    self.node.write_to(&ticket.peer, frame);
+                }
+            }
+            Errand::CreateTopic(config, reply) => {
+                drop(reply.send(self.ensure_topic(*config).await))
+            }
+            Errand::Closed(peer) => self.change_members(|members| members.disconnect(&peer)),
+        }
+    }
+
+    async fn sweep(self: Rc<Self>) {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            self.change_members(|members| members.expire(self.node.clock.steady()));
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! `config/consumerOffset.json`: gathers the shards' consumer offsets and saves them.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use ullage_engine::{QueueKey, QueueOffset, SavedFile, Volume};
+use ullage_protocol::json;
+
+use super::Control;
+use crate::broker::node::blocking;
+use crate::broker::refused::Refused;
+use crate::broker::shard::Committed;
+
+pub(super) const FILE: &str = "consumerOffset.json";
+
+pub(super) struct OffsetFile {
+    file: SavedFile,
+    saving: Mutex<()>,
+    /// Whether the file lacks changes that the shards have already reported.
+    stale: Cell<bool>,
+}
+
+/// By `topic@group`, then by queue.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct OffsetTable {
+    offset_table: BTreeMap<String, BTreeMap<u32, i64>>,
+}
+
+impl OffsetTable {
+    pub(super) fn into_committed(self) -> Vec<Committed> {
+        let mut all = Vec::new();
+        for (name, queues) in self.offset_table {
+            let Some((topic, group)) = name.split_once('@') else {
+                continue;
+            };
+            let (topic, group): (std::sync::Arc<str>, std::sync::Arc<str>) =
+                (topic.into(), group.into());
+            all.extend(queues.into_iter().filter_map(|(id, offset)| {
+                let (queue, offset) = (
+                    QueueKey::new(topic.clone(), id),
+                    QueueOffset(offset.try_into().ok()?),
+                );
+                Some(Committed {
+                    group: group.clone(),
+                    queue,
+                    offset,
+                })
+            }));
+        }
+        all
+    }
+}
+
+impl OffsetFile {
+    pub(super) fn new(volume: &Volume) -> Self {
+        Self {
+            file: SavedFile::new(volume, FILE),
+            saving: Mutex::new(()),
+            stale: Cell::new(true),
+        }
+    }
+}
+
+impl Control {
+    pub(super) async fn restore_offsets(&self, offsets: Vec<Committed>) {
+        let mut by_shard = vec![Vec::new(); self.node.options.shards];
+        offsets
+            .into_iter()
+            .for_each(|committed| by_shard[self.node.owner(&committed.queue)].push(committed));
+        for (shard, offsets) in by_shard.into_iter().enumerate() {
+            self.node
+                .on_shard(shard, |shard| shard.offsets.restore(offsets))
+                .await;
+        }
+    }
+
+    /// The offsets for which `wanted` holds.
+    pub(super) async fn committed(
+        &self,
+        wanted: impl Fn(&Committed) -> bool + Clone + Send + 'static,
+    ) -> Vec<Committed> {
+        self.node
+            .gather(move |shard| shard.offsets.iter().filter(&wanted).collect())
+            .await
+    }
+
+    pub(super) async fn save_offsets(&self) -> Result<(), Refused> {
+        let OffsetFile {
+            file,
+            saving,
+            stale,
+        } = &self.offsets;
+        let _saving = saving.lock().await;
+        if self
+            .node
+            .on_every_shard(|shard| shard.offsets.take_changed())
+            .await
+            .contains(&true)
+        {
+            stale.set(true);
+        }
+        if !stale.get() {
+            return Ok(());
+        }
+        let (offsets, file) = (self.committed(|_| true).await, file.clone());
+        blocking(move || {
+            let mut table = OffsetTable::default();
+            for Committed {
+                group,
+                queue,
+                offset,
+            } in offsets
+            {
+                let queues = table
+                    .offset_table
+                    .entry(format!("{}@{group}", queue.topic))
+                    .or_default();
+                queues.insert(queue.id, offset.0 as i64);
+            }
+            file.save(&json::to_vec(&table))
+        })
+        .await?;
+        stale.set(false);
+        Ok(())
+    }
+
+    pub(super) async fn keep_offsets_saved(self: Rc<Self>) {
+        let mut was_failing = false;
+        loop {
+            tokio::time::sleep(self.node.settings.offset_save_interval).await;
+            let failure = self.save_offsets().await.err();
+            if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
+                tracing::error!(
+                    "{error}; consumer offsets are kept in memory until they can be saved"
+                );
+            }
+            was_failing = failure.is_some();
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Which handler answers which request.
+
+use std::sync::Arc;
+
+use ullage_protocol::request::*;
+use ullage_protocol::{json, response};
+
+use super::{Control, Request};
+use crate::broker::peer::{Answer, Peer, Service};
+use crate::broker::refused::Refused;
+
+pub(super) type Outcome = Result<Answer, Refused>;
+
+impl Control {
+    pub(super) async fn handle(&self, request: &Request, peer: &Arc<Peer>) -> Outcome {
+        let Request { header, body } = request;
+        let fields = &header.fields;
+        let (topic, group) = (|| fields.text("topic"), || fields.text("consumerGroup"));
+        if peer.service == Service::NameServer {
+            return match header.code {
+                GET_ROUTEINFO_BY_TOPIC => self.route(topic()?),
+                GET_BROKER_CLUSTER_INFO => Ok(self.cluster()),
+                GET_ALL_TOPIC_LIST_FROM_NAMESERVER => Ok(self.topic_list(|_| true)),
+                GET_TOPICS_BY_CLUSTER => {
+                    let is_ours = fields.text("cluster")? == self.node.settings.cluster_name;
+                    Ok(self.topic_list(|_| is_ours))
+                }
+                GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(self.topic_list(|name| self.is_built_in(name))),
+                DELETE_TOPIC_IN_NAMESRV => self.confirm_no_route(topic()?),
+                code => Err(unsupported(code, "name server")),
+            };
+        }
+        match header.code {
+            HEART_BEAT => self.heartbeat(json::from_slice(body)?, peer, header).await,
+            UNREGISTER_CLIENT => Ok(self.unregister(fields, peer)),
+            GET_CONSUMER_LIST_BY_GROUP => self.member_ids(group()?),
+            GET_CONSUMER_CONNECTION_LIST => self.consumer_connections(group()?),
+
+            UPDATE_AND_CREATE_TOPIC => self.update_topic(fields).await,
+            DELETE_TOPIC_IN_BROKER => self.delete_topic(topic()?).await,
+            GET_TOPIC_CONFIG => Ok(Answer::json(&self.node.topic(topic()?)?.1)),
+            GET_ALL_TOPIC_CONFIG => Ok(Answer::body(self.topics.to_json())),
+
+            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.update_group(json::from_slice(body)?).await,
+            DELETE_SUBSCRIPTIONGROUP => self.delete_group(fields).await,
+            GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Ok(Answer::body(self.groups.to_json())),
+
+            SEARCH_OFFSET_BY_TIMESTAMP => self.search_offset(fields).await,
+            GET_EARLIEST_MSG_STORETIME => self.earliest_store_time(fields).await,
+            GET_TOPIC_STATS_INFO => self.topic_stats(topic()?).await,
+            GET_CONSUME_STATS => self.consume_stats(group()?, fields.get("topic")).await,
+            QUERY_TOPIC_CONSUME_BY_WHO => Ok(self.groups_of(topic()?).await),
+            code => Err(unsupported(code, "broker")),
+        }
+    }
+}
+
+fn unsupported(code: i32, service: &str) -> Refused {
+    Refused::new(
+        response::REQUEST_CODE_NOT_SUPPORTED,
+        format!("Ullage's {service} does not support request {code}"),
+    )
+}

@@ -1,0 +1,70 @@
+//! What the last run left in `config/`, in RocketMQ's formats.
+
+use serde::de::DeserializeOwned;
+use ullage_engine::{Report, SavedError, SavedFile, Unreadable, Volume};
+use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
+use ullage_protocol::json;
+
+use super::offsets::{self, OffsetTable};
+use super::table::Row;
+use crate::broker::shard::Committed;
+
+pub(in crate::broker) struct Saved {
+    pub(super) topics: Option<TopicTable>,
+    pub(super) groups: Option<GroupTable>,
+    pub(in crate::broker) offsets: Vec<Committed>,
+    has_offsets: bool,
+}
+
+impl Saved {
+    pub(in crate::broker) fn load(volume: &Volume) -> Result<Self, SavedError> {
+        let offsets: Option<OffsetTable> = load(volume, offsets::FILE, "offsetTable")?;
+        Ok(Self {
+            topics: load(volume, TopicConfig::FILE, "topicConfigTable")?,
+            groups: load(volume, GroupConfig::FILE, "subscriptionGroupTable")?,
+            has_offsets: offsets.is_some(),
+            offsets: offsets.map(OffsetTable::into_committed).unwrap_or_default(),
+        })
+    }
+
+    pub(super) fn warn_of_missing(&self, report: &Report) {
+        for (is_present, file, consequence) in [
+            (
+                self.topics.is_some(),
+                TopicConfig::FILE,
+                "topics are taken from the log",
+            ),
+            (
+                self.groups.is_some(),
+                GroupConfig::FILE,
+                "groups have the default settings",
+            ),
+            (
+                self.has_offsets,
+                offsets::FILE,
+                "every group starts as a new one does",
+            ),
+        ] {
+            if !is_present && !report.is_new {
+                tracing::warn!("config/{file} and its backup are missing; {consequence}");
+            }
+        }
+    }
+}
+
+/// A file that lacks its `table` is damaged, not empty: reading it as empty would be a silent reset.
+pub(super) fn load<T: DeserializeOwned>(
+    volume: &Volume,
+    name: &str,
+    table: &str,
+) -> Result<Option<T>, SavedError> {
+    SavedFile::new(volume, name).load(|bytes| {
+        let damaged = |error: json::JsonError| Unreadable::Damaged(error.to_string());
+        let members: std::collections::BTreeMap<String, serde::de::IgnoredAny> =
+            json::from_slice(bytes).map_err(damaged)?;
+        if !members.contains_key(table) {
+            return Err(Unreadable::Damaged(format!("it has no {table}")));
+        }
+        json::from_slice(bytes).map_err(damaged)
+    })
+}

@@ -1,0 +1,210 @@
+//! Creating, changing and deleting topics.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ullage_protocol::Fields;
+use ullage_protocol::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
+
+use super::Control;
+use super::requests::Outcome;
+use super::table::put;
+use crate::broker::names::{self, TEMPLATE_TOPIC};
+use crate::broker::node::Table;
+use crate::broker::peer::Answer;
+use crate::broker::refused::{Refused, quote};
+
+const MAX_QUEUES_OF_TOPIC: u32 = 65_536;
+const MAX_ATTRIBUTES_BYTES: usize = 4096;
+
+impl Control {
+    /// The topics that RocketMQ's clients and tools expect of every broker.
+    fn built_in_topics(&self) -> Vec<TopicConfig> {
+        let settings = &self.node.settings;
+        let mut topics = vec![
+            TopicConfig::new(&settings.cluster_name, 16),
+            TopicConfig::new(&settings.broker_name, 1),
+            TopicConfig::new("BenchmarkTest", 1024),
+        ];
+        if settings.auto_create_topics {
+            let template = TopicConfig::new(TEMPLATE_TOPIC, settings.default_queue_count);
+            topics.push(TopicConfig {
+                perm: PERM_READ | PERM_WRITE | PERM_INHERIT,
+                ..template
+            });
+        }
+        topics
+    }
+
+    pub(super) fn is_built_in(&self, topic: &str) -> bool {
+        names::is_internal_topic(topic)
+            || self
+                .built_in_topics()
+                .iter()
+                .any(|built_in| built_in.topic_name == topic)
+    }
+
+    /// With no saved topics, those that have messages come back too, so that they can be read.
+    pub(super) async fn add_built_in_topics(&self, has_saved_topics: bool) {
+        let mut topics = Table::clone(&self.node.topics.load());
+        topics.remove(TEMPLATE_TOPIC);
+        let mut wanted = self.built_in_topics();
+        if !has_saved_topics {
+            let mut counts = BTreeMap::new();
+            let in_use = self.node.gather(|shard| {
+                let queues = shard
+                    .engine
+                    .all_bounds()
+                    .filter(|(_, bounds)| bounds.end > bounds.floor);
+                queues.map(|(queue, _)| queue.clone()).collect()
+            });
+            for queue in in_use.await {
+                let count = counts.entry(queue.topic).or_insert(0);
+                *count = queue.id.saturating_add(1).max(*count);
+            }
+            wanted.extend(
+                counts
+                    .into_iter()
+                    .map(|(topic, count)| TopicConfig::new(&*topic, count)),
+            );
+        }
+        for config in wanted {
+            topics
+                .entry(config.topic_name.as_str().into())
+                .or_insert(Arc::new(config));
+        }
+        self.node.topics.store(Arc::new(topics));
+    }
+
+    /// An existing topic is left as it is: its queue count must never change by itself.
+    pub(super) async fn ensure_topic(&self, config: TopicConfig) -> Result<(), Refused> {
+        let name = config.topic_name.clone();
+        if self.node.topics.load().contains_key(name.as_str()) {
+            return Ok(());
+        }
+        self.topics
+            .change(move |topics| {
+                if !topics.contains_key(name.as_str()) {
+                    tracing::info!(
+                        "creating topic {name} with {} queues",
+                        config.write_queue_nums
+                    );
+                    put(topics, &name, config)?;
+                }
+                Ok(())
+            })
+            .await
+    }
+
+    pub(super) async fn update_topic(&self, fields: &Fields<'_>) -> Outcome {
+        let name = changeable(fields.text("topic")?)?.to_owned();
+        let count = |field| match fields.parse(field)? {
+            count @ 0..=MAX_QUEUES_OF_TOPIC => Ok(count),
+            count => Err(Refused::invalid(format!(
+                "{field} is {count}; use at most {MAX_QUEUES_OF_TOPIC}"
+            ))),
+        };
+        let mut config = TopicConfig {
+            write_queue_nums: count("writeQueueNums")?,
+            perm: fields.parse::<u32>("perm")? & 0xF,
+            topic_sys_flag: fields.optional("topicSysFlag")?.unwrap_or(0),
+            order: fields.optional("order")?.unwrap_or(false),
+            ..TopicConfig::new(&name, count("readQueueNums")?)
+        };
+        let changes = fields.get("attributes").unwrap_or_default().to_owned();
+        let edit = move |topics: &mut Table<TopicConfig>| {
+            config.attributes = topics
+                .get(name.as_str())
+                .map(|old| old.attributes.clone())
+                .unwrap_or_default();
+            change_attributes(&mut config.attributes, &changes)?;
+            put(topics, &name, config)
+        };
+        self.topics.change(edit).await.map(|()| Answer::success())
+    }
+
+    /// The messages go first. A crash half-way then leaves an empty topic, and never old messages
+    /// that would come back with the name.
+    pub(super) async fn delete_topic(&self, name: &str) -> Outcome {
+        let name: Arc<str> = changeable(name)?.into();
+        self.drop_messages(&name).await?;
+        let doomed = Arc::clone(&name);
+        self.topics
+            .change(move |topics| {
+                topics.remove(&doomed);
+                Ok(())
+            })
+            .await?;
+        // Sends and commits were still accepted while that was being saved.
+        self.drop_messages(&name).await?;
+        self.save_offsets().await?;
+        tracing::info!("deleted topic {name}");
+        Ok(Answer::success())
+    }
+
+    async fn drop_messages(&self, topic: &Arc<str>) -> Result<(), Refused> {
+        let topic = Arc::clone(topic);
+        let floors = self.node.gather(move |shard| {
+            shard.offsets.remove(|_, queue| queue.topic == topic);
+            shard.engine.delete_topic(&topic)
+        });
+        let floors = floors.await;
+        Ok(self
+            .node
+            .housekeeping
+            .on_keeper(|keeper| keeper.save_bounds(floors))
+            .await?)
+    }
+}
+
+fn changeable(topic: &str) -> Result<&str, Refused> {
+    names::check_topic(topic).map_err(Refused::invalid)?;
+    if topic == TEMPLATE_TOPIC || names::is_internal_topic(topic) {
+        return Err(Refused::invalid(format!(
+            "{topic} is a system topic and cannot be changed"
+        )));
+    }
+    Ok(topic)
+}
+
+/// Applies RocketMQ 5's list of changes: `+name=value` and `-name`, between commas.
+fn change_attributes(
+    attributes: &mut BTreeMap<String, String>,
+    changes: &str,
+) -> Result<(), Refused> {
+    for change in changes.split(',').filter(|change| !change.is_empty()) {
+        match (
+            change.strip_prefix('-'),
+            change
+                .strip_prefix('+')
+                .and_then(|pair| pair.split_once('=')),
+        ) {
+            (Some(name), _) => attributes.remove(name),
+            (_, Some((name, value))) => attributes.insert(name.to_owned(), value.to_owned()),
+            _ => {
+                return Err(Refused::invalid(format!(
+                    "{} is no attribute; write +name=value or -name",
+                    quote(change)
+                )));
+            }
+        };
+    }
+    if attributes
+        .iter()
+        .map(|(name, value)| name.len() + value.len())
+        .sum::<usize>()
+        > MAX_ATTRIBUTES_BYTES
+    {
+        return Err(Refused::invalid(format!(
+            "a topic's attributes may take {MAX_ATTRIBUTES_BYTES} bytes"
+        )));
+    }
+    for (name, supported) in [("cleanup.policy", "DELETE"), ("queue.type", "SimpleCQ")] {
+        if attributes.get(name).is_some_and(|value| value != supported) {
+            return Err(Refused::invalid(format!(
+                "Ullage supports only {name}={supported}"
+            )));
+        }
+    }
+    Ok(())
+}

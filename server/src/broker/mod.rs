@@ -1,0 +1,211 @@
+//! The running broker: starts its threads, waits for a signal, and stops them in order.
+//!
+//! | Thread | Module | Owns |
+//! |---|---|---|
+//! | one for each shard | `shard` | some connections, and some queues with their consumer offsets |
+//! | the main one | `control` | topics, groups and members; the name server |
+//! | allocator, keeper, reclaimer | `housekeeping` | all that blocks |
+
+mod clock;
+mod control;
+mod housekeeping;
+mod listen;
+mod names;
+mod node;
+mod peer;
+mod refused;
+mod shard;
+mod subscription;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::LocalSet;
+use ullage_engine::disk::linux::{LinuxDisk, LinuxRing};
+use ullage_engine::{Options, Report, Store, Volume};
+use ullage_tuning::Placement;
+
+use crate::config::Settings;
+use clock::Clock;
+use control::{Control, Saved};
+use housekeeping::Housekeeping;
+use listen::Listeners;
+use node::Node;
+
+const DEFAULT_SHARD_MEMORY_BYTES: u64 = 256 << 20;
+const MIN_SHARD_MEMORY_BYTES: u64 = 4 << 20;
+
+pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
+    let placement = Placement::detect(settings.shards).context("cannot read the CPU topology")?;
+    // Threads inherit this; each shard then moves to its own CPU.
+    ullage_tuning::pin_current_thread(&placement.housekeeping_cpus)
+        .context("cannot set the CPU affinity")?;
+    raise_open_files_limit();
+    let options = store_options(&settings, placement.shard_cpus.len())?;
+    let clock = Clock::start();
+
+    let disk = Arc::new(LinuxDisk::lock(&settings.store_dir)?);
+    let reclaimer = housekeeping::Reclaimer::start(clock)?;
+    let rings = LinuxRing::for_shards(&disk, options.shards)?;
+    let volume = Volume::open(disk, &settings.store_dir)?;
+    let saved = Saved::load(&volume)?;
+    let committed = saved
+        .offsets
+        .iter()
+        .map(|committed| (committed.queue.clone(), committed.offset));
+    let Store {
+        shards: seeds,
+        allocator,
+        keeper,
+        catalog,
+        report,
+    } = Store::open(&volume, options, committed)?;
+    let listeners = Listeners::bind(&settings)?;
+
+    let store_host = store_host(&settings);
+    let (node, inboxes) = Node::new(
+        settings,
+        options,
+        store_host,
+        clock,
+        catalog,
+        reclaimer.handle(),
+    );
+    let housekeeping =
+        Housekeeping::start(&node, allocator, keeper, inboxes.housekeeping, reclaimer)?;
+    let parts = seeds
+        .into_iter()
+        .zip(rings)
+        .zip(inboxes.shards)
+        .zip(&placement.shard_cpus);
+    let shards = parts
+        .enumerate()
+        .map(|(number, (((seed, ring), inbox), &cpu))| {
+            shard::start(number, cpu, &node, seed, ring, inbox)
+        });
+    let shards = shards.collect::<anyhow::Result<Vec<_>>>()?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_name("ullage-files")
+        .max_blocking_threads(8)
+        .build()
+        .context("cannot start the runtime")?;
+    let outcome = LocalSet::new().block_on(&runtime, async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let control = Control::start(&node, &volume, saved, &report, inboxes.control).await?;
+        let accepting = listeners.accept(&node)?;
+        announce(&node, &placement, &report);
+        tokio::select! {
+            _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
+            _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
+        }
+        drop(accepting);
+        control.stop().await
+    });
+    drop(runtime);
+    shard::stop(&node, shards);
+    housekeeping.stop(&node);
+    outcome?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn store_options(settings: &Settings, shards: usize) -> anyhow::Result<Options> {
+    let share = settings.memory_budget.map(|budget| budget / shards as u64);
+    let share = share.unwrap_or(DEFAULT_SHARD_MEMORY_BYTES);
+    anyhow::ensure!(
+        share >= MIN_SHARD_MEMORY_BYTES,
+        "memoryBudget leaves each of the {shards} shards {} KiB, and they need {} MiB; \
+         raise it, or lower shards",
+        share >> 10,
+        MIN_SHARD_MEMORY_BYTES >> 20
+    );
+    Ok(Options {
+        shards,
+        file_bytes: settings.file_bytes,
+        sync_flush: settings.sync_flush,
+        max_message_bytes: settings.max_message_bytes,
+        shard_memory_bytes: share as usize,
+        max_open_time: Duration::from_secs(9 * 3600),
+    })
+}
+
+/// Each log file takes three descriptors, and the usual soft limit is 1024.
+fn raise_open_files_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    ) {
+        tracing::warn!("cannot raise the limit of open files: {error}");
+    }
+}
+
+/// The address inside message ids, to which clients send look-ups.
+fn store_host(settings: &Settings) -> SocketAddr {
+    let host = settings.advertised_host.trim_matches(['[', ']']);
+    let resolved = (host, settings.listen_port)
+        .to_socket_addrs()
+        .into_iter()
+        .flatten();
+    resolved.min_by_key(SocketAddr::is_ipv6).unwrap_or_else(|| {
+        let bound = Some(settings.bind_address).filter(|ip| !ip.is_unspecified());
+        let ip = bound.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
+        tracing::warn!("brokerIP1 {host:?} does not resolve here, so message ids will name {ip}");
+        SocketAddr::new(ip, settings.listen_port)
+    })
+}
+
+fn announce(node: &Node, placement: &Placement, report: &Report) {
+    let Settings {
+        broker_name,
+        cluster_name,
+        bind_address,
+        listen_port,
+        store_dir,
+        ..
+    } = &node.settings;
+    let at = |port: u16| SocketAddr::new(*bind_address, port);
+    let store = match report {
+        Report { is_new: true, .. } => "new".to_owned(),
+        Report {
+            files,
+            scanned_files,
+            ..
+        } => format!("log files: {files}, recovered: {scanned_files}"),
+    };
+    let flush = match node.options.sync_flush {
+        true => "SYNC_FLUSH: acknowledged messages survive power loss",
+        false => "ASYNC_FLUSH: acknowledged messages survive kill -9, and power loss after 500 ms",
+    };
+    let lines = [
+        format!("Ullage {}", env!("CARGO_PKG_VERSION")),
+        format!("name server  {}", at(node.settings.namesrv_port)),
+        format!(
+            "broker       {} (VIP {}), {broker_name} in {cluster_name}, advertised as {}",
+            at(*listen_port),
+            listen_port - 2,
+            node.advertised_address()
+        ),
+        format!("store        {store_dir:?} ({store})"),
+        format!(
+            "shards       {} on CPUs {:?}, {} MiB of memory each",
+            node.options.shards,
+            placement.shard_cpus,
+            node.options.shard_memory_bytes >> 20
+        ),
+        format!("flush        {flush}"),
+        "ready\n".to_owned(),
+    ];
+    // A closed stdout is no reason to stop serving.
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), lines.join("\n").as_bytes());
+}

@@ -1,0 +1,64 @@
+//! Which names topics and groups may have, and the names that RocketMQ reserves.
+
+use ullage_engine::record::MAX_TOPIC_BYTES;
+
+use super::refused::{Refused, quote};
+
+/// Clients borrow its route to reach a broker that will create their topic.
+pub(super) const TEMPLATE_TOPIC: &str = "TBW102";
+pub(super) const RETRY_PREFIX: &str = "%RETRY%";
+
+/// Only the broker writes to these.
+const INTERNAL_TOPICS: [&str; 7] = [
+    "SCHEDULE_TOPIC_XXXX",
+    "RMQ_SYS_TRANS_HALF_TOPIC",
+    "RMQ_SYS_TRANS_OP_HALF_TOPIC",
+    "TRANS_CHECK_MAX_TIME_TOPIC",
+    "rmq_sys_wheel_timer",
+    "SELF_TEST_TOPIC",
+    "OFFSET_MOVED_EVENT",
+];
+
+/// The groups of RocketMQ's own tools, which exist even where groups are not created on demand.
+const TOOL_GROUPS: [&str; 3] = ["TOOLS_CONSUMER", "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"];
+
+const MAX_GROUP_BYTES: usize = 255;
+
+pub(super) fn is_internal_topic(topic: &str) -> bool {
+    INTERNAL_TOPICS.contains(&topic)
+}
+
+pub(super) fn is_tool_group(group: &str) -> bool {
+    TOOL_GROUPS.contains(&group)
+}
+
+pub(super) fn check_topic(topic: &str) -> Result<(), String> {
+    check("topic", topic, MAX_TOPIC_BYTES)
+}
+
+pub(super) fn check_group(group: &str) -> Result<(), Refused> {
+    check("group", group, MAX_GROUP_BYTES).map_err(Refused::invalid)
+}
+
+/// Java 4 and Go clients cannot read a record whose topic is longer than 127 bytes.
+pub(super) fn retry_topic(group: &str) -> Result<String, Refused> {
+    check(
+        "group that retries messages",
+        group,
+        MAX_TOPIC_BYTES - RETRY_PREFIX.len(),
+    )
+    .map_err(Refused::invalid)?;
+    Ok(format!("{RETRY_PREFIX}{group}"))
+}
+
+fn check(kind: &str, name: &str, max_bytes: usize) -> Result<(), String> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"%|_-".contains(&byte);
+    if (1..=max_bytes).contains(&name.len()) && name.bytes().all(is_legal) {
+        return Ok(());
+    }
+    Err(format!(
+        "{} ({} bytes) is no name for a {kind}; use 1 to {max_bytes} of A-Z a-z 0-9 % | _ -",
+        quote(name),
+        name.len()
+    ))
+}

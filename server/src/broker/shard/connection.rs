@@ -1,0 +1,213 @@
+//! The socket driver: reads one connection's bytes and hands its frames to the shard.
+
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::sync::{Notify, SemaphorePermit};
+use tokio::time::{Instant, sleep_until};
+use ullage_protocol::{Frame, Header, WireError};
+
+use super::dispatch::Flow;
+use super::outputs::Link;
+use super::thread::Local;
+use crate::broker::control::{self, Errand};
+use crate::broker::peer::Peer;
+
+const READ_BYTES: usize = 256 << 10;
+/// A connection that holds this much of one frame needs a share of the room for long frames.
+const LONG_FRAME_BYTES: usize = 64 << 10;
+/// As in RocketMQ. Clients send a heartbeat every 30 seconds.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+/// Others may be waiting for the room that an unfinished long frame holds.
+const LONG_FRAME_IDLE_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error("{0}")]
+    Malformed(#[from] WireError),
+    #[error("it was silent for {0:?}")]
+    Silent(Duration),
+    #[error("{0}")]
+    Closed(#[from] io::Error),
+}
+
+struct Connection<'a> {
+    local: &'a Local,
+    link: Rc<Link>,
+    peer: &'a Arc<Peer>,
+    /// Received and not yet handled.
+    input: Vec<u8>,
+    long_frame: Option<SemaphorePermit<'a>>,
+    last_heard: Instant,
+}
+
+pub(super) async fn serve(local: Rc<Local>, socket: std::net::TcpStream, peer: Arc<Peer>) {
+    let end = match TcpStream::from_std(socket) {
+        Err(error) => error.into(),
+        Ok(socket) => {
+            let link = Rc::new(Link {
+                socket,
+                changed: Notify::new(),
+            });
+            local.shard.borrow_mut().outputs.open(&peer, &link);
+            let mut connection = Connection {
+                local: &local,
+                link,
+                peer: &peer,
+                input: Vec::new(),
+                long_frame: None,
+                last_heard: Instant::now(),
+            };
+            let Err(end) = connection.run().await;
+            end
+        }
+    };
+    match end {
+        End::Malformed(_) => tracing::warn!("closing the connection from {}: {end}", peer.address),
+        _ => tracing::debug!("the connection from {} ended: {end}", peer.address),
+    }
+    local.settle();
+    peer.closed.store(true, Relaxed);
+    let mut shard = local.shard.borrow_mut();
+    shard.outputs.close(&peer);
+    shard.node.connections.fetch_sub(1, Relaxed);
+    shard.node.tell_control(Errand::Closed(Arc::clone(&peer)));
+}
+
+impl<'a> Connection<'a> {
+    async fn run(&mut self) -> Result<std::convert::Infallible, End> {
+        let link = Rc::clone(&self.link);
+        let mut check = std::pin::pin!(sleep_until(self.last_heard + IDLE_LIMIT));
+        while !self.peer.is_closed() {
+            let limit = if self.long_frame.is_some() {
+                LONG_FRAME_IDLE_LIMIT
+            } else {
+                IDLE_LIMIT
+            };
+            if self.last_heard + limit < check.deadline() {
+                check.as_mut().reset(self.last_heard + limit);
+            }
+            let is_blocked = self.local.shard.borrow().outputs.is_blocked(self.peer);
+            let has_frame = !matches!(Frame::parse(&self.input), Ok(None));
+            let mut has_read = false;
+            tokio::select! {
+                () = std::future::ready(()), if has_frame && !self.peer.is_behind() => {}
+                ready = link.socket.readable(), if !has_frame && !self.peer.is_behind() => {
+                    ready?;
+                    has_read = self.receive()?;
+                }
+                ready = link.socket.writable(), if is_blocked => {
+                    ready?;
+                    self.local.shard.borrow_mut().outputs.touch(self.peer);
+                }
+                () = link.changed.notified() => {}
+                () = &mut check => {
+                    if self.last_heard.elapsed() >= limit {
+                        return Err(End::Silent(limit));
+                    }
+                    check.as_mut().reset(self.last_heard + limit);
+                }
+            }
+            self.handle_frames().await?;
+            self.local.settle();
+            self.keep_rest().await;
+            if has_read || has_frame {
+                tokio::task::yield_now().await;
+            }
+        }
+        Err(io::Error::from(ErrorKind::BrokenPipe).into())
+    }
+
+    /// Returns whether there may be more to read at once.
+    fn receive(&mut self) -> io::Result<bool> {
+        if self.input.len() < LONG_FRAME_BYTES {
+            let mut buffer = self.local.read_buffer.take();
+            buffer.extend_from_slice(&self.input);
+            self.input = buffer;
+        }
+        self.input.reserve(READ_BYTES - LONG_FRAME_BYTES);
+        let (socket, mut read) = (&self.link.socket, None);
+        // A short read has emptied the socket. Saying so saves the call that would find that out.
+        let outcome = socket.try_io(tokio::io::Interest::READABLE, || {
+            let room = self.input.capacity() - self.input.len();
+            let len = rustix::io::read(socket, rustix::buffer::spare_capacity(&mut self.input))?;
+            read = Some(len);
+            if (1..room).contains(&len) {
+                Err(ErrorKind::WouldBlock.into())
+            } else {
+                Ok(())
+            }
+        });
+        if read.is_some() {
+            self.last_heard = Instant::now();
+        }
+        match outcome {
+            _ if read == Some(0) => Err(ErrorKind::UnexpectedEof.into()),
+            Ok(()) => Ok(true),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn handle_frames(&mut self) -> Result<(), WireError> {
+        let (mut handled, mut created) = (0, None);
+        self.local.shard.borrow_mut().read_clock();
+        while !self.peer.is_behind()
+            && let Some(frame) = Frame::parse(&self.input[handled..])?
+        {
+            let flow = {
+                let header = Header::parse(frame.form, frame.header)?;
+                self.local
+                    .shard
+                    .borrow_mut()
+                    .dispatch(self.peer, frame, header, created.take())
+            };
+            match flow {
+                Flow::Done => handled += frame.wire_len(),
+                // Later sends wait too, so that they keep their order.
+                Flow::CreateTopic(config) => {
+                    self.local.settle();
+                    let node = Arc::clone(&self.local.shard.borrow().node);
+                    created = Some(control::create_topic(&node, *config).await);
+                    self.local.shard.borrow_mut().read_clock();
+                }
+            }
+        }
+        if handled > 0 {
+            self.input.drain(..handled);
+            self.long_frame = None;
+        }
+        Ok(())
+    }
+
+    /// Gives the read buffer back, or takes room for the long frame in it.
+    async fn keep_rest(&mut self) {
+        let Some(&length) = self
+            .input
+            .first_chunk()
+            .filter(|_| self.input.len() >= LONG_FRAME_BYTES)
+        else {
+            if self.input.capacity() > LONG_FRAME_BYTES {
+                let rest = self.input.clone();
+                let mut buffer = std::mem::replace(&mut self.input, rest);
+                buffer.clear();
+                buffer.shrink_to(READ_BYTES);
+                self.local.read_buffer.set(buffer);
+            }
+            return;
+        };
+        if self.long_frame.is_none() && matches!(Frame::parse(&self.input), Ok(None)) {
+            self.long_frame = self
+                .local
+                .long_frames
+                .acquire_many(u32::from_be_bytes(length))
+                .await
+                .ok();
+            self.last_heard = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Decides who handles each frame: this shard, the queue's owner or the control thread.
+
+use std::sync::Arc;
+
+use ullage_protocol::body::TopicConfig;
+use ullage_protocol::request::*;
+use ullage_protocol::{Frame, Header};
+
+use super::Shard;
+use crate::broker::control::{Errand, Request};
+use crate::broker::peer::{Peer, Service, Ticket};
+use crate::broker::refused::Refused;
+
+pub(super) enum Flow {
+    Done,
+    /// Have this topic made, then dispatch the same frame again with the outcome.
+    CreateTopic(Box<TopicConfig>),
+}
+
+impl Shard {
+    pub(super) fn read_clock(&mut self) {
+        self.now = self.node.clock.now();
+    }
+
+    pub(super) fn dispatch(
+        &mut self,
+        peer: &Arc<Peer>,
+        frame: Frame<'_>,
+        header: Header<'_>,
+        created: Option<Result<(), Refused>>,
+    ) -> Flow {
+        if header.is_response() {
+            return Flow::Done;
+        }
+        let ticket = || Ticket::new(peer, frame.form, &header);
+        let outcome = match (peer.service, header.code) {
+            (Service::Broker, SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE) => created
+                .unwrap_or(Ok(()))
+                .and_then(|()| self.send(ticket(), &header, frame.body)),
+            (service, code) => peer.hold(frame.wire_len()).and_then(|hold| {
+                match (service, code) {
+                    (Service::Broker, PULL_MESSAGE | LITE_PULL_MESSAGE) => {
+                        self.pull(ticket(), hold, &header.fields)?
+                    }
+                    (
+                        Service::Broker,
+                        QUERY_CONSUMER_OFFSET
+                        | UPDATE_CONSUMER_OFFSET
+                        | GET_MAX_OFFSET
+                        | GET_MIN_OFFSET,
+                    ) => {
+                        self.offset_request(ticket(), hold, &header)?;
+                    }
+                    _ => {
+                        // A commit must reach its queue before the unlock that follows it takes effect.
+                        self.post_outboxes();
+                        let (header, body) = (header.clone().into_owned(), frame.body.to_vec());
+                        self.node.tell_control(Errand::Request(
+                            Box::new(Request { header, body }),
+                            ticket(),
+                            hold,
+                        ));
+                    }
+                }
+                Ok(Flow::Done)
+            }),
+        };
+        outcome.unwrap_or_else(|refused| {
+            self.answer(&ticket(), Err(refused));
+            Flow::Done
+        })
+    }
+}

@@ -1,0 +1,226 @@
+//! One shard's thread. It owns some connections and some queues; a request for another shard's
+//! queue crosses over once, and its reply once.
+
+mod connection;
+mod dispatch;
+mod offsets;
+mod outputs;
+mod pull;
+mod send;
+mod thread;
+mod waiting;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use ullage_engine::record::Draft;
+use ullage_engine::{Appended, Event, Found, Notice, Now, ReadError, ReadRequest, Refusal};
+
+pub(super) use offsets::Committed;
+pub(super) use thread::{start, stop};
+
+use super::node::Node;
+use super::peer::{Answer, Peer, Ticket};
+use super::refused::Refused;
+use offsets::Offsets;
+use outputs::Outputs;
+use pull::Pull;
+use send::Sending;
+use waiting::Waiting;
+
+pub(super) struct Shard {
+    number: usize,
+    node: Arc<Node>,
+    pub(super) engine: ullage_engine::Shard<Appending, Reading>,
+    pub(super) offsets: Offsets,
+    waiting: Waiting,
+    outputs: Outputs,
+    /// For each other shard, the mail that goes to it at the next [`settle`](Self::settle).
+    outboxes: Vec<Vec<Mail>>,
+    /// The drafts that other shards have from this one and have not answered.
+    away_bytes: usize,
+    /// Read once for each batch of work.
+    now: Now,
+    draft: Draft,
+    message_ids: String,
+    /// The `CLUSTER` property, which every message gets.
+    cluster_property: Vec<u8>,
+    /// Picks the queue for a send that leaves that to the broker.
+    rotation: u32,
+    on_closed: Option<oneshot::Sender<()>>,
+}
+
+pub(super) enum Mail {
+    Connection(std::net::TcpStream, Peer),
+    Append(Draft, Sending),
+    Appended(Sending, Result<Appended, Refusal>),
+    Pull(Box<Pull>),
+    /// Already counted in the peer's unsent bytes.
+    Frame(Arc<Peer>, Vec<u8>),
+    Notice(Notice),
+    Call(Box<dyn FnOnce(&mut Shard) + Send>),
+    Stop,
+}
+
+pub(super) enum Appending {
+    Send(Sending),
+}
+
+pub(super) enum Reading {
+    Pull(Box<Pull>),
+    Call(oneshot::Sender<Result<Found, ReadError>>),
+}
+
+impl Shard {
+    fn new(
+        number: usize,
+        node: Arc<Node>,
+        engine: ullage_engine::Shard<Appending, Reading>,
+    ) -> Self {
+        let mut cluster_property = Vec::new();
+        ullage_engine::record::properties::push(
+            &mut cluster_property,
+            "CLUSTER",
+            &node.settings.cluster_name,
+        );
+        Self {
+            number,
+            engine,
+            offsets: Offsets::default(),
+            waiting: Waiting::default(),
+            outputs: Outputs::default(),
+            outboxes: (0..node.options.shards).map(|_| Vec::new()).collect(),
+            away_bytes: 0,
+            now: node.clock.now(),
+            draft: Draft::default(),
+            message_ids: String::new(),
+            cluster_property,
+            rotation: 0,
+            on_closed: None,
+            node,
+        }
+    }
+
+    /// Refuses further sends, and answers once the last write has ended.
+    pub(super) fn close(&mut self, reply: oneshot::Sender<()>) {
+        self.engine.close();
+        self.on_closed = Some(reply);
+    }
+
+    /// Handles mail at once if it is for this shard.
+    fn route(&mut self, shard: usize, mail: Mail) {
+        if shard == self.number {
+            self.handle(mail)
+        } else {
+            self.outboxes[shard].push(mail)
+        }
+    }
+
+    fn handle(&mut self, mail: Mail) {
+        match mail {
+            Mail::Append(mut draft, sending) => self.append(&mut draft, sending),
+            Mail::Appended(sending, outcome) => self.answer_send(sending, outcome),
+            Mail::Pull(pull) => self.begin_pull(pull),
+            Mail::Frame(peer, frame) => self.outputs.write_counted(&peer, frame),
+            Mail::Notice(notice) => self.engine.handle_notice(notice, self.now),
+            Mail::Call(call) => call(self),
+            Mail::Connection(..) | Mail::Stop => unreachable!("the thread's loop takes these"),
+        }
+    }
+
+    /// Lets the engine run, and sends off all that the work so far has produced.
+    fn settle(&mut self) {
+        self.now = self.node.clock.now();
+        while let Some(pull) = self.waiting.pop_expired(self.now.steady) {
+            self.read_for(pull);
+        }
+        loop {
+            self.engine.drive(self.now);
+            while let Some(job) = self.engine.poll_job() {
+                self.node.housekeeping.submit(job);
+            }
+            // Events can start reads, which the engine must then be driven for.
+            let mut handled = false;
+            while let Some(event) = self.engine.poll_event() {
+                self.handle_event(event);
+                handled = true;
+            }
+            if !handled {
+                break;
+            }
+        }
+        self.post_outboxes();
+        self.outputs.flush();
+        if let Some(reply) = self.on_closed.take_if(|_| self.engine.is_closed()) {
+            let _ = reply.send(());
+        }
+    }
+
+    fn handle_event(&mut self, event: Event<Appending, Reading>) {
+        match event {
+            Event::Appended(Appending::Send(sending), outcome) => {
+                self.route(sending.home(), Mail::Appended(sending, outcome));
+            }
+            Event::Read(reading, outcome) => self.finish_read(reading, outcome),
+            Event::Grew(queue) => self.wake_pulls(&queue),
+            Event::Wrote { bytes, took } => self.node.reclaimer.note_write(bytes, took),
+        }
+    }
+
+    /// A read from memory is answered at once, so that its bytes count before the next begins.
+    pub(super) fn read(&mut self, request: ReadRequest, reading: Reading) {
+        if let Some((reading, outcome)) = self.engine.read(request, reading) {
+            self.finish_read(reading, outcome);
+        }
+    }
+
+    fn finish_read(&mut self, reading: Reading, outcome: Result<Found, ReadError>) {
+        match reading {
+            Reading::Pull(pull) => self.finish_pull(pull, outcome),
+            Reading::Call(reply) => drop(reply.send(outcome)),
+        }
+    }
+
+    fn post_outboxes(&mut self) {
+        for (shard, outbox) in self
+            .outboxes
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, outbox)| !outbox.is_empty())
+        {
+            self.node.post(shard, std::mem::take(outbox));
+        }
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.engine
+            .deadline()
+            .into_iter()
+            .chain(self.waiting.deadline())
+            .min()
+    }
+
+    /// Writes an answer for a connection of any shard.
+    fn reply(&mut self, ticket: &Ticket, write: impl FnOnce(&mut Vec<u8>)) {
+        let peer = &ticket.peer;
+        if ticket.one_way {
+            return;
+        }
+        if peer.home == self.number {
+            self.outputs.write(peer, write);
+        } else {
+            let mut frame = Vec::new();
+            write(&mut frame);
+            peer.unsent_bytes
+                .fetch_add(frame.len(), std::sync::atomic::Ordering::Relaxed);
+            self.outboxes[peer.home].push(Mail::Frame(Arc::clone(peer), frame));
+        }
+    }
+
+    fn answer(&mut self, ticket: &Ticket, outcome: Result<Answer, Refused>) {
+        self.reply(ticket, |out| {
+            outcome.unwrap_or_else(Answer::from).write(ticket, out)
+        });
+    }
+}

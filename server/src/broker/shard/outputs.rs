@@ -1,0 +1,127 @@
+//! What is yet to be written to each of a shard's connections. Replies gather here, and go out in
+//! one system call for each connection.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+
+use crate::broker::peer::Peer;
+
+/// An emptied buffer that is larger than this is given up.
+const KEPT_BYTES: usize = 4 << 10;
+
+#[derive(Default)]
+pub(super) struct Outputs {
+    by_peer: HashMap<u64, Output, foldhash::fast::RandomState>,
+    touched: Vec<u64>,
+}
+
+pub(super) struct Link {
+    pub(super) socket: TcpStream,
+    /// Tells the connection's task that the socket is full, has drained or has failed.
+    pub(super) changed: Notify,
+}
+
+struct Output {
+    link: Rc<Link>,
+    peer: Arc<Peer>,
+    bytes: Vec<u8>,
+    sent: usize,
+    touched: bool,
+    /// The socket took less than all at the last try.
+    blocked: bool,
+}
+
+impl Outputs {
+    pub(super) fn open(&mut self, peer: &Arc<Peer>, link: &Rc<Link>) {
+        let (link, peer) = (Rc::clone(link), Arc::clone(peer));
+        self.by_peer.insert(
+            peer.id,
+            Output {
+                link,
+                peer,
+                bytes: Vec::new(),
+                sent: 0,
+                touched: false,
+                blocked: false,
+            },
+        );
+    }
+
+    pub(super) fn close(&mut self, peer: &Peer) {
+        self.by_peer.remove(&peer.id);
+    }
+
+    pub(super) fn is_blocked(&self, peer: &Peer) -> bool {
+        self.by_peer
+            .get(&peer.id)
+            .is_some_and(|output| output.blocked)
+    }
+
+    pub(super) fn write(&mut self, peer: &Peer, write: impl FnOnce(&mut Vec<u8>)) {
+        if let Some(bytes) = self.touch(peer) {
+            let before = bytes.len();
+            write(bytes);
+            peer.unsent_bytes.fetch_add(bytes.len() - before, Relaxed);
+        }
+    }
+
+    /// Adds a frame that its sender has already counted.
+    pub(super) fn write_counted(&mut self, peer: &Peer, frame: Vec<u8>) {
+        match self.touch(peer) {
+            Some(bytes) if bytes.is_empty() => *bytes = frame,
+            Some(bytes) => bytes.extend_from_slice(&frame),
+            None => {}
+        }
+    }
+
+    /// Includes the connection in the next flush.
+    pub(super) fn touch(&mut self, peer: &Peer) -> Option<&mut Vec<u8>> {
+        let output = self.by_peer.get_mut(&peer.id)?;
+        if !std::mem::replace(&mut output.touched, true) {
+            self.touched.push(peer.id);
+        }
+        Some(&mut output.bytes)
+    }
+
+    pub(super) fn flush(&mut self) {
+        for id in self.touched.drain(..) {
+            if let Some(output) = self.by_peer.get_mut(&id) {
+                output.flush();
+            }
+        }
+    }
+}
+
+impl Output {
+    fn flush(&mut self) {
+        let (was_blocked, was_behind) = (self.blocked, self.peer.is_behind());
+        while self.sent < self.bytes.len() {
+            match self.link.socket.try_write(&self.bytes[self.sent..]) {
+                Ok(sent) => {
+                    self.sent += sent;
+                    self.peer.unsent_bytes.fetch_sub(sent, Relaxed);
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(_) => {
+                    self.peer.closed.store(true, Relaxed);
+                    break;
+                }
+            }
+        }
+        (self.touched, self.blocked) = (false, self.sent < self.bytes.len());
+        if !self.blocked && self.bytes.capacity() > KEPT_BYTES {
+            (self.bytes, self.sent) = (Vec::new(), 0);
+        } else if self.sent >= self.bytes.len() / 2 {
+            self.bytes.drain(..std::mem::take(&mut self.sent));
+        }
+        if self.blocked != was_blocked || was_behind || self.peer.is_closed() {
+            self.link.changed.notify_one();
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! A pull: checked on the connection's shard, then read, and kept waiting if need be, by the queue's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ullage_engine::{Bounds, Filter, Found, QueueKey, QueueOffset, ReadError, ReadRequest};
+use ullage_protocol::Fields;
+use ullage_protocol::body::PERM_READ;
+use ullage_protocol::response::*;
+
+use super::{Mail, Reading, Shard};
+use crate::broker::node::check_queue_id;
+use crate::broker::peer::{Hold, Ticket};
+use crate::broker::refused::Refused;
+use crate::broker::subscription;
+
+/// The bits of a pull's `sysFlag`.
+const COMMITS: i32 = 1;
+const MAY_WAIT: i32 = 2;
+const HAS_SUBSCRIPTION: i32 = 4;
+
+const MAX_MESSAGES: i32 = 1024;
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+pub(in crate::broker) struct Pull {
+    ticket: Ticket,
+    _hold: Hold,
+    group: Arc<str>,
+    /// Its `from` moves past what the filter rejects while the pull waits.
+    pub(super) request: ReadRequest,
+    asked_from: i64,
+    /// Taken when the pull begins. Applied again after a wait, it would undo later commits.
+    commit: Option<QueueOffset>,
+    /// Until when it may wait for a message, on the steady clock.
+    pub(super) deadline: Duration,
+}
+
+impl Shard {
+    pub(super) fn pull(
+        &mut self,
+        ticket: Ticket,
+        hold: Hold,
+        fields: &Fields<'_>,
+    ) -> Result<(), Refused> {
+        let (group, group_config) = self.node.group(fields.text("consumerGroup")?)?;
+        if !group_config.consume_enable {
+            let remark =
+                format!("group {group} may not consume; allow it with `mqadmin updateSubGroup`");
+            return Err(Refused::new(NO_PERMISSION, remark));
+        }
+        let (topic, config) = self.node.topic(fields.text("topic")?)?;
+        if config.perm & PERM_READ == 0 {
+            let remark =
+                format!("topic {topic} may not be read; allow it with `mqadmin updateTopicPerm`");
+            return Err(Refused::new(NO_PERMISSION, remark));
+        }
+        let id = check_queue_id(&topic, fields.parse("queueId")?, config.read_queue_nums)?;
+        let flags: i32 = fields.parse("sysFlag")?;
+        let filter = self.filter_for(&group, &topic, flags, fields)?;
+        let asked_from: i64 = fields.parse("queueOffset")?;
+        let max_messages = fields.parse::<i32>("maxMsgNums")?.clamp(1, MAX_MESSAGES) as u32;
+        let commit = fields
+            .optional::<i64>("commitOffset")?
+            .filter(|_| flags & COMMITS != 0);
+        let wait = fields
+            .optional::<i64>("suspendTimeoutMillis")?
+            .filter(|_| flags & MAY_WAIT != 0);
+
+        let request = ReadRequest::new(
+            QueueKey { topic, id },
+            QueueOffset(asked_from.max(0) as u64),
+            max_messages,
+        );
+        let pull = Pull {
+            ticket,
+            _hold: hold,
+            group,
+            request: ReadRequest { filter, ..request },
+            asked_from,
+            commit: commit
+                .and_then(|offset| offset.try_into().ok())
+                .map(QueueOffset),
+            deadline: self.now.steady
+                + Duration::from_millis(wait.unwrap_or(0).max(0) as u64).min(MAX_WAIT),
+        };
+        self.route(
+            self.node.owner(&pull.request.queue),
+            Mail::Pull(Box::new(pull)),
+        );
+        Ok(())
+    }
+
+    fn filter_for(
+        &self,
+        group: &str,
+        topic: &str,
+        flags: i32,
+        fields: &Fields<'_>,
+    ) -> Result<Filter, Refused> {
+        if flags & HAS_SUBSCRIPTION != 0 {
+            let text = |name| fields.get(name).unwrap_or_default();
+            return subscription::compile(text("expressionType"), text("subscription"));
+        }
+        let subscriptions = self.node.subscriptions.load();
+        let Some(subscribed) = subscriptions
+            .get(group)
+            .and_then(|topics| topics.get(topic))
+        else {
+            let remark =
+                format!("no heartbeat has subscribed group {group} to {topic}; send one first");
+            return Err(Refused::new(SUBSCRIPTION_NOT_EXIST, remark));
+        };
+        if subscribed.version < fields.optional("subVersion")?.unwrap_or(0) {
+            let remark = "the subscription is newer than the last heartbeat's; send another";
+            return Err(Refused::new(SUBSCRIPTION_NOT_LATEST, remark));
+        }
+        subscribed.filter.clone()
+    }
+
+    pub(super) fn begin_pull(&mut self, mut pull: Box<Pull>) {
+        let queue = &pull.request.queue;
+        let bounds = self.engine.bounds(&queue.topic, queue.id);
+        if let Some(offset) = pull.commit.take() {
+            // A full table of offsets refuses the client's next commit of its own, with the reason.
+            let _ = self
+                .offsets
+                .commit(&pull.group, queue, offset.min(bounds.end));
+        }
+        self.read_for(pull);
+    }
+
+    pub(super) fn wake_pulls(&mut self, queue: &QueueKey) {
+        for pull in self.waiting.take(queue) {
+            self.read_for(pull);
+        }
+    }
+
+    pub(super) fn read_for(&mut self, pull: Box<Pull>) {
+        let ReadRequest { queue, from, .. } = &pull.request;
+        let bounds = self.engine.bounds(&queue.topic, queue.id);
+        if pull.ticket.peer.is_closed() {
+            return;
+        }
+        if pull.asked_from < 0 || !(bounds.start..=bounds.end).contains(from) {
+            self.answer_pull(
+                &pull,
+                PULL_OFFSET_MOVED,
+                (*from).clamp(bounds.start, bounds.end),
+                bounds,
+                &[],
+            );
+        } else if pull.ticket.peer.is_behind() {
+            self.answer_pull(&pull, PULL_RETRY_IMMEDIATELY, *from, bounds, &[]);
+        } else {
+            self.read(pull.request.clone(), Reading::Pull(pull));
+        }
+    }
+
+    pub(super) fn finish_pull(&mut self, mut pull: Box<Pull>, outcome: Result<Found, ReadError>) {
+        let found = match outcome {
+            Ok(found) => found,
+            Err(error) => return self.answer(&pull.ticket, Err(error.into())),
+        };
+        if pull.ticket.peer.is_behind() {
+            return self.answer_pull(
+                &pull,
+                PULL_RETRY_IMMEDIATELY,
+                pull.request.from,
+                found.bounds,
+                &[],
+            );
+        }
+        for hole in &found.holes {
+            tracing::warn!(
+                "group {} steps over messages {} to {} of {}, which are damaged or gone",
+                pull.group,
+                hole.start,
+                hole.end,
+                pull.request.queue
+            );
+        }
+        let code = if found.messages > 0 {
+            SUCCESS
+        } else if found.next < found.bounds.end {
+            PULL_RETRY_IMMEDIATELY
+        } else if self.now.steady < pull.deadline {
+            pull.request.from = found.next;
+            let queue = &pull.request.queue;
+            if found.next < self.engine.bounds(&queue.topic, queue.id).end {
+                return self.read_for(pull);
+            }
+            let Err(pull) = self.waiting.insert(pull) else {
+                return;
+            };
+            let remark = "too many pulls are waiting on this broker; use fewer queues or groups";
+            return self.answer(&pull.ticket, Err(Refused::new(FLOW_CONTROL, remark)));
+        } else if found.next.0 == pull.asked_from as u64 {
+            PULL_NOT_FOUND
+        } else {
+            PULL_RETRY_IMMEDIATELY
+        };
+        self.answer_pull(&pull, code, found.next, found.bounds, &found.records);
+    }
+
+    fn answer_pull(
+        &mut self,
+        pull: &Pull,
+        code: i32,
+        next: QueueOffset,
+        bounds: Bounds,
+        records: &[u8],
+    ) {
+        self.reply(&pull.ticket, |out| {
+            out.reserve(records.len() + 256);
+            pull.ticket
+                .respond(out, code, None)
+                .field("nextBeginOffset", next.0)
+                .field("minOffset", bounds.start.0)
+                .field("maxOffset", bounds.end.0)
+                .field("suggestWhichBrokerId", 0)
+                .finish(records);
+        });
+    }
+}
