@@ -1,5 +1,6 @@
 //! The `ullage` binary: the broker, its name server, and the commands that talk to them.
 
+mod admin;
 mod broker;
 mod cli;
 mod config;

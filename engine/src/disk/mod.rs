@@ -115,6 +115,11 @@ impl Space {
     pub fn total_bytes(self) -> u64 {
         self.used_bytes + self.free_bytes
     }
+
+    /// Rounded up, as `df` and RocketMQ show it.
+    pub fn used_percent(self) -> u64 {
+        (self.used_bytes * 100).div_ceil(self.total_bytes().max(1))
+    }
 }
 
 impl DiskError {

@@ -1,51 +1,86 @@
 //! Makes log files and allocates their space. It has a thread to itself, so that a writer never
-//! waits behind an index or a deletion.
+//! waits behind an index or a deletion. No writer is fast enough to outrun its check of the disk.
 
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use super::{Allocation, Catalog, Granted, Kind, Need, News, Notice, Volume};
 use crate::FileStart;
-use crate::disk::{self, Access, File};
+use crate::disk::{self, Access, DiskError, block_floor};
 use crate::index::{Index, Segment};
+use crate::retention::{Level, Limits};
+
+/// Near the limit, space is handed out in steps no shorter than these.
+const MIN_STEP_BYTES: u64 = 1 << 20;
+const ESSENTIAL_STEP_BYTES: u32 = 64 << 10;
 
 pub struct Allocator {
     volume: Volume,
     catalog: Catalog,
-    /// Whether the last request failed, so that a full disk is logged once.
-    failing: bool,
+    limits: Limits,
+    /// Why the last request for a producer failed. A failure is logged when it begins.
+    failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Failure {
+    Full,
+    Other,
 }
 
 impl Allocator {
-    pub(crate) fn new(volume: Volume, catalog: Catalog) -> Self {
+    pub(crate) fn new(volume: Volume, catalog: Catalog, limits: Limits) -> Self {
         Self {
             volume,
             catalog,
-            failing: false,
+            limits,
+            failure: None,
         }
     }
 
     /// Returns the answer for the shard that asked.
     pub fn handle(&mut self, request: Allocation) -> Notice {
-        let outcome = match (
-            self.grant(&request, request.range.end),
-            request.essential_end,
-        ) {
-            (Err(error), Some(end)) if error.is_full() => self
-                .volume
-                .with_reserve(Need::Useful, || self.grant(&request, end)),
-            (outcome, _) => {
-                match (
-                    &outcome,
-                    std::mem::replace(&mut self.failing, outcome.is_err()),
-                ) {
-                    (Err(error), false) => tracing::warn!("{error}"),
-                    (Ok(_), true) => tracing::info!("the log can grow again"),
-                    _ => {}
-                }
-                outcome
+        let mut outcome = self
+            .end_within_limit(&request)
+            .and_then(|end| self.grant(&request, end));
+        let error = outcome.as_ref().err();
+        let failure = error.map(|error| {
+            if error.is_full() {
+                Failure::Full
+            } else {
+                Failure::Other
             }
-        };
+        });
+        if let Some(error) = error.filter(|_| failure != self.failure) {
+            tracing::warn!("{error}");
+        }
+        self.failure = failure;
+        if let Some(end) = request.essential_end.filter(|_| self.is_starved()) {
+            let end = end
+                .next_multiple_of(ESSENTIAL_STEP_BYTES)
+                .min(request.range.end);
+            outcome = self
+                .volume
+                .with_reserve(Need::Useful, || self.grant(&request, end));
+        }
         Notice(News::Allocated(outcome.map_err(Arc::new)))
+    }
+
+    /// Whether the last request found no room, which a quota can cause on a disk that has plenty.
+    pub fn is_starved(&self) -> bool {
+        self.failure == Some(Failure::Full)
+    }
+
+    /// Leaves half of what remains below the limit to the other shards.
+    fn end_within_limit(&self, request: &Allocation) -> disk::Result<u32> {
+        let space = self.volume.space()?;
+        if let Some(refusal) = self.limits.refusal(space) {
+            let full = io::Error::new(ErrorKind::StorageFull, refusal);
+            return Err(DiskError::new("grow the log in", self.volume.root(), full));
+        }
+        let room = space.free_bytes - self.limits.min_free_bytes(Level::Refuse, space);
+        let step = block_floor(room / 2).max(MIN_STEP_BYTES);
+        Ok((u64::from(request.range.start) + step).min(request.range.end.into()) as u32)
     }
 
     fn grant(&self, request: &Allocation, end: u32) -> disk::Result<Granted> {
@@ -53,7 +88,9 @@ impl Allocator {
             return self.create(end);
         };
         let allocated = end.max(request.range.start);
-        self.allocate(&**file, request.range.start, allocated)?;
+        if allocated > request.range.start {
+            file.allocate(request.range.start.into()..allocated.into())?;
+        }
         Ok(Granted {
             start: *start,
             file: Arc::clone(file),
@@ -66,7 +103,7 @@ impl Allocator {
         let (disk, start) = (self.volume.disk(), self.catalog.lock().next);
         let file = disk.create(&self.volume.path(Kind::Log, start), Access::Direct)?;
         file.set_len(self.catalog.file_bytes().into())?;
-        self.allocate(&*file, 0, allocated)?;
+        file.allocate(0..allocated.into())?;
         file.sync()?;
         disk.sync_dir(&self.volume.directory(Kind::Log))?;
         self.catalog.lock().next = FileStart(start.at(self.catalog.file_bytes()).0);
@@ -84,21 +121,5 @@ impl Allocator {
             file,
             allocated,
         })
-    }
-
-    fn allocate(&self, file: &dyn File, from: u32, to: u32) -> disk::Result<()> {
-        if from == to {
-            return Ok(());
-        }
-        // A failed `fallocate` keeps what it got, which would take the disk's last free block.
-        if self.volume.space()?.free_bytes < (to - from).into() {
-            let full = std::io::Error::from(rustix::io::Errno::NOSPC);
-            return Err(disk::DiskError::new(
-                "allocate space for",
-                file.path(),
-                full,
-            ));
-        }
-        file.allocate(from.into()..to.into())
     }
 }

@@ -35,7 +35,8 @@ pub(crate) struct Listed {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct LogFile {
     pub start: FileStart,
-    /// The store time of its newest record; `None` while it is open.
+    /// The store times of its records; `None` while it is open.
+    pub oldest: Option<Timestamp>,
     pub newest: Option<Timestamp>,
     /// The space that it and its indexes take.
     pub bytes: u64,
@@ -92,6 +93,7 @@ impl Catalog {
             };
             Ok(LogFile {
                 start: segment.start,
+                oldest: summary.map(|summary| summary.oldest),
                 newest: summary.map(|summary| summary.newest),
                 bytes: stat.allocated_bytes + index_bytes,
                 linked: stat.links > 1,

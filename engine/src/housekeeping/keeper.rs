@@ -113,9 +113,20 @@ impl Keeper {
         std::mem::take(&mut self.output)
     }
 
-    /// Makes bounds durable, such as the floors of a deleted topic.
-    pub fn save_bounds(&mut self, bounds: Vec<(QueueKey, Bounds)>) -> disk::Result<()> {
-        self.note_bounds(bounds);
+    /// Makes the floors of a deleted topic's queues durable.
+    pub fn save_floors(
+        &mut self,
+        floors: impl IntoIterator<Item = (QueueKey, QueueOffset)>,
+    ) -> disk::Result<()> {
+        self.note_bounds(floors.into_iter().map(|(key, floor)| {
+            (
+                key,
+                Bounds {
+                    floor,
+                    ..Bounds::default()
+                },
+            )
+        }));
         self.save()
     }
 
@@ -134,7 +145,8 @@ impl Keeper {
                 },
             )
         });
-        self.save_bounds(bounds.collect())?;
+        self.note_bounds(bounds);
+        self.save()?;
         files.iter().for_each(|&file| self.doom(file));
         self.output
             .notices

@@ -160,7 +160,7 @@ impl Store {
         };
         Ok(Self {
             shards: queues.into_iter().enumerate().map(seed).collect(),
-            allocator: Allocator::new(volume.clone(), catalog.clone()),
+            allocator: Allocator::new(volume.clone(), catalog.clone(), options.limits),
             keeper,
             catalog,
             report,
@@ -238,6 +238,7 @@ impl Recovery<'_> {
         if scan.index.is_empty() {
             // What could not be read is kept as long as the records before it.
             summary.newest = self.keeper.last_stored_at();
+            summary.oldest = summary.newest;
         }
         let index = Arc::new(scan.index);
         let segment = Segment {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::disk::BLOCK_BYTES;
 use crate::record::MAX_PROPERTIES_BYTES;
+use crate::retention::Limits;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -19,6 +20,7 @@ pub struct Options {
     pub shard_memory_bytes: usize,
     /// A file is sealed once it has been open this long, so that a quiet broker's messages expire.
     pub max_open_time: Duration,
+    pub limits: Limits,
 }
 
 impl Options {

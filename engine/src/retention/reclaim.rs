@@ -98,6 +98,16 @@ impl Reclaim {
         self.chores.iter().filter(|chore| chore.unlink).count()
     }
 
+    /// How long it takes to free so much within a window, if appends are not disturbed.
+    pub fn time_to_spread(bytes: u64, window: Duration) -> Duration {
+        let at = |rate: f64| Duration::from_secs_f64(bytes as f64 / rate);
+        if window.is_zero() {
+            at(MIN_PROMPT_RATE)
+        } else {
+            window.min(at(MIN_SPREAD_RATE))
+        }
+    }
+
     /// The next step, or else when to ask again: `None` if there is nothing to wait for.
     pub fn poll(
         &mut self,

@@ -200,19 +200,20 @@ impl<A, R> Shard<A, R> {
     }
 
     /// Drops a topic's messages. Its queues go on from where they were if it is made again.
-    /// Returns their new bounds, which last once the keeper has saved them.
-    pub fn delete_topic(&mut self, topic: &str) -> Vec<(QueueKey, Bounds)> {
+    /// Returns the offsets that each lost. The floors last once the keeper has saved them.
+    pub fn delete_topic(&mut self, topic: &str) -> Vec<(QueueKey, Range<QueueOffset>)> {
         let queues = self
             .log
             .queues
             .iter_mut()
             .filter(|(key, _)| *key.topic == *topic);
         let emptied = queues.map(|(key, queue)| {
+            let start = queue.bounds.start;
             queue.raise_to(Bounds {
                 floor: queue.next,
                 ..Bounds::default()
             });
-            (key.clone(), queue.bounds)
+            (key.clone(), start..queue.bounds.floor)
         });
         emptied.collect()
     }
@@ -275,6 +276,11 @@ impl<A, R> Shard<A, R> {
 
     pub fn poll_job(&mut self) -> Option<Job> {
         self.outbox.jobs.pop_front()
+    }
+
+    /// Has the open file sealed, so that it can be retired.
+    pub fn seal_open_file(&mut self) {
+        self.writer.close_file();
     }
 
     /// Refuses further appends, finishes those it has and hands its files to the keeper.

@@ -451,6 +451,10 @@ impl<A> Writer<A> {
         self.files.iter().filter_map(OpenFile::deadline).min()
     }
 
+    pub(super) fn close_file(&mut self) {
+        self.files.iter_mut().for_each(|file| file.closing = true);
+    }
+
     pub(super) fn close(&mut self) {
         self.closing = true;
     }

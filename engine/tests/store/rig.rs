@@ -34,6 +34,7 @@ pub(crate) fn options(shards: usize) -> Options {
         max_message_bytes: 16 << 10,
         shard_memory_bytes: 256 << 10,
         max_open_time: Duration::from_secs(3600),
+        limits: retention::Limits::default(),
     }
 }
 

@@ -187,7 +187,7 @@ fn a_full_disk_or_quota_refuses_producers_and_not_the_broker() {
         rig.shards[0].append(&mut retry, Origin::Broker, 1, now);
         rig.outcome().unwrap();
 
-        rig.disk.set_free_bytes(1 << 20);
+        rig.disk.set_free_bytes(8 << 20);
         rig.wait(Duration::from_secs(1));
         rig.send(&queue(0), 2..100);
         assert_eq!(rig.numbers(&queue(0)), Vec::from_iter(1..100));
@@ -199,7 +199,9 @@ fn a_deleted_topic_goes_on_from_its_floor() {
     let mut rig = Rig::new(options(1));
     rig.send(&queue(0), 0..10);
     let floors = rig.shards[0].delete_topic("orders");
-    rig.keeper.save_bounds(floors).unwrap();
+    rig.keeper
+        .save_floors(floors.into_iter().map(|(queue, lost)| (queue, lost.end)))
+        .unwrap();
     rig.send(&queue(0), 10..12);
     let mut rig = Rig::open(rig.cut_power(), options(2)).unwrap();
     assert_eq!(rig.read_all(&queue(0)), (vec![(10, 10), (11, 11)], vec![]));

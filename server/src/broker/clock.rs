@@ -36,3 +36,8 @@ impl Clock {
         }
     }
 }
+
+/// A time as people and the admin API read it.
+pub(super) fn civil(time: Timestamp) -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(time.0).unwrap_or(jiff::Timestamp::MAX)
+}

@@ -26,7 +26,10 @@ const SPARE_DESCRIPTORS: u64 = 32;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(super) struct Listeners(Vec<(TcpSocket, Service)>);
+pub(super) struct Listeners {
+    remoting: Vec<(TcpSocket, Service)>,
+    admin: TcpSocket,
+}
 
 impl Listeners {
     pub(super) fn bind(settings: &Settings) -> anyhow::Result<Self> {
@@ -43,21 +46,25 @@ impl Listeners {
                 Service::Broker,
             ),
         ];
-        let bind = |(port, key, service)| {
+        let bind_port = |(port, key, service)| {
             Ok((
                 bind(SocketAddr::new(settings.bind_address, port), key)?,
                 service,
             ))
         };
-        Ok(Self(
-            ports.into_iter().map(bind).collect::<anyhow::Result<_>>()?,
-        ))
+        Ok(Self {
+            remoting: ports
+                .into_iter()
+                .map(bind_port)
+                .collect::<anyhow::Result<_>>()?,
+            admin: bind(settings.admin_address, "adminListenAddress")?,
+        })
     }
 
     /// Accepts until the returned tasks are dropped.
     pub(super) fn accept(self, node: &Arc<Node>) -> io::Result<JoinSet<()>> {
         let (mut tasks, accepted) = (JoinSet::new(), Rc::new(Cell::new([0; 2])));
-        for (socket, service) in self.0 {
+        for (socket, service) in self.remoting {
             tasks.spawn_local(accept(
                 socket.listen(BACKLOG)?,
                 service,
@@ -65,12 +72,13 @@ impl Listeners {
                 Rc::clone(&accepted),
             ));
         }
+        tasks.spawn_local(super::http::serve(self.admin, node)?);
         Ok(tasks)
     }
 }
 
 /// `key` is the setting that moves this address.
-pub(super) fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpSocket> {
+fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpSocket> {
     let deadline = Instant::now() + BIND_PATIENCE;
     loop {
         let socket = if address.is_ipv4() {

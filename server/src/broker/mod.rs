@@ -6,9 +6,11 @@
 //! | the main one | `control` | topics, groups and members; the name server |
 //! | allocator, keeper, reclaimer | `housekeeping` | all that blocks |
 
+mod banner;
 mod clock;
 mod control;
 mod housekeeping;
+mod http;
 mod listen;
 mod names;
 mod node;
@@ -26,7 +28,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
 use ullage_engine::disk::linux::{LinuxDisk, LinuxRing};
-use ullage_engine::{Options, Report, Store, Volume};
+use ullage_engine::{Options, Store, Volume};
 use ullage_tuning::Placement;
 
 use crate::config::Settings;
@@ -49,7 +51,7 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
     let clock = Clock::start();
 
     let disk = Arc::new(LinuxDisk::lock(&settings.store_dir)?);
-    let reclaimer = housekeeping::Reclaimer::start(clock)?;
+    let reclaimer = housekeeping::Reclaimer::start(settings.retention.paced, clock)?;
     let rings = LinuxRing::for_shards(&disk, options.shards)?;
     let volume = Volume::open(disk, &settings.store_dir)?;
     let saved = Saved::load(&volume)?;
@@ -100,7 +102,7 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let control = Control::start(&node, &volume, saved, &report, inboxes.control).await?;
         let accepting = listeners.accept(&node)?;
-        announce(&node, &placement, &report);
+        banner::print(&node, &placement, &report);
         tokio::select! {
             _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
@@ -132,7 +134,8 @@ fn store_options(settings: &Settings, shards: usize) -> anyhow::Result<Options> 
         sync_flush: settings.sync_flush,
         max_message_bytes: settings.max_message_bytes,
         shard_memory_bytes: share as usize,
-        max_open_time: Duration::from_secs(9 * 3600),
+        max_open_time: (settings.retention.rules.reserved_time / 8).max(Duration::from_secs(3600)),
+        limits: settings.retention.rules.limits,
     })
 }
 
@@ -163,49 +166,4 @@ fn store_host(settings: &Settings) -> SocketAddr {
         tracing::warn!("brokerIP1 {host:?} does not resolve here, so message ids will name {ip}");
         SocketAddr::new(ip, settings.listen_port)
     })
-}
-
-fn announce(node: &Node, placement: &Placement, report: &Report) {
-    let Settings {
-        broker_name,
-        cluster_name,
-        bind_address,
-        listen_port,
-        store_dir,
-        ..
-    } = &node.settings;
-    let at = |port: u16| SocketAddr::new(*bind_address, port);
-    let store = match report {
-        Report { is_new: true, .. } => "new".to_owned(),
-        Report {
-            files,
-            scanned_files,
-            ..
-        } => format!("log files: {files}, recovered: {scanned_files}"),
-    };
-    let flush = match node.options.sync_flush {
-        true => "SYNC_FLUSH: acknowledged messages survive power loss",
-        false => "ASYNC_FLUSH: acknowledged messages survive kill -9, and power loss after 500 ms",
-    };
-    let lines = [
-        format!("Ullage {}", env!("CARGO_PKG_VERSION")),
-        format!("name server  {}", at(node.settings.namesrv_port)),
-        format!(
-            "broker       {} (VIP {}), {broker_name} in {cluster_name}, advertised as {}",
-            at(*listen_port),
-            listen_port - 2,
-            node.advertised_address()
-        ),
-        format!("store        {store_dir:?} ({store})"),
-        format!(
-            "shards       {} on CPUs {:?}, {} MiB of memory each",
-            node.options.shards,
-            placement.shard_cpus,
-            node.options.shard_memory_bytes >> 20
-        ),
-        format!("flush        {flush}"),
-        "ready\n".to_owned(),
-    ];
-    // A closed stdout is no reason to stop serving.
-    let _ = std::io::Write::write_all(&mut std::io::stdout(), lines.join("\n").as_bytes());
 }

@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio::sync::{mpsc, oneshot};
 use ullage_engine::{Catalog, Filter, Found, Options, QueueKey, ReadError, ReadRequest};
 use ullage_protocol::body::{GroupConfig, TopicConfig};
@@ -36,6 +36,10 @@ pub(super) struct Node {
     pub(super) groups: ArcSwap<Table<GroupConfig>>,
     /// By group, then by topic, for groups that have members.
     pub(super) subscriptions: ArcSwap<Table<Table<Subscribed>>>,
+    /// While it is set, producers get this answer.
+    pub(super) gate: ArcSwapOption<Refused>,
+    /// The allocator's last request found no room.
+    pub(super) starved: AtomicBool,
     pub(super) connections: AtomicUsize,
     pub(super) housekeeping: housekeeping::Mailboxes,
     pub(super) reclaimer: ReclaimerHandle,
@@ -78,6 +82,8 @@ impl Node {
             topics: ArcSwap::default(),
             groups: ArcSwap::default(),
             subscriptions: ArcSwap::default(),
+            gate: ArcSwapOption::empty(),
+            starved: AtomicBool::new(false),
             connections: AtomicUsize::new(0),
             housekeeping,
             reclaimer,

@@ -7,9 +7,8 @@ pub(super) const REASONS: &[(&str, &str)] = &[
         "everything is under storePathRootDir, and RocketMQ ignores this key too",
     ),
     (
-        "deleteWhen fileReservedTime diskMaxUsedSpaceRatio diskSpace* cleanFileForciblyEnable \
-         cleanResourceInterval deleteFileBatchMax",
-        "Ullage does not delete old files yet",
+        "deleteCommitLogFilesInterval deleteConsumeQueueFilesInterval",
+        "deletion paces itself by the latency of appends",
     ),
     (
         "messageDelayLevel flushDelayOffsetInterval timer*",

@@ -5,10 +5,12 @@
 //! `ignored`.
 
 mod addresses;
+mod admin;
 mod host;
 mod ignored;
 mod properties;
 mod reader;
+mod retention;
 mod safeties;
 mod settings;
 #[cfg(test)]

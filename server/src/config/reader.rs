@@ -120,7 +120,11 @@ impl Reader {
 
     fn note(&self, key: &str, text: impl Display) -> Note {
         let entry = self.entries.get(key);
-        let text = match entry.and_then(|entry| entry.value.as_deref()) {
+        let is_secret = key.to_ascii_lowercase().ends_with("token");
+        let text = match entry
+            .and_then(|entry| entry.value.as_deref())
+            .filter(|_| !is_secret)
+        {
             Some(value) => format!("{key}={}: {text}", excerpt(value.trim(), EXCERPT_CHARS)),
             None => format!("{key}: {text}"),
         };

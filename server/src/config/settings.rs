@@ -2,15 +2,17 @@
 //!
 //! A new key is a field, its entry in [`Settings::read`], and its row in docs/configuration.md.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use super::addresses::{self, Addresses};
+use super::admin::{self, Secret};
 use super::host::Host;
 use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
+use super::retention::Retention;
 use super::value::{self, Value, boolean, byte_size, choice, integer, millis, name};
 
 /// What the broker runs with. Every value has been checked.
@@ -39,6 +41,9 @@ pub(crate) struct Settings {
     pub(crate) default_queue_count: u32,
     pub(crate) auto_create_groups: bool,
     pub(crate) offset_save_interval: Duration,
+    pub(crate) admin_address: SocketAddr,
+    pub(crate) admin_token: Option<Secret>,
+    pub(crate) retention: Retention,
 }
 
 const FLUSH_TYPES: &[(&str, bool)] = &[("SYNC_FLUSH", true), ("ASYNC_FLUSH", false)];
@@ -47,6 +52,8 @@ impl Settings {
     #[rustfmt::skip]
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
         let Addresses { advertised_host, bind_address } = Addresses::read(file, host);
+        let (admin_address, admin_token) = admin::read(file);
+        let file_bytes = file.get(RocketMq("mappedFileSizeCommitLog"), "1GiB", file_size);
         let settings = Self {
             cluster_name: file.get(RocketMq("brokerClusterName"), "DefaultCluster", name),
             broker_name: file.get(RocketMq("brokerName"), "broker-a", name),
@@ -55,7 +62,7 @@ impl Settings {
             listen_port: file.get(RocketMq("listenPort"), "10911", integer(3..=u16::MAX)),
             namesrv_port: file.get(Ullage("namesrvListenPort"), "9876", integer(1..=u16::MAX)),
             store_dir: store_dir(file, host),
-            file_bytes: file.get(RocketMq("mappedFileSizeCommitLog"), "1GiB", file_size),
+            file_bytes,
             sync_flush: file.get(RocketMq("flushDiskType"), "SYNC_FLUSH", choice(FLUSH_TYPES)),
             // Clients refuse frames above 16 MiB, and a pull's answer must hold one whole message.
             max_message_bytes: file.get(RocketMq("maxMessageSize"), "4MiB", byte_size(1..=15 << 20)),
@@ -65,6 +72,9 @@ impl Settings {
             default_queue_count: file.get(RocketMq("defaultTopicQueueNums"), "8", integer(1..=1024)),
             auto_create_groups: file.get(RocketMq("autoCreateSubscriptionGroup"), "true", boolean),
             offset_save_interval: file.get(RocketMq("flushConsumerOffsetInterval"), "5000", millis(1..=3_600_000)),
+            admin_address,
+            admin_token,
+            retention: Retention::read(file, file_bytes),
         };
         addresses::check_name_servers(file, host, &settings);
         settings

@@ -60,6 +60,10 @@ impl Members {
         self.groups.get(name)
     }
 
+    pub(super) fn groups(&self) -> impl Iterator<Item = (&Arc<str>, &Group)> {
+        self.groups.iter()
+    }
+
     pub(super) fn subscribers(&self, topic: &str) -> impl Iterator<Item = &Arc<str>> {
         self.groups
             .iter()

@@ -3,10 +3,12 @@
 
 mod clients;
 mod groups;
+mod losses;
 mod members;
 mod name_server;
 mod offsets;
 mod requests;
+mod retention;
 mod saved;
 mod stats;
 mod table;
@@ -17,8 +19,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
+use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{Report, Volume};
 use ullage_protocol::Header;
 use ullage_protocol::body::{GroupConfig, TopicConfig};
@@ -28,8 +32,10 @@ pub(super) use saved::Saved;
 use super::node::Node;
 use super::peer::{Answer, Hold, Peer, Ticket};
 use super::refused::Refused;
+use losses::Losses;
 use members::Members;
 use offsets::OffsetFile;
+use retention::Retention;
 use table::SavedTable;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -41,11 +47,15 @@ pub(super) struct Control {
     groups: SavedTable<GroupConfig>,
     offsets: OffsetFile,
     members: RefCell<Members>,
+    losses: Losses,
+    retention: Retention,
 }
 
 pub(super) enum Errand {
     Request(Box<Request>, Ticket, Hold),
-    CreateTopic(Box<TopicConfig>, oneshot::Sender<Result<(), Refused>>),
+    Call(Box<dyn FnOnce(Rc<Control>) -> LocalBoxFuture<'static, ()> + Send>),
+    /// What pulls have stepped over.
+    Lost(Vec<Loss>),
     Closed(Arc<Peer>),
 }
 
@@ -54,10 +64,15 @@ pub(super) struct Request {
     pub(super) body: Vec<u8>,
 }
 
-/// Makes a topic unless it exists, from any thread.
-pub(super) async fn create_topic(node: &Node, config: TopicConfig) -> Result<(), Refused> {
+/// Runs `work` on the control thread, from any other. It runs to its end, even if no one waits.
+pub(super) async fn call<T: Send + 'static>(
+    node: &Node,
+    work: impl AsyncFnOnce(Rc<Control>) -> Result<T, Refused> + Send + 'static,
+) -> Result<T, Refused> {
     let (reply, answer) = oneshot::channel();
-    node.tell_control(Errand::CreateTopic(Box::new(config), reply));
+    node.tell_control(Errand::Call(Box::new(|control| {
+        Box::pin(async { drop(reply.send(work(control).await)) })
+    })));
     answer
         .await
         .unwrap_or_else(|_| Err(ullage_engine::Refusal::Closing.into()))
@@ -87,6 +102,8 @@ impl Control {
             ),
             offsets: OffsetFile::new(volume),
             members: RefCell::default(),
+            losses: Losses::new(volume, saved.ledger),
+            retention: Retention::new(node, volume)?,
         });
         control.restore_offsets(saved.offsets).await;
         control.add_built_in_topics(has_topics).await;
@@ -100,17 +117,19 @@ impl Control {
                 tracing::warn!("{error}");
             }
         }
-        for (queue, range) in &report.missing {
-            tracing::warn!(
-                "messages {} to {} of {queue} are missing from the log",
-                range.start,
-                range.end
-            );
+        if !report.missing.is_empty() {
+            control
+                .record_unread(&report.missing, Reason::Missing)
+                .await?;
         }
         node.housekeeping
             .on_keeper(ullage_engine::Keeper::tick)
             .await;
 
+        control.check_space().await?;
+
+        spawn_local(Rc::clone(&control).watch_disk());
+        spawn_local(Rc::clone(&control).keep_retiring());
         spawn_local(Rc::clone(&control).run_errands(inbox));
         spawn_local(Rc::clone(&control).keep_offsets_saved());
         spawn_local(Rc::clone(&control).sweep());
@@ -148,9 +167,8 @@ impl Control {
                     self.node.write_to(&ticket.peer, frame);
                 }
             }
-            Errand::CreateTopic(config, reply) => {
-                drop(reply.send(self.ensure_topic(*config).await))
-            }
+            Errand::Call(call) => call(self).await,
+            Errand::Lost(losses) => self.losses.record(losses),
             Errand::Closed(peer) => self.change_members(|members| members.disconnect(&peer)),
         }
     }

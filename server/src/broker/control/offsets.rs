@@ -104,9 +104,11 @@ impl Control {
             stale.set(true);
         }
         if !stale.get() {
-            return Ok(());
+            return self.losses.save().await;
         }
         let (offsets, file) = (self.committed(|_| true).await, file.clone());
+        // An offset must not be saved past what was stepped over before the record of that is.
+        self.losses.save().await?;
         blocking(move || {
             let mut table = OffsetTable::default();
             for Committed {

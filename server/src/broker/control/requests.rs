@@ -50,6 +50,8 @@ impl Control {
             GET_TOPIC_STATS_INFO => self.topic_stats(topic()?).await,
             GET_CONSUME_STATS => self.consume_stats(group()?, fields.get("topic")).await,
             QUERY_TOPIC_CONSUME_BY_WHO => Ok(self.groups_of(topic()?).await),
+
+            DELETE_EXPIRED_COMMITLOG => self.retire(true).await.map(|_| Answer::success()),
             code => Err(unsupported(code, "broker")),
         }
     }

@@ -1,6 +1,7 @@
-//! What the last run left in `config/`, in RocketMQ's formats.
+//! What the last run left in `config/`.
 
 use serde::de::DeserializeOwned;
+use ullage_engine::retention::Ledger;
 use ullage_engine::{Report, SavedError, SavedFile, Unreadable, Volume};
 use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
@@ -14,6 +15,7 @@ pub(in crate::broker) struct Saved {
     pub(super) groups: Option<GroupTable>,
     pub(in crate::broker) offsets: Vec<Committed>,
     has_offsets: bool,
+    pub(super) ledger: Ledger,
 }
 
 impl Saved {
@@ -22,6 +24,7 @@ impl Saved {
         Ok(Self {
             topics: load(volume, TopicConfig::FILE, "topicConfigTable")?,
             groups: load(volume, GroupConfig::FILE, "subscriptionGroupTable")?,
+            ledger: Ledger::load(volume)?,
             has_offsets: offsets.is_some(),
             offsets: offsets.map(OffsetTable::into_committed).unwrap_or_default(),
         })

@@ -27,10 +27,11 @@ pub(super) struct SavedTable<V> {
     file: SavedFile,
     version: Cell<DataVersion>,
     /// Changes that came during a save. They all go into the next one.
-    queued: RefCell<Vec<(Edit<V>, oneshot::Sender<Result<(), Refused>>)>>,
+    queued: RefCell<Vec<(Edit<V>, Reply)>>,
     saving: Mutex<()>,
 }
 
+type Reply = oneshot::Sender<Result<(), Refused>>;
 type Edit<V> = Box<dyn FnOnce(&mut Table<V>) -> Result<(), Refused>>;
 
 impl<V: Row> SavedTable<V> {

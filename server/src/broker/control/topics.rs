@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ullage_engine::retention::Reason;
 use ullage_protocol::Fields;
 use ullage_protocol::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
 
@@ -77,7 +78,7 @@ impl Control {
     }
 
     /// An existing topic is left as it is: its queue count must never change by itself.
-    pub(super) async fn ensure_topic(&self, config: TopicConfig) -> Result<(), Refused> {
+    pub(in crate::broker) async fn ensure_topic(&self, config: TopicConfig) -> Result<(), Refused> {
         let name = config.topic_name.clone();
         if self.node.topics.load().contains_key(name.as_str()) {
             return Ok(());
@@ -143,17 +144,22 @@ impl Control {
     }
 
     async fn drop_messages(&self, topic: &Arc<str>) -> Result<(), Refused> {
-        let topic = Arc::clone(topic);
-        let floors = self.node.gather(move |shard| {
-            shard.offsets.remove(|_, queue| queue.topic == topic);
-            shard.engine.delete_topic(&topic)
-        });
-        let floors = floors.await;
-        Ok(self
+        let name = Arc::clone(topic);
+        let dropped = self
             .node
+            .gather(move |shard| shard.engine.delete_topic(&name))
+            .await;
+        self.record_unread(&dropped, Reason::TopicDeleted).await?;
+        let floors = dropped.into_iter().map(|(queue, range)| (queue, range.end));
+        self.node
             .housekeeping
-            .on_keeper(|keeper| keeper.save_bounds(floors))
-            .await?)
+            .on_keeper(|keeper| keeper.save_floors(floors))
+            .await?;
+        let name = Arc::clone(topic);
+        self.node
+            .on_every_shard(move |shard| shard.offsets.remove(|_, queue| queue.topic == name))
+            .await;
+        Ok(())
     }
 }
 

@@ -93,6 +93,9 @@ impl Housekeeping {
             while let Ok(Some(request)) = inboxes.allocator.recv() {
                 let shard = request.shard();
                 allocator_node.post(shard, vec![Mail::Notice(allocator.handle(request))]);
+                allocator_node
+                    .starved
+                    .store(allocator.is_starved(), std::sync::atomic::Ordering::Relaxed);
             }
         })?;
         let keeper = spawn("ullage-keeper", move || {

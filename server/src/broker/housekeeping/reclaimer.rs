@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::fs::FallocateFlags;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot};
 use ullage_engine::Chore;
 use ullage_engine::disk::linux::create_ring_with;
 use ullage_engine::retention::{Load, Reclaim, Step, Urgency};
@@ -26,7 +26,6 @@ pub(in crate::broker) struct Reclaimer {
 pub(in crate::broker) struct ReclaimerHandle {
     orders: mpsc::UnboundedSender<Order>,
     writes: Arc<Writes>,
-    backlog: watch::Receiver<Backlog>,
 }
 
 /// What is yet to be freed.
@@ -39,6 +38,7 @@ pub(in crate::broker) struct Backlog {
 enum Order {
     Chore(Chore),
     Urgency(Urgency),
+    Report(oneshot::Sender<Backlog>),
     Stop,
 }
 
@@ -51,13 +51,12 @@ struct Writes {
 }
 
 impl Reclaimer {
-    pub(in crate::broker) fn start(clock: Clock) -> anyhow::Result<Self> {
+    pub(in crate::broker) fn start(paced: bool, clock: Clock) -> anyhow::Result<Self> {
         let (orders, inbox) = mpsc::unbounded_channel();
-        let (report, backlog) = watch::channel(Backlog::default());
+
         let handle = ReclaimerHandle {
             orders,
             writes: Arc::default(),
-            backlog,
         };
         let (writes, (started, outcome)) =
             (Arc::clone(&handle.writes), crossbeam_channel::bounded(1));
@@ -67,7 +66,7 @@ impl Reclaimer {
                 Err(error) => drop(started.send(Err(error))),
                 Ok(runtime) => {
                     let _ = started.send(Ok(()));
-                    runtime.block_on(run(Reclaim::new(true), inbox, &writes, &report, clock));
+                    runtime.block_on(run(Reclaim::new(paced), inbox, &writes, clock));
                 }
             }
         })?;
@@ -95,8 +94,11 @@ impl ReclaimerHandle {
         let _ = self.orders.send(Order::Urgency(urgency));
     }
 
-    pub(in crate::broker) fn backlog(&self) -> Backlog {
-        *self.backlog.borrow()
+    /// It includes all that has been retired, and waits for the step in flight at most.
+    pub(in crate::broker) async fn backlog(&self) -> Backlog {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.orders.send(Order::Report(reply));
+        answer.await.unwrap_or_default()
     }
 
     /// All that has been appended in this run.
@@ -133,16 +135,11 @@ async fn run(
     mut reclaim: Reclaim,
     mut inbox: mpsc::UnboundedReceiver<Order>,
     writes: &Writes,
-    report: &watch::Sender<Backlog>,
     clock: Clock,
 ) {
     let mut urgency = Urgency::default();
     let mut ingest = Ingest::default();
     loop {
-        report.send_replace(Backlog {
-            bytes: reclaim.queued_bytes(),
-            files: reclaim.queued_files(),
-        });
         let load = Load {
             slowest_write: Duration::from_micros(writes.slowest_micros.load(Relaxed)),
             usual_write: Duration::from_micros(writes.usual_micros.load(Relaxed)),
@@ -166,6 +163,12 @@ async fn run(
             match order {
                 Order::Chore(chore) => reclaim.push(chore),
                 Order::Urgency(new) => urgency = new,
+                Order::Report(reply) => {
+                    let _ = reply.send(Backlog {
+                        bytes: reclaim.queued_bytes(),
+                        files: reclaim.queued_files(),
+                    });
+                }
                 Order::Stop => return,
             }
         }

@@ -14,7 +14,7 @@ use ullage_protocol::{Frame, Header, WireError};
 use super::dispatch::Flow;
 use super::outputs::Link;
 use super::thread::Local;
-use crate::broker::control::{self, Errand};
+use crate::broker::control::{self, Control, Errand};
 use crate::broker::peer::Peer;
 
 const READ_BYTES: usize = 256 << 10;
@@ -172,7 +172,8 @@ impl<'a> Connection<'a> {
                 Flow::CreateTopic(config) => {
                     self.local.settle();
                     let node = Arc::clone(&self.local.shard.borrow().node);
-                    created = Some(control::create_topic(&node, *config).await);
+                    let create = async |control: Rc<Control>| control.ensure_topic(*config).await;
+                    created = Some(control::call(&node, create).await);
                     self.local.shard.borrow_mut().read_clock();
                 }
             }

@@ -15,11 +15,13 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use ullage_engine::record::Draft;
+use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Event, Found, Notice, Now, ReadError, ReadRequest, Refusal};
 
 pub(super) use offsets::Committed;
 pub(super) use thread::{start, stop};
 
+use super::control::Errand;
 use super::node::Node;
 use super::peer::{Answer, Peer, Ticket};
 use super::refused::Refused;
@@ -38,6 +40,8 @@ pub(super) struct Shard {
     outputs: Outputs,
     /// For each other shard, the mail that goes to it at the next [`settle`](Self::settle).
     outboxes: Vec<Vec<Mail>>,
+    /// What pulls have stepped over since then.
+    losses: Vec<Loss>,
     /// The drafts that other shards have from this one and have not answered.
     away_bytes: usize,
     /// Read once for each batch of work.
@@ -91,6 +95,7 @@ impl Shard {
             waiting: Waiting::default(),
             outputs: Outputs::default(),
             outboxes: (0..node.options.shards).map(|_| Vec::new()).collect(),
+            losses: Vec::new(),
             away_bytes: 0,
             now: node.clock.now(),
             draft: Draft::default(),
@@ -149,6 +154,10 @@ impl Shard {
             if !handled {
                 break;
             }
+        }
+        if !self.losses.is_empty() {
+            self.node
+                .tell_control(Errand::Lost(std::mem::take(&mut self.losses)));
         }
         self.post_outboxes();
         self.outputs.flush();

@@ -1,8 +1,10 @@
 //! A pull: checked on the connection's shard, then read, and kept waiting if need be, by the queue's.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{Bounds, Filter, Found, QueueKey, QueueOffset, ReadError, ReadRequest};
 use ullage_protocol::Fields;
 use ullage_protocol::body::PERM_READ;
@@ -171,13 +173,7 @@ impl Shard {
             );
         }
         for hole in &found.holes {
-            tracing::warn!(
-                "group {} steps over messages {} to {} of {}, which are damaged or gone",
-                pull.group,
-                hole.start,
-                hole.end,
-                pull.request.queue
-            );
+            self.note_loss(&pull, hole, Reason::Damaged);
         }
         let code = if found.messages > 0 {
             SUCCESS
@@ -200,6 +196,17 @@ impl Shard {
             PULL_RETRY_IMMEDIATELY
         };
         self.answer_pull(&pull, code, found.next, found.bounds, &found.records);
+    }
+
+    fn note_loss(&mut self, pull: &Pull, range: &Range<QueueOffset>, reason: Reason) {
+        self.losses.push(Loss {
+            group: Some(Arc::clone(&pull.group)),
+            queue: pull.request.queue.clone(),
+            from: range.start,
+            to: range.end,
+            reason,
+            time: self.now.wall,
+        });
     }
 
     fn answer_pull(

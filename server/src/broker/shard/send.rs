@@ -50,6 +50,9 @@ impl Shard {
             );
             return Err(Refused::new(response::NO_PERMISSION, remark));
         }
+        if let Some(refused) = &*self.node.gate.load() {
+            return Err(Refused::clone(refused));
+        }
         let topics = self.node.topics.load();
         let topic = topics.get(fields.topic);
         if topic.is_none() {

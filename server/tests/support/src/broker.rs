@@ -41,7 +41,9 @@ impl Broker {
         };
         let store = broker.directory().join("store");
         let (port, name_server_port) = (broker.address().port(), broker.name_server().port());
+        let admin_address = broker.admin_address();
         broker
+            .with("adminListenAddress", admin_address)
             .with("brokerIP1", "127.0.0.1")
             .with("bindAddress", "127.0.0.1")
             .with("listenPort", port)
@@ -147,7 +149,6 @@ impl Broker {
         self.ports.address(4)
     }
 
-    /// Kept free for `adminListenAddress`.
     pub fn admin_address(&self) -> SocketAddr {
         self.ports.address(5)
     }

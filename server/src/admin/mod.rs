@@ -1,0 +1,12 @@
+//! The JSON of the admin API, which the broker serves and the command line reads. Its routes and
+//! field names are a promise to users' scripts.
+
+pub(crate) mod retention;
+
+use serde::{Deserialize, Serialize};
+
+/// The body of every answer that is not a success.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Failure {
+    pub(crate) error: String,
+}

@@ -1,0 +1,88 @@
+//! Watches the disk, and refuses sends while it is too full. It never waits for a deletion.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use ullage_engine::disk::Space;
+use ullage_engine::retention::Level;
+
+use crate::broker::control::Control;
+use crate::broker::node::blocking;
+use crate::broker::refused::Refused;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+impl Control {
+    pub(in crate::broker::control) async fn watch_disk(self: Rc<Self>) {
+        let rules = &self.node.settings.retention.rules;
+        let mut written_bytes = 0;
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            // A disk that cannot be measured fails the round too, which logs it.
+            let Ok(space) = self.check_space().await else {
+                continue;
+            };
+            let is_growing =
+                std::mem::replace(&mut written_bytes, self.node.reclaimer.written_bytes())
+                    != written_bytes;
+            let is_tight = Level::ALL
+                .into_iter()
+                .any(|level| rules.limits.is_past(level, space));
+            let is_pressed = is_tight && is_growing || rules.limits.is_past(Level::Force, space);
+            if is_pressed
+                || is_growing && rules.max_log_bytes.is_some()
+                || self.node.gate.load().is_some()
+            {
+                self.retention.hurry.notify_one();
+            }
+        }
+    }
+
+    pub(in crate::broker::control) async fn check_space(&self) -> Result<Space, Refused> {
+        let volume = self.retention.volume.clone();
+        let space = blocking(move || volume.space()).await?;
+        let refusal = self.refusal(space);
+        match (&refusal, &*self.node.gate.load()) {
+            (Some(refusal), None) => tracing::error!("{refusal}"),
+            (None, Some(_)) => tracing::info!("there is room again, and sends are accepted"),
+            _ => {}
+        }
+        self.node
+            .gate
+            .store(refusal.map(|refusal| Arc::new(Refused::unavailable(refusal))));
+        self.steer_reclaimer(space);
+        Ok(space)
+    }
+
+    pub(super) fn steer_reclaimer(&self, space: Space) {
+        let starved = self.node.starved.load(Relaxed);
+        self.node
+            .reclaimer
+            .set_urgency(self.retention.policy.borrow().urgency(
+                space,
+                starved,
+                self.node.clock.now(),
+            ));
+    }
+
+    fn refusal(&self, space: Space) -> Option<String> {
+        let rules = &self.node.settings.retention.rules;
+        let over_cap = self.retention.over_cap.get().zip(rules.max_log_bytes).map(|(bytes, cap)| {
+            format!("the log takes {bytes} bytes, and sends are refused above {cap} (retentionBytes)")
+        });
+        let cause = rules.limits.refusal(space).or(over_cap)?;
+        let obstacle = self
+            .retention
+            .obstacle
+            .borrow()
+            .as_ref()
+            .map(ToString::to_string);
+        let cure = obstacle.unwrap_or_else(|| "they resume once space is freed".to_owned());
+        Some(format!(
+            "no room in {:?}: {cause}; {cure}",
+            self.retention.volume.root()
+        ))
+    }
+}

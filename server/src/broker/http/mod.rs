@@ -1,0 +1,96 @@
+//! The admin API's HTTP server. Its handlers only pass requests to the control state.
+
+mod guard;
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpSocket;
+use ullage_protocol::response;
+
+use super::control::{self, Control};
+use super::node::Node;
+use super::refused::Refused;
+use crate::admin::{Failure, retention};
+
+const BACKLOG: u32 = 128;
+
+type Shared = State<Arc<Node>>;
+
+pub(super) fn serve(
+    socket: TcpSocket,
+    node: &Arc<Node>,
+) -> io::Result<impl Future<Output = ()> + use<>> {
+    let router = Router::new()
+        .route(
+            retention::STATUS,
+            get(|node: Shared| ask(node, async |control| control.retention_status().await)),
+        )
+        .route(
+            retention::PLAN,
+            get(|node: Shared| ask(node, async |control| control.retention_plan().await)),
+        )
+        .route(
+            retention::LOSSES,
+            get(|node: Shared| ask(node, async |control| Ok(control.retention_losses()))),
+        )
+        .route(
+            retention::RUN,
+            post(|node: Shared, body: Bytes| {
+                ask(node, async move |control| {
+                    control.retention_run(parse(&body)?).await
+                })
+            }),
+        )
+        .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such route"))
+        .layer(middleware::from_fn_with_state(
+            Arc::clone(node),
+            guard::admit,
+        ))
+        .with_state(Arc::clone(node));
+    let server = axum::serve(guard::Bounded::new(socket.listen(BACKLOG)?), router);
+    Ok(async { drop(server.await) })
+}
+
+async fn ask<T: Serialize + Send + 'static>(
+    State(node): Shared,
+    question: impl AsyncFnOnce(Rc<Control>) -> Result<T, Refused> + Send + 'static,
+) -> Response {
+    match control::call(&node, question).await {
+        Ok(answer) => Json(answer).into_response(),
+        Err(Refused { code, remark }) => {
+            let status = match code {
+                response::INVALID_PARAMETER | response::MESSAGE_ILLEGAL => StatusCode::BAD_REQUEST,
+                response::SERVICE_NOT_AVAILABLE => StatusCode::SERVICE_UNAVAILABLE,
+                _ => StatusCode::INTERNAL_SERVER_ERROR,
+            };
+            failure(status, &remark)
+        }
+    }
+}
+
+/// No body at all is taken as `{}`.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refused> {
+    let body = if body.is_empty() { b"{}" } else { body };
+    serde_json::from_slice(body)
+        .map_err(|error| Refused::invalid(format!("the request's JSON is wrong: {error}")))
+}
+
+fn failure(status: StatusCode, error: &str) -> Response {
+    (
+        status,
+        Json(Failure {
+            error: error.to_owned(),
+        }),
+    )
+        .into_response()
+}
