@@ -1,9 +1,11 @@
 //! The command line: one module for each command, and a few that they share.
 
+mod api;
 mod cluster;
 mod consume;
 mod logging;
 mod output;
+mod retention;
 mod send;
 mod serve;
 mod topic;
@@ -33,6 +35,7 @@ enum Command {
     Send(send::Send),
     Consume(consume::Consume),
     Topic(topic::Topic),
+    Retention(retention::Retention),
 }
 
 pub(crate) fn run() -> ExitCode {
@@ -41,6 +44,7 @@ pub(crate) fn run() -> ExitCode {
         Command::Send(send) => block_on(send.run()),
         Command::Consume(consume) => block_on(consume.run()),
         Command::Topic(topic) => block_on(topic.run()),
+        Command::Retention(retention) => retention.run(),
     };
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {

@@ -1,0 +1,80 @@
+//! The ledger of what left unread.
+
+use super::text;
+use crate::admin::retention::{self as admin, Loss};
+use crate::cli::api::Api;
+use crate::cli::output::Column::{Left, Right};
+use crate::cli::output::{self, Table, counted};
+
+/// List the messages that left before a group had read them, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage retention losses --group billing --json")]
+pub(super) struct Losses {
+    /// Only this group's losses
+    #[arg(short, long)]
+    group: Option<String>,
+    /// Only losses in this topic
+    #[arg(short, long)]
+    topic: Option<String>,
+    /// Print a JSON list
+    #[arg(long)]
+    json: bool,
+}
+
+impl Losses {
+    pub(super) fn run(self, api: &Api) -> anyhow::Result<()> {
+        let mut losses: Vec<Loss> = api.get(admin::LOSSES)?;
+        let recorded = losses.len();
+        losses.retain(|loss| {
+            (self.group.is_none() || loss.group == self.group)
+                && self.topic.as_ref().is_none_or(|topic| loss.topic == *topic)
+        });
+        if self.json {
+            return output::print(&output::json_line(&losses)?);
+        }
+        if losses.is_empty() {
+            output::note(match recorded {
+                0 => "Nothing has left unread.",
+                _ => "No loss matches, but there are others: leave out --group and --topic.",
+            });
+        } else {
+            output::print(&table(&losses))?;
+            let total = counted(text::messages(&losses), "unread message");
+            output::note(format_args!("{total} in all."));
+        }
+        let status: admin::Status = api.get(admin::STATUS)?;
+        if status.forgotten_messages > 0 {
+            output::note(format_args!(
+                "The ledger is full. Its oldest entries, of {}, are only in the broker's log.",
+                counted(status.forgotten_messages, "message")
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn table(losses: &[Loss]) -> String {
+    let mut table = Table::new([
+        Left("WHEN"),
+        Left("GROUP"),
+        Left("TOPIC"),
+        Right("QUEUE"),
+        Right("FROM"),
+        Right("UP TO"),
+        Right("MESSAGES"),
+        Left("REASON"),
+    ]);
+    for loss in losses {
+        table.push([
+            &text::local(loss.time),
+            &text::group(loss),
+            &loss.topic,
+            &loss.queue,
+            &loss.from,
+            &loss.to,
+            &loss.messages,
+            &loss.reason,
+        ]);
+    }
+    table.take_lines()
+}

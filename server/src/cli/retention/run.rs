@@ -1,0 +1,100 @@
+//! A deletion on request.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::text;
+use crate::admin::retention::{self as admin, Deletion};
+use crate::cli::api::Api;
+use crate::cli::output::{self, counted, human_duration};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Many times what the slowest slice takes.
+const STALL_LIMIT: Duration = Duration::from_secs(120);
+const PROGRESS: &str = "Freeing [{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left";
+
+/// Delete the expired files now, and wait until their space is free
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage retention run --dry-run")]
+pub(super) struct Run {
+    /// Only show what would go
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before unread messages are deleted; only a terminal is ever asked
+    #[arg(short, long)]
+    yes: bool,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Run {
+    pub(super) fn run(self, api: &Api) -> anyhow::Result<()> {
+        let ask = |dry_run| api.post::<Deletion>(admin::RUN, &admin::Run { dry_run });
+        if self.dry_run {
+            return output::print(&self.report(&ask(true)?)?);
+        }
+        if !self.yes && io::stdin().is_terminal() {
+            confirm(&ask(true)?)?;
+        }
+        output::print_aside(&self.report(&ask(false)?)?)?;
+        await_empty_trash(api).context("the files are out of the log, but not all freed")
+    }
+
+    fn report(&self, deletion: &Deletion) -> anyhow::Result<String> {
+        if self.json {
+            return output::json_line(deletion);
+        }
+        let summary = match (deletion.files.is_empty(), self.dry_run) {
+            (true, _) => "No file can go now. `ullage retention plan` shows what is next.".into(),
+            (false, true) => format!("{} would go.", text::amount(deletion)),
+            (false, false) => format!("Retired {}.", text::amount(deletion)),
+        };
+        Ok(format!("{summary}\n{}", text::details(deletion)))
+    }
+}
+
+fn confirm(deletion: &Deletion) -> anyhow::Result<()> {
+    if deletion.losses.is_empty() {
+        return Ok(());
+    }
+    output::note(format_args!("{}\n", text::details(deletion).trim_start()));
+    let unread = counted(text::messages(&deletion.losses), "unread message");
+    let action = format!("delete {}, and {unread}", text::amount(deletion));
+    output::confirm(false, &action)
+}
+
+/// The bar shows only on a terminal. The broker goes on freeing if this command is interrupted.
+fn await_empty_trash(api: &Api) -> anyhow::Result<()> {
+    let mut status: admin::Status = api.get(admin::STATUS)?;
+    if status.trash_files == 0 {
+        return Ok(());
+    }
+    let bar = ProgressBar::new(status.trash_bytes)
+        .with_style(ProgressStyle::with_template(PROGRESS)?.progress_chars("=> "));
+    let mut last_progress = Instant::now();
+    while status.trash_files > 0 {
+        std::thread::sleep(POLL_INTERVAL);
+        let before = std::mem::replace(&mut status, api.get(admin::STATUS)?);
+        bar.inc(before.trash_bytes.saturating_sub(status.trash_bytes));
+        bar.set_length(bar.position() + status.trash_bytes);
+        if (before.trash_files, before.trash_bytes) != (status.trash_files, status.trash_bytes) {
+            last_progress = Instant::now();
+        }
+        ensure!(
+            last_progress.elapsed() < STALL_LIMIT,
+            "nothing was freed for {}; the broker keeps trying, and its log says what fails",
+            human_duration(STALL_LIMIT)
+        );
+    }
+    bar.finish_and_clear();
+    output::note(format_args!(
+        "Freed in {}. The disk is {}% full.",
+        human_duration(bar.elapsed()),
+        status.used_percent
+    ));
+    Ok(())
+}
