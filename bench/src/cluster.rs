@@ -1,17 +1,18 @@
-//! Finds brokers and prepares topics, before any load begins.
+//! Finds brokers and prepares topics, and makes the other requests that are not load.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ullage_protocol::body::{PERM_READ, PERM_WRITE, QueueData};
-use ullage_protocol::client::Connection;
-use ullage_protocol::response;
+use ullage_protocol::client::{Connection, Request};
+use ullage_protocol::{request, response};
 
 const NEW_TOPIC_QUEUES: u32 = 8;
 /// RocketMQ's brokers tell the name server of a new topic after they have answered.
 const ROUTE_PATIENCE: Duration = Duration::from_secs(35);
 const ROUTE_POLL: Duration = Duration::from_millis(50);
+const DELETE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A master that holds queues of the topic.
 pub(crate) struct Broker {
@@ -82,6 +83,16 @@ pub(crate) fn for_consuming(namesrv: &str, topic: &str) -> Result<Vec<(Broker, V
         }
         Ok(found)
     })
+}
+
+pub(crate) fn delete_expired_files(broker: &Broker) -> Result<()> {
+    block_on(async {
+        let request = Request::new(request::DELETE_EXPIRED_COMMITLOG).timeout(DELETE_PATIENCE);
+        let connection = Connection::connect(&broker.address).await?;
+        connection.call(request).await?.success()?;
+        Ok(())
+    })
+    .with_context(|| format!("cannot ask {:?} to delete expired files", broker.address))
 }
 
 fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {

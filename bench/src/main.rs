@@ -1,13 +1,14 @@
 //! `ullage-bench`: a load generator for any broker that speaks RocketMQ's remoting protocol.
 //!
 //! A [`scenario`] finds its brokers through [`cluster`], has [`load`] drive the sockets, feeds a
-//! [`meter`] and returns a [`report`].
+//! [`meter`] and returns a [`report`], which [`plot`] can draw.
 
 mod cluster;
 mod cpu;
 mod load;
 mod meter;
 mod options;
+mod plot;
 mod report;
 mod scenario;
 
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
-use crate::scenario::{consume, produce};
+use crate::scenario::{consume, deletion, produce};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,14 +26,16 @@ Examples:
   ullage-bench produce -c 1 --in-flight 1        the latency of one send at a time
   ullage-bench produce --rate 10000 -d 1m        latency at a steady rate
   ullage-bench consume                           read back what was produced
-  ullage-bench produce -n mq1:9876 --json        another cluster, for a script";
+  ullage-bench produce -n mq1:9876 --json        another cluster, for a script
+  ullage-bench deletion --store ./store --json   latency while expired files are deleted
+  ullage-bench plot a.json b.json -o plot.svg    draw such results";
 
 /// Loads a RocketMQ-protocol broker and reports throughput and latency
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
-    scenario: Scenario,
+    command: Command,
 
     /// Print the result as JSON
     #[arg(long, global = true, display_order = 100)]
@@ -40,11 +43,15 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Scenario {
+enum Command {
     /// Send messages, as fast as they are acknowledged or at a fixed rate
     Produce(produce::Options),
     /// Pull a topic's stored messages, from the start of every queue
     Consume(consume::Options),
+    /// Send at a fixed rate, and meanwhile have the broker delete its expired files
+    Deletion(deletion::Options),
+    /// Draw results of `deletion` as latency over time
+    Plot(plot::Options),
 }
 
 fn main() -> ExitCode {
@@ -58,9 +65,14 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<()> {
-    let report = match cli.scenario {
-        Scenario::Produce(options) => produce::run(&options)?,
-        Scenario::Consume(options) => consume::run(&options)?,
+    let report = match cli.command {
+        Command::Produce(options) => produce::run(&options)?,
+        Command::Consume(options) => consume::run(&options)?,
+        Command::Deletion(options) => deletion::run(&options)?,
+        Command::Plot(options) => {
+            ensure!(!cli.json, "plot writes SVG, so --json does not apply");
+            return plot::run(&options);
+        }
     };
     let text = match cli.json {
         true => serde_json::to_string_pretty(&report)? + "\n",

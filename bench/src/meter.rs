@@ -142,6 +142,7 @@ impl Meter {
             latency_us: percentiles(&self.latency),
             send_delay_us: percentiles(&self.send_delay),
             unsent: 0,
+            deletion: None,
             refusals: self.refusals.into_values().collect(),
             generator_cores: (at_end.own - at_start.own).as_secs_f64() / seconds,
             broker_cpu_us_per_message: broker_cpu.filter(|_| self.messages > 0).map(
@@ -158,13 +159,13 @@ impl Meter {
     }
 }
 
-fn record(histogram: &mut Histogram<u64>, duration: Duration) {
+pub(crate) fn record(histogram: &mut Histogram<u64>, duration: Duration) {
     histogram
         .record(duration.as_micros() as u64)
         .expect("the histogram grows as needed");
 }
 
-fn percentiles(histogram: &Histogram<u64>) -> Option<Percentiles> {
+pub(crate) fn percentiles(histogram: &Histogram<u64>) -> Option<Percentiles> {
     (!histogram.is_empty()).then(|| Percentiles {
         p50: histogram.value_at_quantile(0.5),
         p90: histogram.value_at_quantile(0.9),

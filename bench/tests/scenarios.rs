@@ -1,9 +1,11 @@
 //! Runs the binary against a scripted broker, whose refusals and stalls are known in advance.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs;
 use std::io::{BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -14,6 +16,8 @@ use ullage_protocol::{Form, Frame, FrameWriter, Header, SendFields, request};
 
 /// The offsets in each readable queue.
 const STORED: Range<usize> = 10..110;
+/// How long deleting a file holds up sends.
+const STALL: Duration = Duration::from_millis(600);
 
 /// Given a send's number, the code to answer with, or `None` to hang up.
 type Script = fn(usize) -> Option<i32>;
@@ -28,6 +32,8 @@ struct Broker {
     address: String,
     script: Script,
     sends: Mutex<Vec<Received>>,
+    /// Removed when the broker is asked to delete.
+    expired_file: Mutex<Option<PathBuf>>,
 }
 
 impl Broker {
@@ -37,6 +43,7 @@ impl Broker {
             address: listener.local_addr().unwrap().to_string(),
             script,
             sends: Mutex::default(),
+            expired_file: Mutex::default(),
         });
         let accepting = Arc::clone(&broker);
         thread::spawn(move || {
@@ -73,6 +80,13 @@ impl Broker {
                 body_bytes: frame.body.len(),
             });
             code = (self.script)(sends.len())?;
+        }
+        if header.code == request::DELETE_EXPIRED_COMMITLOG
+            && let Some(path) = self.expired_file.lock().unwrap().take()
+        {
+            let _no_send_is_answered = self.sends.lock().unwrap();
+            fs::remove_file(path).unwrap();
+            thread::sleep(STALL);
         }
         let mut out = Vec::new();
         let writer = FrameWriter::response(
@@ -208,4 +222,51 @@ fn consume_reads_every_queue_from_its_start_to_its_end() {
     let results = Broker::start(|_| None).results("consume -c 2 -d 1h");
     assert_eq!(results["messages"], 5 * STORED.len());
     assert_eq!(results["refusals"], json!([]));
+}
+
+#[test]
+fn deletion_finds_the_stall_and_plot_draws_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name| directory.path().join(name);
+    let file = fs::File::create(path("log")).unwrap();
+    rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, 2 << 20).unwrap();
+    let broker = Broker::start(|_| Some(0));
+    *broker.expired_file.lock().unwrap() = Some(path("log"));
+    let output = broker.bench(&format!(
+        "deletion --json -w 0s -r 200 --before 500ms --tail 500ms --after 500ms --label a<b&\x07 \
+         --store {}",
+        directory.path().display()
+    ));
+    assert!(output.status.success(), "{output:?}");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let deletion = &report["results"]["deletion"];
+    assert!(deletion["freed_bytes"].as_u64().unwrap() >= 2 << 20);
+    assert_eq!(deletion["before"]["messages"], 100);
+    let p99 = deletion["during"]["latency_us"]["p99"].as_u64().unwrap();
+    assert!(Duration::from_micros(p99) >= STALL / 2);
+
+    let plot = |result: &[u8]| {
+        fs::write(path("result.json"), result).unwrap();
+        Command::new(env!("CARGO_BIN_EXE_ullage-bench"))
+            .args(["plot", "result.json", "-o", "plot.svg"])
+            .current_dir(&directory)
+            .output()
+            .unwrap()
+    };
+    assert!(plot(&output.stdout).status.success());
+    let svg = fs::read_to_string(path("plot.svg")).unwrap();
+    assert!(svg.contains(">a&lt;b&amp;\u{fffd}<") && svg.contains("freed 2.00 MiB"));
+    let other = plot(&broker.bench("produce --json -w 0s -d 200ms").stdout);
+    assert!(String::from_utf8_lossy(&other.stderr).contains("a result of `deletion --json`"));
+}
+
+#[test]
+fn deletion_fails_if_nothing_is_deleted() {
+    let store = tempfile::tempdir().unwrap();
+    let output = Broker::start(|_| Some(0)).bench(&format!(
+        "deletion -w 0s -r 100 --before 250ms --timeout 300ms --store {}",
+        store.path().display()
+    ));
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("nothing was deleted"));
 }

@@ -1,14 +1,17 @@
 //! A run's result, as text and as JSON. docs/benchmarks.md describes the fields.
 
+pub(crate) mod deletion;
+
 use std::fmt;
 
 use indicatif::HumanCount;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use self::deletion::Deletion;
 use crate::options::HeaderForm;
 
 /// Rises when a field is removed or changes its meaning, but not when one is added.
-const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 /// Above this share of a core, the generator may be what limits the rate.
 const BUSY_CORES: f64 = 0.9;
 
@@ -43,6 +46,14 @@ pub(crate) enum ScenarioSettings {
     Consume {
         batch: u32,
     },
+    Deletion {
+        label: Option<String>,
+        in_flight: u32,
+        body_bytes: u32,
+        rate: u32,
+        warm_up_seconds: f64,
+        tail_seconds: f64,
+    },
 }
 
 #[derive(Serialize)]
@@ -57,9 +68,11 @@ pub(crate) struct Results {
     pub refusals: Vec<Refusal>,
     pub generator_cores: f64,
     pub broker_cpu_us_per_message: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion: Option<Deletion>,
 }
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 pub(crate) struct Percentiles {
     pub p50: u64,
     pub p90: u64,
@@ -98,6 +111,7 @@ impl Report {
                 HumanCount(self.results.unsent)
             ));
         }
+        warnings.extend(self.results.deletion.iter().flat_map(Deletion::warnings));
         warnings
     }
 }
@@ -137,6 +151,17 @@ impl fmt::Display for Settings {
                     None => writeln!(out, "closed loop"),
                 }
             }
+            ScenarioSettings::Deletion {
+                in_flight,
+                body_bytes,
+                rate,
+                ..
+            } => writeln!(
+                out,
+                "deletion    {body_bytes}-byte bodies, {connections} × {in_flight} in flight, \
+                 open loop at {}/s",
+                HumanCount(rate.into())
+            ),
             ScenarioSettings::Consume { batch } => {
                 writeln!(
                     out,
@@ -173,6 +198,9 @@ impl fmt::Display for Results {
             let (count, code) = (HumanCount(refusal.count), refusal.code);
             let remark = &refusal.first_remark;
             writeln!(out, "refused     {count} with code {code}: {remark:?}")?;
+        }
+        if let Some(deletion) = &self.deletion {
+            write!(out, "{deletion}")?;
         }
         Ok(())
     }
