@@ -6,6 +6,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::confine::Confinement;
 use crate::ports::Ports;
 use crate::process::{Exit, Process};
 use crate::settings::Settings;
@@ -24,6 +25,7 @@ pub struct Broker {
     process: Option<Process>,
     binary: PathBuf,
     settings: Settings,
+    confinement: Option<Confinement>,
     ports: Ports,
     directory: TempDir,
 }
@@ -36,6 +38,7 @@ impl Broker {
             process: None,
             binary: binary.into(),
             settings: Settings::default(),
+            confinement: None,
             ports: Ports::claim(),
             directory: crate::scratch(parent.as_ref(), "broker-"),
         };
@@ -54,6 +57,20 @@ impl Broker {
 
     pub fn with(mut self, key: &str, value: impl Display) -> Self {
         self.set(key, value);
+        self
+    }
+
+    /// Confines every later start.
+    pub fn confined(mut self, confinement: Confinement) -> Self {
+        if let Confinement::User { .. } = confinement {
+            // That user may be barred from the directories above, so every path is made relative.
+            std::fs::hard_link(&self.binary, self.directory().join("ullage"))
+                .and_then(|()| std::os::unix::fs::chown(self.directory(), Some(self.user()), None))
+                .expect("cannot give the directory to the broker's user");
+            self.binary = "./ullage".into();
+            self.set("storePathRootDir", "store");
+        }
+        self.confinement = Some(confinement);
         self
     }
 
@@ -78,13 +95,16 @@ impl Broker {
     /// Starts the broker, and waits until it says that it is ready.
     #[track_caller]
     pub fn start(&mut self) {
-        assert!(self.spawn(), "the broker ended before it was ready");
+        assert!(self.try_start(), "the broker ended before it was ready");
     }
 
     /// Starts a broker that must refuse to run.
     #[track_caller]
     pub fn start_fails(&mut self) -> Exit {
-        assert!(!self.spawn(), "the broker started, and should have refused");
+        assert!(
+            !self.try_start(),
+            "the broker started, and should have refused"
+        );
         let exit = self.wait();
         assert!(
             !exit.status.success(),
@@ -163,21 +183,27 @@ impl Broker {
             .join(self.settings.get("storePathRootDir").unwrap_or("store"))
     }
 
-    /// True once it is ready; false if it ends first.
+    /// Starts a broker that may refuse: true once it is ready, false if it ends first.
     #[track_caller]
-    fn spawn(&mut self) -> bool {
+    pub fn try_start(&mut self) -> bool {
         assert!(!self.is_running(), "the broker is already running");
-        let conf = self.directory().join("broker.conf");
-        self.settings.write(&conf);
+        self.settings.write(&self.directory().join("broker.conf"));
         let mut command = Command::new(&self.binary);
         command
-            .args(["serve", "-c"])
-            .arg(conf)
+            .args(["serve", "-c", "broker.conf"])
             .current_dir(self.directory());
+        if let Some(confinement) = self.confinement {
+            confinement.apply(&mut command, self.user());
+        }
         let process = Process::spawn(command, &self.directory().join("ullage.log"));
         self.process
             .insert(process)
             .prints("the broker to be ready", |line| line.starts_with("ready"))
+    }
+
+    /// Locked memory is counted by user, so each broker has its own. No other has this port.
+    fn user(&self) -> u32 {
+        self.address().port().into()
     }
 
     fn process(&self) -> &Process {

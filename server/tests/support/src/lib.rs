@@ -4,6 +4,7 @@
 //! dropped, and shows the process's output if the test is failing.
 
 mod broker;
+mod confine;
 mod needs;
 mod peers;
 mod ports;
@@ -13,6 +14,7 @@ mod stock;
 mod wait;
 
 pub use broker::Broker;
+pub use confine::Confinement;
 pub use needs::{Need, needs};
 pub use peers::Client;
 pub use process::Exit;

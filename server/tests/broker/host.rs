@@ -1,0 +1,160 @@
+//! What the broker asks of Linux, and what it says when it is denied.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+use ullage_testkit::{Broker, Confinement, Need, broker, needs, wait_until};
+
+use crate::talk::{QUEUES, assert_holds, assert_says, connect, entries, fill, with_topic};
+
+/// The usual limit.
+const ORDINARY_USER: Confinement = Confinement::User {
+    locked_bytes: 8 << 20,
+};
+
+#[tokio::test]
+async fn each_shard_is_pinned_to_a_cpu_of_its_own() {
+    let broker = broker!().started();
+    round_trip(&broker).await;
+    let mut cpus = Vec::new();
+    for task in entries(proc(&broker, "task")).values() {
+        if field(&task.join("status"), "Name").is_some_and(|it| it.starts_with("ullage-shard-")) {
+            let list = field(&task.join("status"), "Cpus_allowed_list").unwrap();
+            cpus.push(list.parse::<usize>().expect("one CPU, and not a list"));
+        }
+    }
+    assert_eq!(cpus.len(), 2);
+    let available = std::thread::available_parallelism().unwrap().get();
+    assert!(BTreeSet::from_iter(&cpus).len() >= available.min(2));
+}
+
+#[tokio::test]
+async fn log_files_are_open_with_o_direct() {
+    let mut broker = broker!().started();
+    round_trip(&broker).await;
+    for run in ["that wrote them", "after it"] {
+        let log = broker.store().join("commitlog").canonicalize().unwrap();
+        let files = descriptors(&broker, |target| target.parent() == Some(&log));
+        let is_direct = |info: &&PathBuf| {
+            let flags = field(info, "flags").and_then(|it| u32::from_str_radix(&it, 8).ok());
+            flags.is_some_and(|flags| flags & OFlags::DIRECT.bits() != 0)
+        };
+        // The reclaimer may have one open besides, to punch its unused tail.
+        let direct = files.iter().filter(is_direct).count();
+        assert_eq!(direct, QUEUES.len(), "in the run {run}");
+        broker.restart();
+    }
+}
+
+#[tokio::test]
+async fn an_ordinary_user_gets_registered_buffers_within_8_mib() {
+    if !needs(&[Need::Root]) {
+        return;
+    }
+    let mut broker = broker!().confined(ORDINARY_USER).started();
+    let status = proc(&broker, "status");
+    assert!(!field(&status, "Uid").unwrap().starts_with("0\t"));
+    round_trip(&broker).await;
+    assert_registered_buffers(&broker);
+    assert!(!broker.output().contains("WARN"));
+
+    broker.kill();
+    broker.start();
+    assert_holds(&connect(&broker).await, 0, 0..50).await;
+    assert!(broker.terminate().status.success());
+}
+
+#[tokio::test]
+async fn too_little_locked_memory_for_buffers_is_a_warning() {
+    if !needs(&[Need::Root]) {
+        return;
+    }
+    let locked_bytes = 192 << 10;
+    let broker = broker!()
+        .confined(Confinement::User { locked_bytes })
+        .started();
+    round_trip(&broker).await;
+    wait_until("the warning", || broker.output().contains("plain buffers"));
+    assert_says(&broker.output(), &["192 KiB", "LimitMEMLOCK"]);
+}
+
+/// Whether a ring's queues count as locked memory depends on the kernel.
+#[tokio::test]
+async fn with_no_locked_memory_it_works_or_refuses_and_names_the_cure() {
+    if !needs(&[Need::Root]) {
+        return;
+    }
+    let mut broker = broker!().confined(Confinement::User { locked_bytes: 0 });
+    if broker.try_start() {
+        round_trip(&broker).await;
+        broker.terminate();
+    } else {
+        assert_eq!(broker.wait().status.code(), Some(1));
+    }
+    assert_says(&broker.output(), &["0 KiB", "LimitMEMLOCK", "ulimit -l"]);
+}
+
+#[test]
+fn a_seccomp_filter_is_named_with_the_calls_to_allow() {
+    let exit = broker!().confined(Confinement::NoIoUring).start_fails();
+    assert_eq!(exit.status.code(), Some(1));
+    assert_says(&exit.output, &["seccomp", "allow io_uring_setup"]);
+}
+
+#[test]
+fn a_file_system_without_o_direct_is_named_with_better_ones() {
+    if !needs(&[Need::Root]) {
+        return;
+    }
+    let exit = broker!().confined(Confinement::RamfsStore).start_fails();
+    assert_eq!(exit.status.code(), Some(1));
+    assert_says(&exit.output, &["O_DIRECT", "storePathRootDir", "ext4"]);
+}
+
+async fn round_trip(broker: &Broker) {
+    let client = with_topic(broker).await;
+    for queue in QUEUES {
+        fill(&client, queue, 0..50).await;
+        assert_holds(&client, queue, 0..50).await;
+    }
+}
+
+fn assert_registered_buffers(broker: &Broker) {
+    // A ring may have several descriptors, and shows nothing while it is busy.
+    wait_until("a registered buffer in each shard's ring", || {
+        let rings = descriptors(broker, |target| target.ends_with("anon_inode:[io_uring]"));
+        let buffers = rings.iter().filter_map(|info| {
+            let text = fs::read_to_string(info).ok()?;
+            let mut lines = text.lines().skip_while(|line| *line != "UserBufs:\t1");
+            lines.nth(1).map(str::to_owned)
+        });
+        BTreeSet::from_iter(buffers).len() == 2
+    });
+}
+
+fn proc(broker: &Broker, name: &str) -> PathBuf {
+    format!("/proc/{}/{name}", broker.pid()).into()
+}
+
+/// The `fdinfo` file of each descriptor whose target is wanted.
+fn descriptors(broker: &Broker, wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+    let open = entries(proc(broker, "fd")).into_iter();
+    open.filter(|(_, link)| fs::read_link(link).is_ok_and(|target| wanted(&target)))
+        .map(|(number, _)| proc(broker, "fdinfo").join(number))
+        .collect()
+}
+
+fn field(path: &Path, name: &str) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    let value = |line: &str| {
+        Some(
+            line.strip_prefix(name)?
+                .strip_prefix(':')?
+                .trim()
+                .to_owned(),
+        )
+    };
+    text.lines().find_map(value)
+}

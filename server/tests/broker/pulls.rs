@@ -1,0 +1,177 @@
+//! What a pull is answered, and when.
+
+use std::time::{Duration, Instant};
+
+use ullage_protocol::client::{Connection, Message, NewMessage, Pull, Request, Response};
+use ullage_protocol::request;
+use ullage_protocol::response::*;
+use ullage_testkit::{Broker, broker};
+
+use crate::talk::*;
+use crate::wire::Wire;
+
+const LONG: Duration = Duration::from_secs(50);
+
+#[tokio::test]
+async fn the_offset_decides_the_code_and_where_to_go_on() {
+    let broker = broker!().started();
+    let client = with_topic(&broker).await;
+    for queue in QUEUES {
+        let at = |offset| answer(&client, pull(queue, offset).request());
+        assert_eq!(at(0).await, (PULL_NOT_FOUND, 0, vec![]));
+        assert_eq!(at(5).await, (PULL_OFFSET_MOVED, 0, vec![]));
+        fill(&client, queue, 0..40).await;
+        assert_eq!(at(0).await, (SUCCESS, 32, Vec::from_iter(0..32)));
+        assert_eq!(at(38).await, (SUCCESS, 40, vec![38, 39]));
+        assert_eq!(at(40).await, (PULL_NOT_FOUND, 40, vec![]));
+        assert_eq!(at(41).await, (PULL_OFFSET_MOVED, 40, vec![]));
+        for (offset, next) in [(-1, 0), (i64::MIN, 0), (i64::MAX, 40)] {
+            let wild = waiting(queue, 0, LONG)
+                .request()
+                .field("queueOffset", offset);
+            let expected = (PULL_OFFSET_MOVED, next, vec![]);
+            assert_eq!(answer(&client, wild).await, expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_pull_that_cannot_be_served_says_why() {
+    let broker = broker!().started();
+    let client = with_topic(&broker).await;
+    for (field, value, code) in [
+        ("topic", "absent", TOPIC_NOT_EXIST),
+        ("queueId", "2", INVALID_PARAMETER),
+        ("queueId", "-1", INVALID_PARAMETER),
+        ("maxMsgNums", "many", INVALID_PARAMETER),
+        ("consumerGroup", "a@b", INVALID_PARAMETER),
+        ("subscription", "||", SUBSCRIPTION_PARSE_FAILED),
+        ("sysFlag", "0", SUBSCRIPTION_NOT_EXIST),
+    ] {
+        let request = pull(0, 0).request().field(field, value);
+        assert_eq!(code_of(&client, request).await, code, "{field}={value}");
+    }
+}
+
+#[tokio::test]
+async fn a_tag_filter_steps_over_the_rest_in_memory_and_on_disk() {
+    let mut broker = broker!().started();
+    let tagged = ["new", "paid", "new", "sent", "new"].map(|tag| NewMessage::new("x").tag(tag));
+    let client = with_topic(&broker).await;
+    client.send_batch(TOPIC, 0, &tagged).await.unwrap();
+    for _ in 0..2 {
+        let client = connect(&broker).await;
+        let with = |tags| answer(&client, Pull { tags, ..pull(0, 0) }.request());
+        assert_eq!(with("paid || sent").await, (SUCCESS, 5, vec![1, 3]));
+        assert_eq!(with("lost").await, (PULL_RETRY_IMMEDIATELY, 5, vec![]));
+        broker.restart();
+    }
+}
+
+#[tokio::test]
+async fn without_a_filter_of_its_own_a_pull_takes_the_heartbeats() {
+    let broker = broker!().started();
+    let client = with_topic(&broker).await;
+    let tagged = ["new", "paid"].map(|tag| NewMessage::new("x").tag(tag));
+    client.send_batch(TOPIC, 0, &tagged).await.unwrap();
+    let beat = heartbeat("a", GROUP, TOPIC, "paid", 5);
+    client.heartbeat(&beat).await.unwrap();
+
+    let bare = pull(0, 0).request().field("sysFlag", 0);
+    let newer = bare.clone().field("subVersion", 6);
+    assert_eq!(answer(&client, bare).await, (SUCCESS, 2, vec![1]));
+    assert_eq!(code_of(&client, newer).await, SUBSCRIPTION_NOT_LATEST);
+}
+
+#[tokio::test]
+async fn a_waiting_pull_wakes_for_a_message_that_it_wants() {
+    let broker = broker!().started();
+    let client = with_topic(&broker).await;
+    for queue in QUEUES {
+        let mut picky = waiting(queue, 0, LONG);
+        picky.tags = "paid";
+        let (mut wire, start) = (park(&broker, queue, &picky.request()), Instant::now());
+        for tag in ["new", "paid"] {
+            let message = NewMessage::new("x").tag(tag);
+            client.send(TOPIC, queue, &message).await.unwrap();
+        }
+        assert_eq!(summary(wire.next().unwrap()), (SUCCESS, 2, vec![1]));
+        assert!(start.elapsed() < LONG / 2, "only its timeout woke it");
+    }
+}
+
+#[tokio::test]
+async fn a_waiting_pull_ends_at_its_own_timeout() {
+    let broker = broker!().started();
+    let client = with_topic(&broker).await;
+    let short = Duration::from_millis(150);
+    for queue in QUEUES {
+        let _patient = park(&broker, queue, &waiting(queue, 0, LONG).request());
+        let start = Instant::now();
+        let outcome = answer(&client, waiting(queue, 0, short).request()).await;
+        assert_eq!(outcome, (PULL_NOT_FOUND, 0, vec![]));
+        assert!(start.elapsed() >= short);
+    }
+}
+
+#[tokio::test]
+async fn a_pull_commits_when_it_arrives_and_not_again_when_it_wakes() {
+    const COMMIT_WAIT_AND_FILTER: i32 = 7;
+    let broker = broker!().started();
+    let client = with_topic(&broker).await;
+    for queue in QUEUES {
+        fill(&client, queue, 0..10).await;
+        let unflagged = pull(queue, 0).request().field("commitOffset", 3);
+        assert_eq!(code_of(&client, unflagged).await, SUCCESS);
+        assert_eq!(committed(&client, queue).await, Some(0));
+
+        let request = (waiting(queue, 10, LONG).request())
+            .field("sysFlag", COMMIT_WAIT_AND_FILTER)
+            .field("commitOffset", 4);
+        let mut wire = park(&broker, queue, &request);
+        assert_eq!(committed(&client, queue).await, Some(4));
+        client.commit_offset(GROUP, TOPIC, queue, 9).await.unwrap();
+        fill(&client, queue, 10..11).await;
+        assert_eq!(summary(wire.next().unwrap()), (SUCCESS, 11, vec![10]));
+        assert_eq!(committed(&client, queue).await, Some(9));
+    }
+}
+
+fn pull(queue: i32, offset: u64) -> Pull<'static> {
+    Pull::new(GROUP, TOPIC, queue, offset)
+}
+
+fn waiting(queue: i32, offset: u64, wait: Duration) -> Pull<'static> {
+    Pull {
+        wait,
+        ..pull(queue, offset)
+    }
+}
+
+/// Returns once the pull is waiting: a later request for its queue has overtaken it.
+fn park(broker: &Broker, queue: i32, pull: &Request) -> Wire {
+    let mut wire = Wire::connect(broker.address());
+    wire.ask(pull, 1).unwrap();
+    let later = about_queue(request::GET_MAX_OFFSET, queue);
+    assert_eq!(wire.call(&later).unwrap().header.opaque, 0);
+    wire
+}
+
+async fn answer(client: &Connection, pull: Request) -> (i32, u64, Vec<u64>) {
+    summary(client.call(pull).await.unwrap())
+}
+
+/// The code, the next offset and the messages' offsets.
+fn summary(Response { header, body }: Response) -> (i32, u64, Vec<u64>) {
+    // Java clients fail on an answer that lacks one of these, whatever its code.
+    let [next, ..] = [
+        "nextBeginOffset",
+        "minOffset",
+        "maxOffset",
+        "suggestWhichBrokerId",
+    ]
+    .map(|name| header.fields.parse(name).unwrap());
+    let messages = Message::decode_all(&body).unwrap();
+    let offsets = messages.iter().map(|message| message.queue_offset);
+    (header.code, next, offsets.collect())
+}
