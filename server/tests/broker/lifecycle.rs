@@ -78,7 +78,7 @@ async fn wiped_indexes_come_back() {
 
 #[tokio::test]
 async fn after_a_wiped_log_an_old_group_gets_every_new_message() {
-    wipe(&[LOG], &[]).await;
+    wipe(&[LOG], &["orders queue 0", "missing"]).await;
 }
 
 #[tokio::test]
@@ -88,7 +88,7 @@ async fn wiped_offsets_are_reported() {
 
 #[tokio::test]
 async fn all_of_them_can_be_wiped_together() {
-    let said = ["consumerOffset.json"];
+    let said = ["consumerOffset.json", "orders queue 0", "missing"];
     wipe(&[QUEUE_INDEXES, KEY_INDEXES, LOG, OFFSETS], &said).await;
 }
 
