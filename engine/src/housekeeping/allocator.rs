@@ -24,6 +24,9 @@ pub struct Allocator {
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 enum Failure {
+    /// The disk is past the limit at which sends are refused.
+    Limit,
+    /// The file system itself found no room.
     Full,
     Other,
 }
@@ -40,13 +43,17 @@ impl Allocator {
 
     /// Returns the answer for the shard that asked.
     pub fn handle(&mut self, request: Allocation) -> Notice {
-        let mut outcome = self
-            .end_within_limit(&request)
-            .and_then(|end| self.grant(&request, end));
+        let end = self.end_within_limit(&request);
+        let lack = if end.is_ok() {
+            Failure::Full
+        } else {
+            Failure::Limit
+        };
+        let mut outcome = end.and_then(|end| self.grant(&request, end));
         let error = outcome.as_ref().err();
         let failure = error.map(|error| {
             if error.is_full() {
-                Failure::Full
+                lack
             } else {
                 Failure::Other
             }
@@ -55,7 +62,7 @@ impl Allocator {
             tracing::warn!("{error}");
         }
         self.failure = failure;
-        if let Some(end) = request.essential_end.filter(|_| self.is_starved()) {
+        if let Some(end) = request.essential_end.filter(|_| failure == Some(lack)) {
             let end = end
                 .next_multiple_of(ESSENTIAL_STEP_BYTES)
                 .min(request.range.end);
@@ -66,7 +73,7 @@ impl Allocator {
         Notice(News::Allocated(outcome.map_err(Arc::new)))
     }
 
-    /// Whether the last request found no room, which a quota can cause on a disk that has plenty.
+    /// Whether the last request found no room on a disk that is within its limits, as with a quota.
     pub fn is_starved(&self) -> bool {
         self.failure == Some(Failure::Full)
     }

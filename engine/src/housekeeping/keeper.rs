@@ -282,24 +282,24 @@ impl Keeper {
             return Ok(());
         }
         let (disk, trash) = (self.volume.disk(), self.volume.trash());
-        let mut moved = Vec::new();
-        for (path, in_use) in &self.doomed {
+        for path in self.doomed.keys() {
             let target = trash.join(trash_name(path));
             match self
                 .volume
                 .with_reserve(Need::Vital, || disk.rename(path, &target))
             {
                 Err(error) if !error.is_not_found() => return Err(error),
-                _ => moved.push((target, in_use.clone())),
+                _ => {}
             }
         }
         // A file that came back after a power cut must not have had holes punched in it.
         disk.sync_dir(&trash)?;
         disk.sync_dir(&self.volume.directory(Kind::Log))?;
-        self.doomed.clear();
-        moved
-            .into_iter()
-            .try_for_each(|(path, in_use)| self.reclaim(path, in_use))
+        while let Some((path, in_use)) = self.doomed.first_key_value() {
+            self.reclaim(trash.join(trash_name(path)), in_use.clone())?;
+            self.doomed.pop_first();
+        }
+        Ok(())
     }
 
     /// Hands a file in the trash to the reclaimer.

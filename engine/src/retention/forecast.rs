@@ -69,15 +69,22 @@ pub fn time_to_limit(
     let Some(room) = room else {
         return Some(Duration::ZERO);
     };
+    // Newest first, each file's time with the bytes of all files that are as new.
+    let mut files: Vec<_> = survey
+        .files
+        .iter()
+        .map(|file| (file.newest.unwrap_or(now), file.bytes))
+        .collect();
+    files.sort_by(|a, b| b.cmp(a));
+    for at in 1..files.len() {
+        files[at].1 += files[at - 1].1;
+    }
     // The size of the log at `time`, when what had expired by `cleaned` is gone.
     let log_bytes = |time: Timestamp, cleaned: Option<Timestamp>| {
         let cutoff = cleaned.map_or(Timestamp(i64::MIN), |cleaned| cleaned - rules.reserved_time);
-        let kept = survey
-            .files
-            .iter()
-            .filter(|file| file.newest.unwrap_or(now) > cutoff);
+        let kept = &files[..files.partition_point(|&(newest, _)| newest > cutoff)];
         let grown = bytes_per_second * time.since(cutoff.max(now)).as_secs_f64();
-        let bytes = kept.map(|file| file.bytes).sum::<u64>() + grown as u64;
+        let bytes = kept.last().map_or(0, |&(_, bytes)| bytes) + grown as u64;
         bytes.min(rules.max_log_bytes.unwrap_or(u64::MAX))
     };
     let (mut ahead, mut cleaned, mut window) = (Duration::ZERO, None, rules.windows.next(now));

@@ -82,7 +82,7 @@ pub fn unread(
         None if matches!(reason, Reason::Expired | Reason::TopicDeleted) => Vec::new(),
         None => vec![loss(None, range.start)],
     };
-    losses.retain(|loss| loss.messages() > 0);
+    losses.retain(|loss| loss.from < loss.to);
     losses
 }
 
@@ -103,15 +103,33 @@ impl Loss {
     }
 
     fn absorb(&mut self, other: &Self) -> bool {
-        let touches =
-            other.from <= self.to && self.from <= other.to && self.subject() == other.subject();
-        // A range that is reported again, after a crash or by a repeated pull, never counts twice.
-        let overlaps = other.from < self.to && self.from < other.to;
-        let joins = touches && (overlaps || other.time.since(self.time) <= MERGE_TIME);
+        let joins = other.from <= self.to
+            && self.from <= other.to
+            && self.subject() == other.subject()
+            && other.time.since(self.time) <= MERGE_TIME;
         if joins {
             (self.from, self.to) = (self.from.min(other.from), self.to.max(other.to));
         }
         joins
+    }
+
+    /// The parts of it that none of `known` covers.
+    fn without<'a>(&self, known: impl Iterator<Item = &'a Self>) -> Vec<Self> {
+        let overlaps = |known: &&Self| known.from < self.to && self.from < known.to;
+        let mut covered: Vec<_> = known.filter(overlaps).map(|it| (it.from, it.to)).collect();
+        covered.sort();
+        let (mut parts, mut from) = (Vec::new(), self.from);
+        for (to, next) in covered.into_iter().chain([(self.to, self.to)]) {
+            if from < to {
+                parts.push(Self {
+                    from,
+                    to,
+                    ..self.clone()
+                });
+            }
+            from = from.max(next);
+        }
+        parts
     }
 }
 
@@ -136,36 +154,43 @@ impl Ledger {
         self.forgotten_messages
     }
 
-    /// Returns the losses that began an entry, or that were not in one already.
+    /// Returns what was not on record already. A range can be reported again, after a crash or by a
+    /// repeated pull, and for another reason; offsets are never reused, so it never counts twice.
     pub fn record(&mut self, losses: Vec<Loss>) -> Vec<Loss> {
-        let mut losses = Loss::merged(losses);
-        let mut news = Vec::new();
-        // Both lists can be long, so each entry looks for its subject among the sorted losses.
-        let mut absorbed = vec![false; losses.len()];
-        for entry in self.entries.iter_mut().rev() {
-            let first = losses.partition_point(|loss| loss.subject() < entry.subject());
-            let count = losses[first..]
-                .iter()
-                .take_while(|loss| loss.subject() == entry.subject())
-                .count();
-            for (loss, absorbed) in losses[first..][..count].iter().zip(&mut absorbed[first..]) {
-                let known = entry.messages();
-                if !*absorbed && entry.absorb(loss) {
-                    *absorbed = true;
-                    news.extend((entry.messages() > known).then(|| loss.clone()));
-                }
+        let losses = Loss::merged(losses);
+        // Both lists can be long, so the entries of each group and queue are found in one pass.
+        let mut places: BTreeMap<_, Vec<usize>> = losses
+            .iter()
+            .map(|loss| ((loss.group.clone(), loss.queue.clone()), Vec::new()))
+            .collect();
+        for (at, entry) in self.entries.iter().enumerate() {
+            if let Some(places) = places.get_mut(&(entry.group.clone(), entry.queue.clone())) {
+                places.push(at);
             }
         }
-        let mut absorbed = absorbed.into_iter();
-        losses.retain(|_| absorbed.next() == Some(false));
-        self.entries.extend(losses.iter().cloned());
+        let mut news = Vec::new();
+        for loss in losses {
+            let places = places
+                .entry((loss.group.clone(), loss.queue.clone()))
+                .or_default();
+            for part in loss.without(places.iter().map(|&at| &self.entries[at])) {
+                if !places
+                    .iter()
+                    .rev()
+                    .any(|&at| self.entries[at].absorb(&part))
+                {
+                    places.push(self.entries.len());
+                    self.entries.push_back(part.clone());
+                }
+                news.push(part);
+            }
+        }
         let excess = self.entries.len().saturating_sub(MAX_ENTRIES);
         self.forgotten_messages += self
             .entries
             .drain(..excess)
             .map(|entry| entry.messages())
             .sum::<u64>();
-        news.extend(losses);
         news
     }
 }

@@ -82,8 +82,10 @@ pub struct Policy {
     rules: Rules,
     last_round: Option<Now>,
     ageless_until: Duration,
-    /// What other programs took of the disk when that last rose, and when that was.
-    foreign: Option<(u64, Duration)>,
+    /// What other programs took of the disk when that last changed.
+    foreign_bytes: Option<u64>,
+    /// When it last rose.
+    intruded_at: Option<Duration>,
     /// A requested deletion is still being freed.
     hurried: bool,
 }
@@ -107,13 +109,10 @@ impl Policy {
             rules,
             last_round: None,
             ageless_until: Duration::ZERO,
-            foreign: None,
+            foreign_bytes: None,
+            intruded_at: None,
             hurried: false,
         }
-    }
-
-    pub fn rules(&self) -> &Rules {
-        &self.rules
     }
 
     pub fn decide(&mut self, survey: &Survey, now: Now) -> Decision {
@@ -148,12 +147,21 @@ impl Policy {
         }
         // The figures are not taken at one instant, so small changes are noise.
         let (bytes, noise) = (survey.foreign_bytes(), survey.space.total_bytes() / 25);
-        match &mut self.foreign {
-            Some((known, _)) if bytes + noise < *known => *known = bytes,
-            Some((known, _)) if bytes <= *known + noise => {}
-            foreign => *foreign = Some((bytes, now.steady)),
+        let known = self.foreign_bytes;
+        if known.is_none_or(|known| known.abs_diff(bytes) > noise) {
+            self.foreign_bytes = Some(bytes);
+            // The log never fills a disk, so one that is found full was filled by something else.
+            if known.map_or(self.is_filled(survey.space), |known| bytes > known) {
+                self.intruded_at = Some(now.steady);
+            }
         }
         self.hurried = survey.requested || self.hurried && survey.trash_bytes > 0;
+    }
+
+    /// A tenth of the room that refusing sends should have kept is all that is left.
+    fn is_filled(&self, space: Space) -> bool {
+        let kept = self.rules.limits.min_free_bytes(Level::Refuse, space);
+        space.free_bytes < (kept / 10).min(space.total_bytes() / 100)
     }
 
     /// `expiry` is the time at which files' ages are judged, if they are.
@@ -173,15 +181,15 @@ impl Policy {
         );
         let (mut decision, mut unexpired) = (Decision::default(), 0);
         let is_short = |free_bytes| goal.as_ref().is_ok_and(|&goal| free_bytes < goal);
+        let is_over_cap = |log_bytes| rules.max_log_bytes.is_some_and(|cap| log_bytes > cap);
         for (newest, file) in closed {
             let is_old = newest + rules.reserved_time <= expiry.unwrap_or(now.wall);
             let is_expired = is_old && now.steady >= self.ageless_until;
-            let is_over_cap = rules.max_log_bytes.is_some_and(|cap| log_bytes > cap);
-            let reason = if is_expired && (expiry.is_some() || is_over_cap) {
+            let reason = if is_expired && (expiry.is_some() || is_over_cap(log_bytes)) {
                 Reason::Expired
             } else if is_short(free_bytes) {
                 Reason::DiskPressure
-            } else if is_over_cap {
+            } else if is_over_cap(log_bytes) {
                 Reason::RetentionBytes
             } else {
                 decision.obstacle = (is_old && !is_expired).then_some(Obstacle::ClockJump);
@@ -199,7 +207,8 @@ impl Policy {
             decision.retire.push((file, reason));
         }
         let limit = |level| rules.limits.min_free_bytes(level, survey.space);
-        decision.seal_open_files = is_short(free_bytes) && free_bytes < limit(Level::Refuse);
+        decision.seal_open_files =
+            is_over_cap(log_bytes) || is_short(free_bytes) && free_bytes < limit(Level::Refuse);
         if free_bytes < limit(Level::Force).max(limit(Level::Refuse)) {
             decision.obstacle = goal.err().or(decision.obstacle);
         }
@@ -216,18 +225,14 @@ impl Policy {
         let goal = goal
             .filter(|&goal| goal >= goals[1])
             .ok_or(Obstacle::ForeignData(survey.foreign_bytes()))?;
-        let is_filled = space.free_bytes < space.total_bytes().min(goals[1] * 10) / 100;
-        let hold = if is_filled {
+        let hold = if self.is_filled(space) {
             HOLD_WHEN_FILLED
         } else {
             HOLD_AFTER_INTRUSION
         };
         if !self.rules.force {
             Err(Obstacle::NotForced)
-        } else if self
-            .foreign
-            .is_some_and(|(_, rose)| now.steady < rose + hold)
-        {
+        } else if self.intruded_at.is_some_and(|at| now.steady < at + hold) {
             Err(Obstacle::Intrusion)
         } else {
             Ok(goal)

@@ -79,10 +79,7 @@ impl Reclaim {
         }
     }
 
-    pub fn push(&mut self, mut chore: Chore) {
-        if chore.unlink && !self.paced {
-            chore.range = 0..0;
-        }
+    pub fn push(&mut self, chore: Chore) {
         self.chores.push_back(chore);
     }
 
@@ -144,9 +141,14 @@ impl Reclaim {
             Urgency::Pressed => SLICE_BYTES.max(load.ingest_bytes_per_second as f64 / 10.0),
             _ => SLICE_BYTES / self.ease,
         };
-        let Chore { path, range, .. } = &self.chores[0];
+        let Chore {
+            path,
+            range,
+            unlink,
+            ..
+        } = &self.chores[0];
         let from = block_floor(range.end.saturating_sub(slice as u64)).max(range.start);
-        let step = match range.is_empty() {
+        let step = match range.is_empty() || *unlink && !self.paced {
             true => Step::Unlink(path.clone()),
             false => Step::PunchAndSync(path.clone(), from..range.end),
         };
@@ -195,7 +197,7 @@ impl Reclaim {
         }
     }
 
-    /// The file is gone, or has a second hard link: at most its name is left to remove.
+    /// The file is gone, has a second hard link or takes no holes: at most its name is left to remove.
     pub fn handle_unpunchable(&mut self) {
         self.in_flight = None;
         self.chores[0].range = 0..0;

@@ -3,5 +3,6 @@
 mod crashes;
 mod damage;
 mod reading;
+mod retention;
 mod rig;
 mod writing;

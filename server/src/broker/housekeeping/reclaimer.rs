@@ -1,8 +1,9 @@
 //! Drives [`Reclaim`] on a tokio-uring runtime of its own, and tells it how appends are faring.
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -139,6 +140,7 @@ async fn run(
 ) {
     let mut urgency = Urgency::default();
     let mut ingest = Ingest::default();
+    let mut failing = HashSet::new();
     loop {
         let load = Load {
             slowest_write: Duration::from_micros(writes.slowest_micros.load(Relaxed)),
@@ -148,7 +150,7 @@ async fn run(
         let first = match reclaim.poll(urgency, load, clock.steady()) {
             Ok(step) => {
                 writes.slowest_micros.store(0, Relaxed);
-                perform(&mut reclaim, step, clock).await;
+                perform(&mut reclaim, step, &mut failing, clock).await;
                 None
             }
             Err(due) => tokio::select! {
@@ -193,7 +195,8 @@ impl Ingest {
     }
 }
 
-async fn perform(reclaim: &mut Reclaim, step: Step, clock: Clock) {
+/// `failing` holds the files whose trouble has been logged.
+async fn perform(reclaim: &mut Reclaim, step: Step, failing: &mut HashSet<PathBuf>, clock: Clock) {
     let (path, outcome) = match &step {
         Step::PunchAndSync(path, range) => (path, punch_and_sync(path, range).await),
         Step::Unlink(path) => match tokio_uring::fs::remove_file(path).await {
@@ -202,22 +205,30 @@ async fn perform(reclaim: &mut Reclaim, step: Step, clock: Clock) {
         },
     };
     match outcome {
-        Ok(true) => reclaim.handle_done(clock.steady()),
+        Ok(true) => {
+            failing.remove(path);
+            reclaim.handle_done(clock.steady());
+        }
         Ok(false) => reclaim.handle_unpunchable(),
-        // Punching can itself need a block, and unlinking cannot.
-        Err(error)
-            if matches!(
-                error.kind(),
-                ErrorKind::NotFound | ErrorKind::StorageFull | ErrorKind::QuotaExceeded
-            ) =>
-        {
+        Err(error) if matches!(step, Step::PunchAndSync(..)) && only_unlink_can_work(&error) => {
             reclaim.handle_unpunchable();
         }
         Err(error) => {
-            tracing::warn!("cannot free {path:?}: {error}; this will be tried again");
+            if failing.insert(path.clone()) {
+                tracing::warn!("cannot free {path:?}: {error}; this will be tried again");
+            }
             reclaim.handle_failed(clock.steady());
         }
     }
+}
+
+/// Punching can itself need a block, a writable file and a file system that has holes.
+fn only_unlink_can_work(error: &io::Error) -> bool {
+    use ErrorKind::{NotFound, PermissionDenied, QuotaExceeded, StorageFull, Unsupported};
+    matches!(
+        error.kind(),
+        NotFound | StorageFull | QuotaExceeded | PermissionDenied | Unsupported
+    )
 }
 
 /// Returns false, having done nothing, if the file has another name or is a link to one.

@@ -52,6 +52,12 @@ pub(super) fn serve(
             }),
         )
         .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such route"))
+        .method_not_allowed_fallback(async || {
+            failure(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this route takes another method; see the Allow header",
+            )
+        })
         .layer(middleware::from_fn_with_state(
             Arc::clone(node),
             guard::admit,

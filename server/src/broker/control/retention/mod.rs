@@ -41,6 +41,20 @@ pub(super) struct Proposal {
 
 impl Retention {
     pub(super) fn new(node: &Node, volume: &Volume) -> Result<Self, DiskError> {
+        let files = node.options.shards as u64 + 1;
+        let needed = files * u64::from(node.options.file_bytes);
+        if node
+            .settings
+            .retention
+            .rules
+            .max_log_bytes
+            .is_some_and(|cap| cap < needed)
+        {
+            tracing::warn!(
+                "each shard fills a log file of its own, so under this retentionBytes messages can be deleted \
+                 moments after they arrive; raise it above {needed}, or lower mappedFileSizeCommitLog"
+            );
+        }
         Ok(Self {
             volume: volume.clone(),
             policy: Policy::new(node.settings.retention.rules.clone()).into(),

@@ -11,6 +11,9 @@ use crate::broker::clock::civil;
 use crate::broker::control::Control;
 use crate::broker::refused::Refused;
 
+const STARVED: &str =
+    "the file system last refused to let the log grow, although it has room; raise the quota";
+
 impl Control {
     pub(in crate::broker) async fn retention_status(&self) -> Result<api::Status, Refused> {
         self.check_space().await?;
@@ -20,6 +23,11 @@ impl Control {
             &self.node.settings.retention.rules,
             self.losses.ledger.borrow(),
         );
+        let gate = self
+            .node
+            .gate
+            .load_full()
+            .map(|refused| refused.remark.clone());
         Ok(api::Status {
             store: self.retention.volume.root().to_string_lossy().into_owned(),
             used_bytes: survey.space.used_bytes,
@@ -40,12 +48,7 @@ impl Control {
             window: rules.windows.next(now).map(window),
             trash_files: trash.files,
             trash_bytes: trash.bytes,
-            refusal: self
-                .node
-                .gate
-                .load()
-                .as_ref()
-                .map(|refused| refused.remark.clone()),
+            refusal: gate.or(survey.starved.then(|| STARVED.to_owned())),
             obstacle: self
                 .retention
                 .obstacle

@@ -1,0 +1,9 @@
+//! Retention: its state machines on a model of a large disk, and its files on the simulated one.
+
+mod files;
+mod forecast;
+mod ledger;
+mod model;
+mod night;
+mod pace;
+mod policy;
