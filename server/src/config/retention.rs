@@ -28,7 +28,7 @@ impl Retention {
         let hours: u64 = file.get(RocketMq("fileReservedTime"), "72", integer(0..=i32::MAX as u64));
         let rules = Rules {
             reserved_time: Duration::from_secs(hours * 3600),
-            windows: Windows { hours: file.get(RocketMq("deleteWhen"), "04", list(integer(0..=23))), zone: TimeZone::system() },
+            windows: Windows { hours: file.get(RocketMq("deleteWhen"), "04", list(hour)), zone: TimeZone::system() },
             limits: limits(file),
             force: file.get(RocketMq("cleanFileForciblyEnable"), "true", boolean),
             batch_files: file.get(RocketMq("deleteFileBatchMax"), "10", integer(1..=10_000)),
@@ -80,6 +80,10 @@ fn limits(file: &mut Reader) -> Limits {
         ));
     }
     Limits::Percent(percents)
+}
+
+fn hour(value: &mut Value) -> Result<u8, String> {
+    integer(0..=23)(value).map_err(|cure| format!("{cure}, or several with ; between them"))
 }
 
 fn percent(value: &mut Value) -> Result<u8, String> {

@@ -5,6 +5,7 @@
 
 mod broker;
 mod confine;
+mod disk;
 mod needs;
 mod peers;
 mod ports;
@@ -15,6 +16,7 @@ mod wait;
 
 pub use broker::Broker;
 pub use confine::Confinement;
+pub use disk::Disk;
 pub use needs::{Need, needs};
 pub use peers::Client;
 pub use process::Exit;
