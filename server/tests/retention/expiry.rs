@@ -41,8 +41,8 @@ fn offsets_outlive_their_files_and_the_loss_is_on_record() {
         user.ask(async |it| it.call(request).await?.json());
     let backlog = stats
         .offset_table
-        .into_iter()
-        .map(|(_, it)| it.broker_offset - it.consumer_offset);
+        .into_values()
+        .map(|it| it.broker_offset - it.consumer_offset);
     assert_eq!(backlog.sum::<i64>(), 1);
 }
 

@@ -48,6 +48,11 @@ fn starts_serves_and_deletes_with_no_block_free(broker: Broker, disk: &Disk) {
     user.assert_holds(0..1000);
     assert!(user.send(1000, 100).is_err());
     user.commit(500);
+    // So many offsets, and later so many losses, that their files need new blocks.
+    let others = Vec::from_iter((0..60).map(|number| format!("other{number:0100}")));
+    for group in &others {
+        user.ask(async |it| it.commit_offset(group, TOPIC, 0, 999).await);
+    }
 
     assert!(broker.terminate().status.success());
     disk.fill();
@@ -66,7 +71,9 @@ fn starts_serves_and_deletes_with_no_block_free(broker: Broker, disk: &Disk) {
     wait_for_empty_trash(&broker);
     broker.kill();
     broker.start();
-    assert_eq!(losses(&broker), ["billing orders 0 500..1000 expired"]);
+    let losses = losses(&broker);
+    assert_eq!(losses[0], "billing orders 0 500..1000 expired");
+    assert_eq!(losses.len(), 1 + others.len());
     disk.clear();
     User::of(&broker).send_once_accepted(1000);
 }
