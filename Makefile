@@ -27,18 +27,26 @@ lint: tools peers
 	cd $(SOURCES)/go && ! gofmt -d . | grep . && go vet ./...
 	shellcheck $(SCRIPTS)
 
-peers: $(BUILT)/java4.jar $(BUILT)/java5.jar $(BUILT)/go | tools
+peers: $(BUILT)/java4.jar $(BUILT)/java5.jar $(BUILT)/spring.jar $(BUILT)/go | tools
 	$(SOURCES)/stock fetch
 
 tools:
 	@$(SOURCES)/install-tools
 
+# $(call compile,SET OF JARS,SOURCES)
+define compile
+rm -rf $@.classes
+jars=$$($(SOURCES)/jars $(1)) && $(JAVAC) -cp "$$jars/*" -d $@.classes $(addprefix $(SOURCES)/java/,$(2))
+jar --create --file $@ -C $@.classes .
+endef
+JAVA_INPUTS := $(wildcard $(SOURCES)/java/*/peers/*.java) $(SOURCES)/pom.xml
+
 # One tree of scenarios, compiled against each version of the client.
-$(BUILT)/java%.jar: $(wildcard $(SOURCES)/java/*/peers/*.java) $(SOURCES)/pom.xml | tools
-	rm -rf $@.classes
-	jars=$$($(SOURCES)/jars client$*) && \
-		$(JAVAC) -cp "$$jars/*" -d $@.classes $(SOURCES)/java/common/peers/*.java $(SOURCES)/java/v$*/peers/*.java
-	jar --create --file $@ -C $@.classes .
+$(BUILT)/java%.jar: $(JAVA_INPUTS) | tools
+	$(call compile,client$*,common/peers/*.java v$*/peers/*.java)
+
+$(BUILT)/spring.jar: $(JAVA_INPUTS) | tools
+	$(call compile,spring,common/peers/Check.java spring/peers/*.java)
 
 $(BUILT)/go: $(wildcard $(SOURCES)/go/*) | tools
 	cd $(SOURCES)/go && go build -buildvcs=false -o "$(CURDIR)/$@" .

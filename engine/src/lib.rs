@@ -7,6 +7,7 @@
 //!
 //! This crate is a part of the `ullage` binary, not a library with a stable interface.
 
+pub mod deferred;
 pub mod disk;
 mod housekeeping;
 mod index;
@@ -26,6 +27,7 @@ pub use position::{FileStart, LogOffset, QueueOffset};
 pub use queue::{Bounds, QueueKey, shard_of};
 pub use recovery::{OpenError, Options, Report, Store};
 pub use shard::{
-    Appended, Event, Filter, Found, Origin, ReadError, ReadRequest, Refusal, Shard, ShardSeed,
+    Appended, Event, Filter, Found, Listed, Origin, ReadError, ReadRequest, Refusal, Shard,
+    ShardSeed,
 };
 pub use time::{Now, Timestamp};

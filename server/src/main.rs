@@ -4,6 +4,8 @@ mod admin;
 mod broker;
 mod cli;
 mod config;
+mod sql;
+mod ttl;
 
 fn main() -> std::process::ExitCode {
     cli::run()

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::deferred::records;
 use crate::disk::File;
 use crate::record::{Record, properties};
 use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
@@ -20,7 +21,8 @@ compile_error!("index entries are stored as they lie in memory, which must be li
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Entry {
-    pub(crate) stored_at: i64,
+    /// The store time; in the timer topic, the due time.
+    pub(crate) time: i64,
     pub(crate) position: u32,
     pub(crate) size: u32,
     pub(crate) tag_hash: i32,
@@ -65,6 +67,8 @@ pub(crate) struct FileIndex {
     runs: Vec<MemoryRun>,
     pub(crate) keys: Vec<KeyEntry>,
     entries: usize,
+    /// The first and the last store time.
+    times: Option<(Timestamp, Timestamp)>,
 }
 
 #[derive(Clone)]
@@ -104,8 +108,14 @@ impl Entry {
                 });
             }
         }
+        let is_timer = record.topic() == records::TIMER_TOPIC;
         Self {
-            stored_at: record.stored_at().0,
+            time: if is_timer {
+                records::timer_time(record)
+            } else {
+                record.stored_at()
+            }
+            .0,
             position,
             size: record.bytes().len() as u32,
             tag_hash: properties::tag_hash(&String::from_utf8_lossy(tag)),
@@ -144,7 +154,10 @@ impl FileIndex {
         self.runs.len() as u32 - 1
     }
 
-    pub(crate) fn push(&mut self, run: u32, entry: Entry) {
+    pub(crate) fn push(&mut self, run: u32, entry: Entry, stored_at: Option<Timestamp>) {
+        if let Some(newest) = stored_at {
+            self.times = Some((self.times.map_or(newest, |(oldest, _)| oldest), newest));
+        }
         self.runs[run as usize].entries.push(entry);
         self.entries += 1;
     }
@@ -179,20 +192,11 @@ impl FileIndex {
     }
 
     pub(crate) fn summary(&self, end: u32) -> Summary {
-        let oldest = self
-            .runs
-            .iter()
-            .filter_map(|run| Some(run.entries.first()?.stored_at))
-            .min();
-        let newest = self
-            .runs
-            .iter()
-            .filter_map(|run| Some(run.entries.last()?.stored_at))
-            .max();
+        let (oldest, newest) = self.times.unwrap_or_default();
         Summary {
             end,
-            oldest: Timestamp(oldest.unwrap_or(0)),
-            newest: Timestamp(newest.unwrap_or(0)),
+            oldest,
+            newest,
         }
     }
 }

@@ -235,7 +235,7 @@ impl Recovery<'_> {
         let scan = Scanner::new(&*log, start, &self.options, was_sealed)?.run(&end_so_far)?;
         self.report.scanned_files += 1;
         let mut summary = scan.index.summary(scan.end);
-        if scan.index.is_empty() {
+        if summary.newest == crate::Timestamp::default() {
             // What could not be read is kept as long as the records before it.
             summary.newest = self.keeper.last_stored_at();
             summary.oldest = summary.newest;

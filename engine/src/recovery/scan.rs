@@ -19,7 +19,7 @@ use crate::disk::{self, File, MAX_WRITE_BYTES, SECTOR_BYTES};
 use crate::index::{Entry, FileIndex};
 use crate::queue::QueueRef;
 use crate::record::{self, Header, MARKER_BYTES, MAX_HEADER_BYTES, MAX_TOPIC_BYTES, Record};
-use crate::{FileStart, Options, QueueKey, QueueOffset};
+use crate::{FileStart, Options, QueueKey, QueueOffset, Timestamp};
 
 const MARKER: usize = MARKER_BYTES as usize;
 /// After this many findings in one file, only their number is logged.
@@ -51,7 +51,7 @@ struct Builder {
     index: FileIndex,
     /// Each queue's latest run, and the offset that would continue it.
     runs: indexmap::IndexMap<QueueKey, (u32, QueueOffset), foldhash::fast::RandomState>,
-    last_stored_at: i64,
+    last_stored_at: Option<Timestamp>,
 }
 
 impl<'a> Scanner<'a> {
@@ -293,11 +293,12 @@ impl Builder {
     fn add(&mut self, record: &Record<'_>, at: usize, is_verified: bool) {
         let (queue, offset) = (record.queue(), record.queue_offset());
         let mut entry = Entry::of(record, at as u32, |key| self.index.keys.push(key));
-        if !is_verified {
-            // A damaged store time must not set the file's age, nor the clock of all later records.
-            entry.stored_at = self.last_stored_at;
+        // A damaged store time must not set the file's age, nor the clock of all later records.
+        if is_verified {
+            self.last_stored_at = Some(record.stored_at());
+        } else {
+            entry.time = self.last_stored_at.unwrap_or_default().0;
         }
-        self.last_stored_at = entry.stored_at;
         let run = match self
             .runs
             .get_mut(&queue)
@@ -313,6 +314,6 @@ impl Builder {
                 run
             }
         };
-        self.index.push(run, entry);
+        self.index.push(run, entry, self.last_stored_at);
     }
 }

@@ -23,6 +23,8 @@ pub enum Reason {
     DiskPressure,
     RetentionBytes,
     TopicDeleted,
+    /// They outlived their topic's lifetime, and the group stepped over them.
+    TtlExpired,
     /// The records are damaged, or were lost with the power under `ASYNC_FLUSH`.
     Damaged,
     /// Their log files were not there at start.
@@ -213,6 +215,7 @@ impl fmt::Display for Loss {
             Reason::DiskPressure => "the disk was too full to keep their file",
             Reason::RetentionBytes => "the log outgrew retentionBytes",
             Reason::TopicDeleted => "the topic was deleted",
+            Reason::TtlExpired => "they outlived the topic's TTL",
             Reason::Damaged => "their records are damaged or gone",
             Reason::Missing => "their log files are missing",
         };

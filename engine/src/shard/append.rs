@@ -9,7 +9,8 @@ use crate::{LogOffset, QueueOffset};
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Origin {
     Producer,
-    /// A step in the journey of a message that was already accepted. It may use the reserve.
+    /// A step in the journey of a message that was already accepted. It may use the reserve,
+    /// and is answered only once it is durable, whatever the flush mode.
     Broker,
 }
 

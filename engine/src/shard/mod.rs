@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use append::{Appended, Origin, Refusal};
 pub(crate) use queues::{Queue, Queues};
-pub use read::{Filter, Found, ReadError, ReadRequest};
+pub use read::{Filter, Found, Listed, ReadError, ReadRequest};
 
 use crate::disk::{Completion, Ring};
 use crate::housekeeping::{News, Task};
@@ -240,7 +240,7 @@ impl<A, R> Shard<A, R> {
         while let Some(completion) = ring.reap() {
             match completion {
                 Completion::Wrote(result) => writer.handle_wrote(result, now, log, outbox),
-                Completion::Synced(result) => writer.handle_synced(result),
+                Completion::Synced(result) => writer.handle_synced(result, outbox),
                 Completion::Read { id, buffer, result } => {
                     reader.handle_loaded(id, buffer, result, log, outbox);
                 }

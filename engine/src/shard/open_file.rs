@@ -20,7 +20,7 @@ pub(super) struct OpenFile {
     pub(super) buffered: u32,
     pub(super) written: u32,
     pub(super) acknowledged: u32,
-    durable: u32,
+    pub(super) durable: u32,
     /// What its index takes in memory, counting the records that are still on their way.
     pub(super) index_bytes: usize,
     /// When it is sealed for its age.
@@ -125,6 +125,10 @@ impl OpenFile {
             }
         }
         now.saturating_sub(began)
+    }
+
+    pub(super) fn sync_now(&mut self) {
+        self.sync_due = Some(Duration::ZERO);
     }
 
     pub(super) fn handle_synced(&mut self, result: Result<(), DiskError>) {

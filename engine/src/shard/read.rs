@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::disk::DiskError;
 use crate::record::Record;
-use crate::{Bounds, FileStart, QueueKey, QueueOffset, Timestamp};
+use crate::{Bounds, FileStart, LogOffset, QueueKey, QueueOffset, Timestamp};
 
 #[derive(Clone)]
 pub struct ReadRequest {
@@ -19,6 +19,8 @@ pub struct ReadRequest {
     /// The first message is returned whatever its size.
     pub max_bytes: usize,
     pub filter: Filter,
+    /// Lists the messages from the index, and reads no record.
+    pub list_only: bool,
 }
 
 #[derive(Clone, Default)]
@@ -34,6 +36,7 @@ pub enum Filter {
 pub struct Found {
     /// Stored records, verbatim, end to end.
     pub records: Vec<u8>,
+    pub listed: Vec<Listed>,
     pub messages: u32,
     /// Where to go on: past all that was returned or stepped over.
     pub next: QueueOffset,
@@ -42,6 +45,16 @@ pub struct Found {
     pub too_old: Range<QueueOffset>,
     /// What was stepped over because its records are damaged or gone.
     pub holes: Vec<Range<QueueOffset>>,
+}
+
+/// What the index knows of a message.
+#[derive(Clone, Copy, Debug)]
+pub struct Listed {
+    pub offset: QueueOffset,
+    pub log_offset: LogOffset,
+    /// The store time; in the timer topic, the due time.
+    pub time: Timestamp,
+    pub size: u32,
 }
 
 /// Nothing was stepped over; the same read may succeed later.
@@ -65,6 +78,14 @@ impl ReadRequest {
             max_messages,
             max_bytes: 256 << 10,
             filter: Filter::All,
+            list_only: false,
+        }
+    }
+
+    pub fn listing(queue: QueueKey, from: QueueOffset, max_messages: u32) -> Self {
+        Self {
+            list_only: true,
+            ..Self::new(queue, from, max_messages)
         }
     }
 }

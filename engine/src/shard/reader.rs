@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use super::cache::{Cache, LoadId, Lookup, Source};
 use super::queues::Queue;
-use super::{Event, Found, Log, Outbox, ReadError, ReadRequest};
+use super::{Event, Found, Listed, Log, Outbox, ReadError, ReadRequest};
 use crate::disk::{self, Blocks, Ring};
 use crate::housekeeping::Task;
 use crate::index::{Entry, Index, Segment};
 use crate::record::Record;
-use crate::{FileStart, QueueOffset};
+use crate::{FileStart, QueueOffset, Timestamp};
 
 /// One read looks at no more than this, so that a rare tag cannot hold up the shard.
 const MAX_SCANNED_ENTRIES: u32 = 4096;
@@ -192,7 +192,17 @@ impl<R> Reader<R> {
                 if !read.wants_more() {
                     break;
                 }
-                if read.request.filter.admits_tag(entry.tag_hash) {
+                let is_wanted = read.request.filter.admits_tag(entry.tag_hash);
+                if is_wanted && read.request.list_only {
+                    let (offset, time) = (read.found.next, Timestamp(entry.time));
+                    read.found.listed.push(Listed {
+                        offset,
+                        log_offset: segment.start.at(entry.position),
+                        time,
+                        size: entry.size,
+                    });
+                    read.found.messages += 1;
+                } else if is_wanted {
                     if !read.has_room_for(entry) {
                         return Ok(());
                     }
@@ -226,7 +236,7 @@ impl<R> Reader<R> {
                 (*search_end - found.next) / 2
             };
             match self.window(queue, found.next + step, 1, log)? {
-                Some(window) if window.entries[0].stored_at < not_before.0 => {
+                Some(window) if window.entries[0].time < not_before.0 => {
                     found.next = window.first + 1;
                     found.too_old.end = found.next;
                 }

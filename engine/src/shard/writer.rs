@@ -27,6 +27,8 @@ pub(super) struct Writer<A> {
     /// The index entries of all placed records, in order.
     placed_entries: VecDeque<Entry>,
     placed_keys: VecDeque<KeyEntry>,
+    /// The broker's own appends that are written and wait for a sync, each with its end.
+    unsynced: VecDeque<(A, Appended, u32)>,
     /// The memory held by closed files' indexes until the keeper has written them.
     unwritten_indexes: BTreeMap<FileStart, usize>,
     last_stored_at: Timestamp,
@@ -45,6 +47,8 @@ struct Waiting<A> {
 struct Placed<A> {
     token: A,
     appended: Appended,
+    origin: Origin,
+    stored_at: Timestamp,
     slot: usize,
     file: FileStart,
     end: u32,
@@ -63,6 +67,7 @@ impl<A> Writer<A> {
             placed: VecDeque::new(),
             placed_entries: VecDeque::new(),
             placed_keys: VecDeque::new(),
+            unsynced: VecDeque::new(),
             unwritten_indexes: BTreeMap::new(),
             last_stored_at,
             grown_slots: Vec::new(),
@@ -83,7 +88,7 @@ impl<A> Writer<A> {
         let refusal = match self.admit(draft, log) {
             Err(refusal) => refusal,
             Ok(slot) if self.waiting.is_empty() && self.make_room(draft.size(), now, log) => {
-                return self.place(draft, slot, token, now, log);
+                return self.place(draft, slot, (origin, token), now, log);
             }
             Ok(slot) => match self.supply.setback(now.steady) {
                 Some(cause) if origin == Origin::Producer => Refusal::Disk(Arc::clone(cause)),
@@ -160,7 +165,14 @@ impl<A> Writer<A> {
         fits
     }
 
-    fn place(&mut self, draft: &mut Draft, slot: usize, token: A, now: Now, log: &mut Log) {
+    fn place(
+        &mut self,
+        draft: &mut Draft,
+        slot: usize,
+        (origin, token): (Origin, A),
+        now: Now,
+        log: &mut Log,
+    ) {
         let file = self.files.back_mut().expect("room was made");
         let (_, queue) = log.queues.at(slot);
         let appended = Appended {
@@ -191,6 +203,8 @@ impl<A> Writer<A> {
         self.placed.push_back(Placed {
             token,
             appended,
+            origin,
+            stored_at: self.last_stored_at,
             slot,
             file,
             end,
@@ -221,11 +235,23 @@ impl<A> Writer<A> {
         }
     }
 
-    pub(super) fn handle_synced(&mut self, result: Result<(), DiskError>) {
-        self.files
+    pub(super) fn handle_synced<R>(
+        &mut self,
+        result: Result<(), DiskError>,
+        outbox: &mut Outbox<A, R>,
+    ) {
+        let file = self
+            .files
             .front_mut()
-            .expect("a file stays until its sync ends")
-            .handle_synced(result);
+            .expect("a file stays until its sync ends");
+        file.handle_synced(result);
+        while let Some((token, appended, _)) =
+            self.unsynced.pop_front_if(|(.., end)| *end <= file.durable)
+        {
+            outbox
+                .events
+                .push_back(Event::Appended(token, Ok(appended)));
+        }
     }
 
     fn acknowledge<R>(&mut self, log: &mut Log, outbox: &mut Outbox<A, R>) {
@@ -264,7 +290,7 @@ impl<A> Writer<A> {
                 }
             };
             let entries = self.placed_entries.drain(..placed.records as usize);
-            entries.for_each(|entry| index.push(run, entry));
+            entries.for_each(|entry| index.push(run, entry, Some(placed.stored_at)));
             index
                 .keys
                 .extend(self.placed_keys.drain(..placed.keys as usize));
@@ -274,9 +300,15 @@ impl<A> Writer<A> {
                 self.grown_slots.push(placed.slot);
             }
             file.acknowledged = placed.end;
-            outbox
-                .events
-                .push_back(Event::Appended(placed.token, Ok(placed.appended)));
+            if placed.origin == Origin::Broker && file.durable < placed.end {
+                file.sync_now();
+                self.unsynced
+                    .push_back((placed.token, placed.appended, placed.end));
+            } else {
+                outbox
+                    .events
+                    .push_back(Event::Appended(placed.token, Ok(placed.appended)));
+            }
         }
         for slot in self.grown_slots.drain(..) {
             let (key, queue) = log.queues.at(slot);
@@ -337,12 +369,12 @@ impl<A> Writer<A> {
             && let Some(Waiting {
                 mut draft,
                 slot,
+                origin,
                 token,
-                ..
             }) = self.waiting.pop_front()
         {
             self.waiting_bytes -= size;
-            self.place(&mut draft, slot, token, now, log);
+            self.place(&mut draft, slot, (origin, token), now, log);
         }
         if self.closing {
             // No more space is asked for, so what still lacks room will get none.
@@ -428,6 +460,11 @@ impl<A> Writer<A> {
             outbox
                 .events
                 .push_back(Event::Appended(placed.token, Err(refusal.clone())));
+        }
+        for (token, ..) in self.unsynced.drain(..) {
+            outbox
+                .events
+                .push_back(Event::Appended(token, Err(refusal.clone())));
         }
         self.placed_entries.clear();
         self.placed_keys.clear();

@@ -11,10 +11,13 @@ mod clock;
 mod control;
 mod housekeeping;
 mod http;
+mod intake;
 mod listen;
 mod names;
 mod node;
 mod peer;
+mod port;
+mod recall;
 mod refused;
 mod shard;
 mod subscription;
@@ -65,7 +68,7 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
         keeper,
         catalog,
         report,
-    } = Store::open(&volume, options, committed)?;
+    } = Store::open(&volume, options, committed.chain(saved.progress.offsets()))?;
     let listeners = Listeners::bind(&settings)?;
 
     let store_host = store_host(&settings);

@@ -1,5 +1,6 @@
 //! Which names topics and groups may have, and the names that RocketMQ reserves.
 
+use ullage_engine::deferred::records;
 use ullage_engine::record::MAX_TOPIC_BYTES;
 
 use super::refused::{Refused, quote};
@@ -10,11 +11,11 @@ pub(super) const RETRY_PREFIX: &str = "%RETRY%";
 
 /// Only the broker writes to these.
 const INTERNAL_TOPICS: [&str; 7] = [
-    "SCHEDULE_TOPIC_XXXX",
-    "RMQ_SYS_TRANS_HALF_TOPIC",
-    "RMQ_SYS_TRANS_OP_HALF_TOPIC",
-    "TRANS_CHECK_MAX_TIME_TOPIC",
-    "rmq_sys_wheel_timer",
+    records::SCHEDULE_TOPIC,
+    records::TIMER_TOPIC,
+    records::HALF_TOPIC,
+    records::VERDICT_TOPIC,
+    records::UNDECIDED_TOPIC,
     "SELF_TEST_TOPIC",
     "OFFSET_MOVED_EVENT",
 ];
@@ -22,7 +23,8 @@ const INTERNAL_TOPICS: [&str; 7] = [
 /// The groups of RocketMQ's own tools, which exist even where groups are not created on demand.
 const TOOL_GROUPS: [&str; 3] = ["TOOLS_CONSUMER", "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"];
 
-const MAX_GROUP_BYTES: usize = 255;
+pub(super) const MAX_GROUP_BYTES: usize = 255;
+const MAX_CLIENT_ID_BYTES: usize = 1024;
 
 pub(super) fn is_internal_topic(topic: &str) -> bool {
     INTERNAL_TOPICS.contains(&topic)
@@ -49,6 +51,19 @@ pub(super) fn retry_topic(group: &str) -> Result<String, Refused> {
     )
     .map_err(Refused::invalid)?;
     Ok(format!("{RETRY_PREFIX}{group}"))
+}
+
+pub(super) fn dead_letter_topic(group: &str) -> String {
+    format!("%DLQ%{group}")
+}
+
+pub(super) fn check_client_id(id: &str) -> Result<(), Refused> {
+    if id.len() > MAX_CLIENT_ID_BYTES {
+        return Err(Refused::invalid(format!(
+            "a client id may be {MAX_CLIENT_ID_BYTES} bytes long"
+        )));
+    }
+    Ok(())
 }
 
 fn check(kind: &str, name: &str, max_bytes: usize) -> Result<(), String> {

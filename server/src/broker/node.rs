@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio::sync::{mpsc, oneshot};
-use ullage_engine::{Catalog, Filter, Found, Options, QueueKey, ReadError, ReadRequest};
+use ullage_engine::record::properties;
+use ullage_engine::{Catalog, Filter, Options, QueueKey};
 use ullage_protocol::body::{GroupConfig, TopicConfig};
 use ullage_protocol::response;
 
@@ -19,9 +20,12 @@ use super::control::Errand;
 use super::housekeeping::{self, ReclaimerHandle};
 use super::names;
 use super::peer::Peer;
+use super::port::Signals;
 use super::refused::{Refused, quote};
-use super::shard::{Mail, Reading, Shard};
+use super::shard::{Mail, Shard};
 use crate::config::Settings;
+
+pub(super) const REGION: &str = "DefaultRegion";
 
 pub(super) type Table<V> = HashMap<Arc<str>, Arc<V>, foldhash::fast::RandomState>;
 
@@ -29,6 +33,9 @@ pub(super) struct Node {
     pub(super) settings: Settings,
     pub(super) options: Options,
     pub(super) store_host: SocketAddr,
+    /// What every message gets. Replies need the cluster, and Java 5 traces nothing without the region.
+    pub(super) added_properties: Vec<u8>,
+    pub(super) deferred: Signals,
     pub(super) clock: Clock,
     pub(super) catalog: Catalog,
     /// The control thread alone replaces these three.
@@ -73,7 +80,12 @@ impl Node {
             .unzip();
         let (control, control_inbox) = mpsc::unbounded_channel();
         let (housekeeping, housekeeping_inboxes) = housekeeping::mailboxes();
+        let mut added_properties = Vec::new();
+        properties::push(&mut added_properties, "CLUSTER", &settings.cluster_name);
+properties::push(&mut added_properties, "MSG_REGION", REGION);
         let node = Self {
+            added_properties,
+            deferred: Signals::default(),
             settings,
             options,
             store_host,
@@ -192,14 +204,6 @@ impl Node {
 
     pub(super) fn owner(&self, queue: &QueueKey) -> usize {
         queue.shard(self.options.shards)
-    }
-
-    pub(super) async fn read(&self, request: ReadRequest) -> Result<Found, ReadError> {
-        let owner = self.owner(&request.queue);
-        self.await_shard(owner, |shard, reply| {
-            shard.read(request, Reading::Call(reply))
-        })
-        .await
     }
 
     /// Starts something on a shard that answers when it can.

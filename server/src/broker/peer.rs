@@ -100,6 +100,13 @@ impl Ticket {
         }
     }
 
+    pub(super) fn silenced(self) -> Self {
+        Self {
+            one_way: true,
+            ..self
+        }
+    }
+
     /// Begins the answer, in the form of the request.
     pub(super) fn respond<'a>(
         &self,

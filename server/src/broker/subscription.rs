@@ -1,21 +1,45 @@
 //! Turns what a consumer asks for into a filter for the engine.
 
+use std::sync::Arc;
+
 use ullage_engine::Filter;
 use ullage_engine::record::properties::tag_hash;
 use ullage_protocol::response::SUBSCRIPTION_PARSE_FAILED;
 
 use super::refused::{Refused, quote};
+use crate::config::Features;
+use crate::sql::Expression;
 
 const MAX_TAGS: usize = 1024;
 
-/// Tags are matched by hash alone. Clients compare the text again.
-pub(super) fn compile(kind: &str, expression: &str) -> Result<Filter, Refused> {
+/// Tags are matched by hash alone, and clients compare the text again. SQL92 is exact.
+pub(super) fn compile(
+    kind: &str,
+    expression: &str,
+    features: &Features,
+) -> Result<Filter, Refused> {
     let refuse = |remark: String| Err(Refused::new(SUBSCRIPTION_PARSE_FAILED, remark));
-    if !matches!(kind, "" | "TAG") {
-        return refuse(format!(
-            "there are no filters of type {}; use TAG",
-            quote(kind)
-        ));
+    match kind {
+        "" | "TAG" => {}
+        "SQL92" if !features.sql_filters => {
+            return Err(Refused::failed(
+                "SQL92 filters are off; set enablePropertyFilter=true",
+            ));
+        }
+        "SQL92" => {
+            return match Expression::parse(expression) {
+                Ok(sql) => Ok(Filter::Content(Arc::new(move |record| {
+                    sql.matches(|name| record.property(name))
+                }))),
+                Err(error) => refuse(error.to_string()),
+            };
+        }
+        _ => {
+            return refuse(format!(
+                "there are no filters of type {}; use TAG or SQL92",
+                quote(kind)
+            ));
+        }
     }
     if matches!(expression.trim(), "" | "*") {
         return Ok(Filter::All);

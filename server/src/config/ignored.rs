@@ -11,14 +11,17 @@ pub(super) const REASONS: &[(&str, &str)] = &[
         "deletion paces itself by the latency of appends",
     ),
     (
-        "messageDelayLevel flushDelayOffsetInterval timer*",
-        "Ullage does not delay messages yet",
+        "flushDelayOffsetInterval timerFlush* timerProgressLog*",
+        "the progress of delayed messages is saved every second",
     ),
     (
-        "transaction* rejectTransactionMessage",
-        "Ullage has no transactions yet",
+        "timerWheelEnable timerPrecisionMs timerRollWindowSlot timerCongestNumEachSlot",
+        "timers are always on, exact to the millisecond, and have no wheel",
     ),
-    ("enablePropertyFilter", "Ullage has no SQL92 filters yet"),
+    (
+        "messageIndexEnable messageIndexSafe",
+        "keys are always indexed",
+    ),
     (
         "*ThreadPool* *PoolQueueCapacity *Threads *ThreadNum *SemaphoreValue useEpollNativeSelector \
          useReentrantLockWhenPutMessage",

@@ -6,6 +6,7 @@
 
 mod addresses;
 mod admin;
+mod features;
 mod host;
 mod ignored;
 mod properties;
@@ -21,6 +22,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+pub(crate) use features::Features;
 use host::Host;
 use reader::Reader;
 pub(crate) use settings::Settings;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::addresses::{self, Addresses};
 use super::admin::{self, Secret};
+use super::features::Features;
 use super::host::Host;
 use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
@@ -44,6 +45,7 @@ pub(crate) struct Settings {
     pub(crate) admin_address: SocketAddr,
     pub(crate) admin_token: Option<Secret>,
     pub(crate) retention: Retention,
+    pub(crate) features: Features,
 }
 
 const FLUSH_TYPES: &[(&str, bool)] = &[("SYNC_FLUSH", true), ("ASYNC_FLUSH", false)];
@@ -75,6 +77,7 @@ impl Settings {
             admin_address,
             admin_token,
             retention: Retention::read(file, file_bytes),
+            features: Features::read(file),
         };
         addresses::check_name_servers(file, host, &settings);
         settings

@@ -25,6 +25,7 @@ macro_rules! scenarios {
 }
 
 mod basics;
+mod features;
 
 fn run(client: Client, scenarios: &[&str], settings: &[(&str, &str)]) {
     if env::var_os("ULLAGE_TEST_STOCK").is_some() {

@@ -68,6 +68,27 @@
       </dependencies>
     </profile>
     <profile>
+      <id>spring</id>
+      <dependencyManagement>
+        <dependencies>
+          <dependency>
+            <groupId>org.springframework.boot</groupId>
+            <artifactId>spring-boot-dependencies</artifactId>
+            <version>3.5.16</version>
+            <type>pom</type>
+            <scope>import</scope>
+          </dependency>
+        </dependencies>
+      </dependencyManagement>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-spring-boot-starter</artifactId>
+          <version>2.3.6</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>checkstyle</id>
       <dependencies>
         <dependency>

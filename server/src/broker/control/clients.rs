@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ullage_protocol::body::{
-    ConnectionInfo, ConsumeType, ConsumerConnection, ConsumerData, ConsumerIdList, Heartbeat,
-    MessageModel, TopicConfig,
+    CheckFilter, ConnectionInfo, ConsumeType, ConsumerConnection, ConsumerData, ConsumerIdList,
+    Heartbeat, MessageModel, Subscription, TopicConfig,
 };
 use ullage_protocol::{Fields, Form, FrameWriter, Header, request, response};
 
@@ -17,8 +17,6 @@ use crate::broker::peer::{Answer, Peer};
 use crate::broker::refused::{Refused, quote};
 use crate::broker::{names, subscription};
 
-const MAX_CLIENT_ID_BYTES: usize = 1024;
-
 impl Control {
     /// One client may be in many groups. One that is refused does not keep it out of the others.
     pub(super) async fn heartbeat(
@@ -27,11 +25,7 @@ impl Control {
         peer: &Arc<Peer>,
         header: &Header<'_>,
     ) -> Outcome {
-        if heartbeat.client_id.len() > MAX_CLIENT_ID_BYTES {
-            return Err(Refused::invalid(format!(
-                "a client id may be {MAX_CLIENT_ID_BYTES} bytes long"
-            )));
-        }
+        names::check_client_id(&heartbeat.client_id)?;
         let client = Client {
             id: heartbeat.client_id.into(),
             peer: Arc::clone(peer),
@@ -39,6 +33,16 @@ impl Control {
             version: header.version,
             last_heard: self.node.clock.steady(),
         };
+        if !peer.is_closed() {
+            let groups = heartbeat
+                .producer_data_set
+                .iter()
+                .map(|data| data.group_name.as_str());
+            let groups = groups
+                .filter(|group| group.len() <= names::MAX_GROUP_BYTES)
+                .map(Arc::from);
+            self.producers.borrow_mut().register(client.clone(), groups);
+        }
         let joins = heartbeat
             .consumer_data_set
             .into_iter()
@@ -78,6 +82,9 @@ impl Control {
     }
 
     pub(super) fn unregister(&self, fields: &Fields<'_>, peer: &Peer) -> Answer {
+        if let Some(group) = fields.get("producerGroup") {
+            self.producers.borrow_mut().leave(group, peer.id);
+        }
         if let Some(group) = fields.get("consumerGroup") {
             self.change_members(|members| members.leave(group, peer.id));
         }
@@ -121,7 +128,11 @@ impl Control {
 
     fn compile(&self, group: &Group) -> Table<Subscribed> {
         let compiled = group.subscriptions.iter().map(|(topic, wanted)| {
-            let filter = subscription::compile(&wanted.expression_type, &wanted.sub_string);
+            let filter = subscription::compile(
+                &wanted.expression_type,
+                &wanted.sub_string,
+                &self.node.settings.features,
+            );
             (
                 topic.as_str().into(),
                 Arc::new(Subscribed {
@@ -170,12 +181,6 @@ impl Control {
         let group = members
             .group(name)
             .ok_or_else(|| Refused::new(response::CONSUMER_NOT_ONLINE, offline(name)))?;
-        let describe = |client: &Client| ConnectionInfo {
-            client_id: client.id.to_string(),
-            client_addr: client.peer.address.to_string(),
-            language: client.language.name().to_owned(),
-            version: client.version,
-        };
         Ok(Answer::json(&ConsumerConnection {
             connection_set: group.members.values().map(describe).collect(),
             subscription_table: group.subscriptions.clone(),
@@ -183,6 +188,40 @@ impl Control {
             message_model: group.latest.message_model,
             consume_from_where: group.latest.consume_from_where.clone(),
         }))
+    }
+
+    pub(super) fn producer_connections(&self, name: &str) -> Outcome {
+        let connection_set: Vec<_> = self
+            .producers
+            .borrow()
+            .of_group(name)
+            .map(describe)
+            .collect();
+        if connection_set.is_empty() {
+            return Err(Refused::failed(offline(name)));
+        }
+        Ok(Answer::json(
+            &serde_json::json!({ "connectionSet": connection_set }),
+        ))
+    }
+
+    pub(super) fn check_filter(&self, check: &CheckFilter) -> Outcome {
+        let Subscription {
+            expression_type,
+            sub_string,
+            ..
+        } = &check.subscription_data;
+        subscription::compile(expression_type, sub_string, &self.node.settings.features)
+            .map(|_| Answer::success())
+    }
+}
+
+fn describe(client: &Client) -> ConnectionInfo {
+    ConnectionInfo {
+        client_id: client.id.to_string(),
+        client_addr: client.peer.address.to_string(),
+        language: client.language.name().to_owned(),
+        version: client.version,
     }
 }
 

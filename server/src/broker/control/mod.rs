@@ -2,17 +2,25 @@
 //! a pull or about one offset. Shards read its state as snapshots in [`Node`].
 
 mod clients;
+mod deferred;
 mod groups;
+mod locks;
+mod lookups;
 mod losses;
 mod members;
 mod name_server;
 mod offsets;
+mod producers;
+mod replies;
 mod requests;
+mod resets;
 mod retention;
+mod retries;
 mod saved;
 mod stats;
 mod table;
 mod topics;
+mod transactions;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -20,7 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{RwLock, Semaphore, mpsc, oneshot};
 use tokio::task::spawn_local;
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{Report, Volume};
@@ -32,12 +40,17 @@ pub(super) use saved::Saved;
 use super::node::Node;
 use super::peer::{Answer, Hold, Peer, Ticket};
 use super::refused::Refused;
+use deferred::Machines;
+use locks::Locks;
 use losses::Losses;
 use members::Members;
 use offsets::OffsetFile;
+use producers::Producers;
+use replies::Calls;
 use retention::Retention;
 use table::SavedTable;
 
+const LOOKUPS_AT_ONCE: usize = 4;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 /// It lives on the main thread, whose tasks share it. No borrow lives across a wait.
@@ -47,6 +60,14 @@ pub(super) struct Control {
     groups: SavedTable<GroupConfig>,
     offsets: OffsetFile,
     members: RefCell<Members>,
+    producers: RefCell<Producers>,
+    locks: RefCell<Locks>,
+    calls: Calls,
+    machines: Machines,
+    /// Look-ups take turns, which leaves the pool threads for saving files.
+    lookups: Semaphore,
+    /// Held by verdicts and retries under way. Their clients will not repeat them, so a stop waits.
+    unfinished: RwLock<()>,
     losses: Losses,
     retention: Retention,
 }
@@ -56,6 +77,13 @@ pub(super) enum Errand {
     Call(Box<dyn FnOnce(Rc<Control>) -> LocalBoxFuture<'static, ()> + Send>),
     /// What pulls have stepped over.
     Lost(Vec<Loss>),
+    /// A client has answered a request of the broker's.
+    Answered {
+        peer: u64,
+        opaque: i32,
+        code: i32,
+        _hold: Hold,
+    },
     Closed(Arc<Peer>),
 }
 
@@ -102,6 +130,12 @@ impl Control {
             ),
             offsets: OffsetFile::new(volume),
             members: RefCell::default(),
+            producers: RefCell::default(),
+            locks: RefCell::default(),
+            calls: Calls::default(),
+            machines: Machines::new(node, volume, saved.progress).await,
+            lookups: Semaphore::new(LOOKUPS_AT_ONCE),
+            unfinished: RwLock::new(()),
             losses: Losses::new(volume, saved.ledger),
             retention: Retention::new(node, volume)?,
         });
@@ -112,6 +146,7 @@ impl Control {
             control.topics.save().await,
             control.groups.save().await,
             control.save_offsets().await,
+            control.save_progress().await,
         ] {
             if let Err(error) = outcome {
                 tracing::warn!("{error}");
@@ -128,20 +163,31 @@ impl Control {
 
         control.check_space().await?;
 
+        control.start_machines();
         spawn_local(Rc::clone(&control).watch_disk());
         spawn_local(Rc::clone(&control).keep_retiring());
         spawn_local(Rc::clone(&control).run_errands(inbox));
-        spawn_local(Rc::clone(&control).keep_offsets_saved());
+        let saver = Rc::clone(&control);
+        spawn_local(async move {
+            keep_saving(
+                saver.node.settings.offset_save_interval,
+                "consumer offsets",
+                async || saver.save_offsets().await,
+            )
+            .await;
+        });
         spawn_local(Rc::clone(&control).sweep());
         Ok(control)
     }
 
     /// Lets the shards finish their writes, and saves what they hold.
     pub(super) async fn stop(&self) -> anyhow::Result<()> {
+        let _finished = self.unfinished.write().await;
         let shards = 0..self.node.options.shards;
         let closed = shards.map(|shard| self.node.await_shard(shard, super::shard::Shard::close));
         futures_util::future::join_all(closed).await;
-        Ok(self.save_offsets().await?)
+        let offsets = self.save_offsets().await;
+        Ok(offsets.and(self.save_progress().await)?)
     }
 
     async fn run_errands(self: Rc<Self>, mut inbox: mpsc::UnboundedReceiver<Errand>) {
@@ -169,14 +215,35 @@ impl Control {
             }
             Errand::Call(call) => call(self).await,
             Errand::Lost(losses) => self.losses.record(losses),
-            Errand::Closed(peer) => self.change_members(|members| members.disconnect(&peer)),
+            Errand::Answered {
+                peer, opaque, code, ..
+            } => self.calls.answered(peer, opaque, code),
+            Errand::Closed(peer) => {
+                self.producers.borrow_mut().disconnect(peer.id);
+                self.change_members(|members| members.disconnect(&peer));
+            }
         }
     }
 
     async fn sweep(self: Rc<Self>) {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
-            self.change_members(|members| members.expire(self.node.clock.steady()));
+            let now = self.node.clock.steady();
+            self.change_members(|members| members.expire(now));
+            self.producers.borrow_mut().expire(now);
+            self.locks.borrow_mut().expire(now);
         }
+    }
+}
+
+async fn keep_saving(interval: Duration, what: &str, save: impl AsyncFn() -> Result<(), Refused>) {
+    let mut was_failing = false;
+    loop {
+        tokio::time::sleep(interval).await;
+        let failure = save().await.err();
+        if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
+            tracing::error!("cannot save {what}: {error}; this will be tried again");
+        }
+        was_failing = failure.is_some();
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
@@ -128,19 +127,5 @@ impl Control {
         .await?;
         stale.set(false);
         Ok(())
-    }
-
-    pub(super) async fn keep_offsets_saved(self: Rc<Self>) {
-        let mut was_failing = false;
-        loop {
-            tokio::time::sleep(self.node.settings.offset_save_interval).await;
-            let failure = self.save_offsets().await.err();
-            if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
-                tracing::error!(
-                    "{error}; consumer offsets are kept in memory until they can be saved"
-                );
-            }
-            was_failing = failure.is_some();
-        }
     }
 }

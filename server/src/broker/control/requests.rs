@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ullage_engine::LogOffset;
 use ullage_protocol::request::*;
 use ullage_protocol::{json, response};
 
@@ -35,6 +36,25 @@ impl Control {
             UNREGISTER_CLIENT => Ok(self.unregister(fields, peer)),
             GET_CONSUMER_LIST_BY_GROUP => self.member_ids(group()?),
             GET_CONSUMER_CONNECTION_LIST => self.consumer_connections(group()?),
+
+            GET_PRODUCER_CONNECTION_LIST => {
+                self.producer_connections(fields.text("producerGroup")?)
+            }
+            CHECK_CLIENT_CONFIG => self.check_filter(&json::from_slice(body)?),
+            LOCK_BATCH_MQ => self.lock_queues(json::from_slice(body)?),
+            UNLOCK_BATCH_MQ => Ok(self.unlock_queues(json::from_slice(body)?)),
+
+            CONSUMER_SEND_MSG_BACK => self.send_back(fields).await,
+            END_TRANSACTION => self.end_transaction(fields).await,
+            RECALL_MESSAGE => self.recall(fields, peer).await,
+            SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => self.push_reply(request, peer).await,
+
+            VIEW_MESSAGE_BY_ID => self
+                .record_at(LogOffset(fields.parse("offset")?))
+                .await
+                .map(Answer::body),
+            QUERY_MESSAGE => self.query_by_key(fields).await,
+            INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(fields).await,
 
             UPDATE_AND_CREATE_TOPIC => self.update_topic(fields).await,
             DELETE_TOPIC_IN_BROKER => self.delete_topic(topic()?).await,

@@ -1,6 +1,7 @@
 //! What the last run left in `config/`.
 
 use serde::de::DeserializeOwned;
+use ullage_engine::deferred::Progress;
 use ullage_engine::retention::Ledger;
 use ullage_engine::{Report, SavedError, SavedFile, Unreadable, Volume};
 use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
@@ -15,13 +16,18 @@ pub(in crate::broker) struct Saved {
     pub(super) groups: Option<GroupTable>,
     pub(in crate::broker) offsets: Vec<Committed>,
     has_offsets: bool,
+    pub(in crate::broker) progress: Progress,
+    missing_progress: Vec<&'static str>,
     pub(super) ledger: Ledger,
 }
 
 impl Saved {
     pub(in crate::broker) fn load(volume: &Volume) -> Result<Self, SavedError> {
         let offsets: Option<OffsetTable> = load(volume, offsets::FILE, "offsetTable")?;
+        let (progress, missing_progress) = Progress::load(volume)?;
         Ok(Self {
+            progress,
+            missing_progress,
             topics: load(volume, TopicConfig::FILE, "topicConfigTable")?,
             groups: load(volume, GroupConfig::FILE, "subscriptionGroupTable")?,
             ledger: Ledger::load(volume)?,
@@ -31,7 +37,14 @@ impl Saved {
     }
 
     pub(super) fn warn_of_missing(&self, report: &Report) {
-        for (is_present, file, consequence) in [
+        let repeats = self.missing_progress.iter().map(|&file| {
+            (
+                false,
+                file,
+                "delayed messages that the log still holds are delivered again",
+            )
+        });
+        let others = [
             (
                 self.topics.is_some(),
                 TopicConfig::FILE,
@@ -47,7 +60,8 @@ impl Saved {
                 offsets::FILE,
                 "every group starts as a new one does",
             ),
-        ] {
+        ];
+        for (is_present, file, consequence) in others.into_iter().chain(repeats) {
             if !is_present && !report.is_new {
                 tracing::warn!("config/{file} and its backup are missing; {consequence}");
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ullage_engine::record::Record;
+use ullage_engine::deferred::Port;
 use ullage_engine::{Bounds, QueueKey, QueueOffset, ReadRequest, Timestamp};
 use ullage_protocol::Fields;
 use ullage_protocol::body::{
@@ -63,9 +63,9 @@ impl Control {
     ) -> Result<Option<i64>, Refused> {
         let found = self
             .node
-            .read(ReadRequest::new(queue.clone(), offset, 1))
+            .read(ReadRequest::listing(queue.clone(), offset, 1))
             .await?;
-        Ok(Record::parse(&found.records).map(|record| record.stored_at().0))
+        Ok(found.listed.first().map(|entry| entry.time.0))
     }
 
     /// When the message before `offset` was stored; zero if it is not there.

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ullage_engine::deferred::records::{
+    HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, UNDECIDED_TOPIC, VERDICT_TOPIC,
+};
 use ullage_engine::retention::Reason;
 use ullage_protocol::Fields;
 use ullage_protocol::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
@@ -15,6 +18,8 @@ use crate::broker::node::Table;
 use crate::broker::peer::Answer;
 use crate::broker::refused::{Refused, quote};
 
+use crate::ttl;
+
 const MAX_QUEUES_OF_TOPIC: u32 = 65_536;
 const MAX_ATTRIBUTES_BYTES: usize = 4096;
 
@@ -26,7 +31,27 @@ impl Control {
             TopicConfig::new(&settings.cluster_name, 16),
             TopicConfig::new(&settings.broker_name, 1),
             TopicConfig::new("BenchmarkTest", 1024),
+            TopicConfig::new(format!("{}_REPLY_TOPIC", settings.cluster_name), 1),
         ];
+        topics.extend(
+            settings
+                .features
+                .trace_topic
+                .then(|| TopicConfig::new("RMQ_SYS_TRACE_TOPIC", 1)),
+        );
+        let levels = settings.features.level_delays.len() as u32;
+        for (topic, queues) in [
+            (SCHEDULE_TOPIC, levels),
+            (TIMER_TOPIC, 1),
+            (HALF_TOPIC, 1),
+            (VERDICT_TOPIC, 1),
+            (UNDECIDED_TOPIC, 1),
+        ] {
+            topics.push(TopicConfig {
+                perm: PERM_READ,
+                ..TopicConfig::new(topic, queues)
+            });
+        }
         if settings.auto_create_topics {
             let template = TopicConfig::new(TEMPLATE_TOPIC, settings.default_queue_count);
             topics.push(TopicConfig {
@@ -48,7 +73,8 @@ impl Control {
     /// With no saved topics, those that have messages come back too, so that they can be read.
     pub(super) async fn add_built_in_topics(&self, has_saved_topics: bool) {
         let mut topics = Table::clone(&self.node.topics.load());
-        topics.remove(TEMPLATE_TOPIC);
+        // These follow the settings, and no one else can change them.
+        topics.retain(|name, _| **name != *TEMPLATE_TOPIC && !names::is_internal_topic(name));
         let mut wanted = self.built_in_topics();
         if !has_saved_topics {
             let mut counts = BTreeMap::new();
@@ -203,6 +229,12 @@ fn change_attributes(
     {
         return Err(Refused::invalid(format!(
             "a topic's attributes may take {MAX_ATTRIBUTES_BYTES} bytes"
+        )));
+    }
+    if attributes.contains_key(ttl::ATTRIBUTE) && ttl::of(attributes).is_none() {
+        return Err(Refused::invalid(format!(
+            "{} must be a positive number of milliseconds",
+            ttl::ATTRIBUTE
         )));
     }
     for (name, supported) in [("cleanup.policy", "DELETE"), ("queue.type", "SimpleCQ")] {

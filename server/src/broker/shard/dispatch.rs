@@ -30,6 +30,14 @@ impl Shard {
         created: Option<Result<(), Refused>>,
     ) -> Flow {
         if header.is_response() {
+            if let Ok(hold) = peer.hold(0) {
+                self.node.tell_control(Errand::Answered {
+                    peer: peer.id,
+                    opaque: header.opaque,
+                    code: header.code,
+                    _hold: hold,
+                });
+            }
             return Flow::Done;
         }
         let ticket = || Ticket::new(peer, frame.form, &header);
@@ -52,6 +60,12 @@ impl Shard {
                         self.offset_request(ticket(), hold, &header)?;
                     }
                     _ => {
+                        if matches!(code, SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2)
+                            && self.node.settings.features.store_replies
+                        {
+                            // The stored copy is only a trace: handing the reply over decides the answer.
+                            let _ = self.send(ticket().silenced(), &header, frame.body);
+                        }
                         // A commit must reach its queue before the unlock that follows it takes effect.
                         self.post_outboxes();
                         let (header, body) = (header.clone().into_owned(), frame.body.to_vec());

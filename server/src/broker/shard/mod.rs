@@ -48,8 +48,6 @@ pub(super) struct Shard {
     now: Now,
     draft: Draft,
     message_ids: String,
-    /// The `CLUSTER` property, which every message gets.
-    cluster_property: Vec<u8>,
     /// Picks the queue for a send that leaves that to the broker.
     rotation: u32,
     on_closed: Option<oneshot::Sender<()>>,
@@ -69,6 +67,7 @@ pub(super) enum Mail {
 
 pub(super) enum Appending {
     Send(Sending),
+    Call(oneshot::Sender<Result<Appended, Refusal>>),
 }
 
 pub(super) enum Reading {
@@ -82,12 +81,6 @@ impl Shard {
         node: Arc<Node>,
         engine: ullage_engine::Shard<Appending, Reading>,
     ) -> Self {
-        let mut cluster_property = Vec::new();
-        ullage_engine::record::properties::push(
-            &mut cluster_property,
-            "CLUSTER",
-            &node.settings.cluster_name,
-        );
         Self {
             number,
             engine,
@@ -100,7 +93,6 @@ impl Shard {
             now: node.clock.now(),
             draft: Draft::default(),
             message_ids: String::new(),
-            cluster_property,
             rotation: 0,
             on_closed: None,
             node,
@@ -171,8 +163,12 @@ impl Shard {
             Event::Appended(Appending::Send(sending), outcome) => {
                 self.route(sending.home(), Mail::Appended(sending, outcome));
             }
+            Event::Appended(Appending::Call(reply), outcome) => drop(reply.send(outcome)),
             Event::Read(reading, outcome) => self.finish_read(reading, outcome),
-            Event::Grew(queue) => self.wake_pulls(&queue),
+            Event::Grew(queue) => {
+                self.node.deferred.grew(&queue.topic);
+                self.wake_pulls(&queue);
+            }
             Event::Wrote { bytes, took } => self.node.reclaimer.note_write(bytes, took),
         }
     }

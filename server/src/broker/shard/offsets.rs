@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ullage_engine::{Bounds, QueueKey, QueueOffset};
 use ullage_protocol::request::{GET_MAX_OFFSET, GET_MIN_OFFSET, QUERY_CONSUMER_OFFSET};
@@ -12,10 +13,15 @@ use crate::broker::peer::{Answer, Hold, Ticket};
 use crate::broker::refused::Refused;
 
 const MAX_OFFSETS: usize = 1 << 20;
+/// A consumer that is told of a reset stops, and is back within about 30 seconds. One that keeps its
+/// own offsets may never follow.
+const RESET_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(in crate::broker) struct Offsets {
     by_queue: HashMap<QueueKey, BTreeMap<Arc<str>, QueueOffset>, foldhash::fast::RandomState>,
+    /// Resets that the group has yet to follow, each with when the wait for that ends.
+    resets: HashMap<(Arc<str>, QueueKey), Option<Duration>, foldhash::fast::RandomState>,
     count: usize,
     changed: bool,
 }
@@ -39,6 +45,14 @@ impl Offsets {
         queue: &QueueKey,
         offset: QueueOffset,
     ) -> Result<(), Refused> {
+        // Until the group follows a reset, its commits are of where it was before.
+        if !self.resets.is_empty()
+            && self
+                .resets
+                .contains_key(&(Arc::clone(group), queue.clone()))
+        {
+            return Ok(());
+        }
         if let Some(stored) = self
             .by_queue
             .get_mut(queue)
@@ -59,6 +73,31 @@ impl Offsets {
         }]);
         self.changed = true;
         Ok(())
+    }
+
+    /// Where a pull must go instead, if it has not followed a reset.
+    pub(super) fn redirect(
+        &mut self,
+        group: &Arc<str>,
+        queue: &QueueKey,
+        asked: i64,
+        now: Duration,
+    ) -> Option<QueueOffset> {
+        if self.resets.is_empty() {
+            return None;
+        }
+        let key = (Arc::clone(group), queue.clone());
+        let patience = *self
+            .resets
+            .get_mut(&key)?
+            .get_or_insert(now + RESET_PATIENCE);
+        let target = self
+            .get(group, queue)
+            .filter(|target| target.0 as i64 != asked && now < patience);
+        if target.is_none() {
+            self.resets.remove(&key);
+        }
+        target
     }
 
     /// Adds saved offsets. The limit does not apply: with fewer shards than before, it would lose some.
@@ -92,6 +131,8 @@ impl Offsets {
             groups.retain(|group, _| !unwanted(group, queue));
             !groups.is_empty()
         });
+        self.resets
+            .retain(|(group, queue), _| !unwanted(group, queue));
         self.count = self.by_queue.values().map(BTreeMap::len).sum();
         self.changed = true;
     }
@@ -102,6 +143,20 @@ impl Offsets {
 }
 
 impl Shard {
+    pub(in crate::broker) fn reset_offset(
+        &mut self,
+        group: &Arc<str>,
+        queue: &QueueKey,
+        offset: QueueOffset,
+    ) -> Result<(), Refused> {
+        let key = (Arc::clone(group), queue.clone());
+        self.offsets.resets.remove(&key);
+        self.offsets.commit(group, queue, offset)?;
+        self.offsets.resets.insert(key, None);
+        self.wake_pulls(queue);
+        Ok(())
+    }
+
     pub(super) fn offset_request(
         &mut self,
         ticket: Ticket,

@@ -14,7 +14,7 @@ use super::{Mail, Reading, Shard};
 use crate::broker::node::check_queue_id;
 use crate::broker::peer::{Hold, Ticket};
 use crate::broker::refused::Refused;
-use crate::broker::subscription;
+use crate::broker::{names, subscription};
 
 /// The bits of a pull's `sysFlag`.
 const COMMITS: i32 = 1;
@@ -31,6 +31,7 @@ pub(in crate::broker) struct Pull {
     /// Its `from` moves past what the filter rejects while the pull waits.
     pub(super) request: ReadRequest,
     asked_from: i64,
+    ttl: Option<Duration>,
     /// Taken when the pull begins. Applied again after a wait, it would undo later commits.
     commit: Option<QueueOffset>,
     /// Until when it may wait for a message, on the steady clock.
@@ -73,12 +74,15 @@ impl Shard {
             QueueOffset(asked_from.max(0) as u64),
             max_messages,
         );
+        let is_tool = names::is_tool_group(&group);
         let pull = Pull {
             ticket,
             _hold: hold,
             group,
             request: ReadRequest { filter, ..request },
             asked_from,
+            // Tools look at messages, and do not consume them.
+            ttl: crate::ttl::of(&config.attributes).filter(|_| !is_tool),
             commit: commit
                 .and_then(|offset| offset.try_into().ok())
                 .map(QueueOffset),
@@ -101,7 +105,11 @@ impl Shard {
     ) -> Result<Filter, Refused> {
         if flags & HAS_SUBSCRIPTION != 0 {
             let text = |name| fields.get(name).unwrap_or_default();
-            return subscription::compile(text("expressionType"), text("subscription"));
+            return subscription::compile(
+                text("expressionType"),
+                text("subscription"),
+                &self.node.settings.features,
+            );
         }
         let subscriptions = self.node.subscriptions.load();
         let Some(subscribed) = subscriptions
@@ -137,13 +145,19 @@ impl Shard {
         }
     }
 
-    pub(super) fn read_for(&mut self, pull: Box<Pull>) {
+    pub(super) fn read_for(&mut self, mut pull: Box<Pull>) {
+        pull.request.not_before = pull.ttl.map(|ttl| self.now.wall - ttl);
         let ReadRequest { queue, from, .. } = &pull.request;
         let bounds = self.engine.bounds(&queue.topic, queue.id);
         if pull.ticket.peer.is_closed() {
             return;
         }
-        if pull.asked_from < 0 || !(bounds.start..=bounds.end).contains(from) {
+        if let Some(offset) =
+            self.offsets
+                .redirect(&pull.group, queue, pull.asked_from, self.now.steady)
+        {
+            self.answer_pull(&pull, PULL_OFFSET_MOVED, offset, bounds, &[]);
+        } else if pull.asked_from < 0 || !(bounds.start..=bounds.end).contains(from) {
             self.answer_pull(
                 &pull,
                 PULL_OFFSET_MOVED,
@@ -175,9 +189,12 @@ impl Shard {
         for hole in &found.holes {
             self.note_loss(&pull, hole, Reason::Damaged);
         }
+        if !found.too_old.is_empty() {
+            self.note_loss(&pull, &found.too_old, Reason::TtlExpired);
+        }
         let code = if found.messages > 0 {
             SUCCESS
-        } else if found.next < found.bounds.end {
+        } else if found.next < found.bounds.end || !found.too_old.is_empty() {
             PULL_RETRY_IMMEDIATELY
         } else if self.now.steady < pull.deadline {
             pull.request.from = found.next;

@@ -1,32 +1,38 @@
 //! A send: checked and drafted on the connection's shard, stored by the queue's, answered by the first.
 
-use ullage_engine::record::{Draft, MAX_PROPERTIES_BYTES, Message};
+use tokio::sync::oneshot;
+use ullage_engine::deferred::records::Wait;
+use ullage_engine::record::{Draft, Message, properties};
 use ullage_engine::{Appended, LogOffset, Origin, Refusal, Timestamp, shard_of};
 use ullage_protocol::body::{PERM_INHERIT, TopicConfig};
-use ullage_protocol::{Header, MessageId, SendFields, batch, response};
+use ullage_protocol::{Header, Language, MessageId, SendFields, response};
 
 use super::dispatch::Flow;
 use super::{Appending, Mail, Shard};
+use crate::broker::intake::{Intake, TRANSACTION_BITS};
 use crate::broker::names;
-use crate::broker::node::check_queue_id;
+use crate::broker::node::{REGION, check_queue_id};
 use crate::broker::peer::Ticket;
+use crate::broker::recall::RecallHandle;
 use crate::broker::refused::Refused;
 
-/// Room is left for what the broker adds on the way: a retry's topic and origin, a delay's
-/// destination, the checksum. Whatever is accepted can then finish its journey.
-const MAX_CLIENT_PROPERTIES_BYTES: usize = MAX_PROPERTIES_BYTES - 1024;
-/// The bits of `sysFlag` that say whether a transaction is prepared, committed or rolled back.
-const TRANSACTION_BITS: i32 = 0xC;
 /// The draft is used again for the next send, unless a long message made it larger than this.
 const KEPT_DRAFT_BYTES: usize = 256 << 10;
 
 pub(in crate::broker) struct Sending {
     ticket: Ticket,
     queue_id: u32,
-    /// The size of each record that has another after it. Empty unless this is a batch.
-    leading_sizes: Box<[u32]>,
     /// What it counts for in its home shard's `away_bytes`.
     away_bytes: u32,
+    origin: Origin,
+    extra: Option<Box<Extra>>,
+}
+
+/// What only some answers need.
+enum Extra {
+    /// The size of each record of a batch that has another after it.
+    Sizes(Box<[u32]>),
+    Field(&'static str, String),
 }
 
 impl Sending {
@@ -42,7 +48,8 @@ impl Shard {
         header: &Header<'_>,
         body: &[u8],
     ) -> Result<Flow, Refused> {
-        let fields = SendFields::parse(header.code, &header.fields).map_err(Refused::illegal)?;
+        let mut fields =
+            SendFields::parse(header.code, &header.fields).map_err(Refused::illegal)?;
         if names::is_internal_topic(fields.topic) {
             let remark = format!(
                 "only the broker writes to {}; send to a topic of your own",
@@ -50,29 +57,34 @@ impl Shard {
             );
             return Err(Refused::new(response::NO_PERMISSION, remark));
         }
-        if let Some(refused) = &*self.node.gate.load() {
+        // Go clients give a limit of zero with every send.
+        let has_limit = fields.max_reconsume_times.is_some() && header.language != Language::Go;
+        let retrying_group = fields
+            .topic
+            .strip_prefix(names::RETRY_PREFIX)
+            .filter(|_| fields.reconsume_times > 0 || has_limit);
+        // A consumer's own retry continues a message's journey, so a full disk does not refuse it.
+        if let Some(refused) = self
+            .node
+            .gate
+            .load()
+            .as_ref()
+            .filter(|_| retrying_group.is_none())
+        {
             return Err(Refused::clone(refused));
         }
-        let topics = self.node.topics.load();
-        let topic = topics.get(fields.topic);
-        if topic.is_none() {
-            names::check_topic(fields.topic).map_err(Refused::illegal)?;
+        let dead_letters = retrying_group
+            .map(|group| self.dead_letter_topic(group, &fields))
+            .transpose()?
+            .flatten();
+        if let Some(topic) = &dead_letters {
+            (fields.topic, fields.queue_id) = (topic, 0);
         }
-        let queue_id = match topic {
-            None => 0,
-            Some(topic) if fields.queue_id < 0 => {
-                self.rotation = self.rotation.wrapping_add(1);
-                self.rotation % topic.write_queue_nums.max(1)
-            }
-            Some(topic) => check_queue_id(
-                fields.topic,
-                fields.queue_id,
-                topic.write_queue_nums.max(topic.read_queue_nums),
-            )?,
-        };
+
+        let queue_id = self.pick_queue(&fields)?;
         let message = Message {
             topic: fields.topic,
-            queue_id,
+            queue_id: queue_id.unwrap_or(0),
             flag: fields.flag,
             sys_flag: fields.sys_flag & !TRANSACTION_BITS,
             born_at: Timestamp(fields.born_timestamp),
@@ -82,32 +94,112 @@ impl Shard {
             prepared_offset: LogOffset(0),
             body,
         };
+        let (intake, list) = (
+            Intake {
+                node: &self.node,
+                now: self.now.wall,
+            },
+            fields.properties.as_bytes(),
+        );
         let mut draft = std::mem::take(&mut self.draft);
         draft.clear();
-        let leading_sizes = match fields.batch {
-            true => self.draft_batch(&mut draft, &message, fields.properties.as_bytes())?,
-            false => self
-                .draft_one(&mut draft, &message, [fields.properties.as_bytes(), &[]])
-                .map(|()| Box::default())?,
+        let (wait, extra) = if fields.batch {
+            (
+                None,
+                Some(Extra::Sizes(
+                    intake.draft_batch(&mut draft, &message, list)?,
+                )),
+            )
+        } else {
+            let wait = intake.draft_one(&mut draft, &message, list, dead_letters.is_none())?;
+            (wait, wait.and_then(|wait| self.field_for(wait, &fields)))
         };
         // Only a message that could be stored makes a topic.
-        if topic.is_none() {
-            return self
-                .topic_to_create(&fields)
-                .map(|config| Flow::CreateTopic(Box::new(config)));
-        }
+        let Some(queue_id) = queue_id else {
+            let config = if retrying_group.is_some() {
+                TopicConfig::new(fields.topic, 1)
+            } else {
+                self.topic_to_create(&fields)?
+            };
+            check_queue_id(fields.topic, fields.queue_id.max(0), config.write_queue_nums)?;
+return Ok(Flow::CreateTopic(Box::new(config)));
+        };
+        let (stored_topic, stored_queue) = wait.map_or((fields.topic, queue_id), Wait::queue);
+        let origin = if retrying_group.is_some() {
+            Origin::Broker
+        } else {
+            Origin::Producer
+        };
         let sending = Sending {
             ticket,
             queue_id,
-            leading_sizes,
             away_bytes: 0,
+            origin,
+            extra: extra.map(Box::new),
         };
         self.submit(
             draft,
-            shard_of(fields.topic, queue_id, self.outboxes.len()),
+            shard_of(stored_topic, stored_queue, self.outboxes.len()),
             sending,
         )?;
         Ok(Flow::Done)
+    }
+
+    /// Where a retry goes instead, if it has had all its attempts. Orderly consumers give up this way.
+    fn dead_letter_topic(
+        &self,
+        group: &str,
+        fields: &SendFields<'_>,
+    ) -> Result<Option<String>, Refused> {
+        names::retry_topic(group)?;
+        let limit = fields
+            .max_reconsume_times
+            .unwrap_or(self.node.group(group)?.1.retry_max_times);
+        Ok((fields.reconsume_times >= limit).then(|| names::dead_letter_topic(group)))
+    }
+
+    /// `None` if the topic is yet to be made.
+    fn pick_queue(&mut self, fields: &SendFields<'_>) -> Result<Option<u32>, Refused> {
+        match self.node.topics.load().get(fields.topic) {
+            None => names::check_topic(fields.topic)
+                .map(|()| None)
+                .map_err(Refused::illegal),
+            Some(topic) if fields.queue_id < 0 && topic.write_queue_nums > 0 => {
+                self.rotation = self.rotation.wrapping_add(1);
+                Ok(Some(self.rotation % topic.write_queue_nums))
+            }
+            Some(topic) => check_queue_id(
+                fields.topic,
+                fields.queue_id,
+                topic.write_queue_nums.max(topic.read_queue_nums),
+            )
+            .map(Some),
+        }
+    }
+
+    fn field_for(&self, wait: Wait, fields: &SendFields<'_>) -> Option<Extra> {
+        let unique_key =
+            properties::get(fields.properties.as_bytes(), properties::UNIQUE_KEY)?.to_owned();
+        match wait {
+            Wait::Level(_) => None,
+            Wait::Verdict => Some(Extra::Field("transactionId", unique_key)),
+            Wait::Until(due) => {
+                let (topic, broker_name) = (
+                    fields.topic.to_owned(),
+                    self.node.settings.broker_name.clone(),
+                );
+                Some(Extra::Field(
+                    "recallHandle",
+                    RecallHandle {
+                        topic,
+                        broker_name,
+                        due,
+                        unique_key,
+                    }
+                    .encode(),
+                ))
+            }
+        }
     }
 
     fn topic_to_create(&self, fields: &SendFields<'_>) -> Result<TopicConfig, Refused> {
@@ -124,68 +216,6 @@ impl Shard {
             ..TopicConfig::new(fields.topic, queues)
         })
     }
-
-    fn draft_one(
-        &self,
-        draft: &mut Draft,
-        message: &Message<'_>,
-        [own, shared]: [&[u8]; 2],
-    ) -> Result<(), Refused> {
-        let (body_bytes, limit) = (message.body.len(), self.node.settings.max_message_bytes);
-        if !(1..=limit as usize).contains(&body_bytes) {
-            return Err(Refused::illegal(format!(
-                "the body is {body_bytes} bytes long, and must be from 1 to maxMessageSize, which is {limit}"
-            )));
-        }
-        let properties_bytes = own.len() + shared.len();
-        if properties_bytes > MAX_CLIENT_PROPERTIES_BYTES {
-            return Err(Refused::illegal(format!(
-                "the properties are {properties_bytes} bytes long, over the limit of \
-                 {MAX_CLIENT_PROPERTIES_BYTES}; move large values into the body"
-            )));
-        }
-        Ok(draft.push(message, &[own, shared, &self.cluster_property])?)
-    }
-
-    fn draft_batch(
-        &self,
-        draft: &mut Draft,
-        whole: &Message<'_>,
-        shared: &[u8],
-    ) -> Result<Box<[u32]>, Refused> {
-        let (mut sizes, limit) = (Vec::new(), self.node.options.max_draft_bytes());
-        for entry in batch::entries(whole.body) {
-            let (entry, before) = (entry?, draft.size());
-            let message = Message {
-                flag: entry.flag,
-                body: entry.body,
-                ..*whole
-            };
-            // The header's properties describe the batch, and must not hide the message's own.
-            self.draft_one(draft, &message, [shared, entry.properties])
-                .map_err(|refused| {
-                    Refused::illegal(format!(
-                        "message {} of the batch: {refused}",
-                        sizes.len() + 1
-                    ))
-                })?;
-            sizes.push((draft.size() - before) as u32);
-            if draft.size() > limit || sizes.len() > Self::MAX_BATCH_MESSAGES {
-                return Err(Refused::illegal(format!(
-                    "a batch may hold {} messages, of {limit} bytes in all as stored; \
-                     split it, or raise maxMessageSize",
-                    Self::MAX_BATCH_MESSAGES
-                )));
-            }
-        }
-        sizes
-            .pop()
-            .ok_or_else(|| Refused::illegal("the batch is empty"))?;
-        Ok(sizes.into())
-    }
-
-    /// The answer lists an id for each, in a header of at most 1 MiB.
-    const MAX_BATCH_MESSAGES: usize = 16_384;
 
     fn submit(
         &mut self,
@@ -214,15 +244,25 @@ impl Shard {
 
     pub(super) fn append(&mut self, draft: &mut Draft, sending: Sending) {
         self.engine
-            .append(draft, Origin::Producer, Appending::Send(sending), self.now);
+            .append(draft, sending.origin, Appending::Send(sending), self.now);
+    }
+
+    pub(in crate::broker) fn append_own(
+        &mut self,
+        mut draft: Draft,
+        reply: oneshot::Sender<Result<Appended, Refusal>>,
+    ) {
+        self.engine
+            .append(&mut draft, Origin::Broker, Appending::Call(reply), self.now);
     }
 
     pub(super) fn answer_send(&mut self, sending: Sending, outcome: Result<Appended, Refusal>) {
         let Sending {
             ticket,
             queue_id,
-            leading_sizes,
             away_bytes,
+            extra,
+            ..
         } = sending;
         self.away_bytes -= away_bytes as usize;
         let Appended {
@@ -239,21 +279,26 @@ impl Shard {
         };
         ids.clear();
         id.write_to(&mut ids);
-        for size in leading_sizes {
-            id.log_offset += u64::from(size);
-            ids.push(',');
-            id.write_to(&mut ids);
+        if let Some(Extra::Sizes(sizes)) = extra.as_deref() {
+            for &size in sizes {
+                id.log_offset += u64::from(size);
+                ids.push(',');
+                id.write_to(&mut ids);
+            }
         }
         self.reply(&ticket, |out| {
-            ticket
+            let frame = ticket
                 .respond(out, response::SUCCESS, None)
                 .field("msgId", &ids)
                 .field("queueId", queue_id)
                 .field("queueOffset", queue_offset.0)
-                .field("MSG_REGION", "DefaultRegion")
+                .field("MSG_REGION", REGION)
                 // Go clients trace a send only if this is present.
-                .field("TRACE_ON", true)
-                .finish(&[]);
+                .field("TRACE_ON", true);
+            match extra.as_deref() {
+                Some(Extra::Field(name, value)) => frame.field(name, value).finish(&[]),
+                _ => frame.finish(&[]),
+            }
         });
         self.message_ids = ids;
     }

@@ -109,6 +109,15 @@ func (c *clients) consume(options ...consumer.Option) *inbox {
 	return c.subscribe(c.pushConsumer(options...), everything)
 }
 
+// read starts a consumer, of another group, on another topic.
+func (c *clients) read(topic string) *inbox {
+	in := &inbox{}
+	reader := c.pushConsumer(consumer.WithGroupName(c.group + "-reader"))
+	must(reader.Subscribe(topic, everything, in.receive))
+	must(reader.Start())
+	return in
+}
+
 var everything = consumer.MessageSelector{}
 
 func byTags(expression string) consumer.MessageSelector {

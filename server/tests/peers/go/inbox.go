@@ -14,13 +14,30 @@ import (
 type inbox struct {
 	mutex    sync.Mutex
 	received []*primitive.MessageExt
+	arrivals []time.Time
 }
 
 func (in *inbox) receive(_ context.Context, batch ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	in.received = append(in.received, batch...)
+	for range batch {
+		in.arrivals = append(in.arrivals, time.Now())
+	}
 	return consumer.ConsumeSuccess, nil
+}
+
+func (in *inbox) arrival(index int) time.Time {
+	in.mutex.Lock()
+	defer in.mutex.Unlock()
+	return in.arrivals[index]
+}
+
+// checkNotBefore compares whole milliseconds, as brokers keep them.
+func (in *inbox) checkNotBefore(index int, due time.Time) {
+	if early := due.UnixMilli() - in.arrival(index).UnixMilli(); early > 0 {
+		failf("%s came %d ms early", in.bodies()[index], early)
+	}
 }
 
 func (in *inbox) messages() []*primitive.MessageExt {

@@ -32,6 +32,21 @@ var scenarios = map[string]scenario{
 	"broadcast":       broadcast,
 	"resume":          resume,
 	"share":           share,
+
+	"global-order":        globalOrder,
+	"partitioned-order":   partitionedOrder,
+	"retry":               retry,
+	"dead-letter":         deadLetter,
+	"orderly-dead-letter": orderlyDeadLetter,
+	"delay-levels":        delayLevels,
+	"commit-rollback":     commitRollback,
+	"check-back":          checkBack,
+	"sql":                 sql,
+	"reset-online":        resetOnline,
+	"reset-offline":       resetOffline,
+	"request-reply":       requestReply,
+	"trace":               trace,
+	"namespaces":          namespaces,
 }
 
 func main() {

@@ -17,6 +17,8 @@ pub enum Client {
     Java5,
     /// Java 5 with binary headers in place of JSON.
     Java5Binary,
+    /// A Spring Boot application on rocketmq-spring-boot-starter.
+    Spring,
     Go,
 }
 
@@ -33,6 +35,7 @@ impl Client {
         command.arg(name_server.to_string()).args(scenarios);
         command
             .env("HOME", home.path())
+            .env("STOCK", stock_script())
             .env("NAMESRV_ADDR", name_server.to_string());
         let mut process = Process::spawn(command, &home.path().join("scenarios.log"));
         let exit = process.wait(RUN_LIMIT);
@@ -50,6 +53,7 @@ impl Client {
         match self {
             Self::Java4 | Self::Java4Binary => "java4.jar",
             Self::Java5 | Self::Java5Binary => "java5.jar",
+            Self::Spring => "spring.jar",
             Self::Go => "go",
         }
     }
@@ -61,6 +65,7 @@ impl Client {
             Self::Java4Binary => ("client4", "ROCKETMQ"),
             Self::Java5 => ("client5", "JSON"),
             Self::Java5Binary => ("client5", "ROCKETMQ"),
+            Self::Spring => ("spring", "JSON"),
             Self::Go => return Command::new(program),
         };
         let mut command = Command::new("java");
@@ -72,6 +77,7 @@ impl Client {
                 "-XX:-UsePerfData",
             ])
             .arg("-Dfile.encoding=UTF-8")
+            .arg("-Drocketmq.client.rebalance.lockInterval=1000")
             .arg("-Drocketmq.client.rebalance.minInterval=100")
             .arg(format!("-Drocketmq.serialize.type={headers}"))
             .arg(format!("-Duser.home={}", home.display()))
@@ -81,7 +87,11 @@ impl Client {
                 program.display(),
                 built("jars").display()
             ))
-            .arg("peers.Main");
+            .arg(if matches!(self, Self::Spring) {
+                "peers.SpringApp"
+            } else {
+                "peers.Main"
+            });
         command
     }
 }

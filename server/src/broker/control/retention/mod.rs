@@ -8,15 +8,22 @@ use std::collections::HashMap;
 use std::mem::discriminant;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
+use ullage_engine::deferred::records::is_carried_forward;
 use ullage_engine::disk::DiskError;
-use ullage_engine::retention::{Decision, IngestHistory, Loss, Obstacle, Policy, Survey, unread};
-use ullage_engine::{FileStart, QueueKey, QueueOffset, Timestamp, Volume};
+use ullage_engine::retention::{
+    Decision, IngestHistory, Loss, Obstacle, Policy, Reason, Survey, unread,
+};
+use ullage_engine::{FileStart, LogFile, Now, QueueKey, QueueOffset, Timestamp, Volume};
 
 use super::Control;
 use crate::broker::node::{Node, blocking};
 use crate::broker::refused::Refused;
+
+/// A log that is mostly pending messages frees nothing by being rewritten, so that is done slowly.
+const CARRYING_REST: Duration = Duration::from_secs(10);
 
 pub(super) struct Retention {
     volume: Volume,
@@ -26,6 +33,7 @@ pub(super) struct Retention {
     obstacle: RefCell<Option<Obstacle>>,
     /// The log's size, if the last round had to leave it above `retentionBytes`.
     over_cap: Cell<Option<u64>>,
+    carrying_rests_until: Cell<Duration>,
     /// Asks for a round before its time.
     hurry: Notify,
     in_round: Mutex<()>,
@@ -61,6 +69,7 @@ impl Retention {
             history: IngestHistory::new(&node.catalog.files()?, node.clock.now().wall).into(),
             obstacle: RefCell::default(),
             over_cap: Cell::default(),
+            carrying_rests_until: Cell::default(),
             hurry: Notify::new(),
             in_round: Mutex::new(()),
         })
@@ -92,6 +101,7 @@ impl Control {
             .note(self.node.reclaimer.written_bytes(), now.wall);
         let decision = retention.policy.borrow_mut().decide(&survey, now);
         let proposal = self.propose(decision, now.wall).await;
+        let proposal = self.save_pending(proposal, now).await?;
         let Decision {
             retire,
             obstacle,
@@ -147,6 +157,53 @@ impl Control {
         Ok(proposal)
     }
 
+    /// Carries pending messages out of the files, and cuts the proposal to those that are clear.
+    async fn save_pending(&self, mut proposal: Proposal, now: Now) -> Result<Proposal, Refused> {
+        proposal
+            .ranges
+            .retain(|(_, queue, _)| is_carried_forward(&queue.topic));
+        let Proposal {
+            mut decision,
+            ranges,
+            ..
+        } = proposal;
+        if now.steady < self.retention.carrying_rests_until.get() {
+            let has_pending =
+                |file: &LogFile| ranges.iter().any(|(start, ..)| *start == file.start);
+            let clear = decision
+                .retire
+                .iter()
+                .take_while(|(file, _)| !has_pending(file))
+                .count();
+            decision.retire.truncate(clear);
+        } else if !ranges.is_empty() {
+            let files: Vec<FileStart> =
+                decision.retire.iter().map(|(file, _)| file.start).collect();
+            let (cleared, carried_bytes) = self.carry_forward(&files, &ranges).await?;
+            decision.retire.truncate(cleared);
+            let is_for_space = decision
+                .retire
+                .iter()
+                .any(|(_, reason)| *reason != Reason::Expired);
+            if is_for_space
+                && carried_bytes
+                    > decision
+                        .retire
+                        .iter()
+                        .map(|(file, _)| file.bytes)
+                        .sum::<u64>()
+                        / 2
+            {
+                self.retention
+                    .carrying_rests_until
+                    .set(now.steady + CARRYING_REST);
+            } else if cleared < files.len() {
+                self.retention.hurry.notify_one();
+            }
+        }
+        Ok(self.propose(decision, now.wall).await)
+    }
+
     async fn survey(&self, requested: bool) -> Result<Survey, Refused> {
         let (volume, catalog) = (self.retention.volume.clone(), self.node.catalog.clone());
         // Read in this order, a writer and the reclaimer both make the store's share look larger,
@@ -187,7 +244,10 @@ impl Control {
         };
         let proposed = reasons(&decision);
         let mut losses = Vec::new();
-        for (file, queue, range) in &ranges {
+        for (file, queue, range) in ranges
+            .iter()
+            .filter(|(_, queue, _)| !is_carried_forward(&queue.topic))
+        {
             let lost = unread(&readers, queue, range, proposed[&file.0], time);
             losses.extend(lost.into_iter().map(|loss| (*file, loss)));
         }

@@ -92,6 +92,16 @@ final class Clients {
         return consume(pushConsumer(group), "*");
     }
 
+    /** Starts a consumer, of another group, on another topic. */
+    Inbox read(String otherTopic) throws MQClientException {
+        Inbox inbox = new Inbox();
+        DefaultMQPushConsumer consumer = pushConsumer(group + "-reader");
+        consumer.subscribe(otherTopic, "*");
+        consumer.registerMessageListener(inbox);
+        consumer.start();
+        return inbox;
+    }
+
     Message message(String body) {
         return new Message(topic, body.getBytes(UTF_8));
     }
@@ -112,6 +122,17 @@ final class Clients {
             String body = label + "@" + queue.getQueueId();
             stored(producer.send(message(body), queue));
             bodies.add(body);
+        }
+        return bodies;
+    }
+
+    /** Sends messages whose store times lie some milliseconds apart, and returns the bodies. */
+    List<String> sendSpaced(int count) throws Exception {
+        List<String> bodies = new ArrayList<>();
+        for (int i = 0; i < count; i++) {
+            bodies.add("m" + i);
+            send(message("m" + i));
+            Thread.sleep(5);
         }
         return bodies;
     }

@@ -5,6 +5,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyContext;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
@@ -15,6 +17,7 @@ import org.apache.rocketmq.common.message.MessageExt;
 /** What a consumer has received, in order of arrival. */
 final class Inbox implements MessageListenerConcurrently {
     private final List<MessageExt> messages = new CopyOnWriteArrayList<>();
+    private final Map<String, Long> firstArrivals = new ConcurrentHashMap<>();
 
     static String text(Message message) {
         return new String(message.getBody(), UTF_8);
@@ -27,7 +30,17 @@ final class Inbox implements MessageListenerConcurrently {
     }
 
     void add(List<MessageExt> batch) {
+        batch.forEach(message -> firstArrivals.putIfAbsent(text(message), System.currentTimeMillis()));
         messages.addAll(batch);
+    }
+
+    MessageExt find(String body) {
+        return messages.stream().filter(message -> text(message).equals(body)).findFirst().orElseThrow();
+    }
+
+    void checkNotBefore(String body, long dueMillis) {
+        long early = dueMillis - firstArrivals.get(body);
+        Check.that(early <= 0, body + " came " + early + " ms early");
     }
 
     List<String> bodies() {

@@ -18,6 +18,14 @@ public final class Main {
         scenarios.putAll(Consuming.SCENARIOS);
         scenarios.putAll(LitePull.SCENARIOS);
         scenarios.putAll(Sharing.SCENARIOS);
+        scenarios.putAll(Ordering.SCENARIOS);
+        scenarios.putAll(Retries.SCENARIOS);
+        scenarios.putAll(Delays.SCENARIOS);
+        scenarios.putAll(Transactions.SCENARIOS);
+        scenarios.putAll(Filters.SCENARIOS);
+        scenarios.putAll(Lookups.SCENARIOS);
+        scenarios.putAll(Resets.SCENARIOS);
+        scenarios.putAll(Extras.SCENARIOS);
         scenarios.putAll(Version.SCENARIOS);
 
         List<String> names = List.of(args).subList(Math.min(1, args.length), args.length);

@@ -1,13 +1,19 @@
 package peers;
 
 import java.util.Map;
+import java.util.Set;
+import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.common.protocol.body.LockBatchRequestBody;
+import org.apache.rocketmq.common.protocol.body.UnlockBatchRequestBody;
 import org.apache.rocketmq.common.protocol.heartbeat.MessageModel;
 
 /** What is written differently for client 4.9. */
 final class Version {
     static final String NAME = "java4";
+    static final String MQADMIN = "mqadmin4";
     static final Map<String, Scenario> SCENARIOS = Map.of();
 
     private Version() {
@@ -19,6 +25,29 @@ final class Version {
 
     static void commit(DefaultLitePullConsumer consumer) {
         consumer.commitSync();
+    }
+
+    static void namespace(ClientConfig client, String namespace) {
+        client.setNamespace(namespace);
+    }
+
+    /** Returns the queues that were granted. */
+    static Set<MessageQueue> lock(Clients clients, String group, String client, Set<MessageQueue> queues)
+        throws Exception {
+        LockBatchRequestBody body = new LockBatchRequestBody();
+        body.setConsumerGroup(group);
+        body.setClientId(client);
+        body.setMqSet(queues);
+        return clients.api().lockBatchMQ(clients.brokerAddress(), body, Clients.TIMEOUT_MILLIS);
+    }
+
+    static void unlock(Clients clients, String group, String client, Set<MessageQueue> queues)
+        throws Exception {
+        UnlockBatchRequestBody body = new UnlockBatchRequestBody();
+        body.setConsumerGroup(group);
+        body.setClientId(client);
+        body.setMqSet(queues);
+        clients.api().unlockBatchMQ(clients.brokerAddress(), body, Clients.TIMEOUT_MILLIS, false);
     }
 
     static void deleteRoute(Clients clients) throws Exception {

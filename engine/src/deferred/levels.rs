@@ -1,0 +1,191 @@
+//! Delay levels. Each level's queue is in order of due time, so only its head is watched.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::lock::Mutex;
+
+use super::courier::{self, BATCH_MESSAGES, Courier, Fetcher};
+use super::records::{self, SCHEDULE_TOPIC, Wait};
+use super::{Port, Setback};
+use crate::record::{Draft, Record};
+use crate::{QueueKey, QueueOffset, ReadRequest, Timestamp};
+
+/// By level: the first message that has not been delivered.
+pub(super) type LevelProgress = BTreeMap<u32, QueueOffset>;
+
+pub struct Levels {
+    levels: Vec<Mutex<Level>>,
+    settled: RefCell<LevelProgress>,
+}
+
+struct Level {
+    queue: QueueKey,
+    delay: Duration,
+    next: QueueOffset,
+    /// When the message at `next` is due, if it is known to exist.
+    head_due: Option<Timestamp>,
+    /// Store times stay in the future after the clock has been set back. Messages below this
+    /// offset are then due by this time, which is a whole delay after they were first seen.
+    ceiling: Option<(QueueOffset, Timestamp)>,
+    courier: Courier,
+    fetcher: Fetcher,
+}
+
+impl Levels {
+    /// Queues beyond the last level, from a longer list of an earlier run, get its delay.
+    pub(super) fn new(delays: Vec<Duration>, queues: u32, progress: LevelProgress) -> Self {
+        let level = |id: u32| {
+            Mutex::new(Level {
+                queue: QueueKey::new(SCHEDULE_TOPIC, id),
+                delay: delays
+                    .get(id as usize)
+                    .or(delays.last())
+                    .copied()
+                    .unwrap_or_default(),
+                next: progress.get(&(id + 1)).copied().unwrap_or_default(),
+                head_due: None,
+                ceiling: None,
+                courier: Courier::default(),
+                fetcher: Fetcher::default(),
+            })
+        };
+        Self {
+            levels: (0..queues.max(delays.len() as u32)).map(level).collect(),
+            settled: progress.into(),
+        }
+    }
+
+    pub(super) fn progress(&self) -> LevelProgress {
+        self.settled.borrow().clone()
+    }
+
+    /// Delivers a batch of what is due on each level, and says when to step again. Step also when
+    /// the schedule topic grows.
+    pub async fn step(&self, port: &impl Port) -> Result<Option<Timestamp>, Setback> {
+        let steps = self.levels.iter().map(async |level| {
+            let mut level = level.lock().await;
+            let due = level.step(port).await?;
+            self.settle(&level);
+            Ok(due)
+        });
+        let dues: Result<Vec<_>, Setback> = join_all(steps).await.into_iter().collect();
+        Ok(dues?.into_iter().flatten().min())
+    }
+
+    /// What is not due yet becomes a timer: at the back of its own queue it would be late.
+    pub(super) async fn carry_forward(
+        &self,
+        port: &impl Port,
+        id: u32,
+        end: QueueOffset,
+    ) -> Result<u64, Setback> {
+        let mut bytes = 0;
+        while let Some(level) = self.levels.get(id as usize)
+            && self
+                .settled
+                .borrow()
+                .get(&(id + 1))
+                .is_none_or(|&next| next < end)
+        {
+            let level = &mut *level.lock().await;
+            level.courier.send(port).await?;
+            level.list(port, 0).await?;
+            if level.next < end {
+                let found = level
+                    .fetcher
+                    .fetch(port, &level.queue, level.next..end)
+                    .await?;
+                for record in Record::all(&found.records) {
+                    let due = record.stored_at().min(port.now()) + level.delay;
+                    level.courier.add(as_timer(port, &record, due));
+                }
+                (level.next, level.head_due) = (found.next, None);
+                bytes += level.courier.send(port).await?;
+            }
+            self.settle(level);
+        }
+        Ok(bytes)
+    }
+
+    fn settle(&self, level: &Level) {
+        if level.next > QueueOffset(0) {
+            self.settled
+                .borrow_mut()
+                .insert(level.queue.id + 1, level.next);
+        }
+    }
+}
+
+impl Level {
+    async fn step(&mut self, port: &impl Port) -> Result<Option<Timestamp>, Setback> {
+        self.courier.send(port).await?;
+        let now = port.now();
+        if self
+            .head_due
+            .is_some_and(|due| now < due && due.since(now) <= self.delay + Duration::from_secs(1))
+        {
+            return Ok(self.head_due);
+        }
+        let dues = self.list(port, BATCH_MESSAGES as u32).await?;
+        let now = port.now();
+        self.head_due = dues.first().map(|&(_, due)| due);
+        let Some(&(last, _)) = dues.iter().take_while(|(_, due)| *due <= now).last() else {
+            return Ok(self.head_due);
+        };
+        let found = self
+            .fetcher
+            .fetch(port, &self.queue, self.next..last + 1)
+            .await?;
+        Record::all(&found.records)
+            .for_each(|record| self.courier.add(courier::delivery(port, &record)));
+        self.next = found.next;
+        self.courier.send(port).await?;
+        Ok(Some(now))
+    }
+
+    /// The next messages' offsets and due times, from the index alone.
+    async fn list(
+        &mut self,
+        port: &impl Port,
+        count: u32,
+    ) -> Result<Vec<(QueueOffset, Timestamp)>, Setback> {
+        let found = port
+            .read(ReadRequest::listing(self.queue.clone(), self.next, count))
+            .await?;
+        // What expired was carried forward first.
+        self.next = self.next.max(found.bounds.start);
+        let (now, first) = (port.now(), found.listed.first());
+        if first.is_some_and(|first| {
+            first.time > now && self.ceiling.is_none_or(|(end, _)| end <= first.offset)
+        }) {
+            self.ceiling = Some((found.bounds.end, now + self.delay));
+        }
+        let due = |offset, stored_at: Timestamp| {
+            // Store times are rounded down, so one more millisecond makes sure of the whole delay.
+            let due = stored_at + self.delay + Duration::from_millis(1);
+            self.ceiling
+                .filter(|&(end, _)| offset < end)
+                .map_or(due, |(_, latest)| due.min(latest))
+        };
+        Ok(found
+            .listed
+            .iter()
+            .map(|entry| (entry.offset, due(entry.offset, entry.time)))
+            .collect())
+    }
+}
+
+fn as_timer(port: &impl Port, record: &Record<'_>, due: Timestamp) -> Option<Draft> {
+    let mut draft = Draft::default();
+    let properties =
+        crate::record::properties::without(record.properties(), &[records::TIMER_CANCELS]);
+    let drafted = Wait::Until(due + Duration::from_millis(1)).draft(
+        &mut draft,
+        &courier::addressed(port, record)?,
+        &[&properties],
+    );
+    courier::drafted(port, record, drafted.map(|()| draft))
+}

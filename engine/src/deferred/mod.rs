@@ -1,0 +1,100 @@
+//! Messages that wait inside the broker: for a delay level, for a timer or for a verdict.
+//!
+//! They are ordinary records in RocketMQ's system topics. Three machines read those topics and
+//! append each message to its real queue when its time comes. [`Progress`] is saved only after the
+//! copies are durable, so a crash may repeat a delayed delivery and never loses one. A commit is
+//! never repeated.
+//!
+//! The machines are `async` only to read from top to bottom: they need no runtime, and reach the
+//! log and the clock through a [`Port`].
+
+mod courier;
+mod levels;
+mod progress;
+pub mod records;
+mod timers;
+mod transactions;
+
+use std::ops::Range;
+
+pub use levels::Levels;
+pub use progress::Progress;
+pub use timers::Timers;
+pub use transactions::{CheckBack, CheckRules, Transactions, Verdict, VerdictError};
+
+use crate::record::Draft;
+use crate::retention::Loss;
+use crate::{Appended, Found, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal, Timestamp};
+
+/// The log as a whole, whichever shard owns a queue.
+pub trait Port {
+    fn now(&self) -> Timestamp;
+    fn read(&self, request: ReadRequest) -> impl Future<Output = Result<Found, ReadError>>;
+    /// Appends as [`Origin::Broker`](crate::Origin::Broker). Appends that are first polled in some
+    /// order are stored in that order.
+    fn append(&self, draft: Draft) -> impl Future<Output = Result<Appended, Refusal>>;
+    /// The queue that a message for this one goes to now; `None` if its topic is gone.
+    fn destination(&self, topic: &str, queue_id: u32) -> Option<u32>;
+    fn record_loss(&self, loss: Loss);
+}
+
+/// Nothing is lost by it: the step is to be tried again shortly.
+#[derive(Debug, thiserror::Error)]
+pub enum Setback {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Append(#[from] Refusal),
+}
+
+pub struct Deferred {
+    pub levels: Levels,
+    pub timers: Timers,
+    pub transactions: Transactions,
+}
+
+pub struct Rules {
+    /// Each level's delay, from level 1.
+    pub level_delays: Vec<std::time::Duration>,
+    /// How many of the next timers are held in memory, at about 40 bytes each.
+    pub timers_in_memory: usize,
+    pub checks: CheckRules,
+}
+
+impl Deferred {
+    /// `level_queues` is how many queues of the schedule topic have ever been written.
+    pub fn new(rules: Rules, progress: Progress, level_queues: u32) -> Self {
+        Self {
+            levels: Levels::new(rules.level_delays, level_queues, progress.levels),
+            timers: Timers::new(rules.timers_in_memory, progress.timers),
+            transactions: Transactions::new(rules.checks, progress.transactions),
+        }
+    }
+
+    /// What may be saved now.
+    pub fn progress(&self) -> Progress {
+        Progress {
+            levels: self.levels.progress(),
+            timers: self.timers.progress(),
+            transactions: self.transactions.progress(),
+        }
+    }
+
+    /// Appends again whatever still waits in a range that is about to be retired, and returns how
+    /// many bytes that took. Save the progress before retiring it.
+    pub async fn carry_forward(
+        &self,
+        port: &impl Port,
+        queue: &QueueKey,
+        range: Range<QueueOffset>,
+    ) -> Result<u64, Setback> {
+        match &*queue.topic {
+            records::SCHEDULE_TOPIC => self.levels.carry_forward(port, queue.id, range.end).await,
+            records::TIMER_TOPIC => self.timers.carry_forward(port, range.end).await,
+            records::HALF_TOPIC | records::VERDICT_TOPIC => {
+                self.transactions.carry_forward(port, queue, range).await
+            }
+            _ => Ok(0),
+        }
+    }
+}

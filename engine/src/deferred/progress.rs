@@ -1,0 +1,94 @@
+//! How far the three machines have come: RocketMQ's `delayOffset.json`, and `deferred.json`.
+
+use serde::{Deserialize, Serialize};
+
+use super::levels::LevelProgress;
+use super::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, VERDICT_TOPIC, only_queue};
+use super::timers::TimerProgress;
+use super::transactions::TransactionProgress;
+use crate::{QueueKey, QueueOffset, SavedError, SavedFile, Unreadable, Volume, disk};
+
+const LEVELS_NAME: &str = "delayOffset.json";
+const NAME: &str = "deferred.json";
+const VERSION: u32 = 1;
+/// Far more than any list of levels, so that a damaged file cannot make up queues.
+const MAX_LEVELS: u32 = 1024;
+
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Progress {
+    #[serde(skip)]
+    pub(super) levels: LevelProgress,
+    pub(super) timers: TimerProgress,
+    pub(super) transactions: TransactionProgress,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct LevelFile {
+    offset_table: LevelProgress,
+}
+
+impl Progress {
+    /// Also returns the names of the files that are missing. Without one, what the log still holds
+    /// of its delayed messages is delivered again.
+    pub fn load(volume: &Volume) -> Result<(Self, Vec<&'static str>), SavedError> {
+        let own: Option<Self> = SavedFile::new(volume, NAME).load_json(VERSION)?;
+        let levels: Option<LevelFile> = SavedFile::new(volume, LEVELS_NAME).load(|bytes| {
+            serde_json::from_slice(bytes).map_err(|error| Unreadable::Damaged(error.to_string()))
+        })?;
+        let missing = [(LEVELS_NAME, levels.is_none()), (NAME, own.is_none())];
+        let mut levels = levels.map(|file| file.offset_table).unwrap_or_default();
+        levels.retain(|level, _| (1..=MAX_LEVELS).contains(level));
+        let missing = missing
+            .into_iter()
+            .filter_map(|(name, is_missing)| is_missing.then_some(name));
+        Ok((
+            Self {
+                levels,
+                ..own.unwrap_or_default()
+            },
+            missing.collect(),
+        ))
+    }
+
+    /// Saves the parts that differ from `saved`, or all of it.
+    pub fn save(&self, volume: &Volume, saved: Option<&Self>) -> disk::Result<()> {
+        if saved.is_none_or(|saved| saved.levels != self.levels) {
+            let bytes = serde_json::to_vec(&LevelFile {
+                offset_table: self.levels.clone(),
+            });
+            SavedFile::new(volume, LEVELS_NAME).save(&bytes.expect("numbers are valid keys"))?;
+        }
+        if saved.is_none_or(|saved| {
+            (&saved.timers, &saved.transactions) != (&self.timers, &self.transactions)
+        }) {
+            SavedFile::new(volume, NAME).save_json(VERSION, self)?;
+        }
+        Ok(())
+    }
+
+    /// The offsets that count as seen, for [`Store::open`](crate::Store::open). Were one given out
+    /// again after a power cut, its new message would be passed over.
+    pub fn offsets(&self) -> Vec<(QueueKey, QueueOffset)> {
+        let timers = self
+            .timers
+            .steps
+            .iter()
+            .map(|&(below, _)| below)
+            .fold(self.timers.done_below, Ord::max);
+        let own = [
+            (TIMER_TOPIC, timers),
+            (HALF_TOPIC, self.transactions.next_half),
+            (VERDICT_TOPIC, self.transactions.next_note),
+        ];
+        let levels = self
+            .levels
+            .iter()
+            .map(|(level, &next)| (QueueKey::new(SCHEDULE_TOPIC, level - 1), next));
+        let all = own
+            .into_iter()
+            .map(|(topic, next)| (only_queue(topic), next))
+            .chain(levels);
+        all.filter(|&(_, next)| next > QueueOffset(0)).collect()
+    }
+}

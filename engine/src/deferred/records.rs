@@ -1,0 +1,122 @@
+//! RocketMQ's system topics, and how a message goes into one and comes out again.
+
+use crate::record::{Draft, Illegal, Message, Record, properties};
+use crate::{QueueKey, Timestamp};
+
+/// Queue `n` holds delay level `n + 1`.
+pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
+pub const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
+pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
+pub const VERDICT_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
+/// Half messages that never got a verdict end here.
+pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+
+pub const DELAY_LEVEL: &str = "DELAY";
+/// When a timer is due, in milliseconds since 1970.
+pub const TIMER_DUE: &str = "TIMER_OUT_MS";
+/// On a timer that cancels another: `topic+unique key`, or the unique key alone.
+pub const TIMER_CANCELS: &str = "TIMER_DEL_UNIQKEY";
+pub const IS_HALF: &str = "TRAN_MSG";
+pub const PRODUCER_GROUP: &str = "PGROUP";
+const REAL_TOPIC: &str = "REAL_TOPIC";
+const REAL_QUEUE: &str = "REAL_QID";
+/// On a half message that was carried forward: its first queue offset, log offset and store time.
+pub(super) const HALF_ORIGIN: &str = "ULLAGE_HALF_ORIGIN";
+
+/// A cancellation reaches a timer that is due within this time of it. RocketMQ's reaches those of
+/// the same second.
+pub(super) const CANCEL_REACH: std::time::Duration = std::time::Duration::from_secs(2);
+
+/// Where a message waits.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Wait {
+    /// From 1 to the number of levels.
+    Level(u32),
+    Until(Timestamp),
+    Verdict,
+}
+
+impl Wait {
+    pub fn queue<'a>(self) -> (&'a str, u32) {
+        match self {
+            Self::Level(level) => (SCHEDULE_TOPIC, level - 1),
+            Self::Until(_) => (TIMER_TOPIC, 0),
+            Self::Verdict => (HALF_TOPIC, 0),
+        }
+    }
+
+    /// Drafts the record in which `message` waits to go to its own topic and queue.
+    pub fn draft(
+        self,
+        draft: &mut Draft,
+        message: &Message<'_>,
+        lists: &[&[u8]],
+    ) -> Result<(), Illegal> {
+        let replaced = [REAL_TOPIC, REAL_QUEUE, DELAY_LEVEL, TIMER_DUE, HALF_ORIGIN];
+        let mut all: Vec<u8> = lists
+            .iter()
+            .flat_map(|list| properties::without(list, &replaced))
+            .collect();
+        properties::push(&mut all, REAL_TOPIC, message.topic);
+        properties::push(&mut all, REAL_QUEUE, message.queue_id.to_string());
+        match self {
+            Self::Level(level) => properties::push(&mut all, DELAY_LEVEL, level.to_string()),
+            Self::Until(due) => properties::push(&mut all, TIMER_DUE, due.0.to_string()),
+            Self::Verdict => {}
+        }
+        let (topic, queue_id) = self.queue();
+        draft.push(
+            &Message {
+                topic,
+                queue_id,
+                ..*message
+            },
+            &[&all],
+        )
+    }
+}
+
+/// Whether what is pending in this topic is carried forward, so that nothing is lost with its files.
+pub fn is_carried_forward(topic: &str) -> bool {
+    [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC, VERDICT_TOPIC].contains(&topic)
+}
+
+pub(super) fn only_queue(topic: &str) -> QueueKey {
+    QueueKey::new(topic, 0)
+}
+
+/// A waiting record's message, addressed to its own topic and queue.
+pub(super) fn unwrap<'a>(record: &Record<'a>) -> Option<Message<'a>> {
+    let (topic, queue_id) = (
+        record.property(REAL_TOPIC)?,
+        record.property(REAL_QUEUE)?.parse().ok()?,
+    );
+    Some(Message {
+        topic,
+        queue_id,
+        ..record.message()
+    })
+}
+
+/// A waiting record's properties, without those that made it wait.
+pub(super) fn delivered_properties(record: &Record<'_>) -> Vec<u8> {
+    properties::without(
+        record.properties(),
+        &[REAL_TOPIC, REAL_QUEUE, DELAY_LEVEL, IS_HALF, HALF_ORIGIN],
+    )
+}
+
+/// When the timers must next look at this record. A cancellation comes before its target.
+pub(crate) fn timer_time(record: &Record<'_>) -> Timestamp {
+    let due = Timestamp(
+        record
+            .property(TIMER_DUE)
+            .and_then(|due| due.parse().ok())
+            .unwrap_or(0),
+    );
+    if record.property(TIMER_CANCELS).is_some() {
+        due - CANCEL_REACH
+    } else {
+        due
+    }
+}

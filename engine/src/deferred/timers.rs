@@ -1,0 +1,318 @@
+//! Timers to any time. The timer topic's index holds due times, so finding the next ones reads no
+//! record. Only those are in memory; when they run out, the index is read again.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use futures_util::lock::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::courier::{self, BATCH_BYTES, BATCH_MESSAGES, Courier, Fetcher};
+use super::records::{self, CANCEL_REACH, TIMER_CANCELS, TIMER_TOPIC};
+use super::{Port, Setback};
+use crate::record::{Draft, Record, properties};
+use crate::{Listed, QueueKey, QueueOffset, ReadRequest, Timestamp};
+
+const LISTED_AT_ONCE: u32 = 4096;
+/// A step is added only while timers arrive already overdue. Dropping one can only cause repeats.
+const MAX_STEPS: usize = 1024;
+/// Cancellations are held only around their target's due time.
+const MAX_CANCELLATIONS: usize = 1 << 21;
+
+/// Timers fire in this order.
+type Key = (Timestamp, QueueOffset);
+
+pub struct Timers {
+    state: Mutex<State>,
+    settled: RefCell<TimerProgress>,
+}
+
+/// Which timers have fired. They fire by due time and arrive by offset, so that is a staircase.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TimerProgress {
+    /// All below this offset.
+    pub(super) done_below: QueueOffset,
+    /// And for each step, those below its offset and up to its key. Offsets rise and keys fall.
+    pub(super) steps: Vec<(QueueOffset, Key)>,
+    /// By the hash of their target's name: the due time up to which they reach.
+    cancellations: BTreeMap<u64, Timestamp>,
+}
+
+struct State {
+    queue: QueueKey,
+    progress: TimerProgress,
+    /// The first timers to fire among the offsets below `scanned`, with their sizes.
+    soonest: BTreeMap<Key, u32>,
+    capacity: usize,
+    scanned: QueueOffset,
+    /// If some did not fit: the first key and the lowest offset among those.
+    left_out: Option<(Key, QueueOffset)>,
+    courier: Courier,
+    fetcher: Fetcher,
+    settled_at: Timestamp,
+}
+
+impl TimerProgress {
+    fn is_done(&self, key: Key) -> bool {
+        key.1 < self.done_below
+            || self
+                .steps
+                .iter()
+                .any(|&(below, last)| key.1 < below && key <= last)
+    }
+
+    fn add_step(&mut self, below: QueueOffset, last: Key) {
+        self.steps.retain(|&(_, key)| key > last);
+        if self.steps.len() >= MAX_STEPS {
+            self.steps.pop();
+        }
+        self.steps.push((below, last));
+    }
+}
+
+impl Timers {
+    pub(super) fn new(capacity: usize, progress: TimerProgress) -> Self {
+        let state = State {
+            queue: records::only_queue(TIMER_TOPIC),
+            scanned: progress.done_below,
+            progress: progress.clone(),
+            soonest: BTreeMap::new(),
+            capacity,
+            left_out: None,
+            courier: Courier::default(),
+            fetcher: Fetcher::default(),
+            settled_at: Timestamp::default(),
+        };
+        Self {
+            state: Mutex::new(state),
+            settled: progress.into(),
+        }
+    }
+
+    pub(super) fn progress(&self) -> TimerProgress {
+        // Working it out takes a pass over the timers, so it is done here and not at each step.
+        if let Some(mut state) = self.state.try_lock() {
+            self.settle(&mut state);
+        }
+        self.settled.borrow().clone()
+    }
+
+    /// Fires a batch of what is due, and says when to step again. Step also when the topic grows.
+    pub async fn step(&self, port: &impl Port) -> Result<Option<Timestamp>, Setback> {
+        let state = &mut *self.state.lock().await;
+        state.courier.send(port).await?;
+        state.scan(port).await?;
+        state.fire(port).await?;
+        // Under steady load `progress` never finds the lock free.
+        let now = port.now();
+        if now.0.abs_diff(state.settled_at.0) >= 1000 {
+            state.settled_at = now;
+            self.settle(state);
+        }
+        let first = state.soonest.first_key_value().map(|((due, _), _)| *due);
+        Ok(first.or(state.left_out.map(|_| now)))
+    }
+
+    pub(super) async fn carry_forward(
+        &self,
+        port: &impl Port,
+        end: QueueOffset,
+    ) -> Result<u64, Setback> {
+        let mut bytes = 0;
+        // The lock is given up between batches, so that timers go on firing.
+        while self.settled.borrow().done_below < end {
+            let state = &mut *self.state.lock().await;
+            state.courier.send(port).await?;
+            state.carry_batch(port, end).await?;
+            bytes += state.courier.send(port).await?;
+            if state.progress.done_below >= end {
+                self.settle(state);
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn settle(&self, state: &mut State) {
+        if !state.courier.is_idle() {
+            return;
+        }
+        let waiting = state
+            .soonest
+            .keys()
+            .map(|&(_, offset)| offset)
+            .chain(state.left_out.map(|(_, lowest)| lowest));
+        let progress = &mut state.progress;
+        progress.done_below = progress
+            .done_below
+            .max(waiting.min().unwrap_or(state.scanned));
+        progress
+            .steps
+            .retain(|&(below, _)| below > progress.done_below);
+        self.settled.replace(progress.clone());
+    }
+}
+
+impl State {
+    /// Takes in the timers that are new, or all that wait if those in memory have run out.
+    async fn scan(&mut self, port: &impl Port) -> Result<(), Setback> {
+        if self.soonest.is_empty()
+            && let Some((_, lowest)) = self.left_out.take()
+        {
+            self.scanned = lowest;
+        }
+        loop {
+            let from = self.scanned.max(self.progress.done_below);
+            let found = port
+                .read(ReadRequest::listing(
+                    self.queue.clone(),
+                    from,
+                    LISTED_AT_ONCE,
+                ))
+                .await?;
+            found
+                .holes
+                .iter()
+                .for_each(|hole| courier::lose(port, &self.queue, hole.clone()));
+            found.listed.iter().for_each(|entry| self.admit(entry));
+            self.scanned = found.next;
+            if found.next >= found.bounds.end {
+                return Ok(());
+            }
+        }
+    }
+
+    fn admit(&mut self, entry: &Listed) {
+        let key = (entry.time, entry.offset);
+        if self.progress.is_done(key) {
+            return;
+        }
+        let spilled = if self.left_out.is_some_and(|(first, _)| key > first) {
+            Some(key)
+        } else {
+            self.soonest.insert(key, entry.size);
+            (self.soonest.len() > self.capacity)
+                .then(|| self.soonest.pop_last())
+                .flatten()
+                .map(|(key, _)| key)
+        };
+        if let Some(key) = spilled {
+            let (first, lowest) = self.left_out.unwrap_or((key, key.1));
+            self.left_out = Some((first.min(key), lowest.min(key.1)));
+        }
+    }
+
+    async fn fire(&mut self, port: &impl Port) -> Result<(), Setback> {
+        let now = port.now();
+        let due = self.soonest.iter().take_while(|((due, _), _)| *due <= now);
+        let batch = batch(due.map(|(&key, &size)| (key, size)));
+        let records = self.fetch(port, &batch).await?;
+        for (key, bytes) in batch.iter().zip(&records) {
+            self.soonest.remove(key);
+            if let Some(record) = bytes.as_deref().and_then(Record::parse) {
+                self.fire_one(port, key.0, &record);
+            }
+        }
+        if let Some(&last) = batch.last() {
+            self.progress.add_step(self.scanned, last);
+            if self
+                .progress
+                .cancellations
+                .values()
+                .next()
+                .is_some_and(|&reach| reach < last.0)
+            {
+                self.progress
+                    .cancellations
+                    .retain(|_, reach| *reach >= last.0);
+            }
+        }
+        self.courier.send(port).await.map(drop)
+    }
+
+    fn fire_one(&mut self, port: &impl Port, time: Timestamp, record: &Record<'_>) {
+        let cancellations = &mut self.progress.cancellations;
+        let topic = records::unwrap(record).map_or("", |message| message.topic);
+        if let Some(target) = record.property(TIMER_CANCELS) {
+            if cancellations.len() >= MAX_CANCELLATIONS {
+                return tracing::error!(
+                    "a timer is not cancelled: {MAX_CANCELLATIONS} others are due within seconds of it"
+                );
+            }
+            let (topic, unique_key) = target.split_once('+').unwrap_or((topic, target));
+            cancellations.insert(name_hash(topic, unique_key), time + 2 * CANCEL_REACH);
+            return;
+        }
+        let reach = record
+            .property(properties::UNIQUE_KEY)
+            .and_then(|key| cancellations.get(&name_hash(topic, key)));
+        if reach.is_none_or(|&reach| reach < time) {
+            self.courier.add(courier::delivery(port, record));
+        }
+    }
+
+    async fn carry_batch(&mut self, port: &impl Port, end: QueueOffset) -> Result<(), Setback> {
+        let from = self.progress.done_below;
+        let found = port
+            .read(ReadRequest::listing(
+                self.queue.clone(),
+                from,
+                LISTED_AT_ONCE,
+            ))
+            .await?;
+        let keys = found
+            .listed
+            .iter()
+            .map(|entry| ((entry.time, entry.offset), entry.size));
+        let waiting: Vec<_> = keys
+            .filter(|&(key, _)| key.1 < end && !self.progress.is_done(key))
+            .collect();
+        let batch = batch(waiting.iter().copied());
+        let records = self.fetch(port, &batch).await?;
+        for (key, bytes) in batch.iter().zip(&records) {
+            self.soonest.remove(key);
+            if let Some(record) = bytes.as_deref().and_then(Record::parse) {
+                self.courier.add(courier::drafted(
+                    port,
+                    &record,
+                    Draft::of(&record.message(), &[record.properties()]),
+                ));
+            }
+        }
+        let listed_end = if found.next >= found.bounds.end {
+            end
+        } else {
+            found.next.min(end)
+        };
+        self.progress.done_below = from.max(
+            waiting
+                .get(batch.len())
+                .map_or(listed_end, |&((_, offset), _)| offset),
+        );
+        Ok(())
+    }
+
+    async fn fetch(&self, port: &impl Port, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>, Setback> {
+        let reads = keys
+            .iter()
+            .map(|&(_, offset)| self.fetcher.fetch_one(port, &self.queue, offset));
+        join_all(reads).await.into_iter().collect()
+    }
+}
+
+/// As many as one step may move.
+fn batch(timers: impl Iterator<Item = (Key, u32)>) -> Vec<Key> {
+    let mut bytes = 0;
+    let fitting = timers.take(BATCH_MESSAGES).take_while(|&(_, size)| {
+        let has_room = bytes < BATCH_BYTES;
+        bytes += size as usize;
+        has_room
+    });
+    fitting.map(|(key, _)| key).collect()
+}
+
+/// It is saved, so it must never change.
+fn name_hash(topic: &str, unique_key: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(format!("{topic}+{unique_key}").as_bytes())
+}

@@ -1,0 +1,331 @@
+//! Transactions: half messages wait for a verdict, and the first verdict is final.
+//!
+//! A commit writes three records, each durable before the next: an *intent*, which says where the
+//! copy will be, then the copy, then RocketMQ's *done* record. After a crash, an intent without its
+//! done record is finished by looking for the copy first, so it is delivered exactly once.
+
+mod checks;
+mod notes;
+mod table;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::lock::Mutex;
+
+pub use checks::CheckBack;
+pub(super) use table::TransactionProgress;
+
+use super::courier::{self, Fetcher};
+use super::records::{self, HALF_ORIGIN, HALF_TOPIC, UNDECIDED_TOPIC};
+use super::{Port, Setback};
+use crate::record::{Draft, Message, Record, properties};
+use crate::{Filter, LogOffset, QueueKey, QueueOffset, ReadRequest, Refusal};
+use notes::Note;
+use table::{Fate, Half, Landing, Table};
+
+/// The bits of `sysFlag` on a committed message.
+const COMMITTED: i32 = 8;
+/// So many halves are read at once, each of which may be as long as a message can be.
+const HALVES_AT_ONCE: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct CheckRules {
+    /// How long a half waits for its first check, unless it names its own time.
+    pub immunity: Duration,
+    pub interval: Duration,
+    /// It is given up after this many checks, or at this age.
+    pub max_checks: u32,
+    pub max_age: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Verdict {
+    Commit,
+    Rollback,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum VerdictError {
+    #[error("no half message of that group is at those offsets; use those of the send's answer")]
+    Unknown,
+    #[error("that transaction already has its verdict, and the first is final")]
+    Decided,
+    #[error(transparent)]
+    Setback(#[from] Setback),
+}
+
+pub struct Transactions {
+    rules: CheckRules,
+    halves: QueueKey,
+    table: RefCell<Table>,
+    /// Held while reading new halves. It holds whether the last run's verdicts have been read.
+    scanning: Mutex<bool>,
+    fetcher: Fetcher,
+}
+
+impl Transactions {
+    /// Intake refuses new halves while this many are open.
+    pub const MAX_OPEN: usize = 200_000;
+
+    pub(super) fn new(rules: CheckRules, progress: TransactionProgress) -> Self {
+        Self {
+            rules,
+            halves: records::only_queue(HALF_TOPIC),
+            table: Table::new(progress).into(),
+            scanning: Mutex::new(false),
+            fetcher: Fetcher::default(),
+        }
+    }
+
+    pub(super) fn progress(&self) -> TransactionProgress {
+        self.table.borrow().progress()
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.table.borrow().len()
+    }
+
+    /// Gives a verdict on the half that was first stored at these offsets, and carries it out. After
+    /// a [`Setback`] in carrying it out it still stands, and [`step`](Self::step) finishes it.
+    pub async fn decide(
+        &self,
+        port: &impl Port,
+        group: &str,
+        (id, log_offset): (QueueOffset, LogOffset),
+        verdict: Verdict,
+    ) -> Result<(), VerdictError> {
+        if !self.table.borrow().has_seen(id) {
+            self.scan(port).await?;
+        }
+        {
+            let mut table = self.table.borrow_mut();
+            let absent = if table.has_seen(id) {
+                VerdictError::Decided
+            } else {
+                VerdictError::Unknown
+            };
+            let half = table.get(id).ok_or(absent)?;
+            if half.log_offset != log_offset || *half.group != *group {
+                return Err(VerdictError::Unknown);
+            }
+            if half.fate.is_some() {
+                return Err(VerdictError::Decided);
+            }
+            table.seal_fate(
+                id,
+                if verdict == Verdict::Commit {
+                    Fate::Commit
+                } else {
+                    Fate::Rollback
+                },
+            );
+        }
+        Ok(self.settle(port, id).await?)
+    }
+
+    /// Takes in new halves. The first time, it also reads the verdicts that the progress lacks.
+    async fn scan(&self, port: &impl Port) -> Result<(), Setback> {
+        let mut is_recovered = self.scanning.lock().await;
+        let replay = match *is_recovered {
+            true => None,
+            false => {
+                let from = self.table.borrow().next_note();
+                Some(notes::replay(port, from).await?)
+            }
+        };
+        let bounds = port
+            .read(ReadRequest::listing(self.halves.clone(), QueueOffset(0), 0))
+            .await?
+            .bounds;
+        loop {
+            let from = self.table.borrow().next_half().max(bounds.start);
+            if from >= bounds.end {
+                break;
+            }
+            let found = self
+                .fetcher
+                .fetch(port, &self.halves, from..bounds.end)
+                .await?;
+            let halves = Record::all(&found.records)
+                .map(|record| Half::of(&record, &self.rules, port.now()));
+            self.table
+                .borrow_mut()
+                .add(halves, found.next, replay.as_ref());
+        }
+        if let Some(replay) = replay {
+            self.table.borrow_mut().recover(&replay);
+            *is_recovered = true;
+        }
+        Ok(())
+    }
+
+    /// Carries out a half's fate, unless another task is at it.
+    async fn settle(&self, port: &impl Port, id: QueueOffset) -> Result<(), Setback> {
+        self.with_half(id, async |half| {
+            match half.fate {
+                None => return Ok(()),
+                Some(Fate::Rollback) => {}
+                Some(Fate::Commit | Fate::GiveUp) => self.deliver(port, half).await?,
+            }
+            let done = port
+                .append(Note::Done(half.current).draft(port.now()))
+                .await?;
+            self.table.borrow_mut().remove(id, done.queue_offset);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn with_half(
+        &self,
+        id: QueueOffset,
+        work: impl AsyncFnOnce(&Half) -> Result<(), Setback>,
+    ) -> Result<(), Setback> {
+        let Some(half) = self.table.borrow_mut().claim(id) else {
+            return Ok(());
+        };
+        let outcome = work(&half).await;
+        self.table.borrow_mut().release(id);
+        outcome
+    }
+
+    async fn deliver(&self, port: &impl Port, half: &Half) -> Result<(), Setback> {
+        let bytes = self
+            .fetcher
+            .fetch_one(port, &self.halves, half.current)
+            .await?;
+        let Some(record) = bytes.as_deref().and_then(Record::parse) else {
+            return Ok(());
+        };
+        let draft = if half.fate == Some(Fate::GiveUp) {
+            Draft::of(
+                &Message {
+                    topic: UNDECIDED_TOPIC,
+                    ..record.message()
+                },
+                &[record.properties()],
+            )
+        } else {
+            let Some(mut message) = courier::addressed(port, &record) else {
+                return Ok(());
+            };
+            if let Some(landing) = half.landing {
+                if has_copy(port, message.topic, landing, half.log_offset).await? {
+                    return Ok(());
+                }
+                message.queue_id = landing.queue_id;
+            } else {
+                let queue = QueueKey::new(message.topic, message.queue_id);
+                let from = port
+                    .read(ReadRequest::listing(queue, QueueOffset(0), 0))
+                    .await?
+                    .bounds
+                    .end;
+                let landing = Landing {
+                    queue_id: message.queue_id,
+                    from,
+                };
+                port.append(Note::Intent(half.id, landing).draft(port.now()))
+                    .await?;
+                self.table
+                    .borrow_mut()
+                    .update(half.id, |half| half.landing = Some(landing));
+            }
+            (message.sys_flag, message.prepared_offset) =
+                (message.sys_flag | COMMITTED, half.log_offset);
+            Draft::of(&message, &[&records::delivered_properties(&record)])
+        };
+        let Some(draft) = courier::drafted(port, &record, draft) else {
+            return Ok(());
+        };
+        match port.append(draft).await {
+            Err(Refusal::Size { .. }) => {
+                courier::lose(port, &self.halves, half.current..half.current + 1)
+            }
+            outcome => drop(outcome?),
+        }
+        Ok(())
+    }
+
+    /// Settles what has a fate, and appends the rest again under their first offsets.
+    pub(super) async fn carry_forward(
+        &self,
+        port: &impl Port,
+        queue: &QueueKey,
+        range: Range<QueueOffset>,
+    ) -> Result<u64, Setback> {
+        // Verdict records need no copy: once they have been read, the progress stands for them.
+        self.scan(port).await?;
+        let bytes = std::cell::Cell::new(0);
+        let ids = if *queue == self.halves {
+            self.table.borrow().stored_below(range.end)
+        } else {
+            Vec::new()
+        };
+        for ids in ids.chunks(HALVES_AT_ONCE) {
+            let carries = ids.iter().map(async |&id| {
+                self.settle(port, id).await?;
+                self.with_half(id, async |half| {
+                    bytes.set(bytes.get() + self.carry(port, half).await?);
+                    Ok(())
+                })
+                .await
+            });
+            join_all(carries)
+                .await
+                .into_iter()
+                .collect::<Result<(), _>>()?;
+        }
+        // Another task was settling one of them, and may yet fail.
+        if *queue == self.halves && !self.table.borrow().stored_below(range.end).is_empty() {
+            return Err(crate::ReadError::Busy.into());
+        }
+        Ok(bytes.get())
+    }
+
+    async fn carry(&self, port: &impl Port, half: &Half) -> Result<u64, Setback> {
+        let bytes = self
+            .fetcher
+            .fetch_one(port, &self.halves, half.current)
+            .await?;
+        let draft = bytes.as_deref().and_then(Record::parse).and_then(|record| {
+            let mut properties = properties::without(record.properties(), &[HALF_ORIGIN]);
+            properties::push(&mut properties, HALF_ORIGIN, half.origin());
+            courier::drafted(port, &record, Draft::of(&record.message(), &[&properties]))
+        });
+        let Some(draft) = draft else {
+            self.table.borrow_mut().forget(half.id);
+            return Ok(0);
+        };
+        let size = draft.size() as u64;
+        let current = port.append(draft).await?.queue_offset;
+        self.table
+            .borrow_mut()
+            .update(half.id, |half| half.current = current);
+        Ok(size)
+    }
+}
+
+async fn has_copy(
+    port: &impl Port,
+    topic: &str,
+    landing: Landing,
+    half: LogOffset,
+) -> Result<bool, Setback> {
+    let is_copy = move |record: &Record<'_>| {
+        let message = record.message();
+        message.prepared_offset == half && message.sys_flag & COMMITTED != 0
+    };
+    let mut request = ReadRequest::new(QueueKey::new(topic, landing.queue_id), landing.from, 1);
+    request.filter = Filter::Content(std::sync::Arc::new(is_copy));
+    loop {
+        let found = port.read(request.clone()).await?;
+        if found.messages > 0 || found.next >= found.bounds.end {
+            return Ok(found.messages > 0);
+        }
+        request.from = found.next;
+    }
+}

@@ -1,0 +1,124 @@
+//! The records of the verdict topic.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use super::table::Landing;
+use crate::deferred::records::{self, VERDICT_TOPIC};
+use crate::deferred::{Port, Setback};
+use crate::record::{Draft, Message, Record, properties};
+use crate::{LogOffset, QueueOffset, ReadRequest, Timestamp};
+
+const DONE_TAG: &str = "d";
+const INTENT_TAG: &str = "c";
+
+pub(super) enum Note {
+    /// The half at this offset is finished with. RocketMQ reads and writes the same.
+    Done(QueueOffset),
+    /// The half that was first at this offset is committed.
+    Intent(QueueOffset, Landing),
+}
+
+/// What the verdict topic says from some offset on.
+#[derive(Default)]
+pub(super) struct Replay {
+    /// Runs of finished halves, from start to end. Most are finished, so the runs are few.
+    done: BTreeMap<QueueOffset, QueueOffset>,
+    pub(super) intents: BTreeMap<QueueOffset, Landing>,
+    pub(super) end: QueueOffset,
+}
+
+impl Note {
+    pub(super) fn draft(&self, now: Timestamp) -> Draft {
+        let (tag, body) = match self {
+            Self::Done(half) => (DONE_TAG, half.to_string()),
+            Self::Intent(half, Landing { queue_id, from }) => {
+                (INTENT_TAG, format!("{half},{queue_id},{from}"))
+            }
+        };
+        let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let message = Message {
+            topic: VERDICT_TOPIC,
+            queue_id: 0,
+            flag: 0,
+            sys_flag: 0,
+            born_at: now,
+            born_host: nowhere,
+            store_host: nowhere,
+            reconsume_times: 0,
+            prepared_offset: LogOffset(0),
+            body: body.as_bytes(),
+        };
+        let mut list = Vec::new();
+        properties::push(&mut list, properties::TAGS, tag);
+        Draft::of(&message, &[&list]).expect("a note is short")
+    }
+}
+
+pub(super) async fn replay(port: &impl Port, from: QueueOffset) -> Result<Replay, Setback> {
+    let mut replay = Replay {
+        end: from,
+        ..Replay::default()
+    };
+    loop {
+        let found = port
+            .read(ReadRequest::new(
+                records::only_queue(VERDICT_TOPIC),
+                replay.end,
+                1024,
+            ))
+            .await?;
+        Record::all(&found.records).for_each(|record| replay.add(&record));
+        replay.end = found.next;
+        if found.next >= found.bounds.end {
+            return Ok(replay);
+        }
+    }
+}
+
+impl Replay {
+    pub(super) fn is_done(&self, half: QueueOffset) -> bool {
+        self.done
+            .range(..=half)
+            .next_back()
+            .is_some_and(|(_, &end)| half < end)
+    }
+
+    fn add(&mut self, record: &Record<'_>) {
+        let text = str::from_utf8(record.body()).unwrap_or_default();
+        let numbers: Vec<u64> = text
+            .split(',')
+            .filter_map(|number| number.parse().ok())
+            .collect();
+        match (record.property(properties::TAGS), &numbers[..]) {
+            (Some(INTENT_TAG), &[half, queue_id, from]) => {
+                self.intents.insert(
+                    QueueOffset(half),
+                    Landing {
+                        queue_id: queue_id as u32,
+                        from: QueueOffset(from),
+                    },
+                );
+            }
+            // RocketMQ 5 lists several in one record.
+            (Some(DONE_TAG), halves) => halves
+                .iter()
+                .for_each(|&half| self.add_done(QueueOffset(half))),
+            _ => {}
+        }
+    }
+
+    fn add_done(&mut self, half: QueueOffset) {
+        self.intents.remove(&half);
+        if !self.is_done(half) {
+            let end = self.done.remove(&(half + 1)).unwrap_or(half + 1);
+            let before = self
+                .done
+                .range(..half)
+                .next_back()
+                .filter(|&(_, &end)| end == half);
+            self.done
+                .insert(before.map_or(half, |(&start, _)| start), end);
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! The transactions that are open. Only logic: no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::CheckRules;
+use super::notes::Replay;
+use crate::deferred::records::{HALF_ORIGIN, PRODUCER_GROUP};
+use crate::record::Record;
+use crate::{LogOffset, QueueOffset, Timestamp};
+
+const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+/// Longer than any group's name, so that a half's property cannot bloat the table.
+const MAX_GROUP_BYTES: usize = 256;
+
+/// The open halves, as of a point in each of the two topics.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(in crate::deferred) struct TransactionProgress {
+    pub(in crate::deferred) next_half: QueueOffset,
+    pub(in crate::deferred) next_note: QueueOffset,
+    open: Vec<Half>,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Half {
+    /// Its first queue offset and log offset, by which its producer knows it.
+    pub(super) id: QueueOffset,
+    pub(super) log_offset: LogOffset,
+    /// Where it is now, if it was carried forward.
+    pub(super) current: QueueOffset,
+    pub(super) group: Arc<str>,
+    pub(super) stored_at: Timestamp,
+    pub(super) next_check: Timestamp,
+    /// Only those that were really sent.
+    pub(super) checks: u32,
+    pub(super) fate: Option<Fate>,
+    /// Set once the intent to commit is durable: from then on the copy may exist.
+    pub(super) landing: Option<Landing>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Fate {
+    Commit,
+    Rollback,
+    GiveUp,
+}
+
+/// A committed copy is in this queue of its topic, at this offset or later.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Landing {
+    pub(super) queue_id: u32,
+    pub(super) from: QueueOffset,
+}
+
+pub(super) struct Table {
+    next_half: QueueOffset,
+    next_note: QueueOffset,
+    /// Until the last run's verdicts are in, nothing here may be acted on, or saved.
+    unrecovered: Option<TransactionProgress>,
+    open: BTreeMap<QueueOffset, Half>,
+    by_next_check: BTreeSet<(Timestamp, QueueOffset)>,
+    /// Some task is working on these. Its notes come after the offset, and may not be reflected yet.
+    claimed: BTreeMap<QueueOffset, QueueOffset>,
+}
+
+impl Half {
+    pub(super) fn of(record: &Record<'_>, rules: &CheckRules, now: Timestamp) -> Self {
+        let origin = record.property(HALF_ORIGIN).and_then(|text| {
+            let mut numbers = text.split(' ').map(|number| number.parse().ok());
+            Some((
+                QueueOffset(numbers.next()??),
+                LogOffset(numbers.next()??),
+                Timestamp(numbers.next()?? as i64),
+            ))
+        });
+        let (id, log_offset, stored_at) = origin.unwrap_or((
+            record.queue_offset(),
+            record.log_offset(),
+            record.stored_at(),
+        ));
+        let own_immunity = record
+            .property(IMMUNITY_SECONDS)
+            .and_then(|seconds| seconds.parse().ok());
+        let immunity = own_immunity
+            .map_or(rules.immunity, Duration::from_secs)
+            .min(rules.max_age);
+        let group = record.property(PRODUCER_GROUP).unwrap_or_default();
+        // Store times stay in the future after the clock has been set back.
+        let stored_at = stored_at.min(now);
+        Self {
+            id,
+            log_offset,
+            current: record.queue_offset(),
+            group: group[..group.floor_char_boundary(MAX_GROUP_BYTES)].into(),
+            stored_at,
+            next_check: stored_at + immunity + Duration::from_millis(1),
+            checks: 0,
+            fate: None,
+            landing: None,
+        }
+    }
+
+    pub(super) fn origin(&self) -> String {
+        format!("{} {} {}", self.id, self.log_offset.0, self.stored_at.0)
+    }
+}
+
+impl Table {
+    pub(super) fn new(progress: TransactionProgress) -> Self {
+        Self {
+            next_half: progress.next_half,
+            next_note: progress.next_note,
+            open: progress
+                .open
+                .iter()
+                .map(|half| (half.id, half.clone()))
+                .collect(),
+            by_next_check: progress
+                .open
+                .iter()
+                .map(|half| (half.next_check, half.id))
+                .collect(),
+            claimed: BTreeMap::new(),
+            unrecovered: Some(progress),
+        }
+    }
+
+    pub(super) fn progress(&self) -> TransactionProgress {
+        self.unrecovered
+            .clone()
+            .unwrap_or_else(|| TransactionProgress {
+                next_half: self.next_half,
+                next_note: self
+                    .claimed
+                    .values()
+                    .copied()
+                    .fold(self.next_note, Ord::min),
+                open: self.open.values().cloned().collect(),
+            })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    pub(super) fn next_half(&self) -> QueueOffset {
+        self.next_half
+    }
+
+    pub(super) fn next_note(&self) -> QueueOffset {
+        self.next_note
+    }
+
+    pub(super) fn has_seen(&self, id: QueueOffset) -> bool {
+        self.unrecovered.is_none() && id < self.next_half
+    }
+
+    pub(super) fn get(&self, id: QueueOffset) -> Option<&Half> {
+        self.open.get(&id)
+    }
+
+    /// Adds the halves that were read up to `next`.
+    pub(super) fn add(
+        &mut self,
+        halves: impl Iterator<Item = Half>,
+        next: QueueOffset,
+        replay: Option<&Replay>,
+    ) {
+        for half in halves {
+            let (id, current) = (half.id, half.current);
+            if replay.is_some_and(|replay| replay.is_done(current) || replay.is_done(id)) {
+                self.forget(id);
+            } else if self.open.contains_key(&id) {
+                self.update(id, |half| half.current = half.current.max(current));
+            } else if id == current
+                || replay.is_some()
+                    && self
+                        .unrecovered
+                        .as_ref()
+                        .is_some_and(|saved| id >= saved.next_half)
+            {
+                // The copy of a half that was seen and is no longer open has been settled.
+                self.by_next_check.insert((half.next_check, id));
+                self.open.insert(id, half);
+            }
+        }
+        self.next_half = next;
+    }
+
+    pub(super) fn recover(&mut self, replay: &Replay) {
+        let is_done = |half: &&Half| replay.is_done(half.current) || replay.is_done(half.id);
+        for id in Vec::from_iter(self.open.values().filter(is_done).map(|half| half.id)) {
+            self.forget(id);
+        }
+        for (&id, &landing) in &replay.intents {
+            self.seal_fate(id, Fate::Commit);
+            self.update(id, |half| half.landing = Some(landing));
+        }
+        self.next_note = replay.end;
+        self.unrecovered = None;
+    }
+
+    /// Makes it due at once, so that the next step finishes it if no one else does.
+    pub(super) fn seal_fate(&mut self, id: QueueOffset, fate: Fate) {
+        self.update(id, |half| {
+            (half.fate, half.next_check) = (Some(fate), Timestamp(0))
+        });
+    }
+
+    pub(super) fn update(&mut self, id: QueueOffset, change: impl FnOnce(&mut Half)) {
+        if let Some(half) = self.open.get_mut(&id) {
+            self.by_next_check.remove(&(half.next_check, id));
+            change(half);
+            self.by_next_check.insert((half.next_check, id));
+        }
+    }
+
+    /// The half is finished, and its done record is at `note`.
+    pub(super) fn remove(&mut self, id: QueueOffset, note: QueueOffset) {
+        self.forget(id);
+        self.next_note = self.next_note.max(note + 1);
+    }
+
+    pub(super) fn forget(&mut self, id: QueueOffset) {
+        if let Some(half) = self.open.remove(&id) {
+            self.by_next_check.remove(&(half.next_check, id));
+        }
+    }
+
+    pub(super) fn claim(&mut self, id: QueueOffset) -> Option<Half> {
+        let half = self
+            .open
+            .get(&id)
+            .filter(|_| !self.claimed.contains_key(&id))?;
+        self.claimed.insert(id, self.next_note);
+        Some(half.clone())
+    }
+
+    pub(super) fn release(&mut self, id: QueueOffset) {
+        self.claimed.remove(&id);
+    }
+
+    /// The unclaimed halves, each with when it is next due, soonest first.
+    pub(super) fn schedule(&self) -> impl Iterator<Item = (Timestamp, QueueOffset)> {
+        self.by_next_check
+            .iter()
+            .copied()
+            .filter(|(_, id)| !self.claimed.contains_key(id))
+    }
+
+    pub(super) fn stored_below(&self, end: QueueOffset) -> Vec<QueueOffset> {
+        self.open
+            .range(..end)
+            .filter(|(_, half)| half.current < end)
+            .map(|(&id, _)| id)
+            .collect()
+    }
+}

@@ -1,0 +1,193 @@
+//! Drives the delay levels, the timers and the transactions, and saves their progress.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify};
+use tokio::task::spawn_local;
+use ullage_engine::deferred::records::SCHEDULE_TOPIC;
+use ullage_engine::deferred::{CheckRules, Deferred, Port, Progress, Rules, Setback};
+use ullage_engine::{FileStart, QueueKey, QueueOffset, Refusal, Timestamp, Volume};
+
+use super::Control;
+use crate::broker::node::{Node, blocking};
+use crate::broker::refused::Refused;
+
+/// A crash repeats the delayed deliveries of about this long.
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// Due times are on the wall clock, which may jump while a machine sleeps.
+const MAX_SLEEP: Duration = Duration::from_secs(1);
+const SETBACK_PAUSE: Duration = Duration::from_millis(250);
+/// RocketMQ gives up on a half message when it would expire. A short retention must not hasten that.
+const MIN_HALF_LIFETIME: Duration = Duration::from_secs(72 * 3600);
+
+pub(super) struct Machines {
+    pub(super) deferred: Deferred,
+    volume: Volume,
+    /// What the files hold.
+    saved: Mutex<Option<Arc<Progress>>>,
+}
+
+impl Machines {
+    pub(super) async fn new(node: &Node, volume: &Volume, progress: Progress) -> Self {
+        let (features, options) = (&node.settings.features, node.options);
+        let rules = Rules {
+            level_delays: features.level_delays.clone(),
+            timers_in_memory: (options.shard_memory_bytes * options.shards / 1024).min(1 << 18),
+            checks: CheckRules {
+                immunity: features.transaction_immunity,
+                interval: features.transaction_check_interval,
+                max_checks: features.transaction_max_checks,
+                max_age: node
+                    .settings
+                    .retention
+                    .rules
+                    .reserved_time
+                    .max(MIN_HALF_LIFETIME),
+            },
+        };
+        let level_queues = node.gather(|shard| {
+            let queues = shard
+                .engine
+                .all_bounds()
+                .filter(|(queue, _)| *queue.topic == *SCHEDULE_TOPIC);
+            queues.map(|(queue, _)| queue.id.min(1023) + 1).collect()
+        });
+        let level_queues = level_queues.await.into_iter().max().unwrap_or(0);
+        Self {
+            deferred: Deferred::new(rules, progress, level_queues),
+            volume: volume.clone(),
+            saved: Mutex::new(None),
+        }
+    }
+}
+
+impl Control {
+    pub(super) fn start_machines(self: &Rc<Self>) {
+        let [levels, timers, halves, saver] = std::array::from_fn(|_| Rc::clone(self));
+        spawn_local(async move {
+            let (node, machine) = (&*levels.node, &levels.machines.deferred.levels);
+            drive(
+                node,
+                "delayed messages",
+                &node.deferred.levels,
+                async || machine.step(node).await,
+            )
+            .await;
+        });
+        spawn_local(async move {
+            let (node, machine) = (&*timers.node, &timers.machines.deferred.timers);
+            drive(node, "timers", &node.deferred.timers, async || {
+                machine.step(node).await
+            })
+            .await;
+        });
+        spawn_local(async move {
+            let (node, machine) = (&*halves.node, &halves.machines.deferred.transactions);
+            let step = async || {
+                let has_producer = |group: &str| halves.producers.borrow().has_group(group);
+                let outcome = machine
+                    .step(node, has_producer, |check| halves.check_back(&check))
+                    .await;
+                node.deferred
+                    .open_transactions
+                    .store(machine.open_count(), Relaxed);
+                outcome
+            };
+            drive(node, "transactions", &node.deferred.halves, step).await;
+        });
+        spawn_local(async move {
+            super::keep_saving(
+                SAVE_INTERVAL,
+                "the progress of delayed messages",
+                async || saver.save_progress().await,
+            )
+            .await;
+        });
+    }
+
+    pub(super) async fn save_progress(&self) -> Result<(), Refused> {
+        let mut saved = self.machines.saved.lock().await;
+        let progress = Arc::new(self.machines.deferred.progress());
+        if saved.as_ref() != Some(&progress) {
+            let (volume, before, after) = (
+                self.machines.volume.clone(),
+                saved.take(),
+                Arc::clone(&progress),
+            );
+            // What was given up is on record before the progress passes it.
+            self.losses.save().await?;
+            blocking(move || after.save(&volume, before.as_deref())).await?;
+            *saved = Some(progress);
+        }
+        Ok(())
+    }
+
+    /// Appends again what still waits in these files, oldest first, and returns how many of them may
+    /// now be retired. It stops once it has written a file's worth: that space must be won back first.
+    pub(super) async fn carry_forward(
+        &self,
+        files: &[FileStart],
+        ranges: &[(FileStart, QueueKey, std::ops::Range<QueueOffset>)],
+    ) -> Result<(usize, u64), Refused> {
+        let mut by_file: HashMap<u64, Vec<_>> = HashMap::new();
+        ranges.iter().for_each(|(file, queue, range)| {
+            by_file.entry(file.0).or_default().push((queue, range))
+        });
+        let (mut cleared, mut bytes) = (0, 0);
+        'files: for file in files {
+            for (queue, range) in by_file.remove(&file.0).unwrap_or_default() {
+                match self
+                    .machines
+                    .deferred
+                    .carry_forward(&*self.node, queue, range.clone())
+                    .await
+                {
+                    Ok(carried) => bytes += carried,
+                    Err(_) if cleared > 0 => break 'files,
+                    Err(setback) => {
+                        return Err(Refused::unavailable(format!(
+                            "pending messages in log file {file} cannot be moved: {setback}"
+                        )));
+                    }
+                }
+            }
+            cleared += 1;
+            if bytes >= self.node.options.file_bytes.into() {
+                break;
+            }
+        }
+        self.save_progress().await?;
+        Ok((cleared, bytes))
+    }
+}
+
+async fn drive(
+    node: &Node,
+    name: &str,
+    grew: &Notify,
+    step: impl AsyncFn() -> Result<Option<Timestamp>, Setback>,
+) {
+    let mut was_failing = false;
+    loop {
+        let outcome = step().await;
+        match &outcome {
+            Ok(None) => grew.notified().await,
+            Ok(Some(due)) => match due.since(node.now()).min(MAX_SLEEP) {
+                Duration::ZERO => tokio::task::yield_now().await,
+                rest => drop(tokio::time::timeout(rest, grew.notified()).await),
+            },
+            Err(Setback::Append(Refusal::Closing)) => return,
+            Err(setback) => {
+                if !was_failing {
+                    tracing::warn!("{name} are held up: {setback}");
+                }
+                tokio::time::sleep(SETBACK_PAUSE).await;
+            }
+        }
+        was_failing = outcome.is_err();
+    }
+}

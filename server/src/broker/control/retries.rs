@@ -1,0 +1,166 @@
+//! A consumer sends a message back, and a producer recalls its timer.
+
+use std::time::Duration;
+
+use ullage_engine::deferred::Port;
+use ullage_engine::deferred::records::{self, Wait};
+use ullage_engine::record::{Draft, Message, Record, properties};
+use ullage_engine::{LogOffset, Refusal};
+use ullage_protocol::body::TopicConfig;
+use ullage_protocol::{Fields, MessageId, response};
+
+use super::Control;
+use super::requests::Outcome;
+use crate::broker::intake::{Intake, TRANSACTION_BITS};
+use crate::broker::names;
+use crate::broker::peer::{Answer, Peer};
+use crate::broker::recall::RecallHandle;
+use crate::broker::refused::Refused;
+
+const RETRY_TOPIC: &str = "RETRY_TOPIC";
+const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";
+/// With no level asked for, the first retry waits at this one, and each later one a level longer.
+const FIRST_RETRY_LEVEL: i64 = 3;
+/// Go clients take any answer for success, and lose the retry. They do notice a time-out, after
+/// 3 seconds, so a refusal is not sent before that.
+const PATIENCE: Duration = Duration::from_secs(4);
+const PAUSE: Duration = Duration::from_millis(100);
+
+impl Control {
+    pub(super) async fn send_back(&self, fields: &Fields<'_>) -> Outcome {
+        let _stop_waits = self.unfinished.read().await;
+        let (group, offset) = (fields.text("group")?, LogOffset(fields.parse("offset")?));
+        let (level, limit) = (
+            fields.parse("delayLevel")?,
+            fields.optional("maxReconsumeTimes")?,
+        );
+        let deadline = self.node.clock.steady() + PATIENCE;
+        loop {
+            match self.retry(group, offset, level, limit).await {
+                Err(Refused {
+                    code: response::SERVICE_NOT_AVAILABLE,
+                    ..
+                }) if self.node.clock.steady() < deadline => {
+                    tokio::time::sleep(PAUSE).await;
+                }
+                outcome => return outcome.map(|()| Answer::success()),
+            }
+        }
+    }
+
+    async fn retry(
+        &self,
+        group: &str,
+        offset: LogOffset,
+        level: i64,
+        limit: Option<i32>,
+    ) -> Result<(), Refused> {
+        let retry_topic = names::retry_topic(group)?;
+        let config = self.ensure_group(group).await?;
+        if config.retry_queue_nums == 0 {
+            // That is how a group turns retries off.
+            return Ok(());
+        }
+        let bytes = self.record_at(offset).await?;
+        let record = Record::parse(&bytes).expect("it was verified");
+        let given = record.message();
+        let mut list = properties::without(record.properties(), &[records::DELAY_LEVEL]);
+        let id = MessageId {
+            host: given.store_host,
+            log_offset: offset.0,
+        }
+        .to_string();
+        for (name, value) in [(RETRY_TOPIC, given.topic), (ORIGIN_ID, &id)] {
+            if record.property(name).is_none() {
+                properties::push(&mut list, name, value);
+            }
+        }
+
+        let is_dead = level < 0 || given.reconsume_times >= limit.unwrap_or(config.retry_max_times);
+        let (topic, queues) = if is_dead {
+            (names::dead_letter_topic(group), 1)
+        } else {
+            (retry_topic, config.retry_queue_nums)
+        };
+        self.ensure_topic(TopicConfig::new(&topic, queues)).await?;
+        let spread = given.queue_id.wrapping_add(record.queue_offset().0 as u32);
+        let message = Message {
+            topic: &topic,
+            queue_id: self.node.destination(&topic, spread).unwrap_or(0),
+            sys_flag: given.sys_flag & !TRANSACTION_BITS,
+            store_host: self.node.store_host,
+            reconsume_times: given.reconsume_times.saturating_add(1),
+            prepared_offset: LogOffset(0),
+            ..given
+        };
+        let mut draft = Draft::default();
+        if is_dead {
+            draft.push(&message, &[&list])?;
+        } else {
+            let level = if level == 0 {
+                FIRST_RETRY_LEVEL + i64::from(given.reconsume_times)
+            } else {
+                level
+            };
+            Intake {
+                node: &self.node,
+                now: self.node.now(),
+            }
+            .level(level)
+            .draft(&mut draft, &message, &[&list])?;
+        }
+        self.node
+            .append(draft)
+            .await
+            .map(drop)
+            .map_err(Refusal::into)
+    }
+
+    pub(super) async fn recall(&self, fields: &Fields<'_>, peer: &Peer) -> Outcome {
+        let settings = &self.node.settings;
+        if !settings.features.recall {
+            return Err(Refused::new(
+                response::NO_PERMISSION,
+                "recalls are off: recallMessageEnable=false",
+            ));
+        }
+        let (topic, _) = self.node.topic(fields.text("topic")?)?;
+        let refuse = |remark| Refused::new(response::ILLEGAL_OPERATION, remark);
+        let handle = RecallHandle::decode(fields.text("recallHandle")?)
+            .filter(|handle| *handle.topic == *topic && handle.broker_name == settings.broker_name)
+            .ok_or_else(|| {
+                refuse(
+                    "that is no handle of this topic and broker; use the one in the send's answer",
+                )
+            })?;
+        let now = self.node.now();
+        if handle.due <= now
+            || handle.due.since(now) > settings.features.max_timer_delay + Duration::from_secs(1)
+        {
+            return Err(refuse(
+                "that timer's due time has passed, so it cannot be recalled",
+            ));
+        }
+        let message = Message {
+            topic: &topic,
+            queue_id: 0,
+            flag: 0,
+            sys_flag: 0,
+            born_at: now,
+            born_host: peer.address,
+            store_host: self.node.store_host,
+            reconsume_times: 0,
+            prepared_offset: LogOffset(0),
+            body: b"0",
+        };
+        let (mut draft, mut list) = (Draft::default(), Vec::new());
+        properties::push(
+            &mut list,
+            records::TIMER_CANCELS,
+            format!("{topic}+{}", handle.unique_key),
+        );
+        Wait::Until(handle.due).draft(&mut draft, &message, &[&list])?;
+        self.node.append(draft).await?;
+        Ok(Answer::success().field("msgId", handle.unique_key))
+    }
+}

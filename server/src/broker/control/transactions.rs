@@ -1,0 +1,75 @@
+//! A producer's verdict, and the check that asks for one.
+
+use ullage_engine::deferred::{CheckBack, Verdict, VerdictError};
+use ullage_engine::record::properties::UNIQUE_KEY;
+use ullage_engine::{LogOffset, QueueOffset};
+use ullage_protocol::{Fields, MessageId, request};
+
+use super::Control;
+use super::requests::Outcome;
+use crate::broker::peer::Answer;
+use crate::broker::refused::{Refused, quote};
+
+impl Control {
+    pub(super) async fn end_transaction(&self, fields: &Fields<'_>) -> Outcome {
+        let verdict = match fields.parse("commitOrRollback")? {
+            0 => return Ok(Answer::success()),
+            8 => Verdict::Commit,
+            12 => Verdict::Rollback,
+            other => {
+                return Err(Refused::invalid(format!(
+                    "commitOrRollback is {other}; give 8, 12, or 0 for unknown"
+                )));
+            }
+        };
+        let group = fields.text("producerGroup")?;
+        let half = (
+            QueueOffset(fields.parse("tranStateTableOffset")?),
+            LogOffset(fields.parse("commitLogOffset")?),
+        );
+        let _stop_waits = self.unfinished.read().await;
+        match self
+            .machines
+            .deferred
+            .transactions
+            .decide(&*self.node, group, half, verdict)
+            .await
+        {
+            Ok(()) => Ok(Answer::success()),
+            Err(VerdictError::Setback(setback)) => Err(Refused::unavailable(setback)),
+            Err(error) => {
+                // Clients do not listen for this answer.
+                tracing::info!(
+                    "ignoring {verdict:?} of half message {} by group {}: {error}",
+                    half.0,
+                    quote(group)
+                );
+                Err(Refused::failed(error))
+            }
+        }
+    }
+
+    /// Says whether the check was sent.
+    pub(super) fn check_back(&self, check: &CheckBack<'_>) -> bool {
+        let Some(producer) = self.producers.borrow_mut().pick(check.group) else {
+            return false;
+        };
+        let id = MessageId {
+            host: check.record.message().store_host,
+            log_offset: check.log_offset.0,
+        }
+        .to_string();
+        let unique_key = check.record.property(UNIQUE_KEY).unwrap_or(&id);
+        self.tell(&producer, request::CHECK_TRANSACTION_STATE, |frame| {
+            frame
+                .field("topic", check.record.topic())
+                .field("tranStateTableOffset", check.id.0)
+                .field("commitLogOffset", check.log_offset.0)
+                .field("msgId", unique_key)
+                .field("transactionId", unique_key)
+                .field("offsetMsgId", &id)
+                .field("bname", &self.node.settings.broker_name)
+                .finish(check.record.bytes());
+        })
+    }
+}

@@ -1,0 +1,250 @@
+//! Checks a producer's message, decides whether it must wait, and drafts its records.
+
+use std::time::Duration;
+
+use ullage_engine::Timestamp;
+use ullage_engine::deferred::records::{self, Wait};
+use ullage_engine::record::{Draft, MAX_PROPERTIES_BYTES, Message, properties};
+use ullage_protocol::{batch, response};
+
+use super::node::Node;
+use super::refused::{Refused, quote};
+
+/// Room is left for what the broker adds on the way: a retry's topic and origin, a delay's
+/// destination, the checksum. Whatever is accepted can then finish its journey.
+const JOURNEY_BYTES: usize = 1024;
+const MAX_CLIENT_PROPERTIES_BYTES: usize = MAX_PROPERTIES_BYTES - JOURNEY_BYTES;
+/// The answer lists an id for each, in a header of at most 1 MiB.
+const MAX_BATCH_MESSAGES: usize = 16_384;
+
+/// The bits of `sysFlag` that say whether a transaction is prepared, committed or rolled back.
+pub(super) const TRANSACTION_BITS: i32 = 0xC;
+/// The ways to ask for a timer, in the order in which they override each other.
+pub(super) const TIMER_PROPERTIES: [&str; 3] =
+    ["TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
+
+pub(super) struct Intake<'a> {
+    pub(super) node: &'a Node,
+    pub(super) now: Timestamp,
+}
+
+/// The properties that can make a message wait.
+#[derive(Default)]
+struct Wishes<'a> {
+    is_half: bool,
+    level: Option<&'a [u8]>,
+    timers: [Option<&'a [u8]>; 3],
+    /// It has been through the timers, and is being sent again.
+    has_fired: bool,
+    cancels: bool,
+}
+
+impl<'a> Wishes<'a> {
+    fn of(lists: [&'a [u8]; 2]) -> Self {
+        let mut wishes = Self::default();
+        for (name, value) in lists.into_iter().flat_map(properties::pairs) {
+            // The usual names are told apart from these by their first letters.
+            if !matches!(name, [b'D', ..] | [b'T', b'I' | b'R', ..]) {
+                continue;
+            }
+            match str::from_utf8(name).unwrap_or_default() {
+                records::IS_HALF => wishes.is_half = value.eq_ignore_ascii_case(b"true"),
+                records::DELAY_LEVEL => wishes.level = Some(value),
+                records::TIMER_DUE => wishes.has_fired = true,
+                records::TIMER_CANCELS => wishes.cancels = true,
+                name => {
+                    if let Some(at) = TIMER_PROPERTIES.iter().position(|timer| *timer == name) {
+                        wishes.timers[at] = Some(value);
+                    }
+                }
+            }
+        }
+        wishes
+    }
+}
+
+impl Intake<'_> {
+    /// Returns where the message waits, if it does. `may_wait` is false for a dead letter.
+    pub(super) fn draft_one(
+        &self,
+        draft: &mut Draft,
+        message: &Message<'_>,
+        list: &[u8],
+        may_wait: bool,
+    ) -> Result<Option<Wait>, Refused> {
+        self.check(message, list.len())?;
+        let wait = if may_wait {
+            self.wait_for(message, [list, &[]])?
+        } else {
+            None
+        };
+        let lists = [list, &self.node.added_properties];
+        match wait {
+            None => draft.push(message, &lists)?,
+            Some(wait) => wait.draft(draft, message, &lists)?,
+        }
+        Ok(wait)
+    }
+
+    /// Returns the size of each record that has another after it.
+    pub(super) fn draft_batch(
+        &self,
+        draft: &mut Draft,
+        whole: &Message<'_>,
+        shared: &[u8],
+    ) -> Result<Box<[u32]>, Refused> {
+        let (mut sizes, limit) = (Vec::new(), self.node.options.max_draft_bytes());
+        for entry in batch::entries(whole.body) {
+            let (entry, before) = (entry?, draft.size());
+            let message = Message {
+                flag: entry.flag,
+                body: entry.body,
+                ..*whole
+            };
+            // The header's properties describe the batch, and must not hide the message's own.
+            let lists = [shared, entry.properties];
+            let checked = self.check(&message, shared.len() + entry.properties.len());
+            let refuse = |why: &dyn std::fmt::Display| {
+                Refused::illegal(format!("message {} of the batch: {why}", sizes.len() + 1))
+            };
+            if checked
+                .and_then(|()| self.wait_for(&message, lists))
+                .map_err(|refused| refuse(&refused))?
+                .is_some()
+            {
+                return Err(refuse(
+                    &"a batch can be neither delayed nor transactional; send it by itself",
+                ));
+            }
+            draft.push(
+                &message,
+                &[shared, entry.properties, &self.node.added_properties],
+            )?;
+            sizes.push((draft.size() - before) as u32);
+            if draft.size() > limit || sizes.len() > MAX_BATCH_MESSAGES {
+                return Err(Refused::illegal(format!(
+                    "a batch may hold {MAX_BATCH_MESSAGES} messages, of {limit} bytes in all as stored; \
+                     split it, or raise maxMessageSize"
+                )));
+            }
+        }
+        sizes
+            .pop()
+            .ok_or_else(|| Refused::illegal("the batch is empty"))?;
+        Ok(sizes.into())
+    }
+
+    fn check(&self, message: &Message<'_>, properties_bytes: usize) -> Result<(), Refused> {
+        let (body_bytes, settings) = (message.body.len(), &self.node.settings);
+        if !(1..=settings.max_message_bytes as usize).contains(&body_bytes) {
+            return Err(Refused::illegal(format!(
+                "the body is {body_bytes} bytes long, and must be from 1 to maxMessageSize, which is {}",
+                settings.max_message_bytes
+            )));
+        }
+        // A retry that a client sends itself brings what the broker added before.
+        let is_retry = message.topic.starts_with('%');
+        let limit = MAX_CLIENT_PROPERTIES_BYTES + if is_retry { JOURNEY_BYTES / 2 } else { 0 };
+        if properties_bytes > limit {
+            return Err(Refused::illegal(format!(
+                "the properties are {properties_bytes} bytes long, over the limit of {limit}; \
+                 move large values into the body"
+            )));
+        }
+        if body_bytes + properties_bytes + 2 * JOURNEY_BYTES > settings.file_bytes as usize {
+            return Err(Refused::illegal(format!(
+                "a message of {body_bytes} bytes does not fit a log file; raise mappedFileSizeCommitLog"
+            )));
+        }
+        Ok(())
+    }
+
+    fn wait_for(&self, message: &Message<'_>, lists: [&[u8]; 2]) -> Result<Option<Wait>, Refused> {
+        let wishes = Wishes::of(lists);
+        let level = wishes
+            .level
+            .map(|level| number(records::DELAY_LEVEL, level))
+            .transpose()?
+            .filter(|&level| level > 0);
+        // A consumer that sends a message back itself copies its properties, this one included.
+        if wishes.is_half && !(message.reconsume_times > 0 && level.is_some()) {
+            return self.admit_half(lists).map(|()| Some(Wait::Verdict));
+        }
+        if let Some(level) = level {
+            return Ok(Some(self.level(level)));
+        }
+        let due = self
+            .due(&wishes)?
+            .filter(|&due| due > self.now && !wishes.has_fired);
+        if wishes.cancels && due.is_none() {
+            return Err(Refused::illegal(
+                "a cancellation needs the due time of its timer, and that must lie ahead",
+            ));
+        }
+        Ok(due.map(Wait::Until))
+    }
+
+    /// Levels above the last are the last.
+    pub(super) fn level(&self, level: i64) -> Wait {
+        Wait::Level(level.clamp(1, self.node.settings.features.level_delays.len() as i64) as u32)
+    }
+
+    fn due(&self, wishes: &Wishes<'_>) -> Result<Option<Timestamp>, Refused> {
+        let mut asked = wishes
+            .timers
+            .iter()
+            .zip(TIMER_PROPERTIES)
+            .zip([Some(1000), Some(1), None]);
+        let Some((value, name, unit)) =
+            asked.find_map(|((value, name), unit)| Some(((*value)?, name, unit)))
+        else {
+            return Ok(None);
+        };
+        let value = number(name, value)?;
+        let due = match unit {
+            None => Timestamp(value),
+            Some(_) if value <= 0 => self.now,
+            // `now` is rounded down, so one more millisecond makes sure of the whole delay.
+            Some(unit) => {
+                self.now
+                    + Duration::from_millis((value as u64).saturating_mul(unit).saturating_add(1))
+            }
+        };
+        let limit = self.node.settings.features.max_timer_delay;
+        if due.since(self.now) > limit + Duration::from_millis(1) {
+            return Err(Refused::illegal(format!(
+                "{name} is more than timerMaxDelaySec ahead, which is {}",
+                limit.as_secs()
+            )));
+        }
+        Ok(Some(due))
+    }
+
+    fn admit_half(&self, lists: [&[u8]; 2]) -> Result<(), Refused> {
+        if self.node.settings.features.reject_transactions {
+            return Err(Refused::new(
+                response::NO_PERMISSION,
+                "transactions are off: rejectTransactionMessage=true",
+            ));
+        }
+        if lists
+            .iter()
+            .all(|list| properties::get(list, records::PRODUCER_GROUP).is_none())
+        {
+            return Err(Refused::illegal(
+                "a transactional message needs the property PGROUP, its producer group",
+            ));
+        }
+        self.node.deferred.check_room_for_half()
+    }
+}
+
+fn number(name: &str, value: &[u8]) -> Result<i64, Refused> {
+    let text = String::from_utf8_lossy(value);
+    text.parse().map_err(|_| {
+        Refused::illegal(format!(
+            "the property {name} is {}; give a whole number",
+            quote(&text)
+        ))
+    })
+}

@@ -1,0 +1,61 @@
+//! The keys for delays, timers, transactions and the other kinds of message.
+
+use std::time::Duration;
+
+use super::reader::Key::RocketMq;
+use super::reader::Reader;
+use super::value::{Value, boolean, integer, millis};
+
+const DEFAULT_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
+const MAX_LEVELS: usize = 256;
+const DAY_SECONDS: u64 = 24 * 3600;
+const MAX_DELAY_SECONDS: u64 = 3660 * DAY_SECONDS;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Features {
+    /// From level 1. Never empty.
+    pub(crate) level_delays: Vec<Duration>,
+    pub(crate) max_timer_delay: Duration,
+    pub(crate) recall: bool,
+    pub(crate) transaction_immunity: Duration,
+    pub(crate) transaction_check_interval: Duration,
+    pub(crate) transaction_max_checks: u32,
+    pub(crate) reject_transactions: bool,
+    pub(crate) sql_filters: bool,
+    pub(crate) trace_topic: bool,
+    pub(crate) store_replies: bool,
+}
+
+impl Features {
+    #[rustfmt::skip]
+    pub(super) fn read(file: &mut Reader) -> Self {
+        Self {
+            level_delays: file.get(RocketMq("messageDelayLevel"), DEFAULT_LEVELS, delay_levels),
+            max_timer_delay: Duration::from_secs(file.get(RocketMq("timerMaxDelaySec"), "259200", integer(1..=MAX_DELAY_SECONDS))),
+            recall: file.get(RocketMq("recallMessageEnable"), "true", boolean),
+            transaction_immunity: file.get(RocketMq("transactionTimeOut"), "6000", millis(0..=DAY_SECONDS * 1000)),
+            transaction_check_interval: file.get(RocketMq("transactionCheckInterval"), "30000", millis(10..=DAY_SECONDS * 1000)),
+            transaction_max_checks: file.get(RocketMq("transactionCheckMax"), "15", integer(0..=1_000_000)),
+            reject_transactions: file.get(RocketMq("rejectTransactionMessage"), "false", boolean),
+            sql_filters: file.get(RocketMq("enablePropertyFilter"), "true", boolean),
+            trace_topic: file.get(RocketMq("traceTopicEnable"), "false", boolean),
+            store_replies: file.get(RocketMq("storeReplyMessageEnable"), "true", boolean),
+        }
+    }
+}
+
+fn delay_levels(value: &mut Value) -> Result<Vec<Duration>, String> {
+    let delay = |text: &str| {
+        let mut units = [('s', 1), ('m', 60), ('h', 3600), ('d', DAY_SECONDS)].into_iter();
+        let (number, unit) =
+            units.find_map(|(letter, seconds)| Some((text.strip_suffix(letter)?, seconds)))?;
+        let seconds = number.parse::<u64>().ok()?.checked_mul(unit)?;
+        (seconds <= MAX_DELAY_SECONDS).then(|| Duration::from_secs(seconds))
+    };
+    let delays: Option<Vec<_>> = value.text.split_whitespace().map(delay).collect();
+    delays
+        .filter(|delays| (1..=MAX_LEVELS).contains(&delays.len()))
+        .ok_or_else(|| {
+            format!("write 1 to {MAX_LEVELS} delays with spaces between, such as 10s 5m 2h 1d")
+        })
+}
