@@ -100,3 +100,32 @@ impl<'a> BlockWriter<'a> {
         Ok(())
     }
 }
+
+/// Reads like [`File::read_at`], but fills a block that the disk cannot read with bytes that are
+/// no record, so that one bad sector costs only what it held. Many bad blocks mean that the disk
+/// is failing, or away for the moment, and that is an error.
+pub(crate) fn read_around_bad_blocks(file: &dyn File, buffer: &mut [u8], at: u64) -> Result<()> {
+    const ATTEMPTS: usize = 8;
+    const MAX_BAD_BLOCKS: usize = 8;
+    let Err(error) = file.read_at(buffer, at) else {
+        return Ok(());
+    };
+    let mut bad_blocks = 0;
+    for (block, at) in buffer
+        .chunks_mut(BLOCK_BYTES)
+        .zip((at..).step_by(BLOCK_BYTES))
+    {
+        if (0..ATTEMPTS).all(|_| file.read_at(block, at).is_err()) {
+            bad_blocks += 1;
+            if bad_blocks > MAX_BAD_BLOCKS || file.sync().is_err() {
+                return Err(error);
+            }
+            tracing::error!(
+                "cannot read the block at byte {at} of {:?}; taking it as damaged",
+                file.path()
+            );
+            block.fill(0xFF);
+        }
+    }
+    Ok(())
+}

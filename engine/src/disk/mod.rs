@@ -12,8 +12,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use blocks::BlockWriter;
 pub use blocks::Blocks;
+pub(crate) use blocks::{BlockWriter, read_around_bad_blocks};
 
 /// Direct I/O is done in whole blocks of this size, at multiples of it.
 pub const BLOCK_BYTES: usize = 4096;
@@ -150,6 +150,9 @@ impl DiskError {
             ErrorKind::QuotaExceeded => "; raise the quota, or free some space",
             ErrorKind::PermissionDenied => {
                 "; give the broker's user the store, or set storePathRootDir"
+            }
+            ErrorKind::AlreadyExists | ErrorKind::NotADirectory => {
+                "; a file is in the way of that directory"
             }
             ErrorKind::ReadOnlyFilesystem => "; mount it writable, or set storePathRootDir",
             _ => match Errno::from_io_error(&self.cause) {

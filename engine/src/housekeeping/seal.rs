@@ -101,5 +101,7 @@ pub(crate) fn load(
 }
 
 fn fingerprint(log: &dyn File) -> disk::Result<u32> {
-    Ok(crc32fast::hash(&Blocks::read(log, 0..1)?.0))
+    let mut first = Blocks::zeroed(1);
+    disk::read_around_bad_blocks(log, &mut first, 0)?;
+    Ok(crc32fast::hash(&first))
 }

@@ -299,6 +299,13 @@ impl Recovery<'_> {
                 end: stored.end,
                 ..before
             });
+            if let Some(first) = queue.holes().next() {
+                let count: u64 = queue.holes().map(|hole| hole.end - hole.start).sum();
+                tracing::warn!(
+                    "{count} messages of {key} are missing, the first at offset {}; consumers will step over them",
+                    first.start
+                );
+            }
             self.keeper.note_bounds([(key.clone(), queue.bounds)]);
         }
     }

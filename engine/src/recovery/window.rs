@@ -35,8 +35,7 @@ impl<'a> Window<'a> {
                 self.blocks = Blocks::zeroed(wanted);
             }
             self.end = self.start;
-            self.file
-                .read_at(&mut self.blocks[..wanted], self.start as u64)?;
+            disk::read_around_bad_blocks(self.file, &mut self.blocks[..wanted], self.start as u64)?;
             self.end += wanted;
         }
         Ok(&self.blocks[at - self.start..][..len])

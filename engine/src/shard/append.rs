@@ -34,6 +34,10 @@ pub enum Refusal {
         .backlog_bytes >> 20
     )]
     Stalled { backlog_bytes: usize },
+    #[error(
+        "the log has no file to write to: its disk hangs, or earlier files cannot be sealed; see the broker's log"
+    )]
+    NoFile,
     #[error("a shard has had {MAX_QUEUES} queues, which is the limit; use fewer topics")]
     TooManyQueues,
     #[error("the broker is stopping; send to another, or again once it is back")]

@@ -32,6 +32,8 @@ use writer::Writer;
 
 /// How stale the queue ends that the keeper saves may be.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
+/// After this long with no append, the newest records are read from the disk like any other.
+const TAIL_LIFETIME: Duration = Duration::from_secs(5);
 const SUBMIT_RETRY: Duration = Duration::from_millis(1);
 
 /// The writer and the reader of the queues that one shard owns.
@@ -49,6 +51,7 @@ pub struct Shard<A, R> {
     ring: Box<dyn Ring>,
     outbox: Outbox<A, R>,
     report_due: Option<Duration>,
+    release_due: Option<Duration>,
     submit_due: Option<Duration>,
 }
 
@@ -110,6 +113,7 @@ impl<A, R> Shard<A, R> {
                 jobs: VecDeque::new(),
             },
             report_due: None,
+            release_due: None,
             submit_due: None,
         }
     }
@@ -252,6 +256,10 @@ impl<A, R> Shard<A, R> {
 
         if self.writer.take_grown() {
             self.report_due.get_or_insert(now.steady + REPORT_INTERVAL);
+            self.release_due = Some(now.steady + TAIL_LIFETIME);
+        }
+        if self.release_due.take_if(|due| *due <= now.steady).is_some() && self.writer.is_idle() {
+            self.log.tail.release();
         }
         if self
             .report_due
@@ -264,10 +272,15 @@ impl<A, R> Shard<A, R> {
 
     /// When to call [`drive`](Self::drive) if nothing else happens, on the steady clock.
     pub fn deadline(&self) -> Option<Duration> {
-        [self.writer.deadline(), self.report_due, self.submit_due]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.writer.deadline(),
+            self.report_due,
+            self.release_due,
+            self.submit_due,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn poll_event(&mut self) -> Option<Event<A, R>> {

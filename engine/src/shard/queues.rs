@@ -77,6 +77,20 @@ impl Queue {
         Some(self.runs.front()?.first..self.runs.back()?.end())
     }
 
+    /// The offsets between the queue's start and end that no file holds.
+    pub(crate) fn holes(&self) -> impl Iterator<Item = Range<QueueOffset>> {
+        let ends = self.runs.iter().map(Run::end);
+        let starts = self
+            .runs
+            .iter()
+            .skip(1)
+            .map(|run| run.first)
+            .chain([self.bounds.end]);
+        ends.zip(starts)
+            .map(|(end, start)| end..start)
+            .filter(|hole| !hole.is_empty())
+    }
+
     /// The run that holds `offset`, or else the first one after it.
     pub(super) fn run_from(&self, offset: QueueOffset) -> Option<Run> {
         self.runs

@@ -5,12 +5,15 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::FileStart;
+use crate::disk::BLOCK_BYTES;
 
 /// Positions count all the bytes that this shard has appended in this run.
 pub(super) struct Tail {
     /// The kernel supplies its pages only as they are first written.
     circle: Vec<u8>,
     end: u64,
+    /// What lies before this was given up.
+    released: u64,
     /// The position of each file's first byte, for the files that still have bytes here.
     files: VecDeque<(FileStart, u64)>,
 }
@@ -20,6 +23,7 @@ impl Tail {
         Self {
             circle: vec![0; capacity],
             end: 0,
+            released: 0,
             files: VecDeque::new(),
         }
     }
@@ -56,8 +60,22 @@ impl Tail {
             .then(|| [&self.circle[first], &self.circle[second]])
     }
 
+    /// Gives its memory back, but for the last block, which the next write may begin with.
+    pub(super) fn release(&mut self) {
+        let from = self
+            .end
+            .saturating_sub(BLOCK_BYTES as u64)
+            .max(self.start());
+        let (first, second) = self.split(from, (self.end - from) as usize);
+        let kept = [&self.circle[first], &self.circle[second]].concat();
+        (self.circle, self.end, self.released) = (vec![0; self.capacity()], from, from);
+        self.push(&kept);
+    }
+
     fn start(&self) -> u64 {
-        self.end.saturating_sub(self.capacity() as u64)
+        self.end
+            .saturating_sub(self.capacity() as u64)
+            .max(self.released)
     }
 
     fn split(&self, from: u64, len: usize) -> (Range<usize>, Range<usize>) {

@@ -16,6 +16,9 @@ use crate::index::{Entry, FileIndex, Index, KeyEntry, Run, Segment};
 use crate::record::{Draft, MARKER_BYTES, Record};
 use crate::{FileStart, Job, Now, Options, Timestamp};
 
+/// A draft that has had no file for this long is refused. Its client has timed out by then.
+const MAX_WAIT: Duration = Duration::from_secs(5);
+
 pub(super) struct Writer<A> {
     options: Options,
     supply: Supply,
@@ -42,6 +45,7 @@ struct Waiting<A> {
     slot: usize,
     origin: Origin,
     token: A,
+    deadline: Duration,
 }
 
 struct Placed<A> {
@@ -100,6 +104,7 @@ impl<A> Writer<A> {
                         slot,
                         origin,
                         token,
+                        deadline: now.steady + MAX_WAIT,
                     });
                 }
             },
@@ -371,10 +376,20 @@ impl<A> Writer<A> {
                 slot,
                 origin,
                 token,
+                ..
             }) = self.waiting.pop_front()
         {
             self.waiting_bytes -= size;
             self.place(&mut draft, slot, (origin, token), now, log);
+        }
+        while let Some(waiting) = self
+            .waiting
+            .pop_front_if(|waiting| waiting.deadline <= now.steady)
+        {
+            self.waiting_bytes -= waiting.draft.size();
+            outbox
+                .events
+                .push_back(Event::Appended(waiting.token, Err(Refusal::NoFile)));
         }
         if self.closing {
             // No more space is asked for, so what still lacks room will get none.
@@ -479,13 +494,22 @@ impl<A> Writer<A> {
         self.unwritten_indexes.remove(&file);
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.files.iter().all(|file| file.written == file.buffered)
+    }
+
     /// Whether any queue has grown since this was last asked.
     pub(super) fn take_grown(&mut self) -> bool {
         std::mem::take(&mut self.grew)
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.files.iter().filter_map(OpenFile::deadline).min()
+        let waiting = self.waiting.front().map(|waiting| waiting.deadline);
+        self.files
+            .iter()
+            .filter_map(OpenFile::deadline)
+            .chain(waiting)
+            .min()
     }
 
     pub(super) fn close_file(&mut self) {

@@ -127,7 +127,13 @@ async fn accept(
                 counts[service as usize] += 1;
                 accepted.set(counts);
                 let home = counts[service as usize] as usize % node.options.shards;
-                let peer = Peer::new(counts.iter().sum(), address, service, home);
+                let peer = Peer::new(
+                    counts.iter().sum(),
+                    address,
+                    service,
+                    home,
+                    Arc::clone(&node.unread_room),
+                );
                 node.connections.fetch_add(1, Relaxed);
                 node.post(home, vec![Mail::Connection(socket, peer)]);
             }

@@ -41,6 +41,7 @@ use housekeeping::Housekeeping;
 use listen::Listeners;
 use node::Node;
 
+/// Less on a host where that would take more than a quarter of the memory.
 const DEFAULT_SHARD_MEMORY_BYTES: u64 = 256 << 20;
 const MIN_SHARD_MEMORY_BYTES: u64 = 4 << 20;
 
@@ -111,7 +112,14 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
         }
         drop(accepting);
-        control.stop().await
+        tokio::select! {
+            outcome = control.stop() => outcome,
+            _ = interrupt.recv() => {
+                // As safe as `kill -9`, and the way out when a disk hangs.
+                eprintln!("not waiting for the disk; the next start will recover the store");
+                std::process::exit(130)
+            }
+        }
     });
     drop(runtime);
     shard::stop(&node, shards);
@@ -123,7 +131,10 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
 
 fn store_options(settings: &Settings, shards: usize) -> anyhow::Result<Options> {
     let share = settings.memory_budget.map(|budget| budget / shards as u64);
-    let share = share.unwrap_or(DEFAULT_SHARD_MEMORY_BYTES);
+    let share = share.unwrap_or(
+        (ullage_tuning::memory_bytes() / 4 / shards as u64)
+            .clamp(MIN_SHARD_MEMORY_BYTES, DEFAULT_SHARD_MEMORY_BYTES),
+    );
     anyhow::ensure!(
         share >= MIN_SHARD_MEMORY_BYTES,
         "memoryBudget leaves each of the {shards} shards {} KiB, and they need {} MiB; \

@@ -19,7 +19,7 @@ use super::clock::Clock;
 use super::control::Errand;
 use super::housekeeping::{self, ReclaimerHandle};
 use super::names;
-use super::peer::Peer;
+use super::peer::{Peer, UnreadRoom};
 use super::port::Signals;
 use super::refused::{Refused, quote};
 use super::shard::{Mail, Shard};
@@ -47,6 +47,7 @@ pub(super) struct Node {
     pub(super) gate: ArcSwapOption<Refused>,
     /// The allocator's last request found no room.
     pub(super) starved: AtomicBool,
+    pub(super) unread_room: UnreadRoom,
     pub(super) connections: AtomicUsize,
     pub(super) housekeeping: housekeeping::Mailboxes,
     pub(super) reclaimer: ReclaimerHandle,
@@ -82,7 +83,7 @@ impl Node {
         let (housekeeping, housekeeping_inboxes) = housekeeping::mailboxes();
         let mut added_properties = Vec::new();
         properties::push(&mut added_properties, "CLUSTER", &settings.cluster_name);
-properties::push(&mut added_properties, "MSG_REGION", REGION);
+        properties::push(&mut added_properties, "MSG_REGION", REGION);
         let node = Self {
             added_properties,
             deferred: Signals::default(),
@@ -96,6 +97,9 @@ properties::push(&mut added_properties, "MSG_REGION", REGION);
             subscriptions: ArcSwap::default(),
             gate: ArcSwapOption::empty(),
             starved: AtomicBool::new(false),
+            unread_room: Arc::new(
+                ((options.shard_memory_bytes * options.shards / 8) as isize).into(),
+            ),
             connections: AtomicUsize::new(0),
             housekeeping,
             reclaimer,

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
 
 use ullage_protocol::{Form, FrameWriter, Header, response};
 
@@ -11,6 +11,11 @@ use super::refused::Refused;
 
 /// A peer with this much that it has not read is not read from, and is sent no more messages.
 const MAX_UNSENT_BYTES: usize = 4 << 20;
+/// The same, while all peers together have left more unread than the budget allows.
+const MAX_UNSENT_BYTES_IN_A_CROWD: usize = 16 << 10;
+
+/// What is left of the budget for answers that their sockets would not take. It may be overdrawn.
+pub(super) type UnreadRoom = Arc<AtomicIsize>;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Service {
@@ -29,6 +34,9 @@ pub(super) struct Peer {
     /// What its requests hold while they are with another thread, or wait for messages.
     pub(super) held_bytes: AtomicUsize,
     pub(super) closed: AtomicBool,
+    pub(super) unread_room: UnreadRoom,
+    /// Requests with long answers take turns, so that each sees what the last left unread.
+    pub(super) turn: tokio::sync::Mutex<()>,
 }
 
 /// The right to answer one request.
@@ -46,7 +54,13 @@ pub(super) struct Hold {
 }
 
 impl Peer {
-    pub(super) fn new(id: u64, address: SocketAddr, service: Service, home: usize) -> Self {
+    pub(super) fn new(
+        id: u64,
+        address: SocketAddr,
+        service: Service,
+        home: usize,
+        unread_room: UnreadRoom,
+    ) -> Self {
         Self {
             id,
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
@@ -55,6 +69,8 @@ impl Peer {
             unsent_bytes: AtomicUsize::new(0),
             held_bytes: AtomicUsize::new(0),
             closed: AtomicBool::new(false),
+            unread_room,
+            turn: tokio::sync::Mutex::new(()),
         }
     }
 
@@ -63,7 +79,9 @@ impl Peer {
     }
 
     pub(super) fn is_behind(&self) -> bool {
-        self.unsent_bytes.load(Relaxed) >= MAX_UNSENT_BYTES
+        let unsent_bytes = self.unsent_bytes.load(Relaxed);
+        unsent_bytes >= MAX_UNSENT_BYTES_IN_A_CROWD
+            && (unsent_bytes >= MAX_UNSENT_BYTES || self.unread_room.load(Relaxed) < 0)
     }
 
     /// Takes room for a request of this length, so that a flood costs only its sender.

@@ -115,7 +115,6 @@ impl Control {
         inbox: mpsc::UnboundedReceiver<Errand>,
     ) -> anyhow::Result<Rc<Self>> {
         saved.warn_of_missing(report);
-        let has_topics = saved.topics.is_some();
         let control = Rc::new(Self {
             node: Arc::clone(node),
             topics: SavedTable::new(
@@ -140,7 +139,7 @@ impl Control {
             retention: Retention::new(node, volume)?,
         });
         control.restore_offsets(saved.offsets).await;
-        control.add_built_in_topics(has_topics).await;
+        control.add_missing_topics().await;
         // Made now, while there is room, these files can be saved again on a full disk.
         for outcome in [
             control.topics.save().await,
@@ -199,12 +198,19 @@ impl Control {
     async fn run_errand(self: Rc<Self>, errand: Errand) {
         match errand {
             Errand::Request(request, ticket, _hold) => {
-                let outcome = match ticket.peer.is_behind() {
-                    true => Err(Refused::failed(
-                        "this connection is not reading its answers",
-                    )),
-                    false => self.handle(&request, &ticket.peer).await,
+                let has_long_answer = requests::has_long_answer(request.header.code);
+                let _turn = if has_long_answer {
+                    Some(ticket.peer.turn.lock().await)
+                } else {
+                    None
                 };
+                let outcome =
+                    match has_long_answer && (ticket.peer.is_behind() || ticket.peer.is_closed()) {
+                        true => Err(Refused::failed(
+                            "this connection is not reading its answers",
+                        )),
+                        false => self.handle(&request, &ticket.peer).await,
+                    };
                 if !ticket.one_way {
                     let mut frame = Vec::new();
                     outcome

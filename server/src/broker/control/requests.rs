@@ -77,6 +77,25 @@ impl Control {
     }
 }
 
+/// Whether the answer can be far longer than the request.
+pub(super) fn has_long_answer(code: i32) -> bool {
+    [
+        GET_ALL_TOPIC_LIST_FROM_NAMESERVER,
+        GET_TOPICS_BY_CLUSTER,
+        GET_ALL_TOPIC_CONFIG,
+        GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
+        GET_CONSUMER_CONNECTION_LIST,
+        GET_PRODUCER_CONNECTION_LIST,
+        GET_TOPIC_STATS_INFO,
+        GET_CONSUME_STATS,
+        QUERY_TOPIC_CONSUME_BY_WHO,
+        VIEW_MESSAGE_BY_ID,
+        QUERY_MESSAGE,
+        INVOKE_BROKER_TO_RESET_OFFSET,
+    ]
+    .contains(&code)
+}
+
 fn unsupported(code: i32, service: &str) -> Refused {
     Refused::new(
         response::REQUEST_CODE_NOT_SUPPORTED,

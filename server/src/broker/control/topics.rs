@@ -70,30 +70,40 @@ impl Control {
                 .any(|built_in| built_in.topic_name == topic)
     }
 
-    /// With no saved topics, those that have messages come back too, so that they can be read.
-    pub(super) async fn add_built_in_topics(&self, has_saved_topics: bool) {
+    /// Adds the built-in topics, and any that has messages, so that they can be read: `topics.json`
+    /// may have been lost, or be its backup.
+    pub(super) async fn add_missing_topics(&self) {
         let mut topics = Table::clone(&self.node.topics.load());
         // These follow the settings, and no one else can change them.
         topics.retain(|name, _| **name != *TEMPLATE_TOPIC && !names::is_internal_topic(name));
         let mut wanted = self.built_in_topics();
-        if !has_saved_topics {
-            let mut counts = BTreeMap::new();
-            let in_use = self.node.gather(|shard| {
-                let queues = shard
-                    .engine
-                    .all_bounds()
-                    .filter(|(_, bounds)| bounds.end > bounds.floor);
-                queues.map(|(queue, _)| queue.clone()).collect()
-            });
-            for queue in in_use.await {
-                let count = counts.entry(queue.topic).or_insert(0);
-                *count = queue.id.saturating_add(1).max(*count);
-            }
-            wanted.extend(
-                counts
-                    .into_iter()
-                    .map(|(topic, count)| TopicConfig::new(&*topic, count)),
+        let in_use = self.node.gather(|shard| {
+            let queues = shard
+                .engine
+                .all_bounds()
+                .filter(|(_, bounds)| bounds.end > bounds.start);
+            queues.map(|(queue, _)| queue.clone()).collect()
+        });
+        let mut counts = BTreeMap::new();
+        for queue in in_use
+            .await
+            .into_iter()
+            .filter(|queue| !topics.contains_key(&queue.topic))
+        {
+            let count = counts.entry(queue.topic).or_insert(0);
+            *count = queue
+                .id
+                .saturating_add(1)
+                .clamp(*count, MAX_QUEUES_OF_TOPIC);
+        }
+        for (topic, count) in counts
+            .into_iter()
+            .filter(|(topic, _)| !self.is_built_in(topic) && **topic != *TEMPLATE_TOPIC)
+        {
+            tracing::warn!(
+                "topic {topic:?} has messages and no settings; it gets the {count} queues that it has used"
             );
+            wanted.push(TopicConfig::new(&*topic, count));
         }
         for config in wanted {
             topics

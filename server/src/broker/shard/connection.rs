@@ -1,5 +1,6 @@
 //! The socket driver: reads one connection's bytes and hands its frames to the shard.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::net::TcpStream;
-use tokio::sync::{Notify, SemaphorePermit};
+use tokio::sync::{MutexGuard, Notify};
 use tokio::time::{Instant, sleep_until};
 use ullage_protocol::{Frame, Header, WireError};
 
@@ -18,19 +19,23 @@ use crate::broker::control::{self, Control, Errand};
 use crate::broker::peer::Peer;
 
 const READ_BYTES: usize = 256 << 10;
-/// A connection that holds this much of one frame needs a share of the room for long frames.
+/// A connection that holds this much of one frame counts against the room for long frames.
 const LONG_FRAME_BYTES: usize = 64 << 10;
 /// As in RocketMQ. Clients send a heartbeat every 30 seconds.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
-/// Others may be waiting for the room that an unfinished long frame holds.
-const LONG_FRAME_IDLE_LIMIT: Duration = Duration::from_secs(10);
+/// An unfinished long frame holds memory. Its sender has long timed out by this time.
+const LONG_FRAME_LIMIT: Duration = Duration::from_secs(60);
+/// Once that room is used up, long frames finish one at a time, and others wait for each.
+const TURN_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum End {
     #[error("{0}")]
     Malformed(#[from] WireError),
-    #[error("it was silent for {0:?}")]
-    Silent(Duration),
+    #[error("it was silent for {IDLE_LIMIT:?}")]
+    Silent,
+    #[error("it took too long to send a long frame")]
+    Slow,
     #[error("{0}")]
     Closed(#[from] io::Error),
 }
@@ -41,8 +46,22 @@ struct Connection<'a> {
     peer: &'a Arc<Peer>,
     /// Received and not yet handled.
     input: Vec<u8>,
-    long_frame: Option<SemaphorePermit<'a>>,
+    long_frame: Option<LongFrame<'a>>,
     last_heard: Instant,
+}
+
+/// Only what has really arrived is counted, never the length that a frame declares.
+struct LongFrame<'a> {
+    total_bytes: &'a Cell<usize>,
+    bytes: usize,
+    deadline: Instant,
+    turn: Option<MutexGuard<'a, ()>>,
+}
+
+impl Drop for LongFrame<'_> {
+    fn drop(&mut self) {
+        self.total_bytes.update(|total| total - self.bytes);
+    }
 }
 
 pub(super) async fn serve(local: Rc<Local>, socket: std::net::TcpStream, peer: Arc<Peer>) {
@@ -67,7 +86,9 @@ pub(super) async fn serve(local: Rc<Local>, socket: std::net::TcpStream, peer: A
         }
     };
     match end {
-        End::Malformed(_) => tracing::warn!("closing the connection from {}: {end}", peer.address),
+        End::Malformed(_) | End::Slow => {
+            tracing::warn!("closing the connection from {}: {end}", peer.address)
+        }
         _ => tracing::debug!("the connection from {} ended: {end}", peer.address),
     }
     local.settle();
@@ -83,13 +104,12 @@ impl<'a> Connection<'a> {
         let link = Rc::clone(&self.link);
         let mut check = std::pin::pin!(sleep_until(self.last_heard + IDLE_LIMIT));
         while !self.peer.is_closed() {
-            let limit = if self.long_frame.is_some() {
-                LONG_FRAME_IDLE_LIMIT
-            } else {
-                IDLE_LIMIT
-            };
-            if self.last_heard + limit < check.deadline() {
-                check.as_mut().reset(self.last_heard + limit);
+            let deadline = self
+                .long_frame
+                .as_ref()
+                .map_or(self.last_heard + IDLE_LIMIT, |frame| frame.deadline);
+            if deadline < check.deadline() {
+                check.as_mut().reset(deadline);
             }
             let is_blocked = self.local.shard.borrow().outputs.is_blocked(self.peer);
             let has_frame = !matches!(Frame::parse(&self.input), Ok(None));
@@ -106,10 +126,10 @@ impl<'a> Connection<'a> {
                 }
                 () = link.changed.notified() => {}
                 () = &mut check => {
-                    if self.last_heard.elapsed() >= limit {
-                        return Err(End::Silent(limit));
+                    if deadline <= Instant::now() {
+                        return Err(if self.long_frame.is_some() { End::Slow } else { End::Silent });
                     }
-                    check.as_mut().reset(self.last_heard + limit);
+                    check.as_mut().reset(deadline);
                 }
             }
             self.handle_frames().await?;
@@ -185,30 +205,32 @@ impl<'a> Connection<'a> {
         Ok(())
     }
 
-    /// Gives the read buffer back, or takes room for the long frame in it.
+    /// Gives the read buffer back, or accounts for the long frame in it.
     async fn keep_rest(&mut self) {
-        let Some(&length) = self
-            .input
-            .first_chunk()
-            .filter(|_| self.input.len() >= LONG_FRAME_BYTES)
-        else {
-            if self.input.capacity() > LONG_FRAME_BYTES {
+        let local = self.local;
+        if self.input.len() < LONG_FRAME_BYTES || !matches!(Frame::parse(&self.input), Ok(None)) {
+            if self.input.len() < LONG_FRAME_BYTES && self.input.capacity() > LONG_FRAME_BYTES {
                 let rest = self.input.clone();
                 let mut buffer = std::mem::replace(&mut self.input, rest);
                 buffer.clear();
                 buffer.shrink_to(READ_BYTES);
-                self.local.read_buffer.set(buffer);
+                local.read_buffer.set(buffer);
             }
             return;
-        };
-        if self.long_frame.is_none() && matches!(Frame::parse(&self.input), Ok(None)) {
-            self.long_frame = self
-                .local
-                .long_frames
-                .acquire_many(u32::from_be_bytes(length))
-                .await
-                .ok();
-            self.last_heard = Instant::now();
+        }
+        let frame = self.long_frame.get_or_insert_with(|| LongFrame {
+            total_bytes: &local.long_frame_bytes,
+            bytes: 0,
+            deadline: Instant::now() + LONG_FRAME_LIMIT,
+            turn: None,
+        });
+        let before = std::mem::replace(&mut frame.bytes, self.input.len());
+        frame
+            .total_bytes
+            .update(|total| total + frame.bytes - before);
+        if frame.turn.is_none() && frame.total_bytes.get() > local.long_frame_room {
+            frame.turn = Some(local.long_frame_turn.lock().await);
+            frame.deadline = Instant::now() + TURN_LIMIT;
         }
     }
 }

@@ -99,9 +99,10 @@ impl Shard {
         }
     }
 
-    /// Refuses further sends, and answers once the last write has ended.
+    /// Refuses further sends and commits, and answers once the last write has ended.
     pub(super) fn close(&mut self, reply: oneshot::Sender<()>) {
         self.engine.close();
+        self.offsets.is_closed = true;
         self.on_closed = Some(reply);
     }
 

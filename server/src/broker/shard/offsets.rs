@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ullage_engine::{Bounds, QueueKey, QueueOffset};
+use ullage_engine::{Bounds, QueueKey, QueueOffset, Refusal};
 use ullage_protocol::request::{GET_MAX_OFFSET, GET_MIN_OFFSET, QUERY_CONSUMER_OFFSET};
 use ullage_protocol::{Header, response};
 
@@ -24,6 +24,8 @@ pub(in crate::broker) struct Offsets {
     resets: HashMap<(Arc<str>, QueueKey), Option<Duration>, foldhash::fast::RandomState>,
     count: usize,
     changed: bool,
+    /// The broker is stopping, and would not save another commit.
+    pub(super) is_closed: bool,
 }
 
 /// The next message that a group wants from a queue.
@@ -45,6 +47,9 @@ impl Offsets {
         queue: &QueueKey,
         offset: QueueOffset,
     ) -> Result<(), Refused> {
+        if self.is_closed {
+            return Err(Refusal::Closing.into());
+        }
         // Until the group follows a reset, its commits are of where it was before.
         if !self.resets.is_empty()
             && self

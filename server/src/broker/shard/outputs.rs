@@ -35,6 +35,8 @@ struct Output {
     touched: bool,
     /// The socket took less than all at the last try.
     blocked: bool,
+    /// What it has taken of the room for unread answers.
+    counted_bytes: usize,
 }
 
 impl Outputs {
@@ -49,6 +51,7 @@ impl Outputs {
                 sent: 0,
                 touched: false,
                 blocked: false,
+                counted_bytes: 0,
             },
         );
     }
@@ -120,8 +123,24 @@ impl Output {
         } else if self.sent >= self.bytes.len() / 2 {
             self.bytes.drain(..std::mem::take(&mut self.sent));
         }
+        self.count(self.bytes.len());
         if self.blocked != was_blocked || was_behind || self.peer.is_closed() {
             self.link.changed.notify_one();
         }
+    }
+
+    fn count(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.counted_bytes, bytes);
+        if before != bytes {
+            self.peer
+                .unread_room
+                .fetch_add(before as isize - bytes as isize, Relaxed);
+        }
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.count(0);
     }
 }

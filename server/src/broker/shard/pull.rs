@@ -38,6 +38,12 @@ pub(in crate::broker) struct Pull {
     pub(super) deadline: Duration,
 }
 
+impl Pull {
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.ticket.peer.is_closed()
+    }
+}
+
 impl Shard {
     pub(super) fn pull(
         &mut self,
@@ -149,7 +155,7 @@ impl Shard {
         pull.request.not_before = pull.ttl.map(|ttl| self.now.wall - ttl);
         let ReadRequest { queue, from, .. } = &pull.request;
         let bounds = self.engine.bounds(&queue.topic, queue.id);
-        if pull.ticket.peer.is_closed() {
+        if pull.is_abandoned() {
             return;
         }
         if let Some(offset) =
@@ -202,7 +208,7 @@ impl Shard {
             if found.next < self.engine.bounds(&queue.topic, queue.id).end {
                 return self.read_for(pull);
             }
-            let Err(pull) = self.waiting.insert(pull) else {
+            let Err(pull) = self.waiting.insert(pull, self.now.steady) else {
                 return;
             };
             let remark = "too many pulls are waiting on this broker; use fewer queues or groups";

@@ -121,8 +121,12 @@ impl Shard {
             } else {
                 self.topic_to_create(&fields)?
             };
-            check_queue_id(fields.topic, fields.queue_id.max(0), config.write_queue_nums)?;
-return Ok(Flow::CreateTopic(Box::new(config)));
+            check_queue_id(
+                fields.topic,
+                fields.queue_id.max(0),
+                config.write_queue_nums,
+            )?;
+            return Ok(Flow::CreateTopic(Box::new(config)));
         };
         let (stored_topic, stored_queue) = wait.map_or((fields.topic, queue_id), Wait::queue);
         let origin = if retrying_group.is_some() {

@@ -10,11 +10,10 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::LocalSet;
 use ullage_engine::ShardSeed;
 use ullage_engine::disk::linux::LinuxRing;
-use ullage_protocol::MAX_FRAME_BYTES;
 
 use super::{Mail, Shard, connection};
 use crate::broker::housekeeping::spawn;
@@ -25,8 +24,10 @@ pub(super) struct Local {
     pub(super) shard: RefCell<Shard>,
     /// Lent to whichever connection is reading, so that an idle one holds no buffer.
     pub(super) read_buffer: Cell<Vec<u8>>,
-    /// In bytes: the room for long frames that are still arriving.
-    pub(super) long_frames: Semaphore,
+    /// What long frames that are still arriving hold, and may hold before they take turns.
+    pub(super) long_frame_bytes: Cell<usize>,
+    pub(super) long_frame_room: usize,
+    pub(super) long_frame_turn: Mutex<()>,
     alarm: Cell<Option<Duration>>,
     alarm_moved: Notify,
 }
@@ -66,12 +67,14 @@ pub(in crate::broker) fn start(
         if let Err(error) = ullage_tuning::pin_current_thread(&[cpu]) {
             tracing::warn!("cannot pin shard {number} to CPU {cpu}: {error}");
         }
-        let long_frame_bytes = (node.options.shard_memory_bytes / 8).max(MAX_FRAME_BYTES);
+        let long_frame_room = node.options.shard_memory_bytes / 8;
         let engine = ullage_engine::Shard::new(seed, Box::new(ring));
         let local = Rc::new(Local {
             shard: RefCell::new(Shard::new(number, node, engine)),
             read_buffer: Cell::default(),
-            long_frames: Semaphore::new(long_frame_bytes),
+            long_frame_bytes: Cell::new(0),
+            long_frame_room,
+            long_frame_turn: Mutex::new(()),
             alarm: Cell::new(None),
             alarm_moved: Notify::new(),
         });

@@ -8,6 +8,8 @@ use ullage_engine::QueueKey;
 use super::pull::Pull;
 
 const MAX_PULLS: usize = 100_000;
+/// While the table is full, the pulls of closed connections are cleared out this often.
+const PURGE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A deadline, and a number that tells equal ones apart.
 type Key = (Duration, u64);
@@ -17,11 +19,20 @@ pub(super) struct Waiting {
     pulls: BTreeMap<Key, Box<Pull>>,
     by_queue: HashMap<QueueKey, BTreeSet<Key>, foldhash::fast::RandomState>,
     inserted: u64,
+    next_purge: Duration,
 }
 
 impl Waiting {
     /// Hands the pull back if there is no room.
-    pub(super) fn insert(&mut self, pull: Box<Pull>) -> Result<(), Box<Pull>> {
+    pub(super) fn insert(&mut self, pull: Box<Pull>, now: Duration) -> Result<(), Box<Pull>> {
+        if self.pulls.len() >= MAX_PULLS && now >= self.next_purge {
+            self.next_purge = now + PURGE_INTERVAL;
+            self.pulls.retain(|_, pull| !pull.is_abandoned());
+            self.by_queue.retain(|_, keys| {
+                keys.retain(|key| self.pulls.contains_key(key));
+                !keys.is_empty()
+            });
+        }
         if self.pulls.len() >= MAX_PULLS {
             return Err(pull);
         }
