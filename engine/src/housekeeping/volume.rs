@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::disk::{self, Access, BLOCK_BYTES, Disk, Space};
+use crate::disk::{self, Access, Disk, Space};
 use crate::{FileStart, OpenError};
 
 /// RocketMQ refuses to start on a `commitlog/` that holds a file of the wrong size.
@@ -14,13 +14,14 @@ const NOTE: &str =
     "This is an Ullage store, format version 1. RocketMQ must not be started on it.\n";
 
 const RESERVE_BYTES: std::ops::RangeInclusive<u64> = 2 << 20..=128 << 20;
-const FIRST_DRAW_BYTES: u64 = 16 * BLOCK_BYTES as u64;
+/// Each is a file in `reserve/`. At the reserve's largest, one can hold a full ledger.
+const RESERVE_PIECES: usize = 16;
 
 #[derive(Clone)]
 pub struct Volume {
     disk: Arc<dyn Disk>,
     root: Arc<Path>,
-    /// Held while the reserve's length changes.
+    /// Held while the reserve's pieces change.
     reserve: Arc<Mutex<()>>,
 }
 
@@ -116,65 +117,79 @@ impl Volume {
     }
 
     /// Writes over a small file in place and syncs it. That takes no new blocks unless it grows.
+    /// What it held may be lost if this fails.
     pub(crate) fn overwrite(&self, path: &Path, bytes: &[u8]) -> disk::Result<()> {
-        let mut file = self.disk.create(path, Access::Buffered)?;
-        if file.stat()?.links > 1 {
-            // The other link is someone's backup.
-            self.disk.remove(path)?;
-            file = self.disk.create(path, Access::Buffered)?;
+        let write = || {
+            let mut file = self.disk.create(path, Access::Buffered)?;
+            if file.stat()?.links > 1 {
+                // The other link is someone's backup.
+                self.disk.remove(path)?;
+                file = self.disk.create(path, Access::Buffered)?;
+            }
+            file.write_at(bytes, 0)?;
+            file.set_len(bytes.len() as u64)?;
+            file.sync()
+        };
+        // Blocks that are freed go first to what the file system holds back for root, and to any
+        // program that is still writing. So the file takes over a piece of the reserve as it is.
+        let take_over = |piece: &Path| self.disk.rename(piece, path);
+        match write() {
+            Err(error) if error.is_full() && self.draw(Need::Vital, take_over) => write(),
+            outcome => outcome,
         }
-        file.write_at(bytes, 0)?;
-        file.set_len(bytes.len() as u64)?;
-        file.sync()
     }
 
-    /// Runs `write`, and again after giving back some of the reserve while it finds the disk full.
+    /// Runs `write`, and again after freeing a piece of the reserve while it finds the disk full.
     pub(crate) fn with_reserve<T>(
         &self,
         need: Need,
         mut write: impl FnMut() -> disk::Result<T>,
     ) -> disk::Result<T> {
-        let mut draw_bytes = FIRST_DRAW_BYTES;
+        let free = |piece: &Path| self.disk.remove(piece);
         loop {
             match write() {
-                Err(error) if error.is_full() && self.draw(need, draw_bytes).unwrap_or(false) => {
-                    draw_bytes *= 2;
-                }
+                Err(error) if error.is_full() && self.draw(need, free) => {}
                 outcome => return outcome,
             }
         }
     }
 
-    fn draw(&self, need: Need, bytes: u64) -> disk::Result<bool> {
-        let _changing = self.reserve.lock();
-        let kept = match need {
-            Need::Vital => 0,
-            Need::Useful => reserve_bytes(self.space()?) / 2,
-        };
-        let reserve = self
-            .disk
-            .open(&self.root.join("reserve"), Access::Buffered)?;
-        let len = reserve.stat()?.len;
-        if len <= kept {
-            return Ok(false);
-        }
-        reserve.set_len(len.saturating_sub(bytes).max(kept))?;
-        // A journaling file system reuses freed blocks only after its next commit.
-        reserve.sync()?;
-        Ok(true)
+    fn reserve_directory(&self) -> PathBuf {
+        self.root.join("reserve")
     }
 
-    /// Brings the reserve back to its full size, once the disk has room to spare.
+    /// In the order in which they are drawn.
+    fn reserve_pieces(&self) -> impl DoubleEndedIterator<Item = PathBuf> + ExactSizeIterator {
+        (0..RESERVE_PIECES).map(|number| self.reserve_directory().join(number.to_string()))
+    }
+
+    /// Has `take` remove one piece from the reserve, and says whether there was one.
+    fn draw(&self, need: Need, take: impl Fn(&Path) -> disk::Result<()>) -> bool {
+        let _changing = self.reserve.lock();
+        let allowed = match need {
+            Need::Vital => RESERVE_PIECES,
+            Need::Useful => RESERVE_PIECES / 2,
+        };
+        // A journaling file system reuses freed blocks only after its next commit.
+        self.reserve_pieces()
+            .take(allowed)
+            .any(|piece| take(&piece).is_ok())
+            && self.disk.sync_dir(&self.reserve_directory()).is_ok()
+    }
+
+    /// Brings the reserve back to its full size, as far as the disk has room to spare.
     pub(crate) fn refill_reserve(&self) -> disk::Result<()> {
         let _changing = self.reserve.lock();
-        let space = self.space()?;
-        let reserve = self
-            .disk
-            .create(&self.root.join("reserve"), Access::Buffered)?;
-        let (len, wanted) = (reserve.stat()?.len, reserve_bytes(space));
-        if len < wanted && space.free_bytes >= 2 * (wanted - len) {
-            reserve.allocate(len..wanted)?;
-            reserve.sync()?;
+        let piece_bytes = reserve_bytes(self.space()?) / RESERVE_PIECES as u64;
+        self.disk.create_dir(&self.reserve_directory())?;
+        for piece in self.reserve_pieces().rev() {
+            if self.space()?.free_bytes < 2 * piece_bytes {
+                break;
+            }
+            let file = self.disk.create(&piece, Access::Buffered)?;
+            if file.stat()?.allocated_bytes < piece_bytes {
+                file.allocate(0..piece_bytes)?;
+            }
         }
         Ok(())
     }

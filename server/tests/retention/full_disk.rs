@@ -1,8 +1,9 @@
 //! A disk on which another program has left no block at all.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 
-use ullage_testkit::{Broker, Disk, broker, wait_until};
+use ullage_testkit::{Broker, Confinement, Disk, broker, wait_until};
 
 use crate::kit::*;
 
@@ -21,10 +22,10 @@ fn sends_are_refused_while_another_program_fills_the_disk_and_nothing_is_lost() 
             user.send_until_refused(&mut next, "no room in");
         });
         let remark = user.send_until_refused(&mut next, "another program has just filled the disk");
-        let store = broker.store().display().to_string();
+        let store = "root/store";
         assert_has(
             &remark,
-            &[&store, "bytes free", "diskSpaceWarningLevelRatio"],
+            &[store, "bytes free", "diskSpaceWarningLevelRatio"],
         );
         user.commit(7);
         user.assert_holds(0..next);
@@ -92,23 +93,9 @@ fn the_broker_works_on_a_disk_whose_last_block_is_taken() {
 #[test]
 fn so_does_one_that_may_not_use_the_blocks_reserved_for_root() {
     let Some(disk) = disk(&["-m5"]) else { return };
-    // The blocks are then for that user and for CAP_SYS_RESOURCE, which this broker lacks.
-    let mut remount = std::process::Command::new("mount");
-    assert_eq!(
-        outcome(
-            remount
-                .args(["-o", "remount,resuid=65534"])
-                .arg(disk.root())
-        )
-        .0,
-        0
-    );
-    // The shell takes `serve` for the name of a script.
-    let broker = Broker::new("sh", env!("CARGO_TARGET_TMPDIR"));
-    let script = format!(
-        r#"exec setpriv --bounding-set=-sys_resource '{}' serve "$@""#,
-        env!("CARGO_BIN_EXE_ullage")
-    );
-    fs::write(broker.directory().join("serve"), script).unwrap();
+    fs::set_permissions(disk.root(), Permissions::from_mode(0o777)).unwrap();
+    let broker = broker!().confined(Confinement::User {
+        locked_bytes: 8 * MIB,
+    });
     starts_serves_and_deletes_with_no_block_free(broker, &disk);
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use jiff::tz::TimeZone;
@@ -48,8 +48,14 @@ pub(crate) fn disk(mkfs_options: &[&str]) -> Option<Disk> {
 
 /// With RocketMQ's limits, and files of 4 MiB.
 pub(crate) fn on_disk(broker: Broker, disk: &Disk) -> Broker {
+    // Relative, since a confined broker may be barred from the directories above.
+    let root = Path::new("..").join(
+        disk.root()
+            .strip_prefix(env!("CARGO_TARGET_TMPDIR"))
+            .unwrap(),
+    );
     configured(broker)
-        .with("storePathRootDir", disk.root().join("store").display())
+        .with("storePathRootDir", root.join("store").display())
         .with("mappedFileSizeCommitLog", 4 * MIB)
 }
 

@@ -63,7 +63,7 @@ fn reclaim(rig: &mut Rig) -> bool {
         };
         match outcome {
             Ok(()) => reclaim.handle_done(now),
-            Err(error) if error.is_not_found() => reclaim.handle_unpunchable(),
+            Err(error) if error.is_not_found() => reclaim.handle_done(now),
             Err(_) => return false,
         }
     }
