@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::disk::{self, Blocks};
+use crate::disk::{self, Blocks, block_ceil};
 use crate::index::{Index, Segment, Summary, key_hash};
-use crate::record::{Header, MAX_HEADER_BYTES, Record};
+use crate::record::{Header, MARKER_BYTES, MAX_HEADER_BYTES, Record};
 use crate::{FileStart, LogOffset, ReadError, Timestamp};
 
 #[derive(Clone)]
@@ -91,11 +91,15 @@ impl Catalog {
                 Index::Stored(index) => index.queues.file.stat()?.len + index.keys.file.stat()?.len,
                 Index::Memory(_) => 0,
             };
+            // A sealed file's unused tail is the reclaimer's, which counts it as trash.
+            let used_bytes = summary.map_or(u64::MAX, |summary| {
+                block_ceil((summary.end + MARKER_BYTES).into())
+            });
             Ok(LogFile {
                 start: segment.start,
                 oldest: summary.map(|summary| summary.oldest),
                 newest: summary.map(|summary| summary.newest),
-                bytes: stat.allocated_bytes + index_bytes,
+                bytes: stat.allocated_bytes.min(used_bytes) + index_bytes,
                 linked: stat.links > 1,
             })
         };

@@ -209,3 +209,16 @@ fn files_are_retired_with_no_byte_free_or_the_quota_used_up() {
         assert_tidy(&rig);
     }
 }
+
+#[test]
+fn the_unused_tail_of_a_sealed_file_counts_as_trash_and_not_as_log() {
+    let options = ullage_engine::Options {
+        file_bytes: 1 << 20,
+        ..options(1)
+    };
+    let mut rig = Rig::new(options);
+    rig.send(&queue(0), 0..1);
+    let mut rig = Rig::open(rig.close(), options).unwrap();
+    assert!(rig.catalog.files().unwrap()[0].bytes < 64 << 10);
+    assert_eq!(rig.keeper.take_output().chores[0].range, 4096..1 << 20);
+}
