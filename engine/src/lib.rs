@@ -20,8 +20,8 @@ mod shard;
 mod time;
 
 pub use housekeeping::{
-    Allocation, Allocator, Catalog, Chore, Job, Keeper, LogFile, Notice, Output, SavedError,
-    SavedFile, Unreadable, Upkeep, Volume,
+    Allocation, Allocator, Catalog, Chore, Job, Keeper, Listing, LogFile, Notice, Output,
+    SavedError, SavedFile, Unreadable, Upkeep, Volume,
 };
 pub use position::{FileStart, LogOffset, QueueOffset};
 pub use queue::{Bounds, QueueKey, shard_of};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::disk::{self, Blocks, block_ceil};
-use crate::index::{Index, Segment, Summary, key_hash};
+use crate::index::{Index, Run, Segment, Summary, key_hash};
 use crate::record::{Header, MARKER_BYTES, MAX_HEADER_BYTES, Record};
-use crate::{FileStart, LogOffset, ReadError, Timestamp};
+use crate::{FileStart, LogOffset, QueueKey, ReadError, Timestamp};
 
 #[derive(Clone)]
 pub struct Catalog {
@@ -43,6 +43,9 @@ pub struct LogFile {
     /// It has a second hard link, so deleting it would free nothing.
     pub linked: bool,
 }
+
+/// Which queues have which offsets in one closed file, for [`Shard::ranges_in`](crate::Shard::ranges_in).
+pub struct Listing(pub(crate) Vec<(QueueKey, Run)>);
 
 impl Catalog {
     pub(crate) fn new(file_bytes: u32, next: FileStart) -> Self {
@@ -106,6 +109,39 @@ impl Catalog {
         self.snapshot().into_iter().map(describe).collect()
     }
 
+    /// In the order of the log.
+    pub fn listings(&self, files: &[FileStart]) -> Result<Vec<Listing>, ReadError> {
+        let files = std::collections::BTreeSet::from_iter(files);
+        let list = |Listed {
+                        segment: Segment { start, index, .. },
+                        ..
+                    }| match index {
+            Index::Memory(index) => Ok(Listing(index.runs(start))),
+            // An index that cannot be read must not keep its file for ever.
+            Index::Stored(index) => index
+                .queues
+                .read_runs(start)
+                .ok()
+                .flatten()
+                .map(Listing)
+                .ok_or_else(|| self.rebuild(start)),
+        };
+        files
+            .into_iter()
+            .filter_map(|&start| self.get(start))
+            .map(list)
+            .collect()
+    }
+
+    /// Has the keeper rebuild a file's indexes at its next tick.
+    pub(crate) fn rebuild(&self, start: FileStart) -> ReadError {
+        self.lock()
+            .listed
+            .entry(start)
+            .and_modify(|listed| listed.needs_rebuild = true);
+        ReadError::Rebuilding(start)
+    }
+
     /// The intact record that seems to begin at `offset`. A body can imitate one, and a write may
     /// not have been acknowledged: only the index of the queue that it names has the last word.
     pub fn read_record(&self, offset: LogOffset) -> disk::Result<Option<Vec<u8>>> {
@@ -154,11 +190,7 @@ impl Catalog {
             let below = (before.0 - start.0).min(u32::MAX.into()) as u32;
             let found = index.keys.find(hash, below, limit - offsets.len());
             let Some(positions) = found.map_err(|error| ReadError::Disk(Arc::new(error)))? else {
-                self.lock()
-                    .listed
-                    .entry(start)
-                    .and_modify(|listed| listed.needs_rebuild = true);
-                return Err(ReadError::Rebuilding(start));
+                return Err(self.rebuild(start));
             };
             offsets.extend(positions.into_iter().map(|position| start.at(position)));
             if offsets.len() >= limit {

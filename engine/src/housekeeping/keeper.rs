@@ -65,13 +65,7 @@ impl Keeper {
                 }
             }
             Task::Discard(start) => self.doom(start),
-            Task::Rebuild(start) => {
-                self.catalog
-                    .lock()
-                    .listed
-                    .entry(start)
-                    .and_modify(|file| file.needs_rebuild = true);
-            }
+            Task::Rebuild(start) => drop(self.catalog.rebuild(start)),
             Task::Progress(bounds) => self.note_bounds(bounds),
         }
     }
@@ -136,21 +130,21 @@ impl Keeper {
         files: &[FileStart],
         starts: Vec<(QueueKey, QueueOffset)>,
     ) -> disk::Result<()> {
-        let bounds = starts.into_iter().map(|(key, start)| {
+        let bounds = |(key, start): &(QueueKey, QueueOffset)| {
             (
-                key,
+                key.clone(),
                 Bounds {
-                    start,
+                    start: *start,
                     ..Bounds::default()
                 },
             )
-        });
-        self.note_bounds(bounds);
+        };
+        self.note_bounds(starts.iter().map(bounds));
         self.save()?;
         files.iter().for_each(|&file| self.doom(file));
         self.output
             .notices
-            .push(Notice(News::Retired(files.into())));
+            .push(Notice(News::Retired(files.into(), starts.into())));
         self.unsaved = true;
         self.empty_doomed()
     }

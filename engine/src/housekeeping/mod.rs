@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 pub use allocator::Allocator;
-pub use catalog::{Catalog, LogFile};
+pub use catalog::{Catalog, Listing, LogFile};
 pub use keeper::Keeper;
 pub use saved_file::{SavedError, SavedFile, Unreadable};
 pub use volume::Volume;
@@ -21,7 +21,7 @@ pub(crate) use volume::{Kind, Need};
 
 use crate::disk::{DiskError, File};
 use crate::index::{FileIndex, Run, Segment};
-use crate::{Bounds, FileStart, QueueKey};
+use crate::{Bounds, FileStart, QueueKey, QueueOffset};
 
 /// Work that a shard hands off. A shard has at most one allocation and a few other jobs out.
 pub enum Job {
@@ -62,7 +62,8 @@ pub struct Notice(pub(crate) News);
 pub(crate) enum News {
     Allocated(Result<Granted, Arc<DiskError>>),
     Indexed(Segment, Arc<[(QueueKey, Run)]>),
-    Retired(Arc<[FileStart]>),
+    /// With the queues' starts without them.
+    Retired(Arc<[FileStart]>, Arc<[(QueueKey, QueueOffset)]>),
 }
 
 #[derive(Clone)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::header::{HEADER_BYTES, Header};
 use super::{Entry, FileIndex, Run, Summary};
 use crate::disk::{self, BlockWriter, Blocks, File};
+use crate::queue::QueueRef;
 use crate::{FileStart, QueueKey, QueueOffset};
 
 const MAGIC: [u8; 4] = *b"ULLQ";
@@ -16,6 +17,7 @@ pub(crate) struct QueueFile {
     pub(crate) file: Arc<dyn File>,
     entries_at: u64,
     fingerprint: u32,
+    directory_crc: u32,
 }
 
 pub(crate) struct Loaded {
@@ -69,44 +71,21 @@ pub(crate) fn load(
     if file.stat()?.len < entries_at + u64::from(header.entries) * ENTRY_BYTES as u64 {
         return Ok(None);
     }
-    let (blocks, _) = Blocks::read(&*file, 0..entries_at)?;
-    let directory = &blocks[HEADER_BYTES..entries_at as usize];
-    if crc32fast::hash(directory) != header.directory_crc {
-        return Ok(None);
-    }
-    Ok(
-        parse_directory(directory, start, header.entries).map(|runs| Loaded {
-            queues: QueueFile {
-                file,
-                entries_at,
-                fingerprint,
-            },
-            summary: header.summary(),
-            runs,
-        }),
-    )
-}
-
-fn parse_directory(mut rest: &[u8], file: FileStart, entries: u32) -> Option<Vec<(QueueKey, Run)>> {
-    let (mut runs, mut at) = (Vec::new(), 0_u32);
-    while !rest.is_empty() {
-        let first = QueueOffset(u64::from_le_bytes(take(&mut rest)?));
-        let count = u32::from_le_bytes(take(&mut rest)?);
-        let id = u32::from_le_bytes(take(&mut rest)?);
-        let [topic_bytes] = take(&mut rest)?;
-        let topic = str::from_utf8(rest.split_off(..topic_bytes.into())?).ok()?;
-        runs.push((
-            QueueKey::new(topic, id),
-            Run {
-                file,
-                first,
-                count,
-                at,
-            },
-        ));
-        at = at.checked_add(count)?;
-    }
-    (at == entries).then_some(runs)
+    let queues = QueueFile {
+        file,
+        entries_at,
+        fingerprint,
+        directory_crc: header.directory_crc,
+    };
+    let runs = queues.read_runs(start)?;
+    let is_whole = |runs: &Vec<(QueueKey, Run)>| {
+        runs.last().map_or(0, |(_, run)| run.at + run.count) == header.entries
+    };
+    Ok(runs.filter(is_whole).map(|runs| Loaded {
+        queues,
+        summary: header.summary(),
+        runs,
+    }))
 }
 
 fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
@@ -122,6 +101,65 @@ fn check(entry: &Entry, number: u32, fingerprint: u32) -> u32 {
 }
 
 impl QueueFile {
+    pub(crate) fn directory_range(&self) -> Range<u64> {
+        HEADER_BYTES as u64..self.entries_at
+    }
+
+    /// `None` if the directory is damaged.
+    pub(crate) fn read_runs(&self, start: FileStart) -> disk::Result<Option<Vec<(QueueKey, Run)>>> {
+        let (blocks, at) = Blocks::read(&*self.file, self.directory_range())?;
+        let mut runs = Vec::new();
+        let walked = self.walk(&blocks[at..], start, |queue, run| {
+            runs.push((queue.to_key(), run))
+        });
+        Ok(walked.map(|()| runs))
+    }
+
+    /// One queue's runs, from bytes that begin with the directory. `None` if it is damaged.
+    pub(crate) fn runs_of(
+        &self,
+        bytes: &[u8],
+        start: FileStart,
+        wanted: &QueueKey,
+    ) -> Option<Vec<Run>> {
+        let mut runs = Vec::new();
+        self.walk(bytes, start, |queue, run| {
+            runs.extend((queue.id == wanted.id && *queue.topic == *wanted.topic).then_some(run))
+        })?;
+        Some(runs)
+    }
+
+    fn walk(
+        &self,
+        bytes: &[u8],
+        file: FileStart,
+        mut visit: impl FnMut(QueueRef<'_>, Run),
+    ) -> Option<()> {
+        let directory = bytes.get(..self.entries_at as usize - HEADER_BYTES);
+        let mut rest =
+            directory.filter(|directory| crc32fast::hash(directory) == self.directory_crc)?;
+        let mut at = 0_u32;
+        while !rest.is_empty() {
+            let first = QueueOffset(u64::from_le_bytes(take(&mut rest)?));
+            let count = u32::from_le_bytes(take(&mut rest)?);
+            let id = u32::from_le_bytes(take(&mut rest)?);
+            let [topic_bytes] = take(&mut rest)?;
+            let topic = str::from_utf8(rest.split_off(..topic_bytes.into())?).ok()?;
+            let next = at.checked_add(count)?;
+            visit(
+                QueueRef { topic, id },
+                Run {
+                    file,
+                    first,
+                    count,
+                    at,
+                },
+            );
+            at = next;
+        }
+        Some(())
+    }
+
     /// The bytes that hold the given entries.
     pub(crate) fn range_of(&self, entries: Range<u32>) -> Range<u64> {
         let position = |number| self.entries_at + u64::from(number) * ENTRY_BYTES as u64;

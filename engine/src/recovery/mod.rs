@@ -206,6 +206,9 @@ impl Recovery<'_> {
         }
         self.segments.insert(start, indexed.segment);
         self.report.files += 1;
+        for queues in &mut self.queues {
+            queues.fold_within(self.options.max_spans(), &self.segments);
+        }
         Ok(())
     }
 
@@ -227,6 +230,7 @@ impl Recovery<'_> {
             let queue = self.queues[shard_of(key.topic, key.id, self.options.shards)].get(key);
             let end = queue.map(|queue| {
                 queue
+                    .spans
                     .stored()
                     .map_or(queue.bounds.start, |stored| stored.end)
             });
@@ -288,7 +292,7 @@ impl Recovery<'_> {
     fn settle_bounds(&mut self) {
         for (key, queue) in self.queues.iter_mut().flat_map(Queues::iter_mut) {
             let before = queue.bounds;
-            let stored = queue.stored().unwrap_or(before.end..before.end);
+            let stored = queue.spans.stored().unwrap_or(before.end..before.end);
             if stored.start > before.start {
                 self.report
                     .missing
@@ -299,8 +303,12 @@ impl Recovery<'_> {
                 end: stored.end,
                 ..before
             });
-            if let Some(first) = queue.holes().next() {
-                let count: u64 = queue.holes().map(|hole| hole.end - hole.start).sum();
+            if let Some(first) = queue.spans.holes(queue.bounds.end).next() {
+                let count: u64 = queue
+                    .spans
+                    .holes(queue.bounds.end)
+                    .map(|hole| hole.end - hole.start)
+                    .sum();
                 tracing::warn!(
                     "{count} messages of {key} are missing, the first at offset {}; consumers will step over them",
                     first.start

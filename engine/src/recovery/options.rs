@@ -44,6 +44,11 @@ impl Options {
         self.shard_memory_bytes / 8
     }
 
+    /// How many spans its queues may have, at 40 bytes each and as much again for room to grow.
+    pub(crate) fn max_spans(&self) -> usize {
+        self.shard_memory_bytes / 32 / 80
+    }
+
     /// One file's index. A shard holds two: the open file's, and the one being sealed.
     pub(crate) fn index_bytes(&self) -> usize {
         self.shard_memory_bytes / 16 * 3

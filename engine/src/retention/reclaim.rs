@@ -80,7 +80,10 @@ impl Reclaim {
     }
 
     pub fn push(&mut self, chore: Chore) {
-        self.chores.push_back(chore);
+        // A chore with nothing left to punch is unlinked, which a tail's must never be.
+        if chore.unlink || !chore.range.is_empty() {
+            self.chores.push_back(chore);
+        }
     }
 
     pub fn queued_bytes(&self) -> u64 {
@@ -199,9 +202,10 @@ impl Reclaim {
 
     /// The file is gone, has a second hard link or takes no holes: at most its name is left to remove.
     pub fn handle_unpunchable(&mut self) {
-        self.in_flight = None;
+        let was_unlink = matches!(self.in_flight.take(), Some((Step::Unlink(_), _)));
         self.chores[0].range = 0..0;
-        self.chores.pop_front_if(|chore| !chore.unlink);
+        self.chores
+            .pop_front_if(|chore| was_unlink || !chore.unlink);
     }
 
     /// Other files go first, and this one is tried again.

@@ -6,11 +6,13 @@ mod open_file;
 mod queues;
 mod read;
 mod reader;
+mod spans;
 mod supply;
 mod tail;
+mod unfold;
 mod writer;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -24,7 +26,8 @@ use crate::index::{Index, Run, Segment, key_hash};
 use crate::queue::QueueRef;
 use crate::record::Draft;
 use crate::{
-    Bounds, FileStart, Job, LogOffset, Notice, Now, Options, QueueKey, QueueOffset, Timestamp,
+    Bounds, FileStart, Job, Listing, LogOffset, Notice, Now, Options, QueueKey, QueueOffset,
+    Timestamp,
 };
 use reader::Reader;
 use tail::Tail;
@@ -44,7 +47,7 @@ const SUBMIT_RETRY: Duration = Duration::from_millis(1);
 /// exactly once.
 pub struct Shard<A, R> {
     number: usize,
-    shards: usize,
+    options: Options,
     log: Log,
     writer: Writer<A>,
     reader: Reader<R>,
@@ -99,7 +102,7 @@ impl<A, R> Shard<A, R> {
         } = seed;
         Self {
             number,
-            shards: options.shards,
+            options,
             log: Log {
                 queues,
                 segments,
@@ -157,14 +160,17 @@ impl<A, R> Shard<A, R> {
     }
 
     /// The offsets that each queue would lose with each of the files, were they retired in turn.
-    pub fn ranges_in(&self, files: &[FileStart]) -> Vec<(FileStart, QueueKey, Range<QueueOffset>)> {
-        let files: std::collections::BTreeSet<_> = files.iter().collect();
-        let mut ranges = Vec::new();
-        for (key, queue) in self.log.queues.iter() {
-            let mut start = queue.bounds.start;
-            for run in queue.runs().filter(|run| files.contains(&run.file)) {
-                ranges.push((run.file, key.clone(), start..run.end()));
-                start = run.end();
+    pub fn ranges_in(&self, files: &[Listing]) -> Vec<(FileStart, QueueKey, Range<QueueOffset>)> {
+        let (mut ranges, mut starts) = (Vec::new(), HashMap::new());
+        for (key, run) in files.iter().flat_map(|listing| &listing.0) {
+            if let Some(queue) = self.log.queues.get(key.borrowed())
+                && let Some(end) = queue
+                    .spans
+                    .live_end(run)
+                    .filter(|&end| end > queue.bounds.start)
+            {
+                let start = starts.insert(key, end).unwrap_or(queue.bounds.start);
+                ranges.push((run.file, key.clone(), start..end));
             }
         }
         ranges
@@ -228,7 +234,7 @@ impl<A, R> Shard<A, R> {
                 self.writer.handle_allocated(outcome, now, &mut self.outbox)
             }
             News::Indexed(segment, runs) => self.adopt_index(segment, &runs),
-            News::Retired(files) => files.iter().for_each(|&file| self.drop_file(file)),
+            News::Retired(files, starts) => self.drop_files(&files, &starts),
         }
     }
 
@@ -315,34 +321,47 @@ impl<A, R> Shard<A, R> {
     }
 
     fn adopt_index(&mut self, segment: Segment, runs: &[(QueueKey, Run)]) {
-        for (_, queue) in self.log.queues.iter_mut() {
-            queue.remove_file(segment.start);
-        }
+        let mut by_queue: HashMap<&QueueKey, Vec<Run>> = HashMap::new();
         for (key, run) in runs
             .iter()
-            .filter(|(key, _)| key.shard(self.shards) == self.number)
+            .filter(|(key, _)| self.log.queues.get(key.borrowed()).is_some())
         {
-            let (queue, mut run) = (self.log.queues.entry(key.clone()), *run);
-            if run.cut_at(queue.bounds.end) {
-                queue.insert(run);
-            }
+            by_queue.entry(key).or_default().push(*run);
+        }
+        for (key, queue) in self.log.queues.iter_mut() {
+            let Bounds { start, end, .. } = queue.bounds;
+            let runs = by_queue.remove(key).unwrap_or_default().into_iter();
+            queue.spans.replace(
+                segment.start,
+                runs.filter_map(|mut run| (run.cut_at(end) && run.end() > start).then_some(run)),
+            );
         }
         self.writer.forget(segment.start);
         self.reader.forget(segment.start);
         self.log.segments.insert(segment.start, segment);
+        self.log
+            .queues
+            .fold_within(self.options.max_spans(), &self.log.segments);
     }
 
-    fn drop_file(&mut self, file: FileStart) {
-        for (_, queue) in self.log.queues.iter_mut() {
-            if let Some(start) = queue.remove_file(file) {
-                queue.raise_to(Bounds {
-                    start,
-                    ..Bounds::default()
-                });
-            }
+    fn drop_files(&mut self, files: &[FileStart], starts: &[(QueueKey, QueueOffset)]) {
+        for (key, start) in starts
+            .iter()
+            .filter(|(key, _)| key.shard(self.options.shards) == self.number)
+        {
+            self.log.queues.entry(key.clone()).raise_to(Bounds {
+                start: *start,
+                ..Bounds::default()
+            });
         }
-        self.writer.forget(file);
-        self.reader.forget(file);
-        self.log.segments.remove(&file);
+        for &file in files {
+            self.log
+                .queues
+                .iter_mut()
+                .for_each(|(_, queue)| queue.spans.replace(file, std::iter::empty()));
+            self.writer.forget(file);
+            self.reader.forget(file);
+            self.log.segments.remove(&file);
+        }
     }
 }

@@ -1,11 +1,11 @@
 //! The queues that one shard owns: their bounds, and which files hold their messages.
 
-use std::collections::VecDeque;
-use std::ops::Range;
+use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use crate::index::Run;
+use super::spans::Spans;
+use crate::index::{Index, Run, Segment};
 use crate::queue::QueueRef;
 use crate::{Bounds, FileStart, QueueKey, QueueOffset};
 
@@ -25,8 +25,7 @@ pub(crate) struct Queue {
     pub(super) unreported: bool,
     /// Whether it grew in the write that is being acknowledged.
     pub(super) unannounced: bool,
-    /// Ascending in both file and offset, and never overlapping. A gap between two is a hole.
-    runs: VecDeque<Run>,
+    pub(crate) spans: Spans,
 }
 
 impl Queues {
@@ -52,6 +51,29 @@ impl Queues {
             .expect("queues are never removed")
     }
 
+    /// Folds spans until they fit their budget, or no more can be folded.
+    pub(crate) fn fold_within(
+        &mut self,
+        max_spans: usize,
+        segments: &BTreeMap<FileStart, Segment>,
+    ) {
+        let is_sealed = |file| {
+            segments
+                .get(&file)
+                .is_some_and(|segment| matches!(segment.index, Index::Stored(_)))
+        };
+        let mut before = usize::MAX;
+        loop {
+            let spans = self.0.values().map(|queue| queue.spans.len()).sum();
+            if spans <= max_spans || spans >= std::mem::replace(&mut before, spans) {
+                return;
+            }
+            self.0
+                .values_mut()
+                .for_each(|queue| queue.spans.fold(is_sealed));
+        }
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&QueueKey, &Queue)> {
         self.0.iter()
     }
@@ -65,65 +87,12 @@ impl Queue {
     pub(crate) fn raise_to(&mut self, bounds: Bounds) {
         self.bounds.raise_to(bounds);
         self.next = self.next.max(self.bounds.end);
-        while self
-            .runs
-            .pop_front_if(|run| run.end() <= self.bounds.start)
-            .is_some()
-        {}
+        self.spans.drop_before(self.bounds.start);
     }
 
-    /// From the first stored message to one past the last.
-    pub(crate) fn stored(&self) -> Option<Range<QueueOffset>> {
-        Some(self.runs.front()?.first..self.runs.back()?.end())
-    }
-
-    /// The offsets between the queue's start and end that no file holds.
-    pub(crate) fn holes(&self) -> impl Iterator<Item = Range<QueueOffset>> {
-        let ends = self.runs.iter().map(Run::end);
-        let starts = self
-            .runs
-            .iter()
-            .skip(1)
-            .map(|run| run.first)
-            .chain([self.bounds.end]);
-        ends.zip(starts)
-            .map(|(end, start)| end..start)
-            .filter(|hole| !hole.is_empty())
-    }
-
-    /// The run that holds `offset`, or else the first one after it.
-    pub(super) fn run_from(&self, offset: QueueOffset) -> Option<Run> {
-        self.runs
-            .get(self.runs.partition_point(|run| run.end() <= offset))
-            .copied()
-    }
-
-    pub(super) fn runs(&self) -> impl Iterator<Item = &Run> {
-        self.runs.iter()
-    }
-
-    pub(super) fn last_run(&mut self) -> Option<&mut Run> {
-        self.runs.back_mut()
-    }
-
-    /// Where two files claim one offset the later file wins: the earlier write had failed.
-    pub(crate) fn insert(&mut self, mut run: Run) {
-        let mut at = self.runs.partition_point(|other| other.file <= run.file);
-        let limit = self.runs.get(at).map_or(run.end(), |later| later.first);
-        if !run.cut_at(limit) || run.end() <= self.bounds.start {
-            return;
+    pub(crate) fn insert(&mut self, run: Run) {
+        if run.end() > self.bounds.start {
+            self.spans.insert(run);
         }
-        while at > 0 && !self.runs[at - 1].cut_at(run.first) {
-            at -= 1;
-            self.runs.remove(at);
-        }
-        self.runs.insert(at, run);
-    }
-
-    /// Forgets the runs in one file, and returns the end of the last.
-    pub(super) fn remove_file(&mut self, file: FileStart) -> Option<QueueOffset> {
-        let from = self.runs.partition_point(|run| run.file < file);
-        let to = self.runs.partition_point(|run| run.file <= file);
-        self.runs.drain(from..to).next_back().map(|run| run.end())
     }
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use super::cache::{Cache, LoadId, Lookup, Source};
 use super::queues::Queue;
+use super::unfold::Unfolded;
 use super::{Event, Found, Listed, Log, Outbox, ReadError, ReadRequest};
 use crate::disk::{self, Blocks, Ring};
 use crate::housekeeping::Task;
 use crate::index::{Entry, Index, Segment};
 use crate::record::Record;
-use crate::{FileStart, QueueOffset, Timestamp};
+use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
 
 /// One read looks at no more than this, so that a rare tag cannot hold up the shard.
 const MAX_SCANNED_ENTRIES: u32 = 4096;
@@ -30,6 +31,7 @@ const MERGE_GAP_BYTES: u64 = 16 << 10;
 
 pub(super) struct Reader<R> {
     cache: Cache,
+    unfolded: Unfolded,
     waiting: BTreeMap<LoadId, Vec<Read<R>>>,
     waiting_reads: usize,
     waiting_bytes: usize,
@@ -50,7 +52,7 @@ struct Read<R> {
     narrow: bool,
 }
 
-enum Pause {
+pub(super) enum Pause {
     Wait(LoadId),
     DamagedIndex(FileStart),
 }
@@ -66,6 +68,7 @@ impl<R> Reader<R> {
     pub(super) fn new(cache_bytes: usize) -> Self {
         Self {
             cache: Cache::new(cache_bytes),
+            unfolded: Unfolded::default(),
             waiting: BTreeMap::new(),
             waiting_reads: 0,
             waiting_bytes: 0,
@@ -130,6 +133,7 @@ impl<R> Reader<R> {
     pub(super) fn forget(&mut self, file: FileStart) {
         self.cache.forget(Source::Log(file));
         self.cache.forget(Source::Index(file));
+        self.unfolded.forget(file);
         self.rebuilding.remove(&file);
     }
 
@@ -177,7 +181,7 @@ impl<R> Reader<R> {
                     first,
                     entries: vec![entry],
                 }),
-                _ => self.window(queue, read.found.next, wanted, log)?,
+                _ => self.window((&read.request.queue, queue), read.found.next, wanted, log)?,
             };
             let first = window.as_ref().map_or(end, |window| window.first);
             read.found.add_hole(read.found.next..first);
@@ -235,7 +239,7 @@ impl<R> Reader<R> {
             } else {
                 (*search_end - found.next) / 2
             };
-            match self.window(queue, found.next + step, 1, log)? {
+            match self.window((&read.request.queue, queue), found.next + step, 1, log)? {
                 Some(window) if window.entries[0].time < not_before.0 => {
                     found.next = window.first + 1;
                     found.too_old.end = found.next;
@@ -249,13 +253,29 @@ impl<R> Reader<R> {
     /// From one to `most` entries, beginning with the first that exists at or after `from`.
     fn window<'a>(
         &mut self,
-        queue: &Queue,
+        (key, queue): (&QueueKey, &Queue),
         from: QueueOffset,
         most: u32,
         log: &'a Log,
     ) -> Result<Option<Window<'a>>, Pause> {
-        let Some(run) = queue.run_from(from) else {
-            return Ok(None);
+        let mut sought = from;
+        let run = loop {
+            let Some(span) = queue.spans.at_or_after(sought) else {
+                return Ok(None);
+            };
+            if !span.is_fold() {
+                break span.run;
+            }
+            match self.unfolded.find(
+                key,
+                &span,
+                sought.max(span.run.first),
+                &mut self.cache,
+                log,
+            )? {
+                Some(run) => break run,
+                None => sought = span.run.end(),
+            }
         };
         let segment = &log.segments[&run.file];
         let skipped = (from - run.first) as u32;
@@ -346,7 +366,8 @@ impl<R> Reader<R> {
         let most = read.request.max_messages.saturating_mul(READS_AHEAD);
         if !read.narrow
             && !self.cache.is_crowded()
-            && let Ok(Some(window)) = self.window(queue, read.found.next, most, log)
+            && let Ok(Some(window)) =
+                self.window((&read.request.queue, queue), read.found.next, most, log)
         {
             let mut total = u64::from(needed.size);
             let ahead = window.entries.into_iter().skip(1);

@@ -276,6 +276,7 @@ impl<A> Writer<A> {
             let (key, queue) = log.queues.at(placed.slot);
             let first = placed.appended.queue_offset;
             let run = match queue
+                .spans
                 .last_run()
                 .filter(|run| run.file == file.start && run.end() == first)
             {

@@ -149,3 +149,63 @@ fn tag_hashes_are_javas() {
         [0, 2_598_919, 1087182998]
     );
 }
+
+#[test]
+fn queues_times_files_beyond_the_budget_are_read_and_retired_exactly() {
+    // A shard has room for 12 spans, and each of its queues is in dozens of files.
+    let options = Options {
+        shard_memory_bytes: 32 << 10,
+        ..options(2)
+    };
+    let mut random = fastrand::Rng::with_seed(7);
+    let (mut rig, mut sent) = (Rig::new(options), vec![Vec::new(); 8]);
+    for number in 0..3000 {
+        // The first queue is rare, so that most files lack it.
+        let id = if number % 400 == 0 {
+            0
+        } else {
+            random.u32(1..8)
+        };
+        rig.send(&queue(id), number..number + 1);
+        sent[id as usize].push(number);
+        rig.now = rig.now + Duration::from_millis(1);
+    }
+    for round in 0..3 {
+        for (id, sent) in (0..).zip(&sent) {
+            let start = rig.owner(&queue(id)).bounds("orders", id).start.0;
+            let expected = Vec::from_iter((0..).zip(sent.iter().copied()).skip(start as usize));
+            assert_eq!(
+                rig.read_all(&queue(id)),
+                (expected, vec![]),
+                "round {round}"
+            );
+            let offset = random.u64(start..sent.len() as u64);
+            let found = rig.read(ReadRequest::new(queue(id), QueueOffset(offset), 1));
+            assert_eq!(numbers(&found.unwrap()), [sent[offset as usize]]);
+        }
+        let files = Vec::from_iter(
+            rig.catalog.files().unwrap()[..11]
+                .iter()
+                .map(|file| file.start),
+        );
+        let listings = rig.catalog.listings(&files).unwrap();
+        let ranges = Vec::from_iter(
+            rig.shards
+                .iter()
+                .flat_map(|shard| shard.ranges_in(&listings)),
+        );
+        let lost: u64 = ranges
+            .iter()
+            .map(|(.., range)| range.end - range.start)
+            .sum();
+        assert!(lost > 500, "{lost}");
+        let starts = ranges
+            .into_iter()
+            .map(|(_, queue, range)| (queue, range.end));
+        rig.keeper.retire(&files, starts.collect()).unwrap();
+        rig.do_one_job();
+        if round == 1 {
+            rig = Rig::open(rig.close(), options).unwrap();
+        }
+    }
+}

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use ullage_engine::disk::sim::{Faults, SimDisk};
-use ullage_engine::disk::{self, Access, Disk};
+use ullage_engine::disk::{Access, Disk};
 use ullage_engine::retention::{Load, Reclaim, Step, Urgency};
 use ullage_engine::{FileStart, QueueOffset};
 
@@ -32,15 +32,23 @@ fn oldest(rig: &Rig, count: usize) -> Vec<FileStart> {
 
 /// The offset at which the queue would start without the files.
 fn start_without(rig: &Rig, files: &[FileStart]) -> u64 {
-    rig.shards[0].ranges_in(files).last().unwrap().2.end.0
+    rig.shards[0]
+        .ranges_in(&rig.catalog.listings(files).unwrap())
+        .last()
+        .unwrap()
+        .2
+        .end
+        .0
 }
 
-fn retire(rig: &mut Rig, files: &[FileStart]) -> disk::Result<()> {
-    let ranges = rig.shards[0].ranges_in(files).into_iter();
+fn retire(rig: &mut Rig, files: &[FileStart]) -> Result<(), Box<dyn std::error::Error>> {
+    let ranges = rig.shards[0]
+        .ranges_in(&rig.catalog.listings(files)?)
+        .into_iter();
     let starts = ranges.map(|(_, queue, range)| (queue, range.end)).collect();
     let outcome = rig.keeper.retire(files, starts);
     rig.do_one_job();
-    outcome
+    Ok(outcome?)
 }
 
 /// Does the chores, and says whether it could finish them.
@@ -135,7 +143,7 @@ fn a_power_cut_at_any_step_leaves_whole_files_and_trash_that_is_picked_up() {
         );
 
         // The next round finishes the job, and charges nobody for what had left the queue.
-        let ranges = rig.shards[0].ranges_in(&files);
+        let ranges = rig.shards[0].ranges_in(&rig.catalog.listings(&files).unwrap());
         let lost = ranges
             .iter()
             .flat_map(|(.., range)| range.start.0..range.end.0);

@@ -100,7 +100,7 @@ impl Control {
             .borrow_mut()
             .note(self.node.reclaimer.written_bytes(), now.wall);
         let decision = retention.policy.borrow_mut().decide(&survey, now);
-        let proposal = self.propose(decision, now.wall).await;
+        let proposal = self.propose(decision, now.wall).await?;
         let proposal = self.save_pending(proposal, now).await?;
         let Decision {
             retire,
@@ -201,7 +201,7 @@ impl Control {
                 self.retention.hurry.notify_one();
             }
         }
-        Ok(self.propose(decision, now.wall).await)
+        self.propose(decision, now.wall).await
     }
 
     async fn survey(&self, requested: bool) -> Result<Survey, Refused> {
@@ -220,15 +220,17 @@ impl Control {
         })
     }
 
-    async fn propose(&self, mut decision: Decision, time: Timestamp) -> Proposal {
+    async fn propose(&self, mut decision: Decision, time: Timestamp) -> Result<Proposal, Refused> {
         if decision.retire.is_empty() {
-            return Proposal {
+            return Ok(Proposal {
                 decision,
                 ranges: Vec::new(),
                 losses: Vec::new(),
-            };
+            });
         }
         let files: Vec<FileStart> = decision.retire.iter().map(|(file, _)| file.start).collect();
+        let catalog = self.node.catalog.clone();
+        let files = std::sync::Arc::new(blocking(move || catalog.listings(&files)).await?);
         let mut ranges = self
             .node
             .gather(move |shard| shard.engine.ranges_in(&files))
@@ -257,10 +259,10 @@ impl Control {
             .spare_unread(&mut decision, &mut losses);
         let kept = reasons(&decision);
         ranges.retain(|(file, ..)| kept.contains_key(&file.0));
-        Proposal {
+        Ok(Proposal {
             decision,
             ranges,
             losses: Loss::merged(losses.into_iter().map(|(_, loss)| loss).collect()),
-        }
+        })
     }
 }

@@ -73,7 +73,7 @@ impl Control {
             .policy
             .borrow()
             .preview(&survey, left.end, now);
-        let deletion = deletion(self.propose(decision, left.start).await);
+        let deletion = deletion(self.propose(decision, left.start).await?);
         let duration = Reclaim::time_to_spread(deletion.bytes, left.end.since(left.start));
         Ok(api::Plan {
             window: next.map(window),
@@ -101,7 +101,7 @@ impl Control {
             .policy
             .borrow()
             .preview(&survey, now.wall, now);
-        Ok(deletion(self.propose(decision, now.wall).await))
+        Ok(deletion(self.propose(decision, now.wall).await?))
     }
 
     pub(in crate::broker) fn retention_losses(&self) -> Vec<api::Loss> {
