@@ -13,6 +13,7 @@ flush=sync
 jvm_options="-Xms2g -Xmx2g -Xmn1g -XX:+UseSerialGC -XX:+AlwaysPreTouch -XX:-UsePerfData"
 jvm_round_seconds=5
 servers=()
+given_programs=''
 
 fail() {
   echo "${self##*/}: $1" >&2
@@ -33,6 +34,20 @@ need() {
 build() {
   need cargo
   cargo build --release --manifest-path "$root/Cargo.toml" "${@/#/--package=}"
+}
+
+# take_program --bench|--ullage FILE: uses that program, so that build_missing does not build it.
+take_program() {
+  [[ -f $2 && -x $2 ]] || fail "$2 is not a program"
+  printf -v "${1#--}" %s "$(readlink -f -- "$2")"
+  given_programs+=" $1"
+}
+
+build_missing() {
+  local packages=()
+  [[ $given_programs == *--bench* ]] || packages+=(ullage-bench)
+  [[ $given_programs == *--ullage* ]] || packages+=(ullage-server)
+  [[ ${#packages[@]} -eq 0 ]] || build "${packages[@]}"
 }
 
 is_isolated() {
@@ -90,7 +105,7 @@ start() {
       tail -n 20 "$log" >&2
       fail "$name did not start"
     fi
-    sleep 0.2
+    sleep 0.01
   done
 }
 
@@ -131,6 +146,15 @@ produce() {
     jq -c '.results.refusals[]' "$result" >&2
     fail "$1 did not accept every send, so its rate would mean nothing"
   fi
+}
+
+# run_whole NAME MESSAGES ARGUMENTS...: runs ullage-bench, which must move just that many messages.
+run_whole() {
+  local result=$work/$1.json
+  taskset --cpu-list "$load_cpu" "$bench" "${@:3}" --duration 10m --json >"$result" ||
+    fail "$1 failed"
+  jq -e --argjson wanted "$2" '.results.messages == $wanted' "$result" >/dev/null ||
+    fail "$1 did not move $2 messages: $(jq -c '.results | {messages, refusals}' "$result")"
 }
 
 # cpu_ms DIR...: the CPU time of these processes or threads, named by their directories in /proc.
@@ -194,11 +218,15 @@ start_ullage() {
   start ullage "$broker_cpu" is_listening "$ullage" serve -c "$work/ullage.conf"
 }
 
-# describe_run RESULT: the head of a report.
-describe_run() {
+describe_host() {
   echo
   echo "host   $(awk -F': ' '/^model name/ { print $2; exit }' /proc/cpuinfo), Linux $(uname -r)"
   echo "disk   $(findmnt --noheadings --output FSTYPE,OPTIONS --target "$work" | tail -n 1 | tr -s ' ')"
+}
+
+# describe_run RESULT: the head of a report.
+describe_run() {
+  describe_host
   jq -r --arg flush "${flush^^}_FLUSH" '.settings | "load   \($flush), \(.body_bytes)-byte bodies, "
     + "\(.connections) × \(.in_flight) in flight, \(.queues) queues, \(.header) headers"
     + (if .rate then ", \(.rate) a second" else "" end)' "$1"

@@ -25,7 +25,7 @@ pub(crate) struct Common {
 
     /// Connections to each broker
     #[arg(short, long, value_name = "COUNT", default_value_t = 8)]
-    #[arg(value_parser = value_parser!(u32).range(1..=4096))]
+    #[arg(value_parser = value_parser!(u32).range(1..=65_536))]
     pub connections: u32,
 
     /// How request headers are encoded
@@ -50,6 +50,15 @@ impl From<HeaderForm> for Form {
             HeaderForm::Json => Self::Json,
             HeaderForm::Binary => Self::Binary,
         }
+    }
+}
+
+pub(crate) fn property(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() && !text.contains(char::is_control) => {
+            Ok((name.into(), value.into()))
+        }
+        _ => Err("give NAME=VALUE, with no control characters".into()),
     }
 }
 

@@ -180,6 +180,23 @@ fn sends_are_well_formed_unique_and_spread_over_the_queues() {
 }
 
 #[test]
+fn a_count_ends_the_run_and_each_send_has_the_properties() {
+    let broker = Broker::start(|_| Some(0));
+    let results = broker.results("produce -m 777 -d 1h -c 3 --property DELAY=2 --property a=b=c");
+    assert_eq!(results["messages"], 777);
+    let sends = broker.sends.lock().unwrap();
+    assert_eq!(sends.len(), 777);
+    for send in sends.iter() {
+        let fields = SendFields::parse(send.header.code, &send.header.fields).unwrap();
+        assert!(
+            fields
+                .properties
+                .starts_with("DELAY\u{1}2\u{2}a\u{1}b=c\u{2}")
+        );
+    }
+}
+
+#[test]
 fn only_code_0_counts_as_success() {
     let broker = Broker::start(|number| Some(if number <= 5 { 0 } else { 10 }));
     let results = broker.results("produce -w 0s -d 1s -c 2 --in-flight 8");

@@ -37,6 +37,10 @@ pub(super) struct Sends {
     #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
     queues: Option<u32>,
 
+    /// Give each message this property, such as TIMER_DELAY_SEC=60; may be repeated
+    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = options::property)]
+    properties: Vec<(String, String)>,
+
     /// How long to send before measuring
     #[arg(short, long, value_name = "TIME", default_value = "2s")]
     #[arg(value_parser = options::duration)]
@@ -71,6 +75,7 @@ pub(super) struct Producer {
     schedule: Option<Schedule>,
     run: Range<Instant>,
     start_since_epoch: Duration,
+    sends_left: u64,
     finished: bool,
 }
 
@@ -99,12 +104,15 @@ impl Producer {
                 broker,
                 &common.topic,
                 sends.body_bytes,
+                &sends.properties,
             )?);
+            // Spread out, so that few sends on each connection still reach every queue.
+            let stride = broker.queues.div_ceil(common.connections) as usize;
             for connection in 0..common.connections {
                 links.push(Link::connect(&broker.address, sends.in_flight as usize)?);
                 lanes.push(Lane {
                     broker: index,
-                    next_queue: (connection % broker.queues) as usize,
+                    next_queue: connection as usize * stride % broker.queues as usize,
                 });
             }
         }
@@ -117,6 +125,7 @@ impl Producer {
             schedule: rate.map(|rate| Schedule::new(start, rate)),
             run: start..start + duration,
             start_since_epoch: SystemTime::now().duration_since(UNIX_EPOCH)?,
+            sends_left: u64::MAX,
             finished: false,
         };
         Ok((producer, links))
@@ -131,10 +140,14 @@ impl Producer {
         self.run.end = self.run.end.min(time);
     }
 
+    pub(super) fn end_after(&mut self, sends: u64) {
+        self.sends_left = sends;
+    }
+
     /// How many sends fell due in its period and never set out.
     pub(super) fn unsent(&self) -> u64 {
         let schedule = self.schedule.as_ref();
-        schedule.map_or(0, |rest| rest.overdue(self.run.end))
+        schedule.map_or(0, |rest| rest.overdue(self.run.end).min(self.sends_left))
     }
 
     fn send(&mut self, links: &mut [Link], index: usize, due: Instant) {
@@ -172,6 +185,11 @@ impl Workload for Producer {
                 break;
             };
             self.send(links, index, due);
+            self.sends_left -= 1;
+            if self.sends_left == 0 {
+                self.end_by(now);
+                self.finished = true;
+            }
             if let Some(schedule) = &mut self.schedule {
                 schedule.advance();
                 meter.record_send_delay(due, now);

@@ -42,13 +42,25 @@ const BLANK: Parts = Parts {
 };
 
 impl SendFrames {
-    pub(super) fn new(form: Form, broker: &Broker, topic: &str, body_bytes: u32) -> Result<Self> {
+    pub(super) fn new(
+        form: Form,
+        broker: &Broker,
+        topic: &str,
+        body_bytes: u32,
+        properties: &[(String, String)],
+    ) -> Result<Self> {
+        let message = properties
+            .iter()
+            .fold(NewMessage::new(""), |message, (name, value)| {
+                message.property(name, value)
+            });
         let random = RandomState::new();
         // With the serial number this makes a key that no other run or broker is given.
         let key_prefix = random.hash_one("key");
         let head = |queue: u32| {
             let encode = |parts: Parts| {
-                NewMessage::new("")
+                message
+                    .clone()
                     .property(
                         "UNIQ_KEY",
                         &format!("{key_prefix:016X}{:016X}", parts.serial),
