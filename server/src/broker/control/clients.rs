@@ -17,6 +17,9 @@ use crate::broker::peer::{Answer, Peer};
 use crate::broker::refused::{Refused, quote};
 use crate::broker::{names, subscription};
 
+const MAX_GROUPS_OF_HEARTBEAT: usize = 1024;
+const MAX_SUBSCRIPTIONS_OF_HEARTBEAT: usize = 16_384;
+
 impl Control {
     /// One client may be in many groups. One that is refused does not keep it out of the others.
     pub(super) async fn heartbeat(
@@ -26,6 +29,7 @@ impl Control {
         header: &Header<'_>,
     ) -> Outcome {
         names::check_client_id(&heartbeat.client_id)?;
+        check_size(&heartbeat.consumer_data_set)?;
         let client = Client {
             id: heartbeat.client_id.into(),
             peer: Arc::clone(peer),
@@ -214,6 +218,19 @@ impl Control {
         subscription::compile(expression_type, sub_string, &self.node.settings.features)
             .map(|_| Answer::success())
     }
+}
+
+fn check_size(groups: &[ConsumerData]) -> Result<(), Refused> {
+    let subscriptions = groups.iter().map(|data| data.subscription_data_set.len());
+    if groups.len() > MAX_GROUPS_OF_HEARTBEAT
+        || subscriptions.sum::<usize>() > MAX_SUBSCRIPTIONS_OF_HEARTBEAT
+    {
+        return Err(Refused::invalid(format!(
+            "a heartbeat may name {MAX_GROUPS_OF_HEARTBEAT} consumer groups, with \
+             {MAX_SUBSCRIPTIONS_OF_HEARTBEAT} subscriptions in all; spread them over more clients"
+        )));
+    }
+    Ok(())
 }
 
 fn describe(client: &Client) -> ConnectionInfo {

@@ -14,12 +14,19 @@ use crate::broker::node::{Node, Table, blocking};
 use crate::broker::refused::Refused;
 
 const MAX_ROWS: usize = 100_000;
+/// Over all topics. Reports on groups and on retention walk every queue.
+const MAX_QUEUES: u64 = 1 << 20;
 
 pub(super) trait Row: Clone + Send + Sync + 'static {
     const FILE: &str;
     const PLURAL: &str;
     fn snapshot(node: &Node) -> &ArcSwap<Table<Self>>;
     fn encode(data_version: DataVersion, rows: BTreeMap<String, Self>) -> Vec<u8>;
+
+    /// Refuses a row for which the others leave no room.
+    fn check_room(&self, _rows: &Table<Self>) -> Result<(), Refused> {
+        Ok(())
+    }
 }
 
 pub(super) struct SavedTable<V> {
@@ -103,6 +110,7 @@ pub(super) fn put<V: Row>(rows: &mut Table<V>, name: &str, row: V) -> Result<(),
         );
         return Err(Refused::failed(remark));
     }
+    row.check_room(rows)?;
     rows.insert(name.into(), Arc::new(row));
     Ok(())
 }
@@ -122,6 +130,20 @@ impl Row for TopicConfig {
 
     fn snapshot(node: &Node) -> &ArcSwap<Table<Self>> {
         &node.topics
+    }
+
+    fn check_room(&self, rows: &Table<Self>) -> Result<(), Refused> {
+        let queues = |topic: &Self| u64::from(topic.read_queue_nums.max(topic.write_queue_nums));
+        let before = rows
+            .get(self.topic_name.as_str())
+            .map_or(0, |old| queues(old));
+        let added = queues(self).saturating_sub(before);
+        if added > 0 && added + rows.values().map(|topic| queues(topic)).sum::<u64>() > MAX_QUEUES {
+            return Err(Refused::failed(format!(
+                "all topics together may have {MAX_QUEUES} queues; ask for fewer, or delete unused topics"
+            )));
+        }
+        Ok(())
     }
 
     fn encode(data_version: DataVersion, topic_config_table: BTreeMap<String, Self>) -> Vec<u8> {
