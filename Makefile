@@ -10,7 +10,7 @@ JAVAC := javac $(addprefix -J,$(QUICK_JVM)) -encoding UTF-8 -proc:none -Xlint:al
 SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./store \) -prune -o -type f -print0 \
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
-.PHONY: test test-stock lint peers tools
+.PHONY: faults test test-stock lint peers tools
 .DELETE_ON_ERROR:
 
 test: lint peers
@@ -18,6 +18,12 @@ test: lint peers
 
 test-stock: peers
 	CI=1 ULLAGE_TEST_ALL=1 ULLAGE_TEST_STOCK=1 cargo test -p ullage-server --test clients
+
+# make faults [KILLS=200] [SEED=1] [ULLAGE=FILE]. See docs/durability.md.
+KILLS := 200
+faults:
+	ULLAGE_FAULTS_KILLS="$(KILLS)" ULLAGE_FAULTS_SEED="$(SEED)" ULLAGE_FAULTS_BINARY="$(abspath $(ULLAGE))" \
+		cargo test -p ullage-server --test faults mixed -- --nocapture
 
 lint: tools peers
 	cargo fmt --all --check

@@ -1,17 +1,24 @@
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 use rustix::io::Errno;
+use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 use tempfile::TempDir;
 
 const IMAGE_BYTES: u64 = 256 << 20;
 const BLOCK_BYTES: u64 = 4096;
 
-/// A journaled ext4 file system of 256 MiB on a loop device, for a test to fill. It needs root.
-/// Make it before the broker that uses it, so that it is dropped after.
+const FIFREEZE: Opcode = opcode::read_write::<u32>(b'X', 119);
+const FITHAW: Opcode = opcode::read_write::<u32>(b'X', 120);
+const EXT4_IOC_SHUTDOWN: Opcode = opcode::read::<u32>(b'X', 125);
+const EXT4_GOING_FLAGS_NOLOGFLUSH: u32 = 2;
+
+/// A journaled ext4 file system of 256 MiB on a loop device, for a test to fill or break. It needs
+/// root. Make it before the broker that uses it, so that it is dropped after.
 pub struct Disk {
     /// Unmounts it when its stdin ends, as it also does if the test process is killed.
     unmounter: Child,
@@ -34,7 +41,7 @@ impl Disk {
             .args(options)
             .arg(&image));
         let unmounter = Command::new("sh")
-            .args(["-c", r#"read -r _; umount --lazy "$0""#])
+            .args(["-c", r#"read -r _; mountpoint -q "$0" && fsfreeze -u "$0" 2>/dev/null; umount --lazy "$0""#])
             .arg(&root)
             .stdin(Stdio::piped())
             .process_group(0)
@@ -43,10 +50,7 @@ impl Disk {
             unmounter: unmounter.unwrap(),
             directory,
         };
-        run(Command::new("mount")
-            .args(["-o", "loop"])
-            .arg(image)
-            .arg(root));
+        disk.mount();
         disk
     }
 
@@ -82,6 +86,53 @@ impl Disk {
     /// Removes that file.
     pub fn clear(&self) {
         fs::remove_file(self.root().join("foreign")).unwrap();
+    }
+
+    /// Makes all I/O fail from now on, and drops what the journal has not committed.
+    pub fn shut_down(&self) {
+        self.control::<EXT4_IOC_SHUTDOWN>(EXT4_GOING_FLAGS_NOLOGFLUSH);
+    }
+
+    /// Unmounts it once no process uses it, and mounts it, which replays the journal.
+    pub fn mount_again(&self) {
+        crate::wait_until("the file system to be unmounted", || {
+            rustix::mount::unmount(self.root(), rustix::mount::UnmountFlags::empty()).is_ok()
+        });
+        self.mount();
+    }
+
+    /// Holds up every write until the result is dropped.
+    #[must_use]
+    pub fn freeze(&self) -> impl Sized {
+        struct Frozen<'a>(&'a Disk);
+        impl Drop for Frozen<'_> {
+            fn drop(&mut self) {
+                self.0.control::<FITHAW>(0);
+            }
+        }
+        self.control::<FIFREEZE>(0);
+        Frozen(self)
+    }
+
+    fn mount(&self) {
+        run(Command::new("mount")
+            .args(["-o", "loop"])
+            .arg(self.directory.path().join("image"))
+            .arg(self.root()));
+    }
+
+    #[allow(unsafe_code)]
+    fn control<const OPCODE: Opcode>(&self, mut argument: u32) {
+        let root = File::open(self.root()).unwrap();
+        // These act on whichever file system holds the directory, which must never be the host's.
+        let host = self.directory.path().metadata().unwrap().dev();
+        assert_ne!(
+            root.metadata().unwrap().dev(),
+            host,
+            "the image is not mounted"
+        );
+        // SAFETY: Each of the three opcodes above takes a pointer to 32 bits, or ignores it.
+        unsafe { ioctl(&root, Updater::<OPCODE, u32>::new(&mut argument)) }.unwrap();
     }
 
     fn take(&self, bytes: u64) -> Result<(), Errno> {

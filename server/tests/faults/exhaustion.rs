@@ -1,0 +1,202 @@
+//! Clients that would use up memory or descriptors cost only themselves.
+
+use std::net::TcpStream;
+use std::time::Duration;
+use std::{fs, thread};
+
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use ullage_protocol::client::{NewMessage, Pull, Request};
+use ullage_protocol::response::{FLOW_CONTROL, SUCCESS, SYSTEM_BUSY};
+use ullage_protocol::{Form, request};
+use ullage_testkit::{Broker, wait_until};
+
+use crate::kit::*;
+use crate::wire::Wire;
+
+#[tokio::test]
+async fn a_declared_length_reserves_no_memory_and_a_stalled_frame_holds_up_no_one() {
+    let broker = small_broker().started();
+    send_all(&connect(&broker).await, 0..1).await;
+    // Address space, so that a reservation counts even if it is never touched.
+    let before = status_mib(&broker, "VmData");
+    let longest = NewMessage::new(vec![1; 15 << 20]).request(TOPIC, 0);
+    let longest = longest.encode(Form::Json, 0, false).unwrap();
+    let start = [
+        &ping().encode(Form::Json, 0, false).unwrap(),
+        &longest[..1000],
+    ]
+    .concat();
+    let stalled = Vec::from_iter((0..200).map(|_| {
+        let mut wire = Wire::connect(broker.address());
+        wire.write(&start).unwrap();
+        // The two came in one segment, so the broker has now read the length.
+        wire.next().unwrap();
+        wire
+    }));
+    send_all(&connect(&broker).await, 1..10).await;
+    let grown = status_mib(&broker, "VmData").saturating_sub(before);
+    assert!(grown < 15, "{grown} MiB for {} frames", stalled.len());
+}
+
+#[tokio::test]
+async fn a_flood_of_waiting_pulls_is_refused_to_its_sender_alone() {
+    let broker = small_broker().started();
+    let client = connect(&broker).await;
+    let padded = waiting_pull().field("padding", "x".repeat(100 << 10));
+    let mut flooder = Wire::connect(broker.address());
+    (0..300).for_each(|opaque| flooder.ask(&padded, opaque).unwrap());
+    assert_refused(&flooder.next().unwrap(), SYSTEM_BUSY, "too many requests");
+
+    let (pulled, ()) = tokio::join!(client.call(waiting_pull()), send_all(&client, 0..1));
+    assert_eq!(pulled.unwrap().header.code, SUCCESS);
+    // Once those that waited are answered, it has its allowance back.
+    (1..300).for_each(|_| drop(flooder.next().unwrap()));
+    assert_eq!(flooder.call(&padded).unwrap().header.code, SUCCESS);
+}
+
+#[tokio::test]
+async fn a_shard_holds_100_000_waiting_pulls() {
+    let broker = small_broker().with("shards", 1).started();
+    let client = connect(&broker).await;
+    let frame = waiting_pull().encode(Form::Binary, 1, false).unwrap();
+    let _waiters = [(); 4].map(|()| {
+        let mut wire = Wire::connect(broker.address());
+        wire.write(&frame.repeat(25_000)).unwrap();
+        assert_eq!(wire.call(&ping()).unwrap().header.opaque, 0);
+        wire
+    });
+    let one_more = client.call(waiting_pull()).await.unwrap();
+    assert_refused(&one_more, FLOW_CONTROL, "too many pulls");
+}
+
+#[tokio::test]
+async fn connections_past_the_limit_of_open_files_leave_the_store_its_own() {
+    let broker = small_broker()
+        .with("mappedFileSizeCommitLog", "1MiB")
+        .started();
+    let client = connect(&broker).await;
+    limit_open_files(&broker, Some(256));
+    let crowd = crowd(&broker, 400);
+    wait_until("a warning", || {
+        broker.output().contains("raise LimitNOFILE")
+    });
+    assert_rests(&broker);
+    // Enough for three log files.
+    for first in (0..2500).step_by(100) {
+        let batch = Vec::from_iter((first..first + 100).map(numbered));
+        client.send_batch(TOPIC, 0, &batch).await.unwrap();
+    }
+
+    drop(crowd);
+    wait_until("a connection to be served", || is_served(&broker));
+    assert_eq!(read_all(&client).await, at_own_offsets(0..2500));
+}
+
+#[tokio::test]
+async fn with_no_descriptor_at_all_the_broker_neither_spins_nor_stops() {
+    let broker = small_broker().started();
+    let client = connect(&broker).await;
+    limit_open_files(&broker, Some(8));
+    let crowd = crowd(&broker, 20);
+    wait_until("a warning", || {
+        broker.output().contains("refusing connections")
+    });
+    let refused = client.send(TOPIC, 0, &numbered(0)).await.unwrap_err();
+    assert_eq!(refused.code(), Some(14), "{refused}");
+    assert_rests(&broker);
+
+    drop(crowd);
+    limit_open_files(&broker, getrlimit(Resource::Nofile).maximum);
+    let mut wire = Wire::connect(broker.address());
+    wait_until("a send to be accepted", || {
+        let answer = wire.call(&numbered(0).request(TOPIC, 0));
+        answer.unwrap().header.code == SUCCESS
+    });
+    assert_eq!(read_all(&client).await, at_own_offsets(0..1));
+}
+
+#[tokio::test]
+async fn descriptors_do_not_grow_with_queues() {
+    let broker = small_broker().with("shards", 1).started();
+    let client = connect(&broker).await;
+    client.create_topic(TOPIC, 1000).await.unwrap();
+    send_all(&client, 0..1).await;
+    let count = || {
+        fs::read_dir(format!("/proc/{}/fd", broker.pid()))
+            .unwrap()
+            .count()
+    };
+    let before = count();
+    let message = numbered(0);
+    let sends = (1..1000).map(|queue| client.send(TOPIC, queue, &message));
+    futures_util::future::try_join_all(sends).await.unwrap();
+    // A file of the configuration may be open for a moment.
+    wait_until("as few descriptors as before", || count() <= before);
+}
+
+fn ping() -> Request {
+    Request::new(request::GET_MAX_OFFSET)
+        .field("topic", TOPIC)
+        .field("queueId", 0)
+}
+
+fn waiting_pull() -> Request {
+    let mut pull = Pull::new(GROUP, TOPIC, 0, 0);
+    pull.wait = Duration::from_secs(60);
+    pull.request()
+}
+
+fn is_served(broker: &Broker) -> bool {
+    Wire::connect(broker.address()).call(&ping()).is_some()
+}
+
+/// Idle connections to each of the broker's ports in turn.
+fn crowd(broker: &Broker, count: usize) -> Vec<TcpStream> {
+    let ports = [
+        broker.address(),
+        broker.name_server(),
+        broker.vip_address(),
+        broker.admin_address(),
+    ];
+    let connections = ports
+        .iter()
+        .cycle()
+        .map(|port| TcpStream::connect(port).unwrap());
+    connections.take(count).collect()
+}
+
+fn limit_open_files(broker: &Broker, current: Option<u64>) {
+    let limit = Rlimit {
+        current,
+        ..getrlimit(Resource::Nofile)
+    };
+    prlimit(Pid::from_raw(broker.pid() as i32), Resource::Nofile, limit).unwrap();
+}
+
+/// A busy machine can only make this pass: a thread that spins would use all that it is given.
+fn assert_rests(broker: &Broker) {
+    let ticks = || -> u64 {
+        let stat = proc_file(broker, "stat");
+        let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+        fields
+            .skip(11)
+            .take(2)
+            .map(|ticks| ticks.parse::<u64>().unwrap())
+            .sum()
+    };
+    let before = ticks();
+    thread::sleep(Duration::from_secs(1));
+    let used = ticks() - before;
+    assert!(used < 20, "it used {used}% of a CPU with nothing to do");
+}
+
+fn status_mib(broker: &Broker, name: &str) -> u64 {
+    let status = proc_file(broker, "status");
+    let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<u64>()
+        .unwrap()
+        >> 10
+}

@@ -1,0 +1,104 @@
+//! Every kind of message at once, under seeded faults, with retention running.
+//!
+//! [`traffic`] writes all that clients are told into a [`history`], which knows the promises. The
+//! seed fixes the faults and the traffic, but not how the two fall together.
+
+mod history;
+mod nemesis;
+mod traffic;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use ullage_testkit::Broker;
+
+use crate::kit::{on_disk, own_disk};
+use history::{Loss, Tally};
+use nemesis::Nemesis;
+use traffic::Traffic;
+
+/// A longer run takes a new store this often, so that its history and the ledger stay small.
+const KILLS_OF_STORE: u64 = 50;
+
+#[test]
+fn mixed_traffic_keeps_every_promise_under_faults() {
+    let number = |name, default| setting(name).map_or(default, |text| text.parse().expect(name));
+    let (kills, seed): (u64, u64) = (
+        number("ULLAGE_FAULTS_KILLS", 15),
+        number("ULLAGE_FAULTS_SEED", 1),
+    );
+    let binary = setting("ULLAGE_FAULTS_BINARY");
+    let binary = PathBuf::from(binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_ullage")));
+    let mut tally = Tally::new();
+    for (seed, done) in (seed..).zip((0..kills).step_by(KILLS_OF_STORE as usize)) {
+        let kills = KILLS_OF_STORE.min(kills - done);
+        println!("make faults SEED={seed} KILLS={kills}");
+        run(&binary, seed, kills, &mut tally);
+    }
+    for (what, count) in &tally {
+        println!("{count:>10} {what}");
+    }
+}
+
+fn setting(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn run(binary: &Path, seed: u64, kills: u64, tally: &mut Tally) {
+    let disk = own_disk();
+    // The log turns over within seconds, so that messages still wait in the files that go.
+    let mut broker = Broker::new(binary, env!("CARGO_TARGET_TMPDIR"))
+        .with("mappedFileSizeCommitLog", "1MiB")
+        .with("maxMessageSize", "512KiB")
+        .with("memoryBudget", "32MiB")
+        .with("retentionBytes", "6MiB")
+        .with("diskMinFreeBytes", "8MiB")
+        .with("cleanResourceInterval", 100)
+        .with("flushConsumerOffsetInterval", 200)
+        .with("messageDelayLevel", "1s 2s 3s")
+        .with("transactionTimeOut", 1000)
+        .with("transactionCheckInterval", 500)
+        .with("transactionCheckMax", 10_000);
+    if let Some(disk) = &disk {
+        broker = on_disk(broker, disk);
+    }
+    broker.start();
+    traffic::prepare(broker.address());
+    // The ledger knows a group by its saved offsets.
+    broker.restart();
+
+    let traffic = Traffic::start(broker.address(), seed);
+    Nemesis::new(&mut broker, binary, disk.as_ref(), &traffic, seed).strike(kills, tally);
+    traffic.wind_down();
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        let ends = traffic::queue_ends(broker.address());
+        let ledger = ledger(&broker, binary);
+        let history = traffic.history();
+        history.assert_no_breach();
+        match history.audit(&ends, &ledger) {
+            Ok(counts) => {
+                for (what, count) in counts {
+                    *tally.entry(what).or_default() += count;
+                }
+                return;
+            }
+            Err(owed) => assert!(Instant::now() < deadline, "{owed}"),
+        }
+        drop(history);
+        thread::sleep(Duration::from_millis(250));
+    }
+}
+
+fn ledger(broker: &Broker, binary: &Path) -> Vec<Loss> {
+    let output = Command::new(binary)
+        .args(["retention", "losses", "--json"])
+        .env("ULLAGE_ADMIN", broker.admin_address().to_string())
+        .env_remove("ULLAGE_ADMIN_TOKEN")
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
