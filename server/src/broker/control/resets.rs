@@ -26,6 +26,12 @@ impl Control {
                 vec![self.node.queue(topic, id.try_into().unwrap_or(i32::MAX))?.0],
                 offset,
             ),
+            // Left out of account, the offset would send every queue to its end.
+            None if offset.is_some() => {
+                return Err(Refused::invalid(
+                    "an offset belongs to one queue; give its queueId",
+                ));
+            }
             None => (self.queues_of(topic)?, None),
         };
         let name = Arc::clone(&group);
