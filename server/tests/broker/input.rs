@@ -1,9 +1,11 @@
 //! Bad frames, bad messages and bad manners cost only the client that has them.
 
+use std::fs;
+
 use ullage_protocol::client::{Connection, NewMessage, Pull, Request};
 use ullage_protocol::response::*;
 use ullage_protocol::{Form, MAX_FRAME_BYTES, MessageId, request};
-use ullage_testkit::broker;
+use ullage_testkit::{Broker, broker};
 
 use crate::talk::*;
 use crate::wire::Wire;
@@ -176,4 +178,68 @@ async fn a_client_that_does_not_read_costs_only_itself() {
         let end = wire.call(&about_queue(request::GET_MAX_OFFSET, 0)).unwrap();
         assert_eq!(end.header.fields.get("offset"), Some("3"));
     }
+}
+
+#[tokio::test]
+async fn unfinished_long_frames_do_not_hold_up_another_clients_send() {
+    let broker = broker!().with("shards", 1).started();
+    let client = with_topic(&broker).await;
+    // Eight producers on a slow link, each with a legal message. The answer to the question in
+    // front of it shows that the broker has begun to read.
+    let question = about_queue(request::GET_MAX_OFFSET, 0);
+    let send = NewMessage::new(vec![1; (4 << 20) - 1024]).request(TOPIC, 0);
+    let bytes = [question, send]
+        .map(|it| it.encode(Form::Json, 0, false).unwrap())
+        .concat();
+    let (start, rest) = bytes.split_at(100 << 10);
+    let slow = [(); 8].map(|()| {
+        let mut wire = Wire::connect(broker.address());
+        wire.write(start).unwrap();
+        wire.next().unwrap();
+        wire
+    });
+    let send = NewMessage::new(vec![1; 512 << 10]).request(TOPIC, 0);
+    assert_eq!(code_of(&client, send).await, SUCCESS);
+    // It did not get through at their expense.
+    for mut wire in slow {
+        wire.write(rest).unwrap();
+        assert_eq!(wire.next().unwrap().header.code, SUCCESS);
+    }
+}
+
+#[tokio::test]
+async fn unread_admin_answers_are_bounded() {
+    let broker = broker!().with("memoryBudget", "32MiB").started();
+    let stats = Request::new(request::GET_TOPIC_STATS_INFO).field("topic", "BenchmarkTest");
+    let frame = stats.encode(Form::Binary, 0, false).unwrap();
+    let mut wire = Wire::connect(broker.address());
+    wire.write(&frame.repeat(800)).unwrap();
+    wire.next().unwrap();
+    let peak = peak_mib(&broker);
+    assert!(peak < 64, "{peak} MiB for {} bytes", frame.len() * 800);
+}
+
+#[tokio::test]
+async fn unread_pull_answers_keep_to_the_budget() {
+    let broker = broker!().with("memoryBudget", "32MiB").started();
+    let client = with_topic(&broker).await;
+    let message = NewMessage::new(vec![1; 200 << 10]);
+    client.send(TOPIC, 0, &message).await.unwrap();
+    let pull = Pull::new(GROUP, TOPIC, 0, 0).request();
+    let frame = pull.encode(Form::Binary, 0, false).unwrap();
+    let deaf = Vec::from_iter((0..50).map(|_| {
+        let mut wire = Wire::connect(broker.address());
+        wire.write(&frame.repeat(100)).unwrap();
+        wire.next().unwrap();
+        wire
+    }));
+    let peak = peak_mib(&broker);
+    assert!(peak < 96, "{peak} MiB for {} connections", deaf.len());
+}
+
+fn peak_mib(broker: &Broker) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
+    let line = status.lines().find(|line| line.starts_with("VmHWM"));
+    let kib = line.unwrap().split_whitespace().nth(1).unwrap();
+    kib.parse::<u64>().unwrap() >> 10
 }

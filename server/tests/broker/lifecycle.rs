@@ -5,7 +5,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
-use ullage_protocol::client::{Pull, PullStatus};
+use ullage_protocol::client::{NewMessage, Pull, PullStatus};
 use ullage_testkit::{broker, wait_until};
 
 use crate::talk::*;
@@ -90,6 +90,37 @@ async fn wiped_offsets_are_reported() {
 async fn all_of_them_can_be_wiped_together() {
     let said = ["consumerOffset.json", "orders queue 0", "missing"];
     wipe(&[QUEUE_INDEXES, KEY_INDEXES, LOG, OFFSETS], &said).await;
+}
+
+#[tokio::test]
+async fn a_missing_log_file_is_reported_at_start() {
+    let mut broker = broker!().started();
+    for start in [0, 10, 20] {
+        fill(&with_topic(&broker).await, 0, start..start + 10).await;
+        broker.restart();
+    }
+    broker.terminate();
+    let files = entries(broker.store().join("commitlog"));
+    let files = Vec::from_iter(files.values());
+    fs::remove_file(files[1]).unwrap();
+    fs::write(files[2], "").unwrap();
+    broker.start();
+    assert_says(&broker.terminate().output, &["missing"]);
+}
+
+#[tokio::test]
+async fn sends_get_14_once_files_that_cannot_be_sealed_fill_the_memory() {
+    let broker = broker!().with("memoryBudget", "8MiB").started();
+    let client = with_topic(&broker).await;
+    fs::remove_dir(broker.store().join("index")).unwrap();
+    let batch = vec![NewMessage::new("x"); 5000];
+    // Their indexes pile up in memory until the budget is spent.
+    for sent in 0..20 {
+        if let Err(error) = client.send_batch(TOPIC, 0, &batch).await {
+            return assert_eq!(error.code(), Some(14), "batch {sent}: {error}");
+        }
+    }
+    panic!("nothing was refused");
 }
 
 /// Removes the files with these prefixes from a store of 300 messages and a group at 210.

@@ -1,7 +1,6 @@
 //! The real binary, seen from the wire and from the host.
 
 mod crashes;
-mod defects;
 mod groups;
 mod host;
 mod input;

@@ -6,6 +6,7 @@ use ullage_protocol::{request, response};
 use ullage_testkit::{Signal, broker, wait_until};
 
 use crate::talk::*;
+use crate::wire::Wire;
 
 const FILE: &str = "config/consumerOffset.json";
 const BACKUP: &str = "config/consumerOffset.json.bak";
@@ -92,4 +93,28 @@ async fn the_backup_stands_in_for_a_damaged_file_and_two_damaged_ones_stop_the_s
     let exit = broker.start_fails();
     assert_says(&exit.output, &[FILE, "backup", "restore one"]);
     assert_eq!(damaged(), before);
+}
+
+#[tokio::test]
+async fn a_commit_acknowledged_during_a_clean_stop_is_kept() {
+    const END: u64 = 10_000;
+    let mut broker = broker!().started();
+    let client = with_topic(&broker).await;
+    fill(&client, 0, 0..END).await;
+    let (mut wire, mut acknowledged) = (Wire::connect(broker.address()), 0);
+    while let Some(answer) = wire.call(&commit(0, acknowledged + 1))
+        && answer.header.code == response::SUCCESS
+    {
+        acknowledged += 1;
+        if acknowledged == 100 {
+            broker.signal(Signal::TERM);
+        }
+    }
+    assert!(broker.wait().status.success());
+    broker.start();
+    let kept = committed(&connect(&broker).await, 0).await.unwrap();
+    assert!(
+        kept >= acknowledged.min(END),
+        "{kept} kept of {acknowledged}"
+    );
 }

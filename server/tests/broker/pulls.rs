@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use ullage_protocol::client::{Connection, Message, NewMessage, Pull, Request, Response};
-use ullage_protocol::request;
 use ullage_protocol::response::*;
+use ullage_protocol::{Form, request};
 use ullage_testkit::{Broker, broker};
 
 use crate::talk::*;
@@ -134,6 +134,29 @@ async fn a_pull_commits_when_it_arrives_and_not_again_when_it_wakes() {
         fill(&client, queue, 10..11).await;
         assert_eq!(summary(wire.next().unwrap()), (SUCCESS, 11, vec![10]));
         assert_eq!(committed(&client, queue).await, Some(9));
+    }
+}
+
+#[tokio::test]
+async fn the_waiting_pulls_of_a_closed_connection_make_room() {
+    let broker = broker!().with("shards", 1).started();
+    let client = with_topic(&broker).await;
+    // A shard lets 100,000 wait.
+    let mut pull = Pull::new(GROUP, TOPIC, 0, 0);
+    pull.wait = Duration::from_secs(60);
+    let frame = pull.request().encode(Form::Binary, 1, false).unwrap();
+    for _ in 0..4 {
+        let mut wire = Wire::connect(broker.address());
+        wire.write(&frame.repeat(25_000)).unwrap();
+        wire.call(&about_queue(request::GET_MAX_OFFSET, 0)).unwrap();
+    }
+    pull.wait = Duration::from_millis(50);
+    let start = Instant::now();
+    while code_of(&client, pull.request()).await != PULL_NOT_FOUND {
+        assert!(
+            start.elapsed() < Duration::from_secs(30),
+            "only their timeouts would make room"
+        );
     }
 }
 

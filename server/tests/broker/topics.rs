@@ -1,8 +1,9 @@
 //! Topics coming and going, and their routes.
 
+use std::fs;
 use std::net::IpAddr;
 
-use ullage_protocol::client::{Connection, NewMessage, Pull, PullStatus, Request};
+use ullage_protocol::client::{Connection, Message, NewMessage, Pull, PullStatus, Request};
 use ullage_protocol::{MessageId, request, response};
 use ullage_testkit::{broker, wait_until};
 
@@ -80,9 +81,32 @@ async fn routes_carry_broker_ip1_as_it_was_written() {
         let ip: IpAddr = host.parse().unwrap_or(broker.address().ip());
         assert_eq!(id.host, (ip, port).into());
         assert_eq!(read_all(&client, 0).await[sent].id(), id);
+        let view = Request::new(request::VIEW_MESSAGE_BY_ID).field("offset", id.log_offset);
+        let viewed = client.call(view).await.unwrap().success().unwrap().body;
+        assert_eq!(Message::decode_all(&viewed).unwrap()[0].id(), id);
         if ip.is_unspecified() {
             wait_until("a warning", || broker.output().contains("brokerIP1"));
         }
         broker.kill();
     }
+}
+
+#[tokio::test]
+async fn the_backup_of_the_topics_does_not_hide_acknowledged_messages() {
+    let mut broker = broker!().started();
+    fill(&with_topic(&broker).await, 0, 0..5).await;
+    assert!(broker.terminate().status.success());
+    fs::write(broker.store().join("config/topics.json"), "{").unwrap();
+    broker.start();
+    let names = Connection::connect(broker.name_server()).await.unwrap();
+    names.route(TOPIC).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_refused_send_makes_no_topic() {
+    let broker = broker!().started();
+    let send = NewMessage::new("x").request(TOPIC, 7);
+    assert_ne!(code_of(&connect(&broker).await, send).await, 0);
+    let names = Connection::connect(broker.name_server()).await.unwrap();
+    assert!(names.route(TOPIC).await.is_err());
 }
