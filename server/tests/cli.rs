@@ -1,4 +1,4 @@
-//! `ullage send`, `consume` and `topic`, as a user runs them, on Ullage and on stock RocketMQ.
+//! The commands that speak RocketMQ's protocol, as a user runs them, on Ullage and on stock RocketMQ.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
@@ -6,7 +6,9 @@ use std::net::{SocketAddr, TcpListener};
 use std::process::{Command, Output, Stdio};
 
 use serde_json::{Value, json};
-use ullage_protocol::client::{Connection, NewMessage};
+use ullage_protocol::MessageId;
+use ullage_protocol::client::{Connection, NewMessage, Request, Response};
+use ullage_protocol::request::{CONSUMER_SEND_MSG_BACK, UPDATE_AND_CREATE_SUBSCRIPTIONGROUP};
 use ullage_testkit::{Need, Stock, broker, needs, wait_until};
 
 /// Each scenario is a test on Ullage. On RocketMQ, which is slow to start, they share one.
@@ -43,6 +45,9 @@ scenarios!(
     odd_bodies_are_escaped_or_decompressed,
     a_closed_pipe_loses_nothing,
     a_topic_is_created_changed_and_deleted,
+    messages_are_looked_up,
+    a_group_is_shown_and_reset,
+    dead_letters_are_listed_exported_and_resent_once,
     mistakes_name_their_cure,
 );
 
@@ -141,25 +146,9 @@ fn odd_bodies_are_escaped_or_decompressed(cli: &Cli) {
             .success()
     );
     cli.wait_for_messages("odd", 1);
-    let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
-    zlib.write_all(b"inflated").unwrap();
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    runtime.unwrap().block_on(async {
-        let route = Connection::connect(cli.0)
-            .await
-            .unwrap()
-            .route("odd")
-            .await
-            .unwrap();
-        let broker = Connection::connect(route.broker_datas[0].master_address().unwrap());
-        let broker = broker.await.unwrap();
-        for body in [b"not zlib".to_vec(), zlib.finish().unwrap()] {
-            let compressed = NewMessage::new(body).request("odd", 0).field("f", 1);
-            broker.call(compressed).await.unwrap().success().unwrap();
-        }
-    });
+    for body in [b"not zlib".to_vec(), zlib("inflated")] {
+        cli.ask("odd", NewMessage::new(body).request("odd", 0).field("f", 1));
+    }
     cli.wait_for_messages("odd", 3);
 
     assert!(cli.ok("consume odd").contains(r"\u{1b}[2J\xff"));
@@ -224,6 +213,199 @@ fn a_topic_is_created_changed_and_deleted(cli: &Cli) {
     assert_eq!(queues(), None);
 }
 
+fn messages_are_looked_up(cli: &Cli) {
+    // Java gives the two keys the same hash.
+    cli.ok("send found first --key Aa --queue 1");
+    let second = NewMessage::new("second")
+        .property("KEYS", "BB shared")
+        .property("UNIQ_KEY", "U2");
+    cli.wait_for_messages("found", 1);
+    let first = cli.json("consume found").remove(0);
+    let after_first = first["stored_ms"].as_i64().unwrap() + 1;
+    wait_until("the clock", || {
+        jiff::Timestamp::now().as_millisecond() > after_first
+    });
+    cli.ask("found", second.request("found", 0));
+    cli.ok("send found third --key shared --queue 0");
+    cli.wait_for_messages("found", 3);
+
+    let id = first["id"].as_str().unwrap();
+    assert_eq!(
+        cli.json(&format!("message id {id}")),
+        std::slice::from_ref(&first)
+    );
+    let text = cli.ok(&format!("message id {id}"));
+    assert!(
+        text.contains("queue 1, offset 0\n") && text.ends_with("Body      first\n"),
+        "{text}"
+    );
+    assert_eq!(cli.bodies("message key found Aa"), ["first"]);
+    assert_eq!(cli.bodies("message key found shared"), ["second", "third"]);
+    assert_eq!(cli.bodies("message unique-key found U2"), ["second"]);
+    assert_eq!(cli.bodies("message offset found 1 --queue 0"), ["third"]);
+    assert_eq!(cli.bodies("message time found 1h"), ["first"]);
+    assert_eq!(
+        cli.bodies(&format!("message time found {after_first} --count 5")),
+        ["second", "third"]
+    );
+
+    cli.fails(
+        &format!("message key found Aa --since {after_first}"),
+        "no message",
+    );
+    cli.fails("message unique-key found shared", "no message");
+    cli.fails("message offset found 2 --queue 0", "ullage topic show");
+    cli.fails("message time found 2999-01-01", "earlier");
+    cli.fails("message time found 2030", "milliseconds since 1970");
+    // The same offset, on a broker with another port.
+    cli.fails(
+        &format!("message id {}00000001{}", &id[..8], &id[16..]),
+        "unique-key",
+    );
+}
+
+fn a_group_is_shown_and_reset(cli: &Cli) {
+    cli.ok("topic create moved --queues 2");
+    cli.wait_for_topic("moved");
+    cli.ok("send moved a b c --queue 0");
+    cli.ok("send moved d --queue 1");
+    cli.wait_for_messages("moved", 4);
+    cli.ok("consume moved --group movers --count 2");
+    let offsets = || cli.column("group show movers", "offset");
+    assert_eq!(
+        (offsets(), cli.column("group show movers", "unread")),
+        (vec![2, 0], vec![1, 1])
+    );
+    let listed = json!({"group": "movers", "members": 0, "unread": 2, "topics": ["moved"]});
+    assert!(
+        cli.json("group list")[0]
+            .as_array()
+            .unwrap()
+            .contains(&listed)
+    );
+    assert!(!cli.ok("group list").contains("TOOLS_CONSUMER"));
+
+    assert_eq!(
+        cli.column("group reset movers moved --to end --dry-run", "to"),
+        [3, 1]
+    );
+    cli.fails("group reset movers moved --to end", "skips 2; add --yes");
+    cli.fails(
+        "group reset movers moved --queue 0 --offset 4 --yes",
+        "from 0 to 3",
+    );
+    cli.fails(
+        "group reset movers moved --queue 2 --to end --yes",
+        "no such queue",
+    );
+    cli.fails("group reset movers moved --offset 1 --yes", "--queue");
+    assert_eq!(offsets(), [2, 0]);
+    for (target, left) in [
+        ("--to end", &[][..]),
+        ("--to start", &["a", "b", "c", "d"]),
+        ("--queue 0 --offset 2", &["c"]),
+        ("--queue 1 --to 1h", &["d"]),
+    ] {
+        cli.ok(&format!("group reset movers moved {target} --yes"));
+        assert_eq!(cli.bodies("consume moved --group movers"), left, "{target}");
+    }
+    cli.fails("group show strangers", "ullage group list");
+}
+
+fn dead_letters_are_listed_exported_and_resent_once(cli: &Cli) {
+    cli.ok("topic create failing --queues 1");
+    cli.wait_for_topic("failing");
+    let binary = NewMessage::new(&b"\xff"[..])
+        .tag("paid")
+        .property("KEYS", "k1")
+        .property("own", "kept");
+    let compressed = NewMessage::new(zlib("inflated")).request("failing", 0);
+    for send in [
+        binary.request("failing", 0).field("h", 7),
+        compressed.field("f", 1),
+    ] {
+        let id: MessageId = cli
+            .ask("failing", send)
+            .header
+            .fields
+            .parse("msgId")
+            .unwrap();
+        let give_up = Request::new(CONSUMER_SEND_MSG_BACK)
+            .field("group", "failers")
+            .field("offset", id.log_offset)
+            .field("originTopic", "failing")
+            .field("delayLevel", -1)
+            .field("maxReconsumeTimes", 16);
+        cli.ask("failing", give_up);
+    }
+    cli.wait_for_messages("%DLQ%failers", 2);
+    let counts =
+        |not_resent: u64| [json!([{"group": "failers", "letters": 2, "not_resent": not_resent}])];
+    assert_eq!(cli.json("dlq list"), counts(2));
+    assert!(
+        cli.ok("dlq list failers")
+            .contains("no      failing  k1    \\xff\n")
+    );
+    assert_eq!(
+        cli.ok("dlq export failers"),
+        cli.ok("dlq list failers --json")
+    );
+    let letters = cli.json("dlq list failers");
+    let kept = |it: &Value| {
+        ["body", "body_base64", "tag", "keys", "flag", "born_ms"].map(|name| it[name].clone())
+    };
+    assert_eq!(
+        kept(&letters[0])[..5],
+        [
+            Value::Null,
+            json!("/w=="),
+            json!("paid"),
+            json!(["k1"]),
+            json!(7)
+        ]
+    );
+    assert_eq!(
+        (&letters[1]["body"], &letters[1]["original_topic"]),
+        (&json!("inflated"), &json!("failing"))
+    );
+
+    let resent = |options| cli.json(&format!("dlq resend failers {options}"))[0]["letters"].clone();
+    assert_eq!(resent("--dry-run"), 2);
+    cli.fails(
+        "dlq resend failers",
+        "2 dead letters to group \"failers\" again; add --yes",
+    );
+    assert_eq!(resent("--count 1 --yes"), 1);
+    assert_eq!(cli.json("dlq list"), counts(1));
+    assert_eq!(
+        Vec::from_iter(
+            cli.json("dlq list failers")
+                .iter()
+                .map(|it| it["resent"] == true)
+        ),
+        [true, false]
+    );
+    assert_eq!([resent("--yes"), resent("--yes")], [1, 0]);
+
+    cli.wait_for_messages("%RETRY%failers", 2);
+    let copies = cli.json("consume %RETRY%failers");
+    for (copy, letter) in copies.iter().zip(&letters) {
+        assert_eq!(kept(copy), kept(letter));
+        assert_eq!(
+            (&copy["reconsume_times"], &copy["properties"]["RETRY_TOPIC"]),
+            (&json!(0), &json!("failing"))
+        );
+    }
+    assert_eq!(copies[0]["properties"]["own"], "kept");
+    assert_eq!(
+        cli.column("topic show failing", "messages"),
+        [2],
+        "no other group gets them"
+    );
+    assert_eq!([resent("--all --count 1 --yes"), resent("--yes")], [1, 0]);
+    cli.fails("dlq export strangers", "has no dead letters");
+}
+
 fn mistakes_name_their_cure(cli: &Cli) {
     cli.fails("consume absent", "ullage topic list");
     cli.fails("topic delete absent --yes", "no topic \"absent\"");
@@ -239,7 +421,14 @@ fn with_no_broker_the_error_says_how_to_start_one() {
         .unwrap()
         .local_addr()
         .unwrap();
-    for line in ["send t a", "consume t", "topic list"] {
+    for line in [
+        "send t a",
+        "consume t",
+        "topic list",
+        "group list",
+        "dlq list",
+        "message key t k",
+    ] {
         Cli(free).fails(line, "start one with `ullage serve`");
     }
 }
@@ -248,6 +437,68 @@ fn with_no_broker_the_error_says_how_to_start_one() {
 fn without_auto_creation_send_points_to_topic_create() {
     let broker = broker!().with("autoCreateTopicEnable", false).started();
     Cli(broker.name_server()).fails("send t a", "ullage topic create");
+}
+
+#[test]
+fn a_lifetime_is_set_shown_and_taken_away() {
+    let broker = broker!().started();
+    let cli = Cli(broker.name_server());
+    cli.ok("topic create quotes --queues 1 --ttl 10m");
+    cli.ok("topic create quotes --queues 1 --ttl 10m");
+    cli.fails(
+        "topic create quotes --queues 1 --ttl 1m",
+        "ullage topic update",
+    );
+    assert!(
+        cli.ok("topic list").contains(" 10m ") && cli.ok("topic show quotes").contains(" 10m ")
+    );
+    cli.ok("topic update quotes --ttl 1h");
+    cli.ok("topic update quotes --queues 2");
+    assert_eq!(cli.column("topic show quotes", "ttl_ms"), [3_600_000; 2]);
+
+    cli.ok("send quotes stale");
+    cli.fails("topic update quotes --ttl 1ms", "older than 1ms; add --yes");
+    cli.fails("topic update quotes --ttl 0s", "1ms or more");
+    cli.fails("topic update quotes", "--no-ttl");
+    cli.ok("topic update quotes --ttl 1ms --yes");
+    assert_eq!(cli.bodies("consume quotes --group traders"), [""; 0]);
+    assert_eq!(cli.bodies("consume quotes"), ["stale"]);
+    cli.ok("topic update quotes --no-ttl");
+    assert_eq!(cli.json("topic list")[0][0]["ttl_ms"], Value::Null);
+    assert_eq!(cli.bodies("consume quotes --group others"), ["stale"]);
+}
+
+#[test]
+fn a_letter_is_resent_at_once_whatever_it_waited_for_and_where_sends_make_no_topics() {
+    let broker = broker!()
+        .with("autoCreateTopicEnable", false)
+        .with("autoCreateSubscriptionGroup", false)
+        .started();
+    let cli = Cli(broker.name_server());
+    cli.ok("topic create any");
+    cli.ask(
+        "any",
+        Request::new(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP).body(r#"{"groupName":"orderly"}"#),
+    );
+    let letter = NewMessage::new("x")
+        .property("DELAY", "18")
+        .property("TIMER_DELAY_SEC", "3600")
+        .property("TRAN_MSG", "true");
+    cli.ask(
+        "any",
+        letter
+            .request("%RETRY%orderly", 0)
+            .field("j", 2)
+            .field("l", 2),
+    );
+    cli.ok("dlq resend orderly --yes");
+    assert_eq!(cli.bodies("consume %RETRY%orderly"), ["x"]);
+}
+
+fn zlib(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
 }
 
 /// The binary, aimed at a name server. Its arguments are given as one line, split at spaces.
@@ -310,6 +561,21 @@ impl Cli {
             .iter()
             .map(|row| row[field].as_u64().unwrap())
             .collect()
+    }
+
+    /// Makes a request, which must succeed, of the broker that has `topic`.
+    #[track_caller]
+    fn ask(&self, topic: &str, request: Request) -> Response {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        let answer = runtime.unwrap().block_on(async {
+            let route = Connection::connect(self.0).await?.route(topic).await?;
+            let broker =
+                Connection::connect(route.broker_datas[0].master_address().unwrap()).await?;
+            broker.call(request).await?.success()
+        });
+        answer.unwrap()
     }
 
     fn wait_for_topic(&self, topic: &str) {

@@ -1,10 +1,13 @@
 //! Finds brokers and queues through a name server, as any RocketMQ client does.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
-use ullage_protocol::body::{BrokerData, QueueData, TopicRoute};
-use ullage_protocol::client::{ClientError, Connection};
+use serde::de::DeserializeOwned;
+use ullage_protocol::body::{BrokerData, PERM_READ, QueueData, TopicRoute};
+use ullage_protocol::client::{ClientError, Connection, Request};
+use ullage_protocol::request::SEARCH_OFFSET_BY_TIMESTAMP;
 use ullage_protocol::response::TOPIC_NOT_EXIST;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9876";
@@ -71,6 +74,14 @@ impl Broker {
         })?;
         Ok(Arc::new(Self { name, connection }))
     }
+
+    /// For a request that is answered with JSON.
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
+        request: Request,
+    ) -> Result<T, ClientError> {
+        self.connection.call(request).await?.success()?.json()
+    }
 }
 
 /// Without the client's own advice, which is less exact than what can be given here.
@@ -85,6 +96,28 @@ fn cause(error: ClientError) -> String {
 pub(super) struct Queue {
     pub(super) broker: Arc<Broker>,
     pub(super) id: i32,
+}
+
+impl Queue {
+    /// From the oldest message's offset to the next one's.
+    pub(super) async fn offsets(&self, topic: &str) -> anyhow::Result<Range<u64>> {
+        let (broker, id) = (&self.broker.connection, self.id);
+        let failed = || format!("cannot find the offsets of queue {id} of {topic:?}");
+        let start = broker.min_offset(topic, id).await.with_context(failed)?;
+        Ok(start..broker.max_offset(topic, id).await.with_context(failed)?)
+    }
+
+    /// Of the first message that was stored at or after this time, or else the queue's end.
+    pub(super) async fn offset_at(&self, topic: &str, millis: i64) -> anyhow::Result<u64> {
+        let request = Request::new(SEARCH_OFFSET_BY_TIMESTAMP)
+            .field("topic", topic)
+            .field("queueId", self.id)
+            .field("timestamp", millis);
+        let answer = self.broker.connection.call(request).await;
+        answer
+            .and_then(|answer| Ok(answer.success()?.header.fields.parse("offset")?))
+            .with_context(|| format!("cannot search queue {} of {topic:?}", self.id))
+    }
 }
 
 /// `None` if there is no such topic.
@@ -112,6 +145,28 @@ pub(super) async fn brokers(route: &TopicRoute) -> anyhow::Result<Vec<Arc<Broker
     }
     brokers.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(brokers)
+}
+
+/// Every broker that the name server knows, by name. One that is down is left out, with a warning.
+pub(super) async fn reachable_brokers(
+    name_server: &Connection,
+) -> anyhow::Result<Vec<Arc<Broker>>> {
+    let known = name_server
+        .cluster()
+        .await
+        .context("cannot list the brokers")?;
+    let mut brokers = Vec::new();
+    for data in known.broker_addr_table.values() {
+        match Broker::connect(data).await {
+            Ok(broker) => brokers.push(broker),
+            Err(error) => super::output::note(format_args!("warning: {error:#}")),
+        }
+    }
+    Ok(brokers)
+}
+
+pub(super) async fn readable_queues(route: TopicRoute) -> anyhow::Result<Vec<Queue>> {
+    queues(route, PERM_READ, |data| data.read_queue_nums).await
 }
 
 /// The first `count` queues on each broker that grants `permission`, by broker name and id.

@@ -3,11 +3,16 @@
 mod api;
 mod cluster;
 mod consume;
+mod dlq;
+mod group;
 mod logging;
+mod message;
 mod output;
+mod reading;
 mod retention;
 mod send;
 mod serve;
+mod time;
 mod topic;
 
 use std::process::ExitCode;
@@ -34,7 +39,10 @@ enum Command {
     Serve(serve::Serve),
     Send(send::Send),
     Consume(consume::Consume),
+    Message(message::Message),
     Topic(topic::Topic),
+    Group(group::Group),
+    Dlq(dlq::Dlq),
     Retention(retention::Retention),
 }
 
@@ -43,7 +51,10 @@ pub(crate) fn run() -> ExitCode {
         Command::Serve(serve) => serve.run(),
         Command::Send(send) => block_on(send.run()),
         Command::Consume(consume) => block_on(consume.run()),
+        Command::Message(message) => block_on(message.run()),
         Command::Topic(topic) => block_on(topic.run()),
+        Command::Group(group) => block_on(group.run()),
+        Command::Dlq(dlq) => block_on(dlq.run()),
         Command::Retention(retention) => retention.run(),
     };
     match outcome {

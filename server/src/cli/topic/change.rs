@@ -1,17 +1,24 @@
 //! The actions that change a topic.
 
+use std::time::Duration;
+
 use anyhow::{Context, bail, ensure};
 use clap::value_parser;
-use ullage_protocol::body::{PERM_READ, PERM_WRITE};
-use ullage_protocol::client::Connection;
+use ullage_protocol::body::TopicConfig;
+use ullage_protocol::client::{Connection, Request};
+use ullage_protocol::request::UPDATE_AND_CREATE_TOPIC;
 
-use super::report::queue_reports;
+use super::report::{configs, queue_reports};
 use crate::cli::cluster::{self, Broker, NameServers};
 use crate::cli::output::{self, counted};
+use crate::cli::time;
+use crate::ttl;
 
 /// Make a topic on every broker of the cluster
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ullage topic create orders --queues 16")]
+#[command(
+    after_help = "Examples:\n  ullage topic create orders --queues 16\n  ullage topic create quotes --ttl 10m"
+)]
 pub(super) struct Create {
     /// Up to 127 letters, digits and % | _ -
     topic: String,
@@ -19,6 +26,9 @@ pub(super) struct Create {
     #[arg(short, long, value_name = "N", default_value_t = 8)]
     #[arg(value_parser = value_parser!(u32).range(1..=1024))]
     queues: u32,
+    /// Consumers step over messages that are older than this, such as 10m or 2d
+    #[arg(long, value_name = "DURATION", value_parser = time::duration)]
+    ttl: Option<Duration>,
     /// Which cluster, if the name server knows several
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
@@ -29,6 +39,7 @@ impl Create {
         let Self {
             topic,
             queues,
+            ttl,
             cluster,
         } = self;
         let known = name_server
@@ -64,52 +75,64 @@ impl Create {
             .values()
             .filter(|data| data.cluster == cluster)
         {
-            if existing
-                .queue_datas
-                .iter()
-                .any(|on| on.broker_name == data.broker_name)
-            {
-                say(format!("{topic} already exists on {}.", data.broker_name))?;
-            } else {
-                set_queues(&*Broker::connect(data).await?, &topic, queues).await?;
+            let broker = Broker::connect(data).await?;
+            match configs(&broker).await?.remove(&topic) {
+                None => set(&broker, &TopicConfig::new(&topic, queues), ttl).await?,
+                Some(config) if ttl.is_some() && ttl != ttl::of(&config.attributes) => {
+                    bail!(
+                        "{topic:?} already exists, without that lifetime; change it with `ullage topic update`"
+                    )
+                }
+                Some(_) => say(format!("{topic} already exists on {}.", broker.name))?,
             }
         }
         Ok(())
     }
 }
 
-/// Change a topic's number of queues
+const UPDATE_EXAMPLES: &str = "\
+Examples:
+  ullage topic update orders --queues 32    Give it more queues
+  ullage topic update quotes --ttl 10m      Shed a backlog that is older than ten minutes
+  ullage topic update quotes --no-ttl       Deliver messages of any age again";
+
+/// Change a topic's number of queues, or the lifetime of its messages
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ullage topic update orders --queues 32")]
+#[command(after_help = UPDATE_EXAMPLES)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub(super) struct Update {
     /// The topic to change
     topic: String,
     /// Queues on each broker; producers that choose a queue by hash will choose differently
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
-    queues: u32,
-    /// Do not ask before taking queues away
+    #[arg(short, long, group = "change", value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
+    queues: Option<u32>,
+    /// Consumers step over messages that are older than this, such as 10m or 2d
+    #[arg(long, group = "change", value_name = "DURATION", value_parser = time::duration)]
+    ttl: Option<Duration>,
+    /// Take the lifetime away
+    #[arg(long, group = "change", conflicts_with = "ttl")]
+    no_ttl: bool,
+    /// Do not ask before taking queues away or shortening the lifetime
     #[arg(short, long)]
     yes: bool,
 }
 
 impl Update {
     pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
-        let Self { topic, queues, yes } = self;
-        let route = cluster::route(name_server, &topic).await?;
-        ensure!(
-            route
-                .queue_datas
-                .iter()
-                .all(|on| on.perm == PERM_READ | PERM_WRITE),
-            "this would reset the permissions of {topic:?}; use `mqadmin updateTopic`"
-        );
-        let brokers = cluster::brokers(&route).await?;
-        if route
-            .queue_datas
-            .iter()
-            .any(|on| on.read_queue_nums > queues)
+        let topic = &self.topic;
+        let brokers = cluster::brokers(&cluster::route(name_server, topic).await?).await?;
+        let mut current = Vec::new();
+        for broker in &brokers {
+            let config = configs(broker).await?.remove(topic);
+            current
+                .push(config.with_context(|| format!("{} no longer has {topic:?}", broker.name))?);
+        }
+
+        let mut harms = Vec::new();
+        if let Some(queues) = self.queues
+            && current.iter().any(|config| config.read_queue_nums > queues)
         {
-            let reports = queue_reports(&brokers, &topic).await?;
+            let reports = queue_reports(&brokers, topic).await?;
             let removed = reports
                 .iter()
                 .filter(|report| i64::from(report.queue) >= queues.into());
@@ -117,13 +140,33 @@ impl Update {
                 removed.map(|report| report.messages).sum::<u64>(),
                 "message",
             );
-            output::confirm(
-                yes,
-                &format!("take queues from {topic:?}, hiding {hidden} in them"),
-            )?;
+            harms.push(format!(
+                "take queues from {topic:?}, hiding {hidden} in them"
+            ));
         }
-        for broker in brokers {
-            set_queues(&broker, &topic, queues).await?;
+        if let Some(new) = self.ttl
+            && current
+                .iter()
+                .any(|config| ttl::of(&config.attributes).is_none_or(|old| new < old))
+        {
+            harms.push(format!(
+                "make consumers of {topic:?} skip messages older than {}",
+                time::exact(new)
+            ));
+        }
+        if !harms.is_empty() {
+            output::confirm(self.yes, &harms.join(", and "))?;
+        }
+
+        for (broker, mut config) in brokers.iter().zip(current) {
+            if let Some(queues) = self.queues {
+                (config.read_queue_nums, config.write_queue_nums) = (queues, queues);
+            }
+            let ttl = self
+                .ttl
+                .or(ttl::of(&config.attributes))
+                .filter(|_| !self.no_ttl);
+            set(broker, &config, ttl).await?;
         }
         Ok(())
     }
@@ -176,14 +219,50 @@ impl Delete {
     }
 }
 
-async fn set_queues(broker: &Broker, topic: &str, queues: u32) -> anyhow::Result<()> {
-    let set = broker.connection.create_topic(topic, queues).await;
-    set.with_context(|| format!("cannot set up {topic:?} on {}", broker.name))?;
-    say(format!(
-        "{topic} now has {} on {}.",
-        counted(queues, "queue"),
-        broker.name
-    ))
+/// The attributes in `config` are those that the broker has now.
+async fn set(
+    broker: &Broker,
+    config: &TopicConfig,
+    lifetime: Option<Duration>,
+) -> anyhow::Result<()> {
+    let (topic, name) = (&config.topic_name, &broker.name);
+    let change = match lifetime {
+        _ if lifetime == ttl::of(&config.attributes) => String::new(),
+        Some(lifetime) => format!("+{}={}", ttl::ATTRIBUTE, lifetime.as_millis()),
+        None => format!("-{}", ttl::ATTRIBUTE),
+    };
+    let request = Request::new(UPDATE_AND_CREATE_TOPIC)
+        .field("topic", topic)
+        .field("defaultTopic", "TBW102")
+        .field("readQueueNums", config.read_queue_nums)
+        .field("writeQueueNums", config.write_queue_nums)
+        .field("perm", config.perm)
+        .field("topicFilterType", &config.topic_filter_type)
+        .field("topicSysFlag", config.topic_sys_flag)
+        .field("order", config.order)
+        .field("attributes", &change);
+    let answer = broker.connection.call(request).await;
+    answer
+        .and_then(|answer| answer.success())
+        .with_context(|| format!("cannot set up {topic:?} on {name}"))?;
+    if !change.is_empty() {
+        // RocketMQ 4 ignores attributes, and says that all is well.
+        let kept = configs(broker)
+            .await?
+            .remove(topic)
+            .and_then(|config| ttl::of(&config.attributes));
+        ensure!(
+            kept == lifetime,
+            "{name} did not keep the lifetime of {topic:?}; only Ullage has them"
+        );
+    }
+    let queues = counted(config.write_queue_nums, "queue");
+    let lifetime = match lifetime {
+        Some(lifetime) => format!(" and a lifetime of {}", time::exact(lifetime)),
+        None if change.is_empty() => String::new(),
+        None => " and no lifetime".into(),
+    };
+    say(format!("{topic} now has {queues}{lifetime} on {name}."))
 }
 
 fn say(line: String) -> anyhow::Result<()> {

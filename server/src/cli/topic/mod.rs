@@ -11,6 +11,7 @@ Examples:
   ullage topic list                         See which there are
   ullage topic show orders                  See what each queue holds
   ullage topic update orders --queues 32    Give it more queues
+  ullage topic update quotes --ttl 10m      Let consumers skip what is older
   ullage topic delete orders --yes          Delete it without being asked";
 
 /// Create, inspect and delete topics

@@ -1,18 +1,21 @@
 //! The actions that describe topics.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use jiff::Timestamp;
 use serde::Serialize;
-use ullage_protocol::body::{TopicRoute, TopicStats};
+use ullage_protocol::body::{TopicConfig, TopicRoute, TopicStats, TopicTable};
 use ullage_protocol::client::{Connection, Request};
-use ullage_protocol::request::GET_TOPIC_STATS_INFO;
+use ullage_protocol::request::{GET_ALL_TOPIC_CONFIG, GET_TOPIC_STATS_INFO};
 
 use crate::cli::cluster::{self, Broker};
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table};
+use crate::cli::time;
+use crate::ttl;
 
 const BUILT_IN: [&str; 7] = [
     "BenchmarkTest",
@@ -41,11 +44,17 @@ pub(super) struct List {
 struct TopicReport {
     topic: String,
     queues: u64,
+    /// The shortest, if its brokers differ.
+    ttl_ms: Option<u64>,
     brokers: Vec<String>,
 }
 
 impl List {
     pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
+        let mut tables = Vec::new();
+        for broker in cluster::reachable_brokers(name_server).await? {
+            tables.push(configs(&broker).await?);
+        }
         let mut reports = Vec::new();
         for topic in name_server
             .topics()
@@ -67,6 +76,10 @@ impl List {
                     .collect();
                 brokers.sort();
                 reports.push(TopicReport {
+                    ttl_ms: tables
+                        .iter()
+                        .filter_map(|table| ttl_ms(table.get(&topic)?))
+                        .min(),
                     topic,
                     queues,
                     brokers,
@@ -80,9 +93,19 @@ impl List {
             output::note("No topics yet. `ullage send` or `ullage topic create` makes one.");
             return Ok(());
         }
-        let mut table = Table::new([Left("TOPIC"), Right("QUEUES"), Left("BROKERS")]);
+        let mut table = Table::new([
+            Left("TOPIC"),
+            Right("QUEUES"),
+            Right("TTL"),
+            Left("BROKERS"),
+        ]);
         for report in reports {
-            table.push([&report.topic, &report.queues, &report.brokers.join(", ")]);
+            table.push([
+                &report.topic,
+                &report.queues,
+                &ttl_cell(report.ttl_ms),
+                &report.brokers.join(", "),
+            ]);
         }
         output::print(&table.take_lines())
     }
@@ -118,6 +141,7 @@ pub(super) struct QueueReport {
     min_offset: i64,
     max_offset: i64,
     pub(super) messages: u64,
+    ttl_ms: Option<u64>,
     last_stored_ms: Option<i64>,
 }
 
@@ -134,6 +158,7 @@ impl Show {
             Right("MIN OFFSET"),
             Right("MAX OFFSET"),
             Right("MESSAGES"),
+            Right("TTL"),
             Left("NEWEST"),
         ]);
         let now_ms = Timestamp::now().as_millisecond();
@@ -151,7 +176,15 @@ impl Show {
                 messages,
                 ..
             } = &report;
-            table.push([broker, queue, min_offset, max_offset, messages, &newest]);
+            table.push([
+                broker,
+                queue,
+                min_offset,
+                max_offset,
+                messages,
+                &ttl_cell(report.ttl_ms),
+                &newest,
+            ]);
         }
         output::print(&table.take_lines())
     }
@@ -164,9 +197,10 @@ pub(super) async fn queue_reports(
     let mut reports = Vec::new();
     for broker in brokers {
         let request = Request::new(GET_TOPIC_STATS_INFO).field("topic", topic);
-        let answer = broker.connection.call(request).await;
-        let stats: TopicStats = answer
-            .and_then(|answer| answer.success()?.json())
+        let ttl_ms = configs(broker).await?.get(topic).and_then(ttl_ms);
+        let stats: TopicStats = broker
+            .ask(request)
+            .await
             .with_context(|| format!("cannot get the offsets of {topic:?} from {}", broker.name))?;
         reports.extend(stats.offset_table.into_iter().map(|(queue, stats)| {
             QueueReport {
@@ -179,9 +213,30 @@ pub(super) async fn queue_reports(
                     .saturating_sub(stats.min_offset)
                     .try_into()
                     .unwrap_or(0),
+                ttl_ms,
                 last_stored_ms: Some(stats.last_update_timestamp).filter(|&millis| millis > 0),
             }
         }));
     }
     Ok(reports)
+}
+
+/// All of a broker's topics, since RocketMQ 4 cannot be asked for one.
+pub(super) async fn configs(broker: &Broker) -> anyhow::Result<BTreeMap<String, TopicConfig>> {
+    let table = broker
+        .ask::<TopicTable>(Request::new(GET_ALL_TOPIC_CONFIG))
+        .await;
+    Ok(table
+        .with_context(|| format!("cannot get the topics of {}", broker.name))?
+        .topic_config_table)
+}
+
+fn ttl_ms(config: &TopicConfig) -> Option<u64> {
+    ttl::of(&config.attributes)?.as_millis().try_into().ok()
+}
+
+fn ttl_cell(ttl_ms: Option<u64>) -> String {
+    ttl_ms.map_or("-".into(), |millis| {
+        time::exact(Duration::from_millis(millis))
+    })
 }

@@ -11,11 +11,11 @@ use crate::cli::cluster::Queue;
 use crate::cli::output;
 
 /// The group of RocketMQ's own tools, which exists even where groups are not created on use.
-const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+pub(in crate::cli) const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 /// Keeps a broker that says "again" without moving on from being asked in a tight loop.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) struct Subscription {
+pub(in crate::cli) struct Subscription {
     topic: String,
     group: Option<String>,
     /// Empty for all.
@@ -24,7 +24,7 @@ pub(super) struct Subscription {
 
 impl Subscription {
     /// Each of `tags` may be an expression as clients write it: `a || b`, or `*`.
-    pub(super) fn new(topic: String, group: Option<String>, tags: &[String]) -> Self {
+    pub(in crate::cli) fn new(topic: String, group: Option<String>, tags: &[String]) -> Self {
         let tags = tags.iter().flat_map(|tags| tags.split("||")).map(str::trim);
         let mut tags: Vec<String> = tags.filter(|tag| !tag.is_empty()).map(Into::into).collect();
         if tags.iter().any(|tag| tag == "*") {
@@ -39,7 +39,7 @@ impl Subscription {
     }
 }
 
-pub(super) struct Cursor {
+pub(in crate::cli) struct Cursor {
     subscription: Arc<Subscription>,
     queue: Queue,
     /// One pull's worth at most.
@@ -52,7 +52,7 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    pub(super) async fn open(
+    pub(in crate::cli) async fn open(
         subscription: Arc<Subscription>,
         queue: Queue,
     ) -> anyhow::Result<Self> {
@@ -87,16 +87,28 @@ impl Cursor {
         })
     }
 
-    pub(super) fn broker_name(&self) -> &str {
+    /// For a queue that is read without a group or tags, from `offset` or the nearest that it has.
+    pub(in crate::cli) async fn open_at(
+        topic: &str,
+        queue: Queue,
+        offset: u64,
+    ) -> anyhow::Result<Self> {
+        let everything = Subscription::new(topic.into(), None, &[]);
+        let mut cursor = Self::open(everything.into(), queue).await?;
+        cursor.next = offset.max(cursor.next).min(cursor.end);
+        Ok(cursor)
+    }
+
+    pub(in crate::cli) fn broker_name(&self) -> &str {
         &self.queue.broker.name
     }
 
-    pub(super) fn is_drained(&self) -> bool {
+    pub(in crate::cli) fn is_drained(&self) -> bool {
         self.pulled.is_empty()
     }
 
     /// Orders messages across queues. Within a millisecond, a producer's ids count upwards.
-    pub(super) fn next_age(&self) -> Option<(i64, Option<String>)> {
+    pub(in crate::cli) fn next_age(&self) -> Option<(i64, Option<String>)> {
         let message = self.pulled.front()?;
         Some((
             message.store_timestamp,
@@ -104,19 +116,27 @@ impl Cursor {
         ))
     }
 
-    pub(super) fn take(&mut self) -> Option<Message> {
+    pub(in crate::cli) fn take(&mut self) -> Option<Message> {
         self.pulled.pop_front()
     }
 
+    /// The next of the messages that the queue held when it was opened.
+    pub(in crate::cli) async fn read(&mut self) -> anyhow::Result<Option<Message>> {
+        self.refill().await?;
+        Ok(self
+            .take()
+            .filter(|message| message.queue_offset < self.end))
+    }
+
     /// Pulls until it has a message, or has passed all that the queue held when it was opened.
-    pub(super) async fn refill(&mut self) -> anyhow::Result<()> {
+    pub(in crate::cli) async fn refill(&mut self) -> anyhow::Result<()> {
         while self.is_drained() && self.next < self.end {
             self.pull(Duration::ZERO).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn pull(&mut self, wait: Duration) -> anyhow::Result<()> {
+    pub(in crate::cli) async fn pull(&mut self, wait: Duration) -> anyhow::Result<()> {
         let Subscription { topic, group, tags } = &*self.subscription;
         let (group, id) = (group.as_deref().unwrap_or(TOOLS_GROUP), self.queue.id);
         let tags = if tags.is_empty() {
@@ -154,7 +174,7 @@ impl Cursor {
     }
 
     /// Moves the group's offset, if there is a group, up to the first message not yet taken.
-    pub(super) async fn commit(&mut self) -> anyhow::Result<()> {
+    pub(in crate::cli) async fn commit(&mut self) -> anyhow::Result<()> {
         let Subscription { topic, group, .. } = &*self.subscription;
         let offset = self
             .pulled

@@ -1,23 +1,16 @@
 //! `ullage consume`.
 
-mod cursor;
-mod decompress;
-mod printer;
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use tokio::task::JoinSet;
-use ullage_protocol::body::{PERM_READ, TopicRoute};
+use ullage_protocol::body::TopicRoute;
 use ullage_protocol::client::Connection;
 
-use self::cursor::{Cursor, Subscription};
-use self::printer::Printer;
 use super::cluster::{self, NameServers};
 use super::output;
+use super::reading::{Cursor, Printer, Subscription, catch_up, settle};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,7 +50,7 @@ pub(super) struct Consume {
 impl Consume {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let route = self.route(&self.name_servers.connect().await?).await?;
-        let queues = cluster::queues(route, PERM_READ, |data| data.read_queue_nums).await?;
+        let queues = cluster::readable_queues(route).await?;
         ensure!(
             !queues.is_empty(),
             "no broker allows reads from {:?}",
@@ -99,26 +92,6 @@ impl Consume {
     }
 }
 
-/// Prints what the queues held at the start, merged by age.
-async fn catch_up(cursors: &mut [Cursor], printer: &mut Printer) -> anyhow::Result<()> {
-    let mut oldest = BinaryHeap::new();
-    for (index, cursor) in cursors.iter_mut().enumerate() {
-        cursor.refill().await?;
-        oldest.extend(cursor.next_age().map(|age| Reverse((age, index))));
-    }
-    while printer.wants_more()
-        && let Some(Reverse((_, index))) = oldest.pop()
-    {
-        printer.take_from(&mut cursors[index])?;
-        if cursors[index].is_drained() {
-            settle(cursors, printer).await?;
-            cursors[index].refill().await?;
-        }
-        oldest.extend(cursors[index].next_age().map(|age| Reverse((age, index))));
-    }
-    settle(cursors, printer).await
-}
-
 /// Long-polls every queue at once, and prints messages as they come.
 async fn follow(cursors: Vec<Cursor>, printer: &mut Printer) -> anyhow::Result<()> {
     let poll = |mut cursor: Cursor| async { cursor.pull(LONG_POLL).await.map(|()| cursor) };
@@ -132,15 +105,6 @@ async fn follow(cursors: Vec<Cursor>, printer: &mut Printer) -> anyhow::Result<(
         }
         settle(std::slice::from_mut(&mut cursor), printer).await?;
         polls.spawn(poll(cursor));
-    }
-    Ok(())
-}
-
-/// Output comes before the commit, so an interruption may repeat messages but never skips one.
-async fn settle(cursors: &mut [Cursor], printer: &mut Printer) -> anyhow::Result<()> {
-    printer.flush()?;
-    for cursor in cursors {
-        cursor.commit().await?;
     }
     Ok(())
 }

@@ -1,0 +1,91 @@
+//! `ullage dlq`.
+
+mod report;
+mod resend;
+
+use std::ops::Range;
+
+use anyhow::Context;
+use ullage_protocol::client::Connection;
+
+use super::cluster::{self, NameServers, Queue};
+use super::reading::TOOLS_GROUP;
+
+const EXAMPLES: &str = "\
+Examples:
+  ullage dlq list                             See which groups have dead letters
+  ullage dlq list billing                     See one group's
+  ullage dlq export billing > letters.jsonl   Keep a copy
+  ullage dlq resend billing                   Give them to the group again";
+
+const TOPIC_PREFIX: &str = "%DLQ%";
+
+/// List, export and resend the messages that groups have given up on
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Dlq {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    name_servers: NameServers,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    List(report::List),
+    Export(report::Export),
+    Resend(resend::Resend),
+}
+
+impl Dlq {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let name_server = self.name_servers.connect().await?;
+        match self.action {
+            Action::List(list) => list.run(&name_server).await,
+            Action::Export(export) => export.run(&name_server).await,
+            Action::Resend(resend) => resend.run(&name_server).await,
+        }
+    }
+}
+
+/// One queue of a group's dead letters.
+struct Letters {
+    topic: String,
+    queue: Queue,
+    offsets: Range<u64>,
+    /// The letters below this offset have been resent. The broker keeps it as the tools' offset.
+    resent_below: u64,
+}
+
+impl Letters {
+    async fn of(name_server: &Connection, group: &str) -> anyhow::Result<Vec<Self>> {
+        let topic = format!("{TOPIC_PREFIX}{group}");
+        let route = cluster::find_route(name_server, &topic).await?;
+        let route = route.with_context(|| {
+            format!("group {group:?} has no dead letters; `ullage dlq list` shows which have")
+        })?;
+        let mut all = Vec::new();
+        for queue in cluster::readable_queues(route).await? {
+            let mark = queue
+                .broker
+                .connection
+                .read_offset(TOOLS_GROUP, &topic, queue.id)
+                .await;
+            let mark =
+                mark.with_context(|| format!("cannot find what was resent from {topic:?}"))?;
+            let offsets = queue.offsets(&topic).await?;
+            let resent_below = mark.unwrap_or(0).max(offsets.start).min(offsets.end);
+            all.push(Self {
+                topic: topic.clone(),
+                queue,
+                offsets,
+                resent_below,
+            });
+        }
+        Ok(all)
+    }
+
+    fn count_from(&self, offset: u64) -> u64 {
+        self.offsets.end.saturating_sub(offset)
+    }
+}

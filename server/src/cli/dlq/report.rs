@@ -1,0 +1,164 @@
+//! The actions that only read.
+
+use anyhow::Context;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use ullage_protocol::client::{Connection, Message};
+
+use super::{Letters, TOPIC_PREFIX};
+use crate::cli::output::Column::{Left, Right};
+use crate::cli::output::{self, Table};
+use crate::cli::reading::{Cursor, Record, plain_body};
+use crate::cli::time;
+
+/// Rows that are held back, so that they align.
+const ROWS_AT_ONCE: u64 = 32;
+
+/// List the groups that have dead letters, or one group's letters
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ullage dlq list\n  ullage dlq list billing")]
+pub(super) struct List {
+    /// The consumer group
+    group: Option<String>,
+    /// Print a JSON list of the groups, or a JSON object for each letter
+    #[arg(long)]
+    json: bool,
+}
+
+/// Print a group's dead letters as lines of JSON, and leave them where they are
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage dlq export billing > letters.jsonl")]
+pub(super) struct Export {
+    /// The consumer group
+    group: String,
+}
+
+#[derive(Serialize)]
+struct GroupReport {
+    group: String,
+    letters: u64,
+    not_resent: u64,
+}
+
+#[derive(Serialize)]
+struct Letter<'a> {
+    original_topic: Option<&'a str>,
+    resent: bool,
+    #[serde(flatten)]
+    record: Record<'a>,
+}
+
+impl List {
+    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
+        match self.group {
+            None => list_groups(name_server, self.json).await,
+            Some(group) if self.json => Export { group }.run(name_server).await,
+            Some(group) => list_letters(name_server, &group).await,
+        }
+    }
+}
+
+impl Export {
+    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
+        for_each_letter(name_server, &self.group, |broker, message, resent| {
+            let body = plain_body(message);
+            let (original_topic, record) = (
+                message.property("RETRY_TOPIC"),
+                Record::new(broker, message, &body),
+            );
+            output::print(&output::json_line(&Letter {
+                original_topic,
+                resent,
+                record,
+            })?)
+        })
+        .await
+    }
+}
+
+async fn list_groups(name_server: &Connection, json: bool) -> anyhow::Result<()> {
+    let topics = name_server
+        .topics()
+        .await
+        .context("cannot list the topics")?;
+    let mut reports = Vec::new();
+    for group in topics
+        .iter()
+        .filter_map(|topic| topic.strip_prefix(TOPIC_PREFIX))
+    {
+        let queues = Letters::of(name_server, group).await?;
+        reports.push(GroupReport {
+            group: group.into(),
+            letters: queues
+                .iter()
+                .map(|it| it.count_from(it.offsets.start))
+                .sum(),
+            not_resent: queues.iter().map(|it| it.count_from(it.resent_below)).sum(),
+        });
+    }
+    reports.retain(|report| report.letters > 0);
+    if json {
+        return output::print(&output::json_line(&reports)?);
+    }
+    if reports.is_empty() {
+        output::note("No group has dead letters.");
+        return Ok(());
+    }
+    let mut table = Table::new([Left("GROUP"), Right("LETTERS"), Right("NOT RESENT")]);
+    for report in reports {
+        table.push([&report.group, &report.letters, &report.not_resent]);
+    }
+    output::print(&table.take_lines())
+}
+
+async fn list_letters(name_server: &Connection, group: &str) -> anyhow::Result<()> {
+    let mut table = Table::new([
+        Left("STORED"),
+        Right("OFFSET"),
+        Left("RESENT"),
+        Left("TOPIC"),
+        Left("KEYS"),
+        Left("BODY"),
+    ]);
+    let (zone, mut count) = (TimeZone::system(), 0_u64);
+    for_each_letter(name_server, group, |_, message, resent| {
+        table.push([
+            &time::local(message.store_timestamp, &zone),
+            &message.queue_offset,
+            &if resent { "yes" } else { "no" },
+            &message.property("RETRY_TOPIC").unwrap_or("-"),
+            &message.property("KEYS").unwrap_or("-"),
+            &output::escape(plain_body(message)),
+        ]);
+        count += 1;
+        match count % ROWS_AT_ONCE {
+            0 => output::print(&table.take_lines()),
+            _ => Ok(()),
+        }
+    })
+    .await?;
+    if count > 0 {
+        output::print(&table.take_lines())?;
+    }
+    output::note(output::counted(count, "dead letter"));
+    Ok(())
+}
+
+/// `visit` gets the broker's name, the letter, and whether it has been resent.
+async fn for_each_letter(
+    name_server: &Connection,
+    group: &str,
+    mut visit: impl FnMut(&str, &Message, bool) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    for letters in Letters::of(name_server, group).await? {
+        let mut cursor = Cursor::open_at(&letters.topic, letters.queue, 0).await?;
+        while let Some(message) = cursor.read().await? {
+            visit(
+                cursor.broker_name(),
+                &message,
+                message.queue_offset < letters.resent_below,
+            )?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! Sends dead letters to their group's retry topic, which no other group reads.
+
+use anyhow::Context;
+use serde::Serialize;
+use ullage_protocol::client::{ClientError, Connection, Message, NewMessage, Request};
+use ullage_protocol::response::TOPIC_NOT_EXIST;
+
+use super::Letters;
+use crate::cli::output::{self, counted};
+use crate::cli::reading::{Cursor, TOOLS_GROUP};
+
+const EXAMPLES: &str = "\
+Examples:
+  ullage dlq resend billing --dry-run    See how many would go
+  ullage dlq resend billing --count 1    Try the oldest first
+  ullage dlq resend billing --yes        Resend the rest without being asked";
+
+/// What would make a letter wait or count its old attempts, and what a broker adds to each send.
+/// Names that begin with `TIMER_` go too.
+const DROPPED_PROPERTIES: [&str; 10] = [
+    "DELAY",
+    "TRAN_MSG",
+    "REAL_TOPIC",
+    "REAL_QID",
+    "RECONSUME_TIME",
+    "MAX_RECONSUME_TIMES",
+    "CLUSTER",
+    "MSG_REGION",
+    "TRACE_ON",
+    "__CRC32#",
+];
+/// The bits of `sysFlag` that describe the body and the tags: compressed, several tags, the codec.
+const KEPT_FLAGS: i32 = 0x1 | 0x2 | 0x700;
+
+/// Give a group its dead letters again, each with a fresh count of attempts
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Resend {
+    /// The consumer group; no other gets them
+    group: String,
+    /// Stop after this many, oldest first
+    #[arg(short, long, value_name = "N")]
+    count: Option<u64>,
+    /// Include those that were resent before
+    #[arg(short, long)]
+    all: bool,
+    /// Only say how many would go
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Receipt<'a> {
+    group: &'a str,
+    letters: u64,
+    dry_run: bool,
+}
+
+impl Resend {
+    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
+        let (group, queues) = (&self.group, Letters::of(name_server, &self.group).await?);
+        let waiting: u64 = queues
+            .iter()
+            .map(|letters| letters.count_from(self.start(letters)))
+            .sum();
+        let planned = waiting.min(self.count.unwrap_or(u64::MAX));
+        if self.dry_run || planned == 0 {
+            return self.report(planned);
+        }
+        output::confirm(
+            self.yes,
+            &format!(
+                "deliver {} to group {group:?} again",
+                counted(planned, "dead letter")
+            ),
+        )?;
+        let mut sent = 0;
+        for letters in &queues {
+            let outcome = self.resend(letters, planned, &mut sent).await;
+            outcome.with_context(|| format!("stopped after {}", counted(sent, "letter")))?;
+        }
+        self.report(sent)
+    }
+
+    fn start(&self, letters: &Letters) -> u64 {
+        if self.all {
+            letters.offsets.start
+        } else {
+            letters.resent_below
+        }
+    }
+
+    /// Each letter is sent before it is marked, so an interruption may repeat one and never skips one.
+    async fn resend(&self, letters: &Letters, planned: u64, sent: &mut u64) -> anyhow::Result<()> {
+        let Letters { topic, queue, .. } = letters;
+        let (broker, retry_topic) = (&queue.broker.connection, format!("%RETRY%{}", self.group));
+        let mut cursor = Cursor::open_at(topic, queue.clone(), self.start(letters)).await?;
+        while *sent < planned
+            && let Some(letter) = cursor.read().await?
+            // One that has died again in the meantime is left for the next run.
+            && letters.offsets.contains(&letter.queue_offset)
+        {
+            let offset = letter.queue_offset;
+            let stored = send(broker, &retry_topic, &letter).await;
+            stored.with_context(|| {
+                format!("cannot resend letter {offset} on {}", queue.broker.name)
+            })?;
+            *sent += 1;
+            let mark = letters.resent_below.max(offset + 1);
+            let marked = broker
+                .commit_offset(TOOLS_GROUP, topic, queue.id, mark)
+                .await;
+            marked.with_context(|| {
+                format!("cannot mark letter {offset} as resent, so it will be repeated")
+            })?;
+        }
+        Ok(())
+    }
+
+    fn report(&self, letters: u64) -> anyhow::Result<()> {
+        let (group, dry_run) = (&*self.group, self.dry_run);
+        if self.json {
+            return output::print_aside(&output::json_line(&Receipt {
+                group,
+                letters,
+                dry_run,
+            })?);
+        }
+        let verb = if dry_run { "Would resend" } else { "Resent" };
+        output::print_aside(&format!(
+            "{verb} {} to {}.\n",
+            counted(letters, "dead letter"),
+            output::escape(group)
+        ))
+    }
+}
+
+async fn send(broker: &Connection, retry_topic: &str, letter: &Message) -> Result<(), ClientError> {
+    let request = fresh_copy(retry_topic, letter);
+    let mut answer = broker.call(request.clone()).await?;
+    // The group has not joined this broker, and sends may not make topics.
+    if answer.header.code == TOPIC_NOT_EXIST {
+        broker.create_topic(retry_topic, 1).await?;
+        answer = broker.call(request).await?;
+    }
+    answer.success().map(drop)
+}
+
+/// `RETRY_TOPIC` stays, and with it clients present the message under its first topic.
+fn fresh_copy(retry_topic: &str, letter: &Message) -> Request {
+    let kept = letter
+        .properties()
+        .filter(|(name, _)| !DROPPED_PROPERTIES.contains(name) && !name.starts_with("TIMER_"));
+    let copy = kept.fold(
+        NewMessage::new(letter.body.clone()),
+        |copy, (name, value)| copy.property(name, value),
+    );
+    copy.request(retry_topic, 0)
+        .field("d", 1) // Queues, if this send makes the topic.
+        .field("f", letter.sys_flag & KEPT_FLAGS)
+        .field("g", letter.born_timestamp)
+        .field("h", letter.flag)
+}

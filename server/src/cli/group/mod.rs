@@ -1,0 +1,41 @@
+//! `ullage group`.
+
+mod report;
+mod reset;
+
+use super::cluster::NameServers;
+
+const EXAMPLES: &str = "\
+Examples:
+  ullage group list                             See which there are
+  ullage group show billing                     See how far one has read
+  ullage group reset billing orders --to 2h     Have it read the last two hours again
+  ullage group reset billing orders --to end    Have it skip its backlog";
+
+/// Inspect consumer groups and move their offsets
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Group {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    name_servers: NameServers,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    List(report::List),
+    Show(report::Show),
+    Reset(reset::Reset),
+}
+
+impl Group {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let name_server = self.name_servers.connect().await?;
+        match self.action {
+            Action::List(list) => list.run(&name_server).await,
+            Action::Show(show) => show.run(&name_server).await,
+            Action::Reset(reset) => reset.run(&name_server).await,
+        }
+    }
+}
