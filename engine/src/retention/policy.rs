@@ -75,6 +75,10 @@ pub enum Obstacle {
         "the wall clock jumped, so no file expires for a day; restart the broker if the clock is right"
     )]
     ClockJump,
+    #[error(
+        "delayed or half messages wait in the oldest file, and cannot be moved out of it ({0}); free some space"
+    )]
+    Pending(String),
 }
 
 #[derive(Clone)]

@@ -171,6 +171,11 @@ impl Intake<'_> {
             return self.admit_half(lists).map(|()| Some(Wait::Verdict));
         }
         if let Some(level) = level {
+            if wishes.cancels {
+                return Err(Refused::illegal(
+                    "a cancellation takes a due time, and no delay level",
+                ));
+            }
             return Ok(Some(self.level(level)));
         }
         let due = self

@@ -70,20 +70,15 @@ impl Control {
         let [levels, timers, halves, saver] = std::array::from_fn(|_| Rc::clone(self));
         spawn_local(async move {
             let (node, machine) = (&*levels.node, &levels.machines.deferred.levels);
-            drive(
-                node,
-                "delayed messages",
-                &node.deferred.levels,
-                async || machine.step(node).await,
-            )
-            .await;
+            let step = async || machine.step(node).await;
+            levels
+                .drive("delayed messages", &node.deferred.levels, step)
+                .await;
         });
         spawn_local(async move {
             let (node, machine) = (&*timers.node, &timers.machines.deferred.timers);
-            drive(node, "timers", &node.deferred.timers, async || {
-                machine.step(node).await
-            })
-            .await;
+            let step = async || machine.step(node).await;
+            timers.drive("timers", &node.deferred.timers, step).await;
         });
         spawn_local(async move {
             let (node, machine) = (&*halves.node, &halves.machines.deferred.transactions);
@@ -97,7 +92,9 @@ impl Control {
                     .store(machine.open_count(), Relaxed);
                 outcome
             };
-            drive(node, "transactions", &node.deferred.halves, step).await;
+            halves
+                .drive("transactions", &node.deferred.halves, step)
+                .await;
         });
         spawn_local(async move {
             super::keep_saving(
@@ -149,9 +146,7 @@ impl Control {
                     Ok(carried) => bytes += carried,
                     Err(_) if cleared > 0 => break 'files,
                     Err(setback) => {
-                        return Err(Refused::unavailable(format!(
-                            "pending messages in log file {file} cannot be moved: {setback}"
-                        )));
+                        return Err(Refused::unavailable(setback));
                     }
                 }
             }
@@ -163,31 +158,33 @@ impl Control {
         self.save_progress().await?;
         Ok((cleared, bytes))
     }
-}
 
-async fn drive(
-    node: &Node,
-    name: &str,
-    grew: &Notify,
-    step: impl AsyncFn() -> Result<Option<Timestamp>, Setback>,
-) {
-    let mut was_failing = false;
-    loop {
-        let outcome = step().await;
-        match &outcome {
-            Ok(None) => grew.notified().await,
-            Ok(Some(due)) => match due.since(node.now()).min(MAX_SLEEP) {
-                Duration::ZERO => tokio::task::yield_now().await,
-                rest => drop(tokio::time::timeout(rest, grew.notified()).await),
-            },
-            Err(Setback::Append(Refusal::Closing)) => return,
-            Err(setback) => {
-                if !was_failing {
-                    tracing::warn!("{name} are held up: {setback}");
+    async fn drive(
+        &self,
+        name: &str,
+        grew: &Notify,
+        step: impl AsyncFn() -> Result<Option<Timestamp>, Setback>,
+    ) {
+        let mut was_failing = false;
+        loop {
+            let stop_waits = self.unfinished.read().await;
+            let outcome = step().await;
+            drop(stop_waits);
+            match &outcome {
+                Ok(None) => grew.notified().await,
+                Ok(Some(due)) => match due.since(self.node.now()).min(MAX_SLEEP) {
+                    Duration::ZERO => tokio::task::yield_now().await,
+                    rest => drop(tokio::time::timeout(rest, grew.notified()).await),
+                },
+                Err(Setback::Append(Refusal::Closing)) => return,
+                Err(setback) => {
+                    if !was_failing {
+                        tracing::warn!("{name} are held up: {setback}");
+                    }
+                    tokio::time::sleep(SETBACK_PAUSE).await;
                 }
-                tokio::time::sleep(SETBACK_PAUSE).await;
             }
+            was_failing = outcome.is_err();
         }
-        was_failing = outcome.is_err();
     }
 }

@@ -51,6 +51,7 @@ use retention::Retention;
 use table::SavedTable;
 
 const LOOKUPS_AT_ONCE: usize = 4;
+const MAX_SAVE_PAUSE: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 /// It lives on the main thread, whose tasks share it. No borrow lives across a wait.
@@ -66,7 +67,8 @@ pub(super) struct Control {
     machines: Machines,
     /// Look-ups take turns, which leaves the pool threads for saving files.
     lookups: Semaphore,
-    /// Held by verdicts and retries under way. Their clients will not repeat them, so a stop waits.
+    /// Held by verdicts, retries and deliveries under way. A stop waits for them, so that it
+    /// neither loses nor repeats one.
     unfinished: RwLock<()>,
     losses: Losses,
     retention: Retention,
@@ -243,10 +245,13 @@ impl Control {
 }
 
 async fn keep_saving(interval: Duration, what: &str, save: impl AsyncFn() -> Result<(), Refused>) {
-    let mut was_failing = false;
+    let (mut was_failing, mut took) = (false, Duration::ZERO);
     loop {
-        tokio::time::sleep(interval).await;
+        // A file that has grown large is saved less often, so that it does not take the disk over.
+        tokio::time::sleep(interval.max((took * 10).min(MAX_SAVE_PAUSE))).await;
+        let began = tokio::time::Instant::now();
         let failure = save().await.err();
+        took = began.elapsed();
         if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
             tracing::error!("cannot save {what}: {error}; this will be tried again");
         }

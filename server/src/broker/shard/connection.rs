@@ -27,6 +27,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const LONG_FRAME_LIMIT: Duration = Duration::from_secs(60);
 /// Once that room is used up, long frames finish one at a time, and others wait for each.
 const TURN_LIMIT: Duration = Duration::from_secs(5);
+/// A turn ends sooner if its sender has stalled, so that it costs the others little.
+const TURN_SILENCE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 enum End {
@@ -107,7 +109,10 @@ impl<'a> Connection<'a> {
             let deadline = self
                 .long_frame
                 .as_ref()
-                .map_or(self.last_heard + IDLE_LIMIT, |frame| frame.deadline);
+                .map_or(self.last_heard + IDLE_LIMIT, |frame| match frame.turn {
+                    Some(_) => frame.deadline.min(self.last_heard + TURN_SILENCE),
+                    None => frame.deadline,
+                });
             if deadline < check.deadline() {
                 check.as_mut().reset(deadline);
             }
@@ -126,7 +131,12 @@ impl<'a> Connection<'a> {
                 }
                 () = link.changed.notified() => {}
                 () = &mut check => {
-                    if deadline <= Instant::now() {
+                    // If this thread was held up, bytes may be waiting, and it is not the sender who is late.
+                    let is_waiting = self.long_frame.as_ref().is_some_and(|frame| Instant::now() < frame.deadline)
+                        && rustix::io::ioctl_fionread(&link.socket).is_ok_and(|bytes| bytes > 0);
+                    if is_waiting {
+                        self.last_heard = Instant::now();
+                    } else if deadline <= Instant::now() {
                         return Err(if self.long_frame.is_some() { End::Slow } else { End::Silent });
                     }
                     check.as_mut().reset(deadline);
@@ -230,7 +240,8 @@ impl<'a> Connection<'a> {
             .update(|total| total + frame.bytes - before);
         if frame.turn.is_none() && frame.total_bytes.get() > local.long_frame_room {
             frame.turn = Some(local.long_frame_turn.lock().await);
-            frame.deadline = Instant::now() + TURN_LIMIT;
+            self.last_heard = Instant::now();
+            frame.deadline = self.last_heard + TURN_LIMIT;
         }
     }
 }

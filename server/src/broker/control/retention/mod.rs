@@ -34,6 +34,8 @@ pub(super) struct Retention {
     /// The log's size, if the last round had to leave it above `retentionBytes`.
     over_cap: Cell<Option<u64>>,
     carrying_rests_until: Cell<Duration>,
+    /// The last round stopped part-way, to win space back first. The next goes on at any hour.
+    is_unfinished: Cell<bool>,
     /// Asks for a round before its time.
     hurry: Notify,
     in_round: Mutex<()>,
@@ -70,6 +72,7 @@ impl Retention {
             obstacle: RefCell::default(),
             over_cap: Cell::default(),
             carrying_rests_until: Cell::default(),
+            is_unfinished: Cell::default(),
             hurry: Notify::new(),
             in_round: Mutex::new(()),
         })
@@ -94,6 +97,7 @@ impl Control {
     pub(super) async fn retire(&self, requested: bool) -> Result<Proposal, Refused> {
         let retention = &self.retention;
         let _in_round = retention.in_round.lock().await;
+        let requested = retention.is_unfinished.take() || requested;
         let (survey, now) = (self.survey(requested).await?, self.node.clock.now());
         retention
             .history
@@ -179,7 +183,13 @@ impl Control {
         } else if !ranges.is_empty() {
             let files: Vec<FileStart> =
                 decision.retire.iter().map(|(file, _)| file.start).collect();
-            let (cleared, carried_bytes) = self.carry_forward(&files, &ranges).await?;
+            let (cleared, carried_bytes) = match self.carry_forward(&files, &ranges).await {
+                Ok(carried) => carried,
+                Err(refused) => {
+                    decision.obstacle = Some(Obstacle::Pending(refused.remark));
+                    (0, 0)
+                }
+            };
             decision.retire.truncate(cleared);
             let is_for_space = decision
                 .retire
@@ -197,7 +207,8 @@ impl Control {
                 self.retention
                     .carrying_rests_until
                     .set(now.steady + CARRYING_REST);
-            } else if cleared < files.len() {
+            } else if (1..files.len()).contains(&cleared) {
+                self.retention.is_unfinished.set(true);
                 self.retention.hurry.notify_one();
             }
         }
