@@ -113,27 +113,33 @@ async fn run(
             }
             () = local.alarm_moved.notified() => {}
         }
-        let mut shard = local.shard.borrow_mut();
-        shard.now = clock.now();
-        for mail in batches.drain(..).flatten() {
-            match mail {
-                Mail::Stop => return shard.settle(),
-                Mail::Connection(socket, peer) => {
-                    tokio::task::spawn_local(connection::serve(
-                        Rc::clone(&local),
-                        socket,
-                        Arc::new(peer),
-                    ));
+        let deadline = {
+            let mut shard = local.shard.borrow_mut();
+            shard.now = clock.now();
+            for mail in batches.drain(..).flatten() {
+                match mail {
+                    Mail::Stop => return shard.settle(),
+                    Mail::Connection(socket, peer) => {
+                        tokio::task::spawn_local(connection::serve(
+                            Rc::clone(&local),
+                            socket,
+                            Arc::new(peer),
+                        ));
+                    }
+                    mail => shard.handle(mail),
                 }
-                mail => shard.handle(mail),
             }
-        }
-        shard.settle();
+            shard.settle();
+            shard.deadline()
+        };
         // An alarm that rings early costs less than moving it each time.
-        let deadline = shard.deadline();
         if local.is_before_alarm(deadline) {
             local.alarm.set(deadline);
             alarm.set(clock.sleep_until(deadline));
+        }
+        // Other shards can keep the mailbox full, and this shard's own sockets need their turn.
+        if !inbox.is_empty() {
+            tokio::task::yield_now().await;
         }
     }
 }
