@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use ullage_testkit::{Broker, Disk, Signal, wait_until};
 
 use super::history::Tally;
@@ -124,7 +125,7 @@ impl<'a> Nemesis<'a> {
                 "kills, with a start on a full disk"
             }
             (Fault::KillAndShutDown, Some(disk)) if self.is_sync_flush => {
-                self.broker.signal(Signal::STOP);
+                self.stop();
                 disk.shut_down();
                 self.kill();
                 disk.mount_again();
@@ -144,8 +145,15 @@ impl<'a> Nemesis<'a> {
         self.kills += 1;
     }
 
-    fn pause(&mut self) {
+    /// Returns once every thread has stopped.
+    fn stop(&mut self) {
         self.broker.signal(Signal::STOP);
+        let pid = Pid::from_raw(self.broker.pid() as i32).unwrap();
+        waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED).unwrap();
+    }
+
+    fn pause(&mut self) {
+        self.stop();
         self.rest(100..400);
     }
 

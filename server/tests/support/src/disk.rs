@@ -98,6 +98,10 @@ impl Disk {
         crate::wait_until("the file system to be unmounted", || {
             rustix::mount::unmount(self.root(), rustix::mount::UnmountFlags::empty()).is_ok()
         });
+        // A mount namespace that was made meanwhile has a copy of the mount, which would keep the
+        // dead file system in use. Removing the directory detaches every copy.
+        fs::remove_dir(self.root()).unwrap();
+        fs::create_dir(self.root()).unwrap();
         self.mount();
     }
 
