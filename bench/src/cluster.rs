@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use ullage_protocol::body::{PERM_READ, PERM_WRITE, QueueData};
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::{request, response};
 
+const QUEUES_ASKED_AT_ONCE: usize = 256;
 const NEW_TOPIC_QUEUES: u32 = 8;
 /// RocketMQ's brokers tell the name server of a new topic after they have answered.
 const ROUTE_PATIENCE: Duration = Duration::from_secs(35);
@@ -74,11 +76,12 @@ pub(crate) fn for_consuming(namesrv: &str, topic: &str) -> Result<Vec<(Broker, V
         let mut found = Vec::new();
         for broker in brokers {
             let connection = Connection::connect(&broker.address).await?;
-            let mut offsets = Vec::new();
-            for queue in 0..broker.queues as i32 {
+            let bounds = async |queue| {
                 let min = connection.min_offset(topic, queue).await?;
-                offsets.push(min..connection.max_offset(topic, queue).await?);
-            }
+                anyhow::Ok(min..connection.max_offset(topic, queue).await?)
+            };
+            let queues = stream::iter(0..broker.queues as i32).map(bounds);
+            let offsets = queues.buffered(QUEUES_ASKED_AT_ONCE).try_collect().await?;
             found.push((broker, offsets));
         }
         Ok(found)
