@@ -7,10 +7,10 @@ QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 JAVAC := javac $(addprefix -J,$(QUICK_JVM)) -encoding UTF-8 -proc:none -Xlint:all,-path,-classfile -Werror
 
 # Shell scripts have no suffix, so they are found by their first line.
-SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./store \) -prune -o -type f -print0 \
+SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./fuzz/corpus -o -path ./store \) -prune -o -type f -print0 \
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
-.PHONY: faults test test-stock lint peers tools
+.PHONY: faults fuzz test test-stock lint peers tools
 .DELETE_ON_ERROR:
 
 test: lint peers
@@ -25,9 +25,15 @@ faults:
 	ULLAGE_FAULTS_KILLS="$(KILLS)" ULLAGE_FAULTS_SEED="$(SEED)" ULLAGE_FAULTS_BINARY="$(abspath $(ULLAGE))" \
 		cargo test -p ullage-server --test faults mixed -- --nocapture
 
+fuzz:
+	fuzz/run 600
+
 lint: tools peers
 	cargo fmt --all --check
+	cd fuzz && cargo fmt --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	@# Clippy needs no libFuzzer, so none is built.
+	cd fuzz && cargo clippy --no-default-features --target-dir ../target -- -D warnings
 	java $(QUICK_JVM) -cp "$$($(SOURCES)/jars checkstyle)/*" com.puppycrawl.tools.checkstyle.Main \
 		-c $(SOURCES)/java/checkstyle.xml $(SOURCES)/java
 	cd $(SOURCES)/go && ! gofmt -d . | grep . && go vet ./...

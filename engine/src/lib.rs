@@ -11,6 +11,7 @@ pub mod deferred;
 pub mod disk;
 mod housekeeping;
 mod index;
+pub mod inspection;
 mod position;
 mod queue;
 pub mod record;

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use super::{Need, Volume};
 use crate::disk::{self, Access, DiskError};
+use crate::inspection::{Damage, Part};
 
 /// Far above any real one, so that a stray file is not read into memory.
 const MAX_BYTES: u64 = 1 << 30;
@@ -71,6 +72,9 @@ impl SavedFile {
         &self,
         parse: impl Fn(&[u8]) -> Result<T, Unreadable>,
     ) -> Result<Option<T>, SavedError> {
+        if let Some(findings) = self.volume.findings() {
+            return self.inspect(parse, &mut findings.lock());
+        }
         let main = match self.read(&self.path, &parse)? {
             Some(Ok(value)) => return Ok(Some(value)),
             Some(Err(why)) => Some(why),
@@ -143,6 +147,35 @@ impl SavedFile {
             })
         });
         self.save(&bytes.map_err(|error| DiskError::new("encode", &self.path, error))?)
+    }
+
+    /// Reads both copies, moves neither, and goes on without them if both are damaged.
+    fn inspect<T>(
+        &self,
+        parse: impl Fn(&[u8]) -> Result<T, Unreadable>,
+        findings: &mut Vec<Damage>,
+    ) -> Result<Option<T>, SavedError> {
+        let backup_path = self.sibling("bak");
+        let (main, backup) = (
+            self.read(&self.path, &parse)?,
+            self.read(&backup_path, &parse)?,
+        );
+        let outlook = match backup {
+            Some(Ok(_)) => "the broker will use its backup",
+            _ => "with no sound backup, the broker will not start",
+        };
+        let mut report =
+            |path, problem| findings.push(Damage::in_file(Part::Config, path, problem));
+        match &main {
+            Some(Err(why)) => report(&self.path, format!("it is unreadable ({why}); {outlook}")),
+            None if backup.is_some() => report(&self.path, format!("it is missing; {outlook}")),
+            None => report(&self.path, Damage::NO_COPY.to_owned()),
+            Some(Ok(_)) => {}
+        }
+        if let Some(Err(why)) = &backup {
+            report(&backup_path, format!("it is unreadable ({why})"));
+        }
+        Ok([main, backup].into_iter().flatten().find_map(Result::ok))
     }
 
     fn sibling(&self, extension: &str) -> PathBuf {

@@ -78,8 +78,10 @@ pub(crate) fn load(
         return Ok(None);
     };
     let fingerprint = fingerprint(&**log)?;
+    let len = log.stat()?.len;
     let loaded = queue_file::load(queues, start, fingerprint)?;
     Ok(loaded
+        .filter(|loaded| loaded.summary.fits(len))
         .zip(key_file::load(keys, start, fingerprint)?)
         .map(|(loaded, keys)| {
             let Loaded {
@@ -100,7 +102,7 @@ pub(crate) fn load(
         }))
 }
 
-fn fingerprint(log: &dyn File) -> disk::Result<u32> {
+pub(crate) fn fingerprint(log: &dyn File) -> disk::Result<u32> {
     let mut first = Blocks::zeroed(1);
     disk::read_around_bad_blocks(log, &mut first, 0)?;
     Ok(crc32fast::hash(&first))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::disk::{self, Access, Disk, Space};
+use crate::inspection::Damage;
 use crate::{FileStart, OpenError};
 
 /// RocketMQ refuses to start on a `commitlog/` that holds a file of the wrong size.
@@ -23,6 +24,8 @@ pub struct Volume {
     root: Arc<Path>,
     /// Held while the reserve's pieces change.
     reserve: Arc<Mutex<()>>,
+    /// Set if the store is only being inspected: what is wrong with the saved files that were loaded.
+    findings: Option<Arc<Mutex<Vec<Damage>>>>,
 }
 
 /// The three files that share a name.
@@ -61,6 +64,7 @@ impl Volume {
             disk,
             root: root.into(),
             reserve: Arc::default(),
+            findings: None,
         };
         let note = volume.directory(Kind::Log).join(NOTE_NAME);
         let has_note = volume.disk.exists(&note)?;
@@ -80,6 +84,27 @@ impl Volume {
         }
         volume.disk.sync_dir(&volume.directory(Kind::Log))?;
         Ok(volume)
+    }
+
+    /// Makes nothing. `None` if there is no Ullage store.
+    pub(crate) fn for_inspection(disk: Arc<dyn Disk>, root: &Path) -> disk::Result<Option<Self>> {
+        let is_store = disk.exists(&root.join(Kind::Log.directory()).join(NOTE_NAME))?
+            || disk.exists(&root.join("config/queues.json"))?;
+        Ok(is_store.then(|| Self {
+            disk,
+            root: root.into(),
+            reserve: Arc::default(),
+            findings: Some(Arc::default()),
+        }))
+    }
+
+    pub(super) fn findings(&self) -> Option<&Mutex<Vec<Damage>>> {
+        self.findings.as_deref()
+    }
+
+    pub(crate) fn take_findings(&self) -> Vec<Damage> {
+        let findings = self.findings().map(|it| std::mem::take(&mut *it.lock()));
+        findings.unwrap_or_default()
     }
 
     fn is_foreign(&self) -> disk::Result<bool> {

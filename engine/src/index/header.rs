@@ -27,6 +27,12 @@ pub(super) struct Header {
     crc: u32,
 }
 
+/// The fingerprint in an index's header, unchecked.
+pub(crate) fn claimed_fingerprint(file: &dyn File) -> disk::Result<u32> {
+    let (block, _) = Blocks::read(file, 0..HEADER_BYTES as u64)?;
+    Ok(bytemuck::pod_read_unaligned::<Header>(&block[..HEADER_BYTES]).fingerprint)
+}
+
 impl Header {
     pub(super) fn new(
         magic: [u8; 4],

@@ -77,7 +77,7 @@ impl KeyFile {
             hash,
             position: before,
         };
-        let (mut low, mut high) = (0, self.entries.div_ceil(BLOCK_ENTRIES));
+        let (mut low, mut high) = (0, self.blocks());
         while low < high {
             let middle = (low + high) / 2;
             match self.block(middle)? {
@@ -104,12 +104,25 @@ impl KeyFile {
         Ok(Some(positions))
     }
 
-    fn block(&self, number: usize) -> disk::Result<Option<Vec<KeyEntry>>> {
-        let at = ((number + 1) * BLOCK_BYTES) as u64;
-        let (block, _) = Blocks::read(&*self.file, at..at + BLOCK_BYTES as u64)?;
+    pub(crate) fn blocks(&self) -> usize {
+        self.entries.div_ceil(BLOCK_ENTRIES)
+    }
+
+    /// The entries of a block, unless it is damaged.
+    pub(crate) fn decode<'a>(&self, block: &'a [u8], number: usize) -> Option<&'a [KeyEntry]> {
         let intact = block[CRC_AT - 4..CRC_AT] == (number as u32 ^ self.fingerprint).to_le_bytes()
             && block[CRC_AT..] == crc32fast::hash(&block[..CRC_AT]).to_le_bytes();
         let count = (self.entries - number * BLOCK_ENTRIES).min(BLOCK_ENTRIES);
-        Ok(intact.then(|| bytemuck::cast_slice(&block)[..count].to_vec()))
+        intact.then(|| &bytemuck::cast_slice(block)[..count])
     }
+
+    fn block(&self, number: usize) -> disk::Result<Option<Vec<KeyEntry>>> {
+        let (block, _) = Blocks::read(&*self.file, block_at(number)..block_at(number + 1))?;
+        Ok(self.decode(&block, number).map(<[_]>::to_vec))
+    }
+}
+
+/// Where a block of entries begins.
+pub(crate) fn block_at(number: usize) -> u64 {
+    ((number + 1) * BLOCK_BYTES) as u64
 }

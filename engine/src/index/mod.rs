@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+pub(crate) use header::claimed_fingerprint;
+
 use crate::deferred::records;
 use crate::disk::File;
-use crate::record::{Record, properties};
+use crate::record::{MARKER_BYTES, Record, properties};
 use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
 
 #[cfg(target_endian = "big")]
@@ -91,6 +93,12 @@ pub(crate) struct Summary {
     pub(crate) end: u32,
     pub(crate) oldest: Timestamp,
     pub(crate) newest: Timestamp,
+}
+
+impl Summary {
+    pub(crate) fn fits(&self, file_bytes: u64) -> bool {
+        u64::from(self.end) + u64::from(MARKER_BYTES) <= file_bytes
+    }
 }
 
 impl Entry {

@@ -7,6 +7,7 @@ use super::header::{HEADER_BYTES, Header};
 use super::{Entry, FileIndex, Run, Summary};
 use crate::disk::{self, BlockWriter, Blocks, File};
 use crate::queue::QueueRef;
+use crate::record::MAX_RECORD_BYTES;
 use crate::{FileStart, QueueKey, QueueOffset};
 
 const MAGIC: [u8; 4] = *b"ULLQ";
@@ -18,6 +19,8 @@ pub(crate) struct QueueFile {
     entries_at: u64,
     fingerprint: u32,
     directory_crc: u32,
+    /// Where the log file's records end.
+    end: u32,
 }
 
 pub(crate) struct Loaded {
@@ -76,6 +79,7 @@ pub(crate) fn load(
         entries_at,
         fingerprint,
         directory_crc: header.directory_crc,
+        end: header.summary().end,
     };
     let runs = queues.read_runs(start)?;
     let is_whole = |runs: &Vec<(QueueKey, Run)>| {
@@ -173,7 +177,10 @@ impl QueueFile {
             .zip(first..)
             .map_while(|(bytes, number)| {
                 let entry: Entry = bytemuck::pod_read_unaligned(bytes);
-                (entry.check == check(&entry, number, self.fingerprint)).then_some(entry)
+                // A read allocates by these numbers, so a checksum alone does not vouch for them.
+                let fits = (1..=MAX_RECORD_BYTES).contains(&(entry.size as usize))
+                    && u64::from(entry.position) + u64::from(entry.size) <= self.end.into();
+                (fits && entry.check == check(&entry, number, self.fingerprint)).then_some(entry)
             })
     }
 }

@@ -14,6 +14,8 @@
 //! A body may imitate records, so the search trusts a chain of records only if no body could hold
 //! it, or if it runs to the end of the data and no torn write can have cut it out of one.
 
+use std::ops::Range;
+
 use super::window::Window;
 use crate::disk::{self, File, MAX_WRITE_BYTES, SECTOR_BYTES};
 use crate::index::{Entry, FileIndex};
@@ -24,6 +26,8 @@ use crate::{FileStart, Options, QueueKey, QueueOffset, Timestamp};
 const MARKER: usize = MARKER_BYTES as usize;
 /// After this many findings in one file, only their number is logged.
 const FINDINGS_LOGGED: usize = 100;
+/// A watcher does not know `maxMessageSize`. This is its default, with room for properties.
+const USUAL_DRAFT_BYTES: usize = (4 << 20) + 2 * record::MAX_PROPERTIES_BYTES;
 
 /// Where a queue ended before this file, if that is known.
 pub(crate) type EndSoFar<'a> = dyn Fn(QueueRef<'_>) -> Option<QueueOffset> + 'a;
@@ -32,6 +36,15 @@ pub(crate) struct Scan {
     pub(crate) index: FileIndex,
     /// Where the blank marker is, or belongs: after all that is worth keeping.
     pub(crate) end: u32,
+}
+
+/// What a watcher is shown, in order of position.
+pub(crate) struct Sighting<'a> {
+    pub(crate) bytes: Range<usize>,
+    /// For damaged bytes, the record that they were, if they can tell.
+    pub(crate) record: Option<Record<'a>>,
+    pub(crate) is_intact: bool,
+    pub(crate) may_be_torn: bool,
 }
 
 pub(crate) struct Scanner<'a> {
@@ -44,6 +57,7 @@ pub(crate) struct Scanner<'a> {
     was_sealed: bool,
     builder: Builder,
     findings: usize,
+    watcher: Option<&'a mut dyn FnMut(Sighting<'_>)>,
 }
 
 #[derive(Default)]
@@ -70,6 +84,28 @@ impl<'a> Scanner<'a> {
             was_sealed,
             builder: Builder::default(),
             findings: 0,
+            watcher: None,
+        })
+    }
+
+    /// A scan that tells `watcher` what it finds. It logs nothing, and its index stays empty.
+    pub(crate) fn watched(
+        file: &'a dyn File,
+        start: FileStart,
+        file_bytes: u32,
+        watcher: &'a mut dyn FnMut(Sighting<'_>),
+    ) -> disk::Result<Self> {
+        Ok(Self {
+            window: Window::new(file, file_bytes)?,
+            file,
+            start,
+            file_bytes: file_bytes as usize,
+            trusted_chain_bytes: USUAL_DRAFT_BYTES + MAX_WRITE_BYTES,
+            // Sealing leaves torn writes where they are.
+            was_sealed: false,
+            builder: Builder::default(),
+            findings: 0,
+            watcher: Some(watcher),
         })
     }
 
@@ -81,7 +117,10 @@ impl<'a> Scanner<'a> {
             if let Some(size) = size
                 && let Some(record) = Record::verified(self.window.get(at, size)?, offset)
             {
-                self.builder.add(&record, at, true);
+                match &mut self.watcher {
+                    Some(watcher) => watcher(self.builder.sight(record, at, true)),
+                    None => self.builder.add(&record, at, true),
+                }
                 at += size;
                 end = at;
             } else if self.is_marker(at)? {
@@ -174,10 +213,12 @@ impl<'a> Scanner<'a> {
     ) -> disk::Result<bool> {
         let bytes = self.window.get(at, size)?.to_vec();
         if !self.was_sealed && self.may_be_torn(at, size)? {
-            tracing::info!(
-                "{:?} has an unfinished write at byte {at}",
-                self.file.path()
-            );
+            if !self.show_flaw(at..at + size, true) {
+                tracing::info!(
+                    "{:?} has an unfinished write at byte {at}",
+                    self.file.path()
+                );
+            }
             return Ok(false);
         }
         let is_next = |record: &Record<'_>| {
@@ -188,6 +229,7 @@ impl<'a> Scanner<'a> {
         };
         match Record::parse(&bytes).filter(is_next) {
             Some(record) => self.add_damaged(&record, at),
+            None if self.show_flaw(at..at + size, false) => {}
             None => self.report(at, format_args!("a record of {size} bytes is damaged")),
         }
         Ok(true)
@@ -227,6 +269,9 @@ impl<'a> Scanner<'a> {
             set_aside += records;
             from = chain_end.max(candidate + 1);
         };
+        if self.show_flaw(unreadable..resume, may_be_torn) {
+            return Ok(resume);
+        }
         let len = resume - unreadable;
         if may_be_torn {
             tracing::warn!(
@@ -272,7 +317,21 @@ impl<'a> Scanner<'a> {
         Ok((at + MARKER).min(self.file_bytes - MARKER))
     }
 
+    /// False if nobody is watching.
+    fn show_flaw(&mut self, bytes: Range<usize>, may_be_torn: bool) -> bool {
+        let sighting = Sighting {
+            bytes,
+            record: None,
+            is_intact: false,
+            may_be_torn,
+        };
+        self.watcher.as_mut().map(|see| see(sighting)).is_some()
+    }
+
     fn add_damaged(&mut self, record: &Record<'_>, at: usize) {
+        if let Some(watcher) = &mut self.watcher {
+            return watcher(self.builder.sight(*record, at, false));
+        }
         let (queue, offset) = (record.queue().to_key(), record.queue_offset());
         self.report(
             at,
@@ -290,6 +349,21 @@ impl<'a> Scanner<'a> {
 }
 
 impl Builder {
+    /// Keeps only what [`Scanner::examine_bad_record`] needs: the queue's next offset.
+    fn sight<'a>(&mut self, record: Record<'a>, at: usize, is_intact: bool) -> Sighting<'a> {
+        let run = (0, record.queue_offset() + 1);
+        match self.runs.get_mut(&record.queue()) {
+            Some(latest) => *latest = run,
+            None => drop(self.runs.insert(record.queue().to_key(), run)),
+        }
+        Sighting {
+            bytes: at..at + record.bytes().len(),
+            record: Some(record),
+            is_intact,
+            may_be_torn: false,
+        }
+    }
+
     fn add(&mut self, record: &Record<'_>, at: usize, is_verified: bool) {
         let (queue, offset) = (record.queue(), record.queue_offset());
         let mut entry = Entry::of(record, at as u32, |key| self.index.keys.push(key));

@@ -2,6 +2,8 @@
 
 mod crashes;
 mod damage;
+mod inspection;
+mod parsers;
 mod reading;
 mod retention;
 mod rig;

@@ -1,6 +1,7 @@
 //! The real disk.
 
 mod diagnosis;
+mod read_only;
 mod ring;
 
 use std::fs::{self, OpenOptions, TryLockError};
@@ -15,6 +16,7 @@ use rustix::fs::{CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
 
 pub use diagnosis::HostError;
+pub use read_only::ReadOnlyDisk;
 pub use ring::{LinuxRing, create_ring_with};
 
 use super::{Access, Disk, DiskError, File, Result, Space, Stat};
@@ -38,22 +40,40 @@ impl LinuxDisk {
         create_dir_durably(root)?;
         let path = root.join("lock");
         let lock = open(&path, Access::Buffered, true)?.file;
-        let deadline = Instant::now() + LOCK_PATIENCE;
-        loop {
-            match lock.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-                Err(TryLockError::WouldBlock) => return Err(HostError::InUse(root.to_owned())),
-                Err(TryLockError::Error(error)) => {
-                    return Err(DiskError::new("lock", &path, error).into());
-                }
-            }
-        }
+        wait_for_lock(root, || lock.try_lock())?;
         diagnosis::check_file_system(root, &lock)?;
         Ok(Self { lock })
     }
+}
+
+fn wait_for_lock(
+    root: &Path,
+    try_lock: impl Fn() -> std::result::Result<(), TryLockError>,
+) -> std::result::Result<(), HostError> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            Err(TryLockError::WouldBlock) => return Err(HostError::InUse(root.to_owned())),
+            Err(TryLockError::Error(error)) => {
+                return Err(DiskError::new("lock", &root.join("lock"), error).into());
+            }
+        }
+    }
+}
+
+fn list(directory: &Path) -> Result<Vec<String>> {
+    let names: io::Result<Vec<String>> = fs::read_dir(directory).and_then(|entries| {
+        entries
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    });
+    let mut names = names.map_err(failed("list", directory))?;
+    names.sort();
+    Ok(names)
 }
 
 fn create_dir_durably(path: &Path) -> Result<()> {
@@ -113,14 +133,7 @@ impl Disk for LinuxDisk {
     }
 
     fn list(&self, directory: &Path) -> Result<Vec<String>> {
-        let names: io::Result<Vec<String>> = fs::read_dir(directory).and_then(|entries| {
-            entries
-                .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-                .collect()
-        });
-        let mut names = names.map_err(failed("list", directory))?;
-        names.sort();
-        Ok(names)
+        list(directory)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
