@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | one for each shard | `shard` | some connections, and some queues with their consumer offsets |
 //! | the main one | `control` | topics, groups and members; the name server |
-//! | allocator, keeper, reclaimer | `housekeeping` | all that blocks |
+//! | allocator, keeper, reclaimer, scrub | `housekeeping` | all that blocks |
 
 mod banner;
 mod clock;
@@ -37,7 +37,7 @@ use ullage_tuning::Placement;
 use crate::config::Settings;
 use clock::Clock;
 use control::{Control, Saved};
-use housekeeping::Housekeeping;
+use housekeeping::{Housekeeping, Scrubber};
 use listen::Listeners;
 use node::Node;
 
@@ -83,6 +83,7 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
     );
     let housekeeping =
         Housekeeping::start(&node, allocator, keeper, inboxes.housekeeping, reclaimer)?;
+    let scrubber = Scrubber::start(&node, &volume)?;
     let parts = seeds
         .into_iter()
         .zip(rings)
@@ -122,10 +123,19 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
         }
     });
     drop(runtime);
+    if let Some(scrubber) = scrubber {
+        scrubber.stop();
+    }
     shard::stop(&node, shards);
     housekeeping.stop(&node);
     outcome?;
     tracing::info!("stopped");
+    Ok(())
+}
+
+/// Reads what a start reads from `config/`, and drops it.
+pub(crate) fn load_saved_files(volume: &Volume) -> anyhow::Result<()> {
+    Saved::load(volume)?;
     Ok(())
 }
 

@@ -12,6 +12,7 @@ mod reading;
 mod retention;
 mod send;
 mod serve;
+mod store;
 mod time;
 mod topic;
 
@@ -44,6 +45,7 @@ enum Command {
     Group(group::Group),
     Dlq(dlq::Dlq),
     Retention(retention::Retention),
+    Store(store::Store),
 }
 
 pub(crate) fn run() -> ExitCode {
@@ -56,6 +58,7 @@ pub(crate) fn run() -> ExitCode {
         Command::Group(group) => block_on(group.run()),
         Command::Dlq(dlq) => block_on(dlq.run()),
         Command::Retention(retention) => retention.run(),
+        Command::Store(store) => return store.run(),
     };
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {

@@ -38,6 +38,8 @@ pub(crate) struct Settings {
     pub(crate) shards: Option<NonZeroUsize>,
     /// In bytes. `None` leaves the choice to the broker.
     pub(crate) memory_budget: Option<u64>,
+    /// Zero turns the scrub off.
+    pub(crate) scrub_bytes_per_second: u64,
     pub(crate) auto_create_topics: bool,
     pub(crate) default_queue_count: u32,
     pub(crate) auto_create_groups: bool,
@@ -70,6 +72,7 @@ impl Settings {
             max_message_bytes: file.get(RocketMq("maxMessageSize"), "4MiB", byte_size(1..=15 << 20)),
             shards: file.optional(Ullage("shards"), integer(1..=256)).and_then(NonZeroUsize::new),
             memory_budget: file.optional(Ullage("memoryBudget"), byte_size(8 << 20..=16 << 40)),
+            scrub_bytes_per_second: file.get(Ullage("scrubBytesPerSecond"), "8MiB", byte_size(0..=16 << 30)),
             auto_create_topics: file.get(RocketMq("autoCreateTopicEnable"), "true", boolean),
             default_queue_count: file.get(RocketMq("defaultTopicQueueNums"), "8", integer(1..=1024)),
             auto_create_groups: file.get(RocketMq("autoCreateSubscriptionGroup"), "true", boolean),

@@ -1,6 +1,7 @@
 //! The threads that do what blocks. Each has one job, so that none waits behind another's.
 
 mod reclaimer;
+mod scrubber;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -12,6 +13,7 @@ use tokio::sync::oneshot;
 use ullage_engine::{Allocation, Allocator, Job, Keeper, Upkeep};
 
 pub(super) use reclaimer::{Reclaimer, ReclaimerHandle};
+pub(super) use scrubber::Scrubber;
 
 use super::node::Node;
 use super::shard::Mail;

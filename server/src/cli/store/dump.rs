@@ -1,0 +1,184 @@
+//! `ullage store dump`.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::ensure;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Serialize;
+use ullage_engine::inspection::{Damage, Pace};
+use ullage_engine::record::{Record, properties};
+use ullage_engine::{FileStart, QueueKey, QueueOffset};
+
+use crate::cli::output::{self, escape};
+
+/// Lines are written once they come to this.
+const UNWRITTEN_BYTES: usize = 64 << 10;
+
+/// Print the intact records as they are stored, in the order of the log
+#[derive(clap::Args)]
+pub(super) struct Dump {
+    /// The store: the directory that storePathRootDir names
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// Only this file of commitlog/
+    #[arg(long, value_name = "NAME")]
+    file: Option<u64>,
+    /// Only this topic
+    #[arg(long)]
+    topic: Option<String>,
+    /// Only queues with this number
+    #[arg(short, long, value_name = "ID")]
+    queue: Option<u32>,
+    /// Only queue offsets from this one on
+    #[arg(long, value_name = "OFFSET")]
+    from: Option<u64>,
+    /// Only queue offsets below this one
+    #[arg(long, value_name = "OFFSET")]
+    to: Option<u64>,
+    /// Print a JSON object for each record
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    file: String,
+    byte: u64,
+    size: usize,
+    topic: &'a str,
+    queue: u32,
+    offset: u64,
+    stored_ms: i64,
+    born_ms: i64,
+    born_host: String,
+    flag: i32,
+    sys_flag: i32,
+    reconsume_times: i32,
+    properties: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
+    #[serde(flatten)]
+    body: Body<'a>,
+}
+
+#[derive(Serialize)]
+enum Body<'a> {
+    #[serde(rename = "body")]
+    Text(&'a str),
+    #[serde(rename = "body_base64")]
+    Binary(String),
+}
+
+impl Dump {
+    /// Says whether the files that it read are sound.
+    pub(super) fn run(self) -> anyhow::Result<bool> {
+        let mut store = super::open(&self.directory)?;
+        let mut files = store.files().to_vec();
+        if let Some(file) = self.file.map(FileStart) {
+            ensure!(
+                files.contains(&file),
+                "the store has no log file {file}; give --file a name from commitlog/"
+            );
+            files = vec![file];
+        }
+        let has_failed = Arc::new(AtomicBool::new(false));
+        let seen = Arc::clone(&has_failed);
+        let pace: Pace = Arc::new(move |_| !seen.load(Ordering::Relaxed));
+
+        let (mut lines, mut is_sound) = (String::new(), true);
+        for file in files {
+            let is_wanted = |key: &QueueKey, offsets| self.wants(&key.topic, key.id, offsets);
+            if self.file.is_none() && !store.may_hold(file, is_wanted)? {
+                continue;
+            }
+            let mut printed = Ok(());
+            let mut print = |record: &Record<'_>| {
+                let offset = record.queue_offset();
+                if printed.is_ok()
+                    && self.wants(record.topic(), record.queue_id(), offset..offset + 1)
+                {
+                    printed = self.print(file, record, &mut lines);
+                    has_failed.store(printed.is_err(), Ordering::Relaxed);
+                }
+            };
+            let checked = store.check(file, &pace, &mut print, &mut |damage: Damage| {
+                is_sound = false;
+                output::note(damage);
+            });
+            printed?;
+            output::print(&std::mem::take(&mut lines))?;
+            checked?;
+        }
+        Ok(is_sound)
+    }
+
+    fn wants(&self, topic: &str, queue: u32, offsets: Range<QueueOffset>) -> bool {
+        self.topic.as_ref().is_none_or(|wanted| wanted == topic)
+            && self.queue.is_none_or(|wanted| wanted == queue)
+            && self.from.is_none_or(|from| from < offsets.end.0)
+            && self.to.is_none_or(|to| offsets.start.0 < to)
+    }
+
+    fn print(
+        &self,
+        file: FileStart,
+        record: &Record<'_>,
+        lines: &mut String,
+    ) -> anyhow::Result<()> {
+        *lines += &match self.json {
+            true => output::json_line(&json(file, record))?,
+            false => text(file, record),
+        };
+        if lines.len() >= UNWRITTEN_BYTES {
+            output::print(&std::mem::take(lines))?;
+        }
+        Ok(())
+    }
+}
+
+/// Fields between tabs, which no field holds once it is escaped.
+fn text(file: FileStart, record: &Record<'_>) -> String {
+    let millis = record.stored_at().0;
+    let stored = jiff::Timestamp::from_millisecond(millis)
+        .map_or_else(|_| millis.to_string(), |time| format!("{time:.3}"));
+    let pairs = properties::pairs(record.properties());
+    let pairs = Vec::from_iter(pairs.map(|(name, value)| escape([name, value].join(&b'='))));
+    format!(
+        "{file}\t{}\t{stored}\t{}\t{}\t{}\t{}\t{}\n",
+        record.log_offset().0 - file.0,
+        escape(record.topic()),
+        record.queue_id(),
+        record.queue_offset(),
+        pairs.join(" "),
+        escape(record.body()),
+    )
+}
+
+fn json<'a>(file: FileStart, record: &Record<'a>) -> Line<'a> {
+    let (message, lossy) = (record.message(), String::from_utf8_lossy);
+    let pairs = properties::pairs(record.properties());
+    Line {
+        file: format!("commitlog/{file}"),
+        byte: record.log_offset().0 - file.0,
+        size: record.bytes().len(),
+        topic: message.topic,
+        queue: message.queue_id,
+        offset: record.queue_offset().0,
+        stored_ms: record.stored_at().0,
+        born_ms: message.born_at.0,
+        born_host: message.born_host.to_string(),
+        flag: message.flag,
+        sys_flag: message.sys_flag,
+        reconsume_times: message.reconsume_times,
+        properties: pairs
+            .map(|(name, value)| (lossy(name), lossy(value)))
+            .collect(),
+        body: match str::from_utf8(message.body) {
+            Ok(text) => Body::Text(text),
+            Err(_) => Body::Binary(BASE64_STANDARD.encode(message.body)),
+        },
+    }
+}

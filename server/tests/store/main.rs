@@ -1,0 +1,7 @@
+//! The store's files, as an operator meets them: `ullage store`, the scrub, and old stores.
+
+mod dump;
+mod fixture;
+mod kit;
+mod scrub;
+mod verify;
