@@ -10,7 +10,7 @@ JAVAC := javac $(addprefix -J,$(QUICK_JVM)) -encoding UTF-8 -proc:none -Xlint:al
 SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./fuzz/corpus -o -path ./store \) -prune -o -type f -print0 \
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
-.PHONY: faults fuzz test test-stock lint peers tools
+.PHONY: faults fuzz simulate test test-stock lint peers tools
 .DELETE_ON_ERROR:
 
 test: lint peers
@@ -27,6 +27,11 @@ faults:
 
 fuzz:
 	fuzz/run 600
+
+# Runs until it is stopped, from a seed taken from the clock. See docs/durability.md.
+SEEDS ?= $(shell date +%s)000..
+simulate:
+	SEEDS=$(SEEDS) cargo test --profile simulate -p ullage-engine --test simulation -- --nocapture every_promise_holds
 
 lint: tools peers
 	cargo fmt --all --check

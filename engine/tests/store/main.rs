@@ -1,6 +1,5 @@
 //! The whole engine on the simulated disk.
 
-mod crashes;
 mod damage;
 mod inspection;
 mod parsers;

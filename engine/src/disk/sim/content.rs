@@ -14,6 +14,8 @@ pub(super) struct Content {
     /// Each version of each sector written since it was last synced, oldest first.
     unsynced: Vec<(u64, [u8; SECTOR_BYTES])>,
     allocated_blocks: BTreeSet<u64>,
+    /// Where a sector that cannot be read begins.
+    bad_sector: Option<u64>,
 }
 
 /// A file of `len` bytes, which are zeros beyond `bytes`.
@@ -87,6 +89,7 @@ impl Content {
 
     pub(super) fn set_len(&mut self, len: u64) {
         self.current.set_len(len);
+        self.bad_sector.take_if(|bad| *bad >= len);
         self.allocated_blocks.split_off(&len.div_ceil(BLOCK));
     }
 
@@ -98,6 +101,7 @@ impl Content {
         self.current.write(bytes, at);
         let first = at - at % SECTOR_BYTES as u64;
         for start in (first..at + bytes.len() as u64).step_by(SECTOR_BYTES) {
+            self.bad_sector.take_if(|bad| *bad == start);
             let mut sector = [0; SECTOR_BYTES];
             self.current.read(&mut sector, start);
             self.unsynced.push((start, sector));
@@ -129,6 +133,27 @@ impl Content {
         self.durable.set_len(len);
         self.current = self.durable.clone();
         self.set_len(len);
+    }
+
+    /// Changes every version of one byte, and makes nothing durable.
+    pub(super) fn flip(&mut self, at: u64, mask: u8) {
+        let images = [&mut self.current, &mut self.durable];
+        let stored = images.map(|image| image.bytes.get_mut(at as usize));
+        let unsynced = self
+            .unsynced
+            .iter_mut()
+            .map(|(start, sector)| sector.get_mut(at.checked_sub(*start)? as usize));
+        for byte in stored.into_iter().chain(unsynced).flatten() {
+            *byte ^= mask;
+        }
+    }
+
+    pub(super) fn spoil(&mut self, at: u64) {
+        self.bad_sector = Some(at - at % SECTOR_BYTES as u64);
+    }
+
+    pub(super) fn is_spoilt(&self, range: Range<u64>) -> bool {
+        self.bad_sector.is_some_and(|bad| range.contains(&bad))
     }
 
     pub(super) fn damage(&mut self, change: impl Fn(&mut [u8])) {

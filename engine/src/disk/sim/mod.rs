@@ -2,9 +2,11 @@
 //! All of its choices come from a seed.
 
 mod content;
+mod file;
 mod names;
 mod ring;
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -13,8 +15,9 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 
-use super::{Access, BLOCK_BYTES, Disk, DiskError, File, Result, Ring, Space, Stat};
+use super::{Access, Disk, DiskError, File, Result, Ring, Space};
 use content::Content;
+use file::SimFile;
 use names::{Names, Node};
 
 #[derive(Clone)]
@@ -31,6 +34,13 @@ pub struct Faults {
     pub slow: f64,
 }
 
+/// A promise that the disk says it keeps and does not, to show that a test would notice.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Lie {
+    DurableWrite,
+    DirectorySync,
+}
+
 struct State {
     random: fastrand::Rng,
     faults: Faults,
@@ -40,13 +50,10 @@ struct State {
     full_errno: Errno,
     /// Operations left until the power fails; at zero it is off.
     fuse: Option<u64>,
-}
-
-struct SimFile {
-    disk: SimDisk,
-    inode: usize,
-    path: PathBuf,
-    access: Access,
+    lie: Option<Lie>,
+    /// Operations that rings have started and not yet reaped.
+    in_flight: usize,
+    failed_writes: u64,
 }
 
 impl SimDisk {
@@ -60,6 +67,9 @@ impl SimDisk {
             capacity_bytes: 256 << 20,
             full_errno: Errno::NOSPC,
             fuse: None,
+            lie: None,
+            in_flight: 0,
+            failed_writes: 0,
         })))
     }
 
@@ -98,20 +108,70 @@ impl SimDisk {
         let mut chance = || [0.0, 0.5, 0.9, 1.0][state.random.usize(..4)];
         let (names_chance, data_chance) = (chance(), chance());
         state.names.lose_unsynced(&mut state.random, names_chance);
+        let linked: BTreeSet<usize> = state.names.inodes().collect();
         for (inode, content) in state.contents.iter_mut().enumerate() {
-            match state.names.links(inode) {
-                0 => *content = Content::default(),
-                _ => content.lose_unsynced(&mut state.random, data_chance),
+            match linked.contains(&inode) {
+                false => *content = Content::default(),
+                true => content.lose_unsynced(&mut state.random, data_chance),
             }
         }
-        state.fuse = None;
+        (state.fuse, state.in_flight) = (None, 0);
+    }
+
+    /// Takes the cut for the death of the process: what was not synced is there, and still at risk.
+    pub fn survive_kill(&self) {
+        let state = &mut *self.0.lock();
+        (state.fuse, state.in_flight) = (None, 0);
+    }
+
+    pub fn tell(&self, lie: Lie) {
+        self.0.lock().lie = Some(lie);
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.0.lock().in_flight > 0
+    }
+
+    /// How many writes and syncs of files [`Faults`] have failed.
+    pub fn failed_writes(&self) -> u64 {
+        self.0.lock().failed_writes
+    }
+
+    /// Every file that holds any bytes.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let state = self.0.lock();
+        let files = state.names.files();
+        let written = files.filter(|&(_, inode)| state.contents[inode].data_end() > 0);
+        written.map(|(path, _)| path.to_owned()).collect()
+    }
+
+    /// A file's bytes, up to its last write. This is no operation, and meets no fault.
+    pub fn peek(&self, path: &Path) -> Vec<u8> {
+        self.behind_its_back(path, |content| {
+            let mut bytes = vec![0; content.data_end() as usize];
+            content.read(&mut bytes, 0);
+            bytes
+        })
+    }
+
+    pub fn flip_bit(&self, path: &Path, at: u64, bit: u8) {
+        self.behind_its_back(path, |content| content.flip(at, 1 << bit));
+    }
+
+    /// Fails every read of the sector that holds this byte, until it is written again.
+    pub fn spoil_sector(&self, path: &Path, at: u64) {
+        self.behind_its_back(path, |content| content.spoil(at));
+    }
+
+    fn behind_its_back<T>(&self, path: &Path, act: impl FnOnce(&mut Content) -> T) -> T {
+        let mut state = self.0.lock();
+        let inode = state.inode(path).expect("the file exists");
+        act(&mut state.contents[inode])
     }
 
     /// Changes a file's stored bytes behind its user's back.
     pub fn damage(&self, path: &Path, change: impl Fn(&mut [u8])) {
-        let mut state = self.0.lock();
-        let inode = state.inode(path).expect("the file to damage exists");
-        state.contents[inode].damage(change);
+        self.behind_its_back(path, |content| content.damage(change));
     }
 
     /// Frees a range of a file, as the reclaimer does.
@@ -182,6 +242,11 @@ impl State {
         } else {
             Ok(())
         }
+    }
+
+    fn may_fail_write(&mut self, chance: f64) -> io::Result<()> {
+        self.may_fail(chance)
+            .inspect_err(|_| self.failed_writes += 1)
     }
 
     fn allocate(&mut self, inode: usize, range: Range<u64>) -> io::Result<()> {
@@ -266,7 +331,9 @@ impl Disk for SimDisk {
     fn sync_dir(&self, directory: &Path) -> Result<()> {
         self.operate("sync", directory, |state| {
             state.may_fail(state.faults.sync_error)?;
-            state.names.sync(directory);
+            if state.lie != Some(Lie::DirectorySync) {
+                state.names.sync(directory);
+            }
             Ok(())
         })
     }
@@ -278,92 +345,6 @@ impl Disk for SimDisk {
                 used_bytes,
                 free_bytes: state.capacity_bytes.saturating_sub(used_bytes),
             })
-        })
-    }
-}
-
-impl SimFile {
-    fn check_alignment(&self, bytes: &[u8], at: u64) {
-        let aligned =
-            (bytes.as_ptr().addr() | bytes.len() | at as usize).is_multiple_of(BLOCK_BYTES);
-        assert!(
-            aligned || self.access == Access::Buffered,
-            "unaligned direct I/O"
-        );
-    }
-
-    /// Makes one range durable, as a write with RWF_DSYNC does, or else the whole file.
-    fn sync_range(&self, range: Range<u64>) -> Result<()> {
-        self.disk.operate("sync", &self.path, |state| {
-            state.may_fail(state.faults.sync_error)?;
-            state.contents[self.inode].sync(range);
-            Ok(())
-        })
-    }
-}
-
-impl File for SimFile {
-    fn path(&self) -> &Path {
-        &self.path
-    }
-
-    fn read_at(&self, buffer: &mut [u8], at: u64) -> Result<()> {
-        self.check_alignment(buffer, at);
-        self.disk.operate("read", &self.path, |state| {
-            state.may_fail(state.faults.read_error)?;
-            state.contents[self.inode].read(buffer, at);
-            Ok(())
-        })
-    }
-
-    fn write_at(&self, bytes: &[u8], at: u64) -> Result<()> {
-        self.check_alignment(bytes, at);
-        self.disk.operate("write", &self.path, |state| {
-            state.allocate(self.inode, at..at + bytes.len() as u64)?;
-            let outcome = state.may_fail(state.faults.write_error);
-            // A failed write may have got any distance.
-            let len = match outcome {
-                Ok(()) => bytes.len(),
-                Err(_) => state.random.usize(..=bytes.len() / 512) * 512,
-            };
-            state.contents[self.inode].write(&bytes[..len], at);
-            outcome
-        })
-    }
-
-    fn sync(&self) -> Result<()> {
-        self.sync_range(0..u64::MAX)
-    }
-
-    fn set_len(&self, len: u64) -> Result<()> {
-        self.disk.operate("resize", &self.path, |state| {
-            state.contents[self.inode].set_len(len);
-            Ok(())
-        })
-    }
-
-    fn allocate(&self, range: Range<u64>) -> Result<()> {
-        self.disk
-            .operate("allocate space for", &self.path, |state| {
-                state.allocate(self.inode, range)
-            })
-    }
-
-    fn stat(&self) -> Result<Stat> {
-        self.disk.operate("measure", &self.path, |state| {
-            let content = &state.contents[self.inode];
-            let links = state.names.links(self.inode);
-            Ok(Stat {
-                len: content.len(),
-                allocated_bytes: content.allocated_bytes(),
-                links,
-            })
-        })
-    }
-
-    fn data_end(&self) -> Result<u64> {
-        self.disk.operate("measure", &self.path, |state| {
-            Ok(state.contents[self.inode].data_end())
         })
     }
 }

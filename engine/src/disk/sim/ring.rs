@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::{SimDisk, SimFile};
+use super::{Lie, SimDisk, SimFile};
 use crate::disk::{BLOCK_BYTES, Blocks, Completion, File, MAX_READS_IN_FLIGHT, Result, Ring};
 
 pub(super) struct SimRing {
@@ -47,6 +47,7 @@ impl SimRing {
         if state.happens(chance) {
             len = state.random.usize(1..=len / BLOCK_BYTES) * BLOCK_BYTES;
         }
+        let durable = durable && state.lie != Some(Lie::DurableWrite);
         drop(state);
         file.write_at(&self.write_buffer[..len], at)?;
         if durable {
@@ -77,6 +78,7 @@ impl Ring for SimRing {
     }
 
     fn submit(&mut self) -> bool {
+        self.disk.0.lock().in_flight += self.queued.len();
         self.in_flight.append(&mut self.queued);
         true
     }
@@ -87,6 +89,7 @@ impl Ring for SimRing {
         if self.in_flight.is_empty() || state.happens(chance) {
             return None;
         }
+        state.in_flight = state.in_flight.saturating_sub(1);
         let chosen = state.random.usize(..self.in_flight.len());
         drop(state);
         let (file, operation) = self.in_flight.swap_remove(chosen);

@@ -1,0 +1,235 @@
+//! Producers, consumers and an operator, and the tasks of a running broker.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ullage_engine::deferred::records::Wait;
+use ullage_engine::deferred::{CheckBack, Port, Verdict};
+use ullage_engine::record::{Draft, Record};
+use ullage_engine::retention::{Loss, Reason};
+use ullage_engine::*;
+
+use crate::control::Control;
+use crate::messages::*;
+
+/// A pull of a record on a bad sector fails until someone moves the group past it.
+const OPERATOR_PATIENCE: u32 = 20;
+
+impl Control {
+    pub(crate) fn start_machines(self: &Rc<Self>) {
+        self.spawn(async |control| {
+            control
+                .drive(0, async || {
+                    control.deferred.levels.step(&control.node).await
+                })
+                .await;
+        });
+        self.spawn(async |control| {
+            let step = async || {
+                control.node.world.model().timers_look();
+                control.deferred.timers.step(&control.node).await
+            };
+            control.drive(1, step).await;
+        });
+        self.spawn(async |control| {
+            let (node, machine) = (&control.node, &control.deferred.transactions);
+            let ask = |check: CheckBack<'_>| control.check_back(&check);
+            control
+                .drive(2, async || {
+                    machine.step(node, |_| !node.world.one_in(8), &ask).await
+                })
+                .await;
+        });
+        self.every(1000, async |control| drop(control.save_progress()));
+        self.every(3000, async |control| drop(control.save_offsets()));
+        self.every(500, async |control| drop(control.retire().await));
+        self.every(200, async |control| control.consume(0).await);
+    }
+
+    pub(crate) fn start_clients(self: &Rc<Self>) {
+        for _ in 0..3 {
+            let pause = self.node.world.pick(&[10, 50, 300]);
+            self.every(pause, async |control| control.produce());
+        }
+        self.every(3000, async |control| control.consume(1).await);
+        self.every(8000, async |control| {
+            let _ = control.delete_topic(DELETED_TOPIC).await;
+            control.node.sleep(control.node.world.span(500)).await;
+            control.node.deleted_topics.borrow_mut().clear();
+        });
+    }
+
+    fn spawn(self: &Rc<Self>, work: impl AsyncFnOnce(Rc<Self>) + 'static) {
+        self.node.spawn(work(Rc::clone(self)));
+    }
+
+    /// Does `work` again and again, with rests of up to `millis`.
+    fn every(self: &Rc<Self>, millis: u64, work: impl AsyncFn(Rc<Self>) + 'static) {
+        self.spawn(async move |control| {
+            loop {
+                control.node.sleep(control.node.world.span(millis)).await;
+                work(Rc::clone(&control)).await;
+            }
+        });
+    }
+
+    fn produce(self: Rc<Self>) {
+        let world = &self.node.world;
+        let kind = match world.below(10) {
+            0 => Kind::Waiting(Wait::Level(world.pick(&[1, 2]))),
+            1 | 2 => Kind::Waiting(Wait::Until(
+                self.node.now() + world.span(world.pick(&[500, 9000])),
+            )),
+            3 | 4 => Kind::Waiting(Wait::Verdict),
+            _ => Kind::Plain,
+        };
+        let (queue, mut draft) = (world.pick(&QUEUES), Draft::default());
+        let is_batch = kind == Kind::Plain && world.one_in(5);
+        let longest = if !is_batch && world.one_in(15) {
+            12_000
+        } else {
+            700
+        };
+        let letter = Letter {
+            kind,
+            queue,
+            len: world.below(longest) as usize,
+        };
+        let number = world.model().write(letter, &mut draft);
+        for _ in 0..if is_batch { 2 } else { 0 } {
+            world.model().write(letter, &mut draft);
+        }
+        let answer = self.node.submit(draft, Origin::Producer);
+        self.spawn(async move |control| {
+            if let Ok(appended) = answer.take().await {
+                control.follow_up(number, letter, appended).await;
+            }
+        });
+    }
+
+    async fn follow_up(self: Rc<Self>, number: Number, letter: Letter, appended: Appended) {
+        let (node, world) = (&self.node, &self.node.world);
+        match letter.kind {
+            Kind::Waiting(Wait::Until(due)) if world.one_in(3) => {
+                node.sleep(world.span(500)).await;
+                let mut draft = Draft::default();
+                world.model().write(
+                    Letter {
+                        kind: Kind::Cancel(number, due),
+                        len: 0,
+                        ..letter
+                    },
+                    &mut draft,
+                );
+                node.submit(draft, Origin::Broker);
+            }
+            Kind::Waiting(Wait::Verdict) => {
+                for _ in 0..world.below(3) {
+                    self.give_verdict(number, (appended.queue_offset, appended.log_offset));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn check_back(self: &Rc<Self>, check: &CheckBack<'_>) -> bool {
+        let number = number(&check.record).unwrap();
+        self.node.world.model().checked_back(number);
+        if !self.node.world.one_in(3) {
+            self.give_verdict(number, (check.id, check.log_offset));
+        }
+        true
+    }
+
+    fn give_verdict(self: &Rc<Self>, number: Number, offsets: (QueueOffset, LogOffset)) {
+        self.spawn(async move |control| {
+            let (node, world) = (&control.node, &control.node.world);
+            node.sleep(world.span(world.pick(&[5, 500]))).await;
+            let verdict = world.pick(&[Verdict::Commit, Verdict::Commit, Verdict::Rollback]);
+            world.model().offered(number, verdict);
+            let machine = &control.deferred.transactions;
+            if machine
+                .decide(node, PRODUCERS, offsets, verdict)
+                .await
+                .is_ok()
+            {
+                world.model().decided(number, verdict);
+            }
+        });
+    }
+
+    async fn consume(&self, group: usize) {
+        let (node, name) = (&self.node, GROUPS[group]);
+        let queue = read_queues()
+            .nth(node.world.below(QUEUES.len() as u64 + 1) as usize)
+            .unwrap();
+        let from = self.readers.borrow()[&queue.topic][name]
+            .get(&queue.id)
+            .copied();
+        let found = self
+            .pull(&queue, from.unwrap_or_default(), node.world.pick(&[1, 32]))
+            .await;
+        node.world
+            .model()
+            .consumed(group, Record::all(&found.records));
+        for hole in &found.holes {
+            node.record_loss(Loss {
+                group: Some(name.into()),
+                queue: queue.clone(),
+                from: hole.start,
+                to: hole.end,
+                reason: Reason::Damaged,
+                time: node.now(),
+            });
+        }
+        // A client's commit takes a while to come back.
+        node.sleep(Duration::from_millis(100)).await;
+        let readers = &mut *self.readers.borrow_mut();
+        let offsets = readers
+            .get_mut(&queue.topic)
+            .unwrap()
+            .get_mut(name)
+            .unwrap();
+        offsets.insert(queue.id, found.next);
+    }
+
+    async fn pull(&self, queue: &QueueKey, from: QueueOffset, most: u32) -> Found {
+        let mut failures = 0;
+        while failures < OPERATOR_PATIENCE {
+            match self
+                .node
+                .read(ReadRequest::new(queue.clone(), from, most))
+                .await
+            {
+                Ok(found) => return found,
+                Err(ReadError::Disk(_)) => failures += 1,
+                Err(_) => self.node.sleep(Duration::from_millis(50)).await,
+            }
+        }
+        let nothing = ReadRequest::listing(queue.clone(), from, 0);
+        let mut found = self.node.read(nothing).await.unwrap();
+        if found.next == from {
+            found.next = from + 1;
+            found.holes.push(from..found.next);
+            self.node
+                .world
+                .model()
+                .stepped_over(queue, from..found.next);
+        }
+        found
+    }
+
+    /// Reads all there is, and has the model account for what is not.
+    pub(crate) async fn audit(&self) {
+        for queue in read_queues().chain(waiting_queues()) {
+            let mut found = self.pull(&queue, QueueOffset(0), 64).await;
+            while found.next < found.bounds.end {
+                found = self.pull(&queue, found.next, 64).await;
+            }
+            self.node
+                .world
+                .model()
+                .audit(&queue, found.bounds, &self.node.ledger.borrow());
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! What the server's control thread does with the engine, in the same order.
+
+use std::cell::RefCell;
+use std::error::Error;
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ullage_engine::deferred::records::is_carried_forward;
+use ullage_engine::deferred::{self, CheckRules, Deferred, Port, Progress, Setback};
+use ullage_engine::retention::{
+    self, Ledger, Limits, Policy, Readers, Reason, Survey, Windows, unread,
+};
+use ullage_engine::*;
+
+use crate::messages::{GROUPS, LEVEL_DELAYS, read_queues};
+use crate::node::Node;
+use crate::world::{ROOT, World};
+
+pub(crate) const OFFSETS_FILE: &str = "offsets.json";
+
+type Outcome = Result<(), Box<dyn Error>>;
+type Ranges = Vec<(QueueKey, Range<QueueOffset>)>;
+
+pub(crate) struct Control {
+    pub(crate) node: Node,
+    pub(crate) deferred: Deferred,
+    pub(crate) readers: RefCell<Readers>,
+    volume: Volume,
+    policy: RefCell<Policy>,
+    saved_progress: RefCell<Option<Progress>>,
+    missing: Ranges,
+}
+
+impl Control {
+    pub(crate) fn open(world: &Rc<World>) -> Result<Self, OpenError> {
+        let limits = Limits::FreeBytes(32 << 10);
+        let options = Options {
+            shards: world.pick(&[1, 2, 3, 4]),
+            file_bytes: world.file_bytes,
+            sync_flush: world.model().sync_flush,
+            max_message_bytes: 12 << 10,
+            shard_memory_bytes: world.pick(&[8 << 10, 256 << 10]),
+            max_open_time: Duration::from_secs(world.pick(&[1, 3600])),
+            limits,
+        };
+        let volume = Volume::open(Arc::new(world.disk.clone()), Path::new(ROOT))?;
+        let (progress, _) = Progress::load(&volume)?;
+        let ledger = Ledger::load(&volume)?;
+        let saved = SavedFile::new(&volume, OFFSETS_FILE).load_json(1)?;
+        let mut readers: Readers = saved.unwrap_or_default();
+        let mut committed = progress.offsets();
+        for queue in read_queues() {
+            for group in GROUPS {
+                let groups = readers.entry(queue.topic.clone()).or_default();
+                let offset = groups.entry(group.into()).or_default().get(&queue.id);
+                committed.extend(offset.map(|&offset| (queue.clone(), offset)));
+            }
+        }
+        let mut store = Store::open(&volume, options, committed)?;
+        let missing = std::mem::take(&mut store.report.missing);
+        let waiting = deferred::Rules {
+            level_delays: LEVEL_DELAYS.into(),
+            timers_in_memory: world.pick(&[1, 3, 64]),
+            checks: CheckRules {
+                immunity: Duration::from_millis(300),
+                interval: Duration::from_millis(400),
+                max_checks: 4,
+                max_age: Duration::from_secs(3600),
+            },
+        };
+        let keeping = retention::Rules {
+            reserved_time: Duration::from_secs(world.pick(&[2, 10, 3600])),
+            windows: Windows {
+                hours: vec![22],
+                zone: jiff::tz::TimeZone::UTC,
+            },
+            limits,
+            force: true,
+            batch_files: 10,
+            retain_unconsumed: false,
+            max_log_bytes: Some(world.pick(&[6, 12]) * u64::from(world.file_bytes)),
+        };
+        Ok(Self {
+            node: Node::new(world, options, store, ledger),
+            deferred: Deferred::new(waiting, progress, 0),
+            readers: readers.into(),
+            volume,
+            policy: Policy::new(keeping).into(),
+            saved_progress: None.into(),
+            missing,
+        })
+    }
+
+    /// A failure here ends the process.
+    pub(crate) async fn start(&self) -> Outcome {
+        let _ = (self.save_offsets(), self.save_progress());
+        if !self.missing.is_empty() {
+            self.record_unread(&self.missing, Reason::Missing)?;
+        }
+        self.node.on_keeper(Keeper::tick).await;
+        Ok(())
+    }
+
+    /// Steps the machine of the `at`th waiting topic for ever.
+    pub(crate) async fn drive(
+        &self,
+        at: usize,
+        step: impl AsyncFn() -> Result<Option<Timestamp>, Setback>,
+    ) {
+        let (node, grew) = (&self.node, &self.node.grew[at]);
+        loop {
+            match step().await {
+                Ok(None) => Rc::clone(grew).take().await,
+                Ok(Some(due)) => {
+                    node.wait(grew, due.since(node.now()).min(Duration::from_secs(1)))
+                        .await
+                }
+                Err(Setback::Append(Refusal::Closing)) => return,
+                Err(_) => node.sleep(Duration::from_millis(250)).await,
+            }
+        }
+    }
+
+    fn save_ledger(&self) -> Outcome {
+        if !self.node.ledger_is_saved.get() {
+            self.node.ledger.borrow().save(&self.volume)?;
+            self.node.ledger_is_saved.set(true);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn save_offsets(&self) -> Outcome {
+        self.save_ledger()?;
+        Ok(SavedFile::new(&self.volume, OFFSETS_FILE).save_json(1, &*self.readers.borrow())?)
+    }
+
+    pub(crate) fn save_progress(&self) -> Outcome {
+        let progress = self.deferred.progress();
+        if self.saved_progress.borrow().as_ref() != Some(&progress) {
+            let before = self.saved_progress.take();
+            self.save_ledger()?;
+            progress.save(&self.volume, before.as_ref())?;
+            self.saved_progress.replace(Some(progress));
+        }
+        Ok(())
+    }
+
+    fn record_unread(&self, ranges: &Ranges, reason: Reason) -> Outcome {
+        for (queue, range) in ranges {
+            self.node.record(unread(
+                &self.readers.borrow(),
+                queue,
+                range,
+                reason,
+                self.node.now(),
+            ));
+        }
+        self.save_ledger()
+    }
+
+    /// One round of retention.
+    pub(crate) async fn retire(&self) -> Outcome {
+        let node = &self.node;
+        let survey = Survey {
+            trash_bytes: node.reclaim.borrow().queued_bytes(),
+            space: self.volume.space()?,
+            files: node.catalog.files()?,
+            starved: node.allocator.borrow().is_starved(),
+            requested: node.world.one_in(10),
+        };
+        let decision = self.policy.borrow_mut().decide(&survey, node.world.now());
+        let mut files = Vec::from_iter(decision.retire.iter().map(|(file, _)| file.start));
+        let mut ranges = self.ranges_in(&files).await?;
+        ranges.retain(|(_, queue, _)| is_carried_forward(&queue.topic));
+        if !ranges.is_empty() {
+            let mut cleared = 0;
+            'files: for file in &files {
+                for (_, queue, range) in ranges.iter().filter(|(start, ..)| start == file) {
+                    match self
+                        .deferred
+                        .carry_forward(node, queue, range.clone())
+                        .await
+                    {
+                        Err(_) if cleared > 0 => break 'files,
+                        outcome => drop(outcome?),
+                    }
+                }
+                cleared += 1;
+            }
+            self.save_progress()?;
+            files.truncate(cleared);
+        }
+        if !files.is_empty() {
+            if self.deferred.transactions.note_copies(node).await? {
+                self.save_progress()?;
+            }
+            let ranges = self.ranges_in(&files).await?;
+            for (start, queue, range) in &ranges {
+                let mut reasons = decision.retire.iter();
+                let (_, reason) = reasons.find(|(file, _)| file.start == *start).unwrap();
+                if !is_carried_forward(&queue.topic) {
+                    node.record(unread(
+                        &self.readers.borrow(),
+                        queue,
+                        range,
+                        *reason,
+                        node.now(),
+                    ));
+                }
+            }
+            self.save_ledger()?;
+            let starts = Vec::from_iter(
+                ranges
+                    .into_iter()
+                    .map(|(_, queue, range)| (queue, range.end)),
+            );
+            node.world.model().tally.retired_files += files.len() as u64;
+            node.on_keeper(move |keeper| keeper.retire(&files, starts))
+                .await?;
+        }
+        if decision.seal_open_files {
+            node.on_every_shard(Shard::seal_open_file).await;
+        }
+        Ok(())
+    }
+
+    async fn ranges_in(
+        &self,
+        files: &[FileStart],
+    ) -> Result<Vec<(FileStart, QueueKey, Range<QueueOffset>)>, ReadError> {
+        if files.is_empty() {
+            return Ok(Vec::new());
+        }
+        let files = Rc::new(self.node.catalog.listings(files)?);
+        let ranges = self
+            .node
+            .on_every_shard(move |shard| shard.ranges_in(&files));
+        Ok(ranges.await.concat())
+    }
+
+    pub(crate) async fn delete_topic(&self, topic: &'static str) -> Outcome {
+        self.drop_messages(topic).await?;
+        self.node.deleted_topics.borrow_mut().insert(topic);
+        self.drop_messages(topic).await?;
+        self.save_offsets()
+    }
+
+    async fn drop_messages(&self, topic: &'static str) -> Outcome {
+        let node = &self.node;
+        let dropped = node
+            .on_every_shard(|shard| shard.delete_topic(topic))
+            .await
+            .concat();
+        self.record_unread(&dropped, Reason::TopicDeleted)?;
+        let floors = Vec::from_iter(dropped.into_iter().map(|(queue, range)| (queue, range.end)));
+        let saved = floors.clone();
+        node.on_keeper(|keeper| keeper.save_floors(saved)).await?;
+        node.world.model().deleted(floors);
+        let readers = &mut *self.readers.borrow_mut();
+        readers
+            .get_mut(topic)
+            .unwrap()
+            .values_mut()
+            .for_each(|offsets| offsets.clear());
+        Ok(())
+    }
+}

@@ -1,0 +1,438 @@
+//! The promises, kept in plain tables and checked against everything that the engine says.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::time::Duration;
+
+use ullage_engine::deferred::Verdict;
+use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC, Wait, is_carried_forward};
+use ullage_engine::record::{Draft, Record};
+use ullage_engine::retention::{Ledger, Reason};
+use ullage_engine::*;
+
+use crate::Tally;
+use crate::clock::{Clock, Moment};
+use crate::messages::{GROUPS, Kind, LEVEL_DELAYS, Letter, Number, number};
+
+const ASYNC_WINDOW: Duration = Duration::from_millis(500);
+
+type Place = (QueueKey, QueueOffset);
+
+#[derive(Default)]
+pub(crate) struct Model {
+    pub(crate) sync_flush: bool,
+    pub(crate) clock: Clock,
+    pub(crate) tally: Tally,
+    stories: Vec<Story>,
+    /// What each offset was said to hold, by an acknowledgement or by a read.
+    queues: BTreeMap<QueueKey, BTreeMap<QueueOffset, Stored>>,
+    /// Under `ASYNC_FLUSH`, what a power cut may still take, and until when on the disk's clock.
+    at_risk: VecDeque<(Duration, Place)>,
+    /// What waited for a sync when the disk failed a write. Only recovery makes sure of it.
+    unsure: Vec<Place>,
+    /// Recovery has made all of the log before this durable.
+    pub(crate) recovered_below: LogOffset,
+    damaged: BTreeSet<LogOffset>,
+    /// Those of them that a bad sector hides. Recovery cannot learn which offsets they had.
+    hidden: BTreeSet<LogOffset>,
+    /// The halves that damaged notes speak of, some of which no one has heard of yet.
+    harmed_verdicts: BTreeSet<Place>,
+    floors: BTreeMap<QueueKey, QueueOffset>,
+    /// Acknowledged cancellations that the timers have had no chance to see.
+    cancellations: Vec<(Number, Timestamp)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Stored {
+    number: Option<Number>,
+    log_offset: LogOffset,
+}
+
+/// All that has happened to one message.
+#[derive(Debug)]
+struct Story {
+    letter: Letter,
+    sent: Moment,
+    /// Where it has waited, and where it has arrived.
+    waits: Vec<Place>,
+    arrivals: Vec<Place>,
+    seen_by: [bool; GROUPS.len()],
+    commit_offered: bool,
+    rollback_offered: bool,
+    verdict: Option<Verdict>,
+    cancel_offered: bool,
+    cancelled: bool,
+    /// A record of it, of its verdict or of its cancellation was damaged.
+    harmed: bool,
+    copy_refused: bool,
+    /// Under `ASYNC_FLUSH`, a commit's copy was visible, its sync failed, and then the power did.
+    forfeited: bool,
+}
+
+impl Model {
+    pub(crate) fn new(sync_flush: bool) -> Self {
+        Self {
+            sync_flush,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn write(&mut self, letter: Letter, draft: &mut Draft) -> Number {
+        if let Kind::Cancel(target, _) = letter.kind {
+            self.stories[target].cancel_offered = true;
+        }
+        letter.add_to(draft, self.stories.len());
+        self.stories.push(Story {
+            letter,
+            sent: self.clock.moment(),
+            waits: Vec::new(),
+            arrivals: Vec::new(),
+            seen_by: Default::default(),
+            commit_offered: false,
+            rollback_offered: false,
+            verdict: None,
+            cancel_offered: false,
+            cancelled: false,
+            harmed: false,
+            copy_refused: false,
+            forfeited: false,
+        });
+        self.stories.len() - 1
+    }
+
+    pub(crate) fn acknowledged(&mut self, draft: &Draft, origin: Origin, mut at: Appended) {
+        for record in draft.records() {
+            let place = (
+                QueueKey::new(record.topic(), record.queue_id()),
+                at.queue_offset,
+            );
+            let stored = Stored {
+                number: number(&record),
+                log_offset: at.log_offset,
+            };
+            self.learn(&place, stored);
+            if origin == Origin::Broker {
+                self.at_risk.retain(|(_, other)| *other != place);
+                self.unsure.retain(|other| *other != place);
+            }
+            if let Some(Kind::Cancel(target, due)) =
+                stored.number.map(|it| self.stories[it].letter.kind)
+            {
+                self.cancellations.push((target, due));
+            }
+            self.tally.acknowledged += 1;
+            at.queue_offset = at.queue_offset + 1;
+            at.log_offset.0 += record.bytes().len() as u64;
+        }
+    }
+
+    pub(crate) fn refused(&mut self, draft: &Draft) {
+        for number in draft.records().filter_map(|record| number(&record)) {
+            self.stories[number].copy_refused = true;
+        }
+    }
+
+    fn learn(&mut self, place: &Place, stored: Stored) {
+        let (queue, offset) = place;
+        self.tally
+            .note(offset.0 ^ stored.log_offset.0 ^ self.clock.now().wall.0 as u64);
+        let slots = self.queues.entry(queue.clone()).or_default();
+        if slots.get(offset).is_some_and(|known| *known != stored) {
+            slots.retain(|at, known| at < offset || !self.hidden.contains(&known.log_offset));
+        }
+        if let Some(known) = slots.insert(*offset, stored) {
+            return assert_eq!(known, stored, "offset {offset} of {queue} is two messages");
+        }
+        if !self.sync_flush && stored.log_offset >= self.recovered_below {
+            self.at_risk
+                .push_back((self.clock.disk_time() + ASYNC_WINDOW, place.clone()));
+        }
+        let Some(number) = stored.number else { return };
+        let is_plain = |number: &Number| self.stories[*number].letter.kind == Kind::Plain;
+        let plain = |(_, stored): (_, &Stored)| stored.number.filter(is_plain);
+        let before = slots.range(..offset).rev().find_map(plain);
+        let after = slots.range(*offset + 1..).find_map(plain);
+        let is_in_order = before < Some(number) && after.is_none_or(|after| number < after);
+        assert!(
+            is_in_order || !is_plain(&number),
+            "{queue} is out of order at {offset}"
+        );
+
+        let story = &mut self.stories[number];
+        if is_carried_forward(&queue.topic) {
+            story.harmed |= self.harmed_verdicts.contains(place);
+            return story.waits.push(place.clone());
+        }
+        if !story.arrivals.contains(place) {
+            story.arrivals.push(place.clone());
+        }
+        if *queue.topic != *UNDECIDED_TOPIC {
+            assert_eq!(
+                (&*queue.topic, queue.id),
+                story.letter.queue,
+                "{number} went astray"
+            );
+            story.check_arrivals();
+        }
+    }
+
+    pub(crate) fn served(&mut self, request: &ReadRequest, found: &Found) {
+        let queue = &request.queue;
+        let floor = self.floors.get(queue).copied().unwrap_or_default();
+        assert!(
+            found.bounds.start >= floor,
+            "deleted messages of {queue} are back"
+        );
+        let mut offsets = Vec::new();
+        for record in Record::all(&found.records) {
+            let stored = Stored {
+                number: number(&record),
+                log_offset: record.log_offset(),
+            };
+            let is_as_sent = |number| {
+                let story: Option<&Story> = self.stories.get(number);
+                story.is_some_and(|story| story.letter.body(number) == record.body())
+            };
+            assert!(
+                stored.number.is_none_or(is_as_sent) && record.is_intact(),
+                "a damaged record of {queue} is served"
+            );
+            assert_eq!(
+                (record.topic(), record.queue_id()),
+                (&*queue.topic, queue.id)
+            );
+            self.learn(&(queue.clone(), record.queue_offset()), stored);
+            offsets.push(record.queue_offset());
+        }
+        assert_eq!(offsets.len() + found.listed.len(), found.messages as usize);
+        offsets.extend(found.listed.iter().map(|listed| listed.offset));
+        assert!(
+            offsets.is_sorted_by(|a, b| a < b),
+            "{queue} is served out of order"
+        );
+        found
+            .holes
+            .iter()
+            .for_each(|hole| self.stepped_over(queue, hole.clone()));
+        if matches!(request.filter, Filter::All) {
+            for offset in (request.from.max(found.bounds.start).0..found.next.0).map(QueueOffset) {
+                let is_hole = found.holes.iter().any(|hole| hole.contains(&offset));
+                assert!(
+                    is_hole || offsets.contains(&offset),
+                    "{offset} of {queue} is skipped in silence"
+                );
+            }
+        }
+    }
+
+    /// Only the very records that the disk harmed may be given up.
+    pub(crate) fn stepped_over(&self, queue: &QueueKey, range: Range<QueueOffset>) {
+        let slots = self.queues.get(queue).into_iter();
+        for (offset, stored) in slots.flat_map(|slots| slots.range(range.clone())) {
+            assert!(
+                self.damaged.contains(&stored.log_offset),
+                "{offset} of {queue} is lost: {stored:?}"
+            );
+        }
+    }
+
+    pub(crate) fn consumed<'a>(&mut self, group: usize, records: impl Iterator<Item = Record<'a>>) {
+        for number in records.filter_map(|record| number(&record)) {
+            self.stories[number].seen_by[group] = true;
+        }
+    }
+
+    /// A machine is about to append this.
+    pub(crate) fn copying(&mut self, draft: &Draft) {
+        let record = draft.records().next().unwrap();
+        let Some(number) = number(&record).filter(|_| !is_carried_forward(record.topic())) else {
+            return;
+        };
+        let story = &self.stories[number];
+        let is_due = match story.letter.kind {
+            Kind::Waiting(Wait::Level(level)) => {
+                self.clock.passed_since(story.sent) >= LEVEL_DELAYS[level as usize - 1]
+            }
+            Kind::Waiting(Wait::Until(due)) => self.clock.latest_since(story.sent) >= due,
+            Kind::Waiting(Wait::Verdict) => true,
+            Kind::Plain | Kind::Cancel(..) => false,
+        };
+        assert!(is_due, "delivered early: {story:?}");
+        self.tally.deliveries += 1;
+    }
+
+    /// A cancellation holds if the timers begin a step with it stored and its target not yet due.
+    pub(crate) fn timers_look(&mut self) {
+        for (target, due) in self.cancellations.drain(..) {
+            let story = &mut self.stories[target];
+            story.cancelled |= self.clock.latest_since(story.sent) < due;
+        }
+    }
+
+    pub(crate) fn offered(&mut self, number: Number, verdict: Verdict) {
+        self.stories[number].commit_offered |= verdict == Verdict::Commit;
+        self.stories[number].rollback_offered |= verdict == Verdict::Rollback;
+    }
+
+    pub(crate) fn decided(&mut self, number: Number, verdict: Verdict) {
+        let story = &mut self.stories[number];
+        assert!(
+            story.verdict.is_none() || story.harmed,
+            "a second verdict is taken: {story:?}"
+        );
+        story.verdict = Some(verdict);
+        story.check_arrivals();
+    }
+
+    pub(crate) fn checked_back(&self, number: Number) {
+        let story = &self.stories[number];
+        assert!(
+            story.verdict.is_none() || story.harmed,
+            "a verdict is forgotten: {story:?}"
+        );
+    }
+
+    pub(crate) fn deleted(&mut self, floors: Vec<Place>) {
+        self.floors.extend(floors);
+    }
+
+    pub(crate) fn hide(&mut self, record: &Record<'_>) {
+        self.hidden.insert(record.log_offset());
+        self.damage(record);
+    }
+
+    pub(crate) fn damage(&mut self, record: &Record<'_>) {
+        self.damaged.insert(record.log_offset());
+        match number(record) {
+            Some(number) => {
+                let number = if let Kind::Cancel(target, _) = self.stories[number].letter.kind {
+                    target
+                } else {
+                    number
+                };
+                self.stories[number].harmed = true;
+            }
+            None => {
+                let text = str::from_utf8(record.body()).unwrap();
+                let half = text.split(',').next().unwrap().parse().unwrap();
+                let half = (QueueKey::new(HALF_TOPIC, 0), QueueOffset(half));
+                for story in &mut self.stories {
+                    story.harmed |= story.waits.contains(&half);
+                }
+                self.harmed_verdicts.insert(half);
+            }
+        }
+    }
+
+    pub(crate) fn time_passed(&mut self) {
+        let now = self.clock.disk_time();
+        while self
+            .at_risk
+            .pop_front_if(|(until, _)| *until <= now)
+            .is_some()
+        {}
+    }
+
+    /// No sync can be counted on after the disk has failed one, or once the broker is dead.
+    pub(crate) fn syncs_stopped(&mut self) {
+        self.unsure
+            .extend(self.at_risk.drain(..).map(|(_, place)| place));
+    }
+
+    pub(crate) fn all_synced(&mut self) {
+        self.at_risk.clear();
+        self.unsure.clear();
+    }
+
+    /// Forgets what was never promised to outlive the power. A read may find it again.
+    pub(crate) fn power_lost(&mut self) {
+        for place in self.unsure.drain(..) {
+            let stored = self.queues.get_mut(&place.0).unwrap().remove(&place.1);
+            if let Some(number) = stored.and_then(|stored| stored.number) {
+                let story = &mut self.stories[number];
+                story.forfeited |= story.copy_refused && story.arrivals.contains(&place);
+                story.waits.retain(|other| *other != place);
+                story.arrivals.retain(|other| *other != place);
+            }
+        }
+    }
+
+    /// All within `bounds` has just been read. What lies before them was consumed or is on record.
+    pub(crate) fn audit(&mut self, queue: &QueueKey, bounds: Bounds, ledger: &Ledger) {
+        let slots = self.queues.entry(queue.clone()).or_default();
+        slots.retain(|at, known| *at < bounds.end || !self.hidden.contains(&known.log_offset));
+        if let Some((offset, stored)) = slots.range(bounds.end..).next() {
+            panic!("{offset} of {queue} is lost, past the queue's end: {stored:?}");
+        }
+        let gone = slots.extract_if(..bounds.start, |_, _| true);
+        for (offset, stored) in gone.filter(|_| !is_carried_forward(&queue.topic)) {
+            for (group, seen) in GROUPS
+                .into_iter()
+                .zip(self.stories[stored.number.unwrap()].seen_by)
+            {
+                let is_recorded = ledger.entries().any(|loss| {
+                    (loss.from..loss.to).contains(&offset)
+                        && (loss.group.as_deref(), &loss.queue) == (Some(group), queue)
+                        && (loss.reason != Reason::Missing
+                            || self.damaged.contains(&stored.log_offset))
+                });
+                assert!(
+                    seen || is_recorded,
+                    "{offset} of {queue} is lost to {group}, with no record"
+                );
+            }
+        }
+    }
+
+    /// A message that was accepted, and has yet to come to any end.
+    pub(crate) fn outstanding(&self, ledger: &Ledger) -> Option<String> {
+        let is_recorded = |(queue, offset): &Place| {
+            ledger.entries().any(|loss| {
+                (loss.reason, &loss.queue) == (Reason::TopicDeleted, queue)
+                    && (loss.from..loss.to).contains(offset)
+            })
+        };
+        let is_over = |story: &&Story| match (story.letter.kind, story.verdict) {
+            (Kind::Plain | Kind::Cancel(..), _) | (_, Some(Verdict::Rollback)) => true,
+            (Kind::Waiting(Wait::Verdict), _) if story.forfeited => true,
+            (_, Some(Verdict::Commit)) => story.copies() > 0,
+            // With no verdict known to be taken, one may have been.
+            (Kind::Waiting(Wait::Verdict), None) => {
+                !story.arrivals.is_empty() || story.rollback_offered
+            }
+            _ => !story.arrivals.is_empty() || story.cancel_offered,
+        };
+        let mut accepted = self
+            .stories
+            .iter()
+            .filter(|story| !story.waits.is_empty() && !story.harmed);
+        let story =
+            accepted.find(|story| !is_over(story) && !story.waits.iter().any(is_recorded))?;
+        Some(format!("{story:?}"))
+    }
+}
+
+impl Story {
+    fn copies(&self) -> usize {
+        let queues = self.arrivals.iter().map(|(queue, _)| queue);
+        queues
+            .filter(|queue| *queue.topic != *UNDECIDED_TOPIC)
+            .count()
+    }
+
+    fn check_arrivals(&self) {
+        let most = match self.letter.kind {
+            Kind::Plain => 1,
+            Kind::Waiting(Wait::Verdict) if !self.commit_offered => 0,
+            Kind::Cancel(..) => 0,
+            _ if self.harmed => usize::MAX,
+            Kind::Waiting(Wait::Verdict) => usize::from(self.verdict != Some(Verdict::Rollback)),
+            Kind::Waiting(_) if self.cancelled => 0,
+            Kind::Waiting(_) => usize::MAX,
+        };
+        assert!(
+            self.copies() <= most,
+            "delivered more than {most} times: {self:?}"
+        );
+    }
+}

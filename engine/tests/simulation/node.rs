@@ -1,0 +1,368 @@
+//! One run of the engine: its parts, the mail between their threads, and the choice of who is next.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, VecDeque};
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use ullage_engine::deferred::Port;
+use ullage_engine::deferred::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
+use ullage_engine::disk::Disk;
+use ullage_engine::record::Draft;
+use ullage_engine::retention::{Ledger, Load, Loss, Reason, Reclaim, Step, Urgency};
+use ullage_engine::*;
+
+use crate::tasks::{Slot, Task};
+use crate::world::World;
+
+pub(crate) const WAITING_TOPICS: [&str; 3] = [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC];
+const KEEPER_TICK: Duration = Duration::from_secs(2);
+
+type Appending = (Draft, Origin, Rc<Slot<Result<Appended, Refusal>>>);
+type Reading = (ReadRequest, Rc<Slot<Result<Found, ReadError>>>);
+pub(crate) type Engine = Shard<Appending, Reading>;
+type Mail = Box<dyn FnOnce(&mut Engine, &Node)>;
+type KeeperWork = Box<dyn FnOnce(&mut Keeper, &Node)>;
+
+pub(crate) struct Node {
+    pub(crate) world: Rc<World>,
+    pub(crate) options: Options,
+    pub(crate) catalog: Catalog,
+    pub(crate) ledger: RefCell<Ledger>,
+    pub(crate) ledger_is_saved: Cell<bool>,
+    pub(crate) deleted_topics: RefCell<BTreeSet<&'static str>>,
+    /// For each of `WAITING_TOPICS`.
+    pub(crate) grew: [Rc<Slot<()>>; 3],
+    pub(crate) reclaim: RefCell<Reclaim>,
+    pub(crate) allocator: RefCell<Allocator>,
+    shards: Vec<RefCell<Engine>>,
+    mail: Vec<RefCell<VecDeque<Mail>>>,
+    allocations: RefCell<VecDeque<Allocation>>,
+    keeper: RefCell<Keeper>,
+    keeper_work: RefCell<VecDeque<KeeperWork>>,
+    /// The keeper does nothing before its first mail.
+    keeper_tick: Cell<Option<Duration>>,
+    reclaim_due: Cell<Option<Duration>>,
+    /// The allocator and the keeper are busy until then, for up to `lag` after each job.
+    rested: [Cell<Duration>; 2],
+    lag: u64,
+    sleepers: RefCell<Vec<(Duration, Waker)>>,
+    spawned: RefCell<Vec<Task>>,
+}
+
+#[derive(Clone, Copy)]
+enum Actor {
+    Task(usize),
+    Shard(usize),
+    Allocator,
+    Keeper,
+    Reclaimer,
+    Clock,
+}
+
+impl Node {
+    pub(crate) fn new(world: &Rc<World>, options: Options, store: Store, ledger: Ledger) -> Self {
+        let last = store.catalog.files().ok().and_then(|mut files| files.pop());
+        world.model().recovered_below =
+            last.map_or(LogOffset(0), |file| file.start.at(options.file_bytes));
+        let write_bytes = world.pick(&[4 << 10, 12 << 10, 32 << 10]);
+        let shard = |seed| Shard::new(seed, world.disk.ring(write_bytes)).into();
+        Self {
+            world: Rc::clone(world),
+            options,
+            catalog: store.catalog,
+            ledger: ledger.into(),
+            ledger_is_saved: false.into(),
+            deleted_topics: RefCell::default(),
+            grew: std::array::from_fn(|_| Slot::new()),
+            reclaim: Reclaim::new(!world.one_in(4)).into(),
+            allocator: store.allocator.into(),
+            shards: store.shards.into_iter().map(shard).collect(),
+            mail: (0..options.shards).map(|_| RefCell::default()).collect(),
+            allocations: RefCell::default(),
+            keeper: store.keeper.into(),
+            keeper_work: RefCell::default(),
+            keeper_tick: None.into(),
+            reclaim_due: None.into(),
+            rested: Default::default(),
+            lag: world.pick(&[1, 20, 500]),
+            sleepers: RefCell::default(),
+            spawned: RefCell::default(),
+        }
+    }
+
+    pub(crate) fn spawn(&self, future: impl Future<Output = ()> + 'static) {
+        self.spawned.borrow_mut().push(Task::new(future));
+    }
+
+    /// Lets one of those who have something to do take one turn.
+    pub(crate) fn step(&self, tasks: &mut Vec<Task>) {
+        let (world, now) = (&self.world, self.world.now());
+        tasks.append(&mut self.spawned.borrow_mut());
+        let has_completions = world.disk.is_busy() && !world.is_stalled();
+        let mut ready = Vec::with_capacity(16);
+        let mut next = now.steady + Duration::from_secs(1);
+        let mut offer = |actor, due: Option<Duration>| match due {
+            Some(due) if due <= now.steady => ready.push(actor),
+            Some(due) => next = next.min(due),
+            None => {}
+        };
+        for (at, task) in tasks.iter().enumerate() {
+            offer(Actor::Task(at), task.is_woken().then_some(now.steady));
+        }
+        for (at, shard) in self.shards.iter().enumerate() {
+            let has_work = has_completions || !self.mail[at].borrow().is_empty();
+            let due = if has_work {
+                Some(now.steady)
+            } else {
+                shard.borrow().deadline()
+            };
+            offer(Actor::Shard(at), due);
+        }
+        let [allocator, keeper] = [0, 1].map(|at| self.rested[at].get());
+        offer(
+            Actor::Allocator,
+            self.allocations.borrow().front().map(|_| allocator),
+        );
+        let has_work = !self.keeper_work.borrow().is_empty();
+        offer(
+            Actor::Keeper,
+            has_work.then_some(keeper).or(self.keeper_tick.get()),
+        );
+        offer(Actor::Reclaimer, self.reclaim_due.get());
+        ready.push(Actor::Clock);
+        match world.pick(&ready) {
+            Actor::Task(at) => {
+                if tasks[at].poll().is_ready() {
+                    tasks.swap_remove(at);
+                }
+            }
+            Actor::Shard(at) => self.run_shard(at),
+            Actor::Allocator => self.run_allocator(),
+            Actor::Keeper => self.run_keeper(),
+            Actor::Reclaimer => self.run_reclaimer(),
+            Actor::Clock if ready.len() > 1 => {
+                self.pass_time(now.steady + Duration::from_millis(1))
+            }
+            Actor::Clock => {
+                let alarms = self.sleepers.borrow().iter().map(|(due, _)| *due).min();
+                self.pass_time(alarms.map_or(next, |due| due.min(next)));
+            }
+        }
+    }
+
+    fn pass_time(&self, until: Duration) {
+        self.world.pass_time(until);
+        let sleepers = &mut *self.sleepers.borrow_mut();
+        let due = sleepers.extract_if(.., |(due, _)| *due <= until);
+        due.for_each(|(_, waker)| waker.wake());
+    }
+
+    fn run_shard(&self, at: usize) {
+        let shard = &mut *self.shards[at].borrow_mut();
+        let mail = self.mail[at].take();
+        mail.into_iter().for_each(|mail| mail(shard, self));
+        shard.drive(self.world.now());
+        while let Some(event) = shard.poll_event() {
+            match event {
+                Event::Appended((draft, origin, reply), outcome) => {
+                    match outcome {
+                        Ok(appended) => self.world.model().acknowledged(&draft, origin, appended),
+                        Err(_) if origin == Origin::Broker => self.world.model().refused(&draft),
+                        Err(_) => {}
+                    }
+                    reply.put(outcome);
+                }
+                Event::Read(reading, outcome) => self.finish_read(reading, outcome),
+                Event::Grew(queue) => {
+                    let signals = WAITING_TOPICS.iter().zip(&self.grew);
+                    let grown = signals.filter(|(topic, _)| ***topic == *queue.topic);
+                    grown.for_each(|(_, signal)| signal.put(()));
+                }
+                Event::Wrote { .. } => {}
+            }
+        }
+        while let Some(job) = shard.poll_job() {
+            match job {
+                Job::Allocate(request) => self.allocations.borrow_mut().push_back(request),
+                Job::Upkeep(upkeep) => self.tell_keeper(|keeper, _| keeper.handle(upkeep)),
+            }
+        }
+    }
+
+    fn finish_read(&self, (request, reply): Reading, outcome: Result<Found, ReadError>) {
+        if let Ok(found) = &outcome {
+            self.world.model().served(&request, found);
+        }
+        reply.put(outcome);
+    }
+
+    fn run_allocator(&self) {
+        let request = self.allocations.borrow_mut().pop_front().unwrap();
+        self.notify(request.shard(), self.allocator.borrow_mut().handle(request));
+        self.rested[0].set(self.world.now().steady + self.world.span(self.lag));
+    }
+
+    fn run_keeper(&self) {
+        let keeper = &mut *self.keeper.borrow_mut();
+        self.keeper_work
+            .take()
+            .into_iter()
+            .for_each(|work| work(keeper, self));
+        keeper.tick();
+        self.publish(keeper);
+        let now = self.world.now().steady;
+        self.keeper_tick.set(Some(now + KEEPER_TICK));
+        self.rested[1].set(now + self.world.span(self.lag));
+    }
+
+    fn publish(&self, keeper: &mut Keeper) {
+        let Output { notices, chores } = keeper.take_output();
+        for notice in notices {
+            (0..self.shards.len()).for_each(|shard| self.notify(shard, notice.clone()));
+        }
+        for chore in chores {
+            self.reclaim.borrow_mut().push(chore);
+            self.reclaim_due.set(Some(Duration::ZERO));
+        }
+    }
+
+    fn run_reclaimer(&self) {
+        let (disk, now) = (&self.world.disk, self.world.now().steady);
+        let reclaim = &mut *self.reclaim.borrow_mut();
+        let outcome = match reclaim.poll(Urgency::Prompt, Load::default(), now) {
+            Err(due) => return self.reclaim_due.set(due),
+            Ok(Step::Unlink(path)) => disk.remove(&path),
+            Ok(Step::PunchAndSync(path, range)) => disk
+                .punch(&path, range)
+                .and_then(|()| disk.open(&path, disk::Access::Buffered)?.sync()),
+        };
+        match outcome {
+            Err(error) if !error.is_not_found() => reclaim.handle_failed(now),
+            _ => reclaim.handle_done(now),
+        }
+    }
+
+    fn post(&self, shard: usize, mail: impl FnOnce(&mut Engine, &Node) + 'static) {
+        self.mail[shard].borrow_mut().push_back(Box::new(mail));
+    }
+
+    fn notify(&self, shard: usize, notice: Notice) {
+        self.post(shard, |shard, node| {
+            shard.handle_notice(notice, node.world.now())
+        });
+    }
+
+    fn tell_keeper(&self, work: impl FnOnce(&mut Keeper, &Node) + 'static) {
+        self.keeper_work.borrow_mut().push_back(Box::new(work));
+    }
+
+    pub(crate) async fn on_keeper<T: 'static>(
+        &self,
+        call: impl FnOnce(&mut Keeper) -> T + 'static,
+    ) -> T {
+        let answer = Slot::new();
+        let reply = Rc::clone(&answer);
+        self.tell_keeper(move |keeper, node| {
+            reply.put(call(keeper));
+            node.publish(keeper);
+        });
+        answer.take().await
+    }
+
+    pub(crate) async fn on_every_shard<T: 'static>(
+        &self,
+        call: impl FnOnce(&mut Engine) -> T + Clone + 'static,
+    ) -> Vec<T> {
+        let ask = |shard| {
+            let (answer, call) = (Slot::new(), call.clone());
+            let reply = Rc::clone(&answer);
+            self.post(shard, move |shard, _| reply.put(call(shard)));
+            answer.take()
+        };
+        futures_util::future::join_all((0..self.shards.len()).map(ask)).await
+    }
+
+    /// The draft is on its way at once, whether or not anyone waits for the answer.
+    pub(crate) fn submit(
+        &self,
+        mut draft: Draft,
+        origin: Origin,
+    ) -> Rc<Slot<Result<Appended, Refusal>>> {
+        let first = draft.records().next().unwrap();
+        let owner = shard_of(first.topic(), first.queue_id(), self.shards.len());
+        let answer = Slot::new();
+        let token = (draft.clone(), origin, Rc::clone(&answer));
+        self.post(owner, move |shard, node| {
+            shard.append(&mut draft, origin, token, node.world.now())
+        });
+        answer
+    }
+
+    pub(crate) async fn sleep(&self, span: Duration) {
+        self.wait(&Slot::new(), span).await;
+    }
+
+    /// Ends with the signal, or else after `span`.
+    pub(crate) async fn wait(&self, signal: &Slot<()>, span: Duration) {
+        let due = self.world.now().steady + span.max(Duration::from_millis(1));
+        let mut alarm = Some(due);
+        poll_fn(|context| {
+            if due <= self.world.now().steady {
+                return Poll::Ready(());
+            }
+            let alarm = alarm.take().map(|due| (due, context.waker().clone()));
+            self.sleepers.borrow_mut().extend(alarm);
+            signal.poll(context)
+        })
+        .await;
+    }
+
+    pub(crate) fn record(&self, losses: Vec<Loss>) {
+        if !self.ledger.borrow_mut().record(losses).is_empty() {
+            self.ledger_is_saved.set(false);
+        }
+    }
+
+    /// Tasks hold the node, so it goes only if it holds none of them.
+    pub(crate) fn abandon_tasks(&self) {
+        self.spawned.take();
+    }
+}
+
+impl Port for Node {
+    fn now(&self) -> Timestamp {
+        self.world.now().wall
+    }
+
+    async fn read(&self, request: ReadRequest) -> Result<Found, ReadError> {
+        let answer = Slot::new();
+        let token = (request.clone(), Rc::clone(&answer));
+        self.post(request.queue.shard(self.shards.len()), |shard, node| {
+            if let Some((reading, outcome)) = shard.read(request, token) {
+                node.finish_read(reading, outcome);
+            }
+        });
+        answer.take().await
+    }
+
+    async fn append(&self, draft: Draft) -> Result<Appended, Refusal> {
+        self.world.model().copying(&draft);
+        self.submit(draft, Origin::Broker).take().await
+    }
+
+    fn destination(&self, topic: &str, queue_id: u32) -> Option<u32> {
+        (!self.deleted_topics.borrow().contains(topic)).then_some(queue_id)
+    }
+
+    fn record_loss(&self, loss: Loss) {
+        if loss.reason == Reason::Damaged {
+            self.world
+                .model()
+                .stepped_over(&loss.queue, loss.from..loss.to);
+        }
+        self.record(vec![loss]);
+    }
+}

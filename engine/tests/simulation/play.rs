@@ -1,0 +1,214 @@
+//! One seed's history: brokers start, work and die, and the last is left to finish everything.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ullage_engine::Shard;
+use ullage_engine::disk::sim::Lie;
+
+use crate::Tally;
+use crate::control::Control;
+use crate::memory::freed_by_dropping;
+use crate::tasks::Task;
+use crate::world::World;
+
+const LIVES: usize = 40;
+/// Whatever has to happen does so within this many steps. Giving up on a bad block of verdicts
+/// takes the longest.
+const PATIENCE: u64 = 5_000_000;
+/// What a shard holds however small its budget: the ring's buffer, and a backlog of the longest
+/// record three times over, in the tail, waiting for a file and in the tokens.
+const SHARD_FLOOR_BYTES: usize = 288 << 10;
+/// The machines, the ledger, and the clients with their reads in flight.
+const OTHER_BYTES: usize = 512 << 10;
+
+struct Life {
+    world: Rc<World>,
+    control: Rc<Control>,
+    tasks: Vec<Task>,
+}
+
+pub(crate) fn play(seed: u64, lie: Option<Lie>) -> Tally {
+    let world = Rc::new(World::new(seed));
+    lie.into_iter().for_each(|lie| world.disk.tell(lie));
+    for _ in 0..LIVES {
+        let dies_starting = world.one_in(4);
+        if dies_starting {
+            world
+                .disk
+                .cut_power_after(world.below(world.pick(&[60, 400])));
+        }
+        let mut is_stopped = false;
+        if let Some(mut life) = Life::open(&world) {
+            is_stopped = life.start() && life.work();
+            life.end();
+        } else if !world.disk.has_power() {
+            world.model().tally.crashes_in_recovery += 1;
+        }
+        go_down(&world, is_stopped);
+    }
+    world.calm_down();
+    world.model().clock.catch_up();
+    let mut life = Life::open(&world).unwrap();
+    assert!(life.start(), "a broker cannot start on a healthy disk");
+    life.finish();
+    life.end();
+    let tally = world.model().tally;
+    Tally { seeds: 1, ..tally }
+}
+
+fn go_down(world: &World, is_stopped: bool) {
+    world.model().syncs_stopped();
+    if world.one_in(3) {
+        world.disk.survive_kill();
+        world.model().tally.kills += u64::from(!is_stopped);
+    } else {
+        world.disk.power_cycle();
+        world.model().power_lost();
+        world.model().tally.power_cuts += u64::from(!is_stopped);
+    }
+    world.note_bad_blocks();
+    world.pass_time(world.now().steady + world.span(world.pick(&[100, 3000])));
+    if !world.one_in(3) {
+        world.calm_down();
+    }
+    if world.one_in(3) {
+        world.make_trouble();
+    }
+}
+
+impl Life {
+    fn open(world: &Rc<World>) -> Option<Self> {
+        match Control::open(world) {
+            Ok(control) => {
+                world.model().all_synced();
+                Some(Self {
+                    world: Rc::clone(world),
+                    control: control.into(),
+                    tasks: Vec::new(),
+                })
+            }
+            Err(_) if world.is_failing() => None,
+            Err(error) => panic!("a broker cannot start on a healthy disk: {error}"),
+        }
+    }
+
+    fn step(&mut self) {
+        self.control.node.step(&mut self.tasks);
+        self.world.model().tally.steps += 1;
+    }
+
+    /// Runs everything until `work` is done, or the broker is dead.
+    fn complete<T: 'static>(
+        &mut self,
+        work: impl AsyncFnOnce(Rc<Control>) -> T + 'static,
+    ) -> Option<T> {
+        let outcome = Rc::new(Cell::new(None));
+        let (reply, control) = (Rc::clone(&outcome), Rc::clone(&self.control));
+        self.tasks.push(Task::new(
+            async move { reply.set(Some(work(control).await)) },
+        ));
+        for _ in 0..PATIENCE {
+            self.step();
+            match outcome.take() {
+                _ if !self.world.disk.has_power() => return None,
+                None => {}
+                done => return done,
+            }
+        }
+        panic!("the broker makes no progress at {:?}", self.world.now());
+    }
+
+    fn start(&mut self) -> bool {
+        self.complete(async |control| control.start().await.is_ok()) == Some(true)
+    }
+
+    /// Says whether the broker was stopped in good order.
+    fn work(&mut self) -> bool {
+        let world = Rc::clone(&self.world);
+        // An audit mends indexes and fills caches, so some brokers go without.
+        if !world.is_failing()
+            && world.one_in(4)
+            && self
+                .complete(async |control| control.audit().await)
+                .is_none()
+        {
+            return false;
+        }
+        self.control.start_machines();
+        self.control.start_clients();
+        let steps = world.below(world.pick(&[50, 100, 100, 200, 200, 300, 400, 1500]));
+        for _ in 0..steps {
+            if !world.disk.has_power() {
+                return false;
+            }
+            if world.one_in(250) {
+                world.make_trouble();
+            }
+            self.step();
+        }
+        if world.one_in(10) {
+            return self.complete(stop).is_some();
+        }
+        // The end comes between two steps, or between two operations within one.
+        world
+            .disk
+            .cut_power_after(world.below(world.pick(&[1, 20, 100])));
+        for _ in 0..200 {
+            if world.disk.has_power() {
+                self.step();
+            }
+        }
+        false
+    }
+
+    /// On a healthy disk, every message that was accepted comes to its end.
+    fn finish(&mut self) {
+        self.complete(async |control| control.audit().await);
+        self.control.start_machines();
+        self.complete(async |control| {
+            let node = &control.node;
+            for second in 0.. {
+                node.sleep(Duration::from_secs(1)).await;
+                match node.world.model().outstanding(&node.ledger.borrow()) {
+                    None if control.deferred.transactions.open_count() == 0 && second > 2 => break,
+                    story => assert!(
+                        second < 400,
+                        "lost while it waited, or still open: {story:?}"
+                    ),
+                }
+            }
+            control.audit().await;
+        });
+    }
+
+    fn end(self) {
+        let options = self.control.node.options;
+        self.control.node.abandon_tasks();
+        let held = freed_by_dropping(self);
+        let budget =
+            options.shards * (options.shard_memory_bytes + SHARD_FLOOR_BYTES) + OTHER_BYTES;
+        let least = options.shards * options.max_draft_bytes();
+        assert!(
+            (least..budget).contains(&held),
+            "the broker held {held} bytes of {budget}"
+        );
+    }
+}
+
+async fn stop(control: Rc<Control>) {
+    let node = &control.node;
+    node.on_every_shard(Shard::close).await;
+    while node
+        .on_every_shard(|shard| shard.is_closed())
+        .await
+        .contains(&false)
+    {
+        node.sleep(Duration::from_millis(20)).await;
+    }
+    let _ = (control.save_offsets(), control.save_progress());
+    if node.on_keeper(ullage_engine::Keeper::tick).await {
+        node.world.model().all_synced();
+    }
+}
