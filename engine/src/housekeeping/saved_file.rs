@@ -138,6 +138,8 @@ impl SavedFile {
         })
     }
 
+    /// The backup gets the new content too. Files are deleted on the strength of what these say, so
+    /// the state before the save would not do in its place.
     pub fn save_json(&self, version: u32, value: &impl Serialize) -> disk::Result<()> {
         let bytes = serde_json::value::to_raw_value(value).and_then(|data| {
             serde_json::to_vec(&Envelope {
@@ -146,7 +148,9 @@ impl SavedFile {
                 data: &data,
             })
         });
-        self.save(&bytes.map_err(|error| DiskError::new("encode", &self.path, error))?)
+        let bytes = bytes.map_err(|error| DiskError::new("encode", &self.path, error))?;
+        self.save(&bytes)?;
+        self.save(&bytes)
     }
 
     /// Reads both copies, moves neither, and goes on without them if both are damaged.

@@ -156,7 +156,7 @@ fn a_saved_file_falls_back_on_its_backup_and_never_resets_silently() {
         .iter()
         .for_each(|value| saved.save_json(1, value).unwrap());
     cut(saved.path());
-    assert_eq!(saved.load_json(1).unwrap(), Some(1));
+    assert_eq!(saved.load_json(1).unwrap(), Some(2));
     saved.save_json(1, &3).unwrap();
     cut(saved.path());
     assert_eq!(
