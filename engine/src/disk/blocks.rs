@@ -19,11 +19,11 @@ impl Blocks {
         Self { memory, start }
     }
 
-    /// Reads the blocks that hold `range`, and says where in them it begins.
+    /// Reads the blocks that hold `range`, and says where in them it begins. A bad one comes as 0xFF.
     pub(crate) fn read(file: &dyn File, range: Range<u64>) -> Result<(Self, usize)> {
         let start = block_floor(range.start);
         let mut blocks = Self::zeroed((block_ceil(range.end) - start) as usize);
-        file.read_at(&mut blocks, start)?;
+        read_around_bad_blocks(file, &mut blocks, start)?;
         Ok((blocks, (range.start - start) as usize))
     }
 
@@ -110,6 +110,10 @@ pub(crate) fn read_around_bad_blocks(file: &dyn File, buffer: &mut [u8], at: u64
     let Err(error) = file.read_at(buffer, at) else {
         return Ok(());
     };
+    // The read was called off.
+    if error.cause.kind() == std::io::ErrorKind::Interrupted {
+        return Err(error);
+    }
     let mut bad_blocks = 0;
     for (block, at) in buffer
         .chunks_mut(BLOCK_BYTES)

@@ -200,7 +200,7 @@ impl SavedFile {
             return Ok(Some(Err(format!("it is {len} bytes long"))));
         }
         let mut bytes = vec![0; len as usize];
-        file.read_at(&mut bytes, 0)?;
+        disk::read_around_bad_blocks(&*file, &mut bytes, 0)?;
         match parse(&bytes) {
             Ok(value) => Ok(Some(Ok(value))),
             Err(Unreadable::Damaged(why)) => Ok(Some(Err(why))),

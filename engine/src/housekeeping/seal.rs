@@ -52,8 +52,12 @@ pub(crate) fn seal(
 fn write_marker(log: &dyn File, end: u32, file_bytes: u32) -> disk::Result<()> {
     let marker = blank_marker(file_bytes - end);
     let (mut blocks, at) = Blocks::read(log, end.into()..(end + MARKER_BYTES).into())?;
+    // A block that cannot be read is left as it is: its records may yet be rescued.
+    let is_bad = blocks
+        .chunks(disk::BLOCK_BYTES)
+        .any(|block| block.iter().all(|&byte| byte == 0xFF));
     let (place, after) = blocks[at..].split_at_mut(marker.len());
-    if *place != marker {
+    if *place != marker && !is_bad {
         place.copy_from_slice(&marker);
         after.fill(0);
         log.write_at(&blocks, block_floor(end.into()))?;

@@ -132,6 +132,10 @@ impl Cache {
         }
     }
 
+    pub(super) fn source_of(&self, id: LoadId) -> Source {
+        self.loads[&id].0.source
+    }
+
     pub(super) fn handle_loaded(
         &mut self,
         id: LoadId,

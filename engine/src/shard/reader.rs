@@ -112,6 +112,7 @@ impl<R> Reader<R> {
         log: &Log,
         outbox: &mut Outbox<A, R>,
     ) {
+        let source = self.cache.source_of(id);
         let failure = self
             .cache
             .handle_loaded(id, buffer, result)
@@ -121,7 +122,10 @@ impl<R> Reader<R> {
             self.waiting_reads -= 1;
             self.waiting_bytes -= read.found.records.capacity();
             match &failure {
-                Some(error) if read.narrow => read.stop(ReadError::Disk(Arc::clone(error)), outbox),
+                Some(error) if read.narrow => match source {
+                    Source::Index(file) => self.rebuild(file, read, outbox),
+                    Source::Log(_) => read.stop(ReadError::Disk(Arc::clone(error)), outbox),
+                },
                 _ => {
                     read.narrow |= failure.is_some();
                     self.advance(read, log, outbox);
@@ -154,13 +158,15 @@ impl<R> Reader<R> {
                 self.waiting_bytes += read.found.records.capacity();
                 self.waiting.entry(id).or_default().push(read);
             }
-            Err(Pause::DamagedIndex(file)) => {
-                if self.rebuilding.insert(file) {
-                    outbox.jobs.push_back(Task::Rebuild(file).into());
-                }
-                read.stop(ReadError::Rebuilding(file), outbox);
-            }
+            Err(Pause::DamagedIndex(file)) => self.rebuild(file, read, outbox),
         }
+    }
+
+    fn rebuild<A>(&mut self, file: FileStart, read: Read<R>, outbox: &mut Outbox<A, R>) {
+        if self.rebuilding.insert(file) {
+            outbox.jobs.push_back(Task::Rebuild(file).into());
+        }
+        read.stop(ReadError::Rebuilding(file), outbox);
     }
 
     fn gather(&mut self, read: &mut Read<R>, queue: &Queue, log: &Log) -> Result<(), Pause> {

@@ -175,3 +175,30 @@ fn a_saved_file_falls_back_on_its_backup_and_never_resets_silently() {
         Err(SavedError::Newer { version: 2, .. })
     ));
 }
+
+#[test]
+fn a_bad_sector_in_an_index_or_a_saved_file_costs_nothing() {
+    let checkpoint = Path::new(ROOT).join("config/queues.json");
+    for victim in [path("consumequeue", 0), path("index", 0), checkpoint] {
+        let mut rig = Rig::new(options(1));
+        rig.send(&queue(0), 0..20);
+        let mut rig = Rig::open(rig.close(), options(1)).unwrap();
+        for _while_running_then_at_start in 0..2 {
+            rig.disk.spoil_sector(&victim, 0);
+            assert_eq!(rig.numbers(&queue(0)), Vec::from_iter(0..20));
+            rig.disk.spoil_sector(&victim, 0);
+            rig = Rig::open(rig.cut_power(), options(1)).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_bad_sector_at_the_end_of_the_log_does_not_stop_a_start() {
+    let mut rig = Rig::new(options(1));
+    let positions = rig.send(&queue(0), 0..10);
+    let disk = rig.close();
+    disk.spoil_sector(&path("commitlog", 0), positions[9]);
+    remove_all(&disk, "consumequeue");
+    let mut rig = Rig::open(disk, options(1)).unwrap();
+    assert_eq!(rig.numbers(&queue(0)), Vec::from_iter(0..7));
+}

@@ -137,7 +137,12 @@ fn a_read_error_steps_over_nothing() {
         read_error: 1.0,
         ..Faults::default()
     });
-    assert!(matches!(rig.read(from(0, 32)), Err(ReadError::Disk(_))));
+    assert!(matches!(
+        rig.read(from(0, 32)),
+        Err(ReadError::Rebuilding(_))
+    ));
+    // The rebuilding fails too, and must not take the records for damaged.
+    rig.wait(std::time::Duration::ZERO);
     rig.disk.set_faults(Faults::default());
     assert_eq!(rig.numbers(&queue(0)), Vec::from_iter(0..10));
 }
