@@ -220,6 +220,30 @@ fn checksum_property(covered: &[u8]) -> [u8; CHECKSUM_BYTES] {
     property
 }
 
+/// The byte and the mask of the one flipped bit that would explain a record's wrong checksum.
+pub(crate) fn find_flip(record: &[u8]) -> Option<(usize, u8)> {
+    const POLYNOMIAL: u32 = 0xEDB8_8320;
+    let (covered, stored) = record.split_last_chunk::<CHECKSUM_BYTES>()?;
+    let pairs = checksum_property(covered).into_iter().zip(stored);
+    let mut wrong = (covered.len()..)
+        .zip(pairs.map(|(one, other)| one ^ other))
+        .filter(|&(_, mask)| mask != 0);
+    if let (Some(flip), None) = (wrong.next(), wrong.next())
+        && flip.1.is_power_of_two()
+    {
+        return Some(flip);
+    }
+    let digits = stored[9..19].iter().rev();
+    let crc = digits.fold(0, |crc, digit| crc * 10 + u64::from(digit & 0xF));
+    // A CRC is linear: what a flip does to it depends only on its distance from the end.
+    let shift = |change: &u32| Some((change >> 1) ^ ((change & 1) * POLYNOMIAL));
+    let difference = masked_crc(covered) ^ crc as u32;
+    let distance = std::iter::successors(Some(POLYNOMIAL), shift)
+        .take(covered.len() * 8)
+        .position(|change| change & 0x7FFF_FFFF == difference)?;
+    Some((covered.len() - 1 - distance / 8, 0x80 >> (distance % 8)))
+}
+
 pub(crate) fn blank_marker(bytes_left: u32) -> [u8; MARKER_BYTES as usize] {
     (u64::from(bytes_left) << 32 | u64::from(MARKER_MAGIC)).to_be_bytes()
 }

@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | an intact record | a message | used |
 //! | the blank marker, or zeros to the end | the file's end | |
-//! | a record that one flipped bit in its header or topic explains | damaged | used, a hole |
+//! | a record that one flipped bit explains | damaged | used, a hole |
 //! | a sound header, and a sector of zeros in the record | a torn write | not used |
 //! | a sound header, otherwise | damaged | a hole, if it is the queue's next |
 //! | no sound header | unreadable; the scan searches on | |
@@ -20,7 +20,7 @@ use super::window::Window;
 use crate::disk::{self, File, MAX_WRITE_BYTES, SECTOR_BYTES};
 use crate::index::{Entry, FileIndex};
 use crate::queue::QueueRef;
-use crate::record::{self, Header, MARKER_BYTES, MAX_HEADER_BYTES, MAX_TOPIC_BYTES, Record};
+use crate::record::{self, Header, MARKER_BYTES, MAX_HEADER_BYTES, Record};
 use crate::{FileStart, Options, QueueKey, QueueOffset, Timestamp};
 
 const MARKER: usize = MARKER_BYTES as usize;
@@ -174,13 +174,17 @@ impl<'a> Scanner<'a> {
         Ok(left <= MARKER || self.window.get(at, MARKER)? == record::blank_marker(left as u32))
     }
 
-    /// The record as it was written, if flipping one bit of its header or topic restores it.
+    /// The record as it was written, if flipping one bit restores it.
     fn undo_one_flip(&mut self, at: usize) -> disk::Result<Option<Vec<u8>>> {
         let mut head = self.window.get(at, MAX_HEADER_BYTES)?.to_vec();
-        let topic_at = Header::parse(&head).map_or(0, |header| header.body_end);
-        let suspects = (0..MAX_HEADER_BYTES).chain(topic_at..topic_at + MAX_TOPIC_BYTES + 3);
+        let located = match self.header(at)? {
+            Some(header) => record::find_flip(self.window.get(at, header.size)?),
+            None => None,
+        };
+        let in_header =
+            (0..MAX_HEADER_BYTES).flat_map(|byte| (0..8).map(move |bit| (byte, 1 << bit)));
         let mut bytes = Vec::new();
-        for (byte, bit) in suspects.flat_map(|byte| (0..8).map(move |bit| (byte, 1 << bit))) {
+        for (byte, bit) in located.into_iter().chain(in_header) {
             let flip = |bytes: &mut [u8]| bytes.get_mut(byte).map(|byte| *byte ^= bit);
             flip(&mut head);
             let header = Header::parse(&head).filter(|header| self.is_sound(header, at));

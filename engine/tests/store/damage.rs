@@ -202,3 +202,17 @@ fn a_bad_sector_at_the_end_of_the_log_does_not_stop_a_start() {
     let mut rig = Rig::open(disk, options(1)).unwrap();
     assert_eq!(rig.numbers(&queue(0)), Vec::from_iter(0..7));
 }
+
+#[test]
+fn a_flipped_bit_in_a_body_of_zeros_is_not_taken_for_a_torn_write() {
+    for byte in [200, 1500, 2090, 2105, 2116] {
+        let mut rig = Rig::new(options(1));
+        rig.submit(&queue(0), 0, &[0; 2000], "");
+        rig.outcome().unwrap();
+        let disk = rig.cut_power();
+        disk.flip_bit(&path("commitlog", 0), byte, byte as u8 % 8);
+        let mut rig = Rig::open(disk, options(1)).unwrap();
+        rig.send(&queue(0), 1..2);
+        assert_eq!(rig.read_all(&queue(0)), all_but(2, 0), "byte {byte}");
+    }
+}
