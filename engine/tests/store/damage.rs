@@ -216,3 +216,21 @@ fn a_flipped_bit_in_a_body_of_zeros_is_not_taken_for_a_torn_write() {
         assert_eq!(rig.read_all(&queue(0)), all_but(2, 0), "byte {byte}");
     }
 }
+
+#[test]
+fn no_flipped_bit_moves_the_progress_of_delay_levels() {
+    let disk = new_disk(1);
+    let volume = Volume::open(Arc::new(disk.clone()), Path::new(ROOT)).unwrap();
+    let file = SavedFile::new(&volume, "delayOffset.json");
+    file.save(br#"{"offsetTable":{"1":20}}"#).unwrap();
+    let load = || deferred::Progress::load(&volume).unwrap().0;
+    let progress = load();
+    assert_eq!(progress.offsets()[0].1, QueueOffset(20));
+    (0..2).for_each(|_| progress.save(&volume, None).unwrap());
+    for bit in 0..disk.peek(file.path()).len() as u64 * 8 {
+        disk.flip_bit(file.path(), bit / 8, bit as u8 % 8);
+        assert_eq!(load(), progress, "bit {bit}");
+        progress.save(&volume, None).unwrap();
+        progress.save(&volume, None).unwrap();
+    }
+}
