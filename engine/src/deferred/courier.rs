@@ -16,6 +16,8 @@ pub(super) const BATCH_MESSAGES: usize = 512;
 pub(super) const BATCH_BYTES: usize = 1 << 20;
 /// A record that the disk refuses to read this often is given up as damaged.
 const READ_ATTEMPTS: u32 = 20;
+/// With more such records than this, the counting begins again.
+const MAX_UNREADABLE: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Courier {
@@ -25,7 +27,7 @@ pub(super) struct Courier {
 
 /// The records that could not be read lately, with how often.
 #[derive(Default)]
-pub(super) struct Fetcher(RefCell<BTreeMap<(u32, QueueOffset), u32>>);
+pub(super) struct Fetcher(RefCell<BTreeMap<(QueueKey, QueueOffset), u32>>);
 
 impl Courier {
     pub(super) fn add(&mut self, draft: Option<Draft>) {
@@ -66,22 +68,15 @@ impl Fetcher {
     ) -> Result<Found, Setback> {
         let count = (offsets.end - offsets.start).min(BATCH_MESSAGES as u64) as u32;
         let request = ReadRequest::new(queue.clone(), offsets.start, count);
-        let key = (queue.id, offsets.start);
-        let mut found = match port
-            .read(ReadRequest {
-                max_bytes: BATCH_BYTES,
-                ..request
-            })
-            .await
-        {
-            Ok(found) => found,
-            Err(ReadError::Disk(_)) if self.has_failed_enough(key) => Found {
-                next: offsets.start + 1,
-                ..Found::default()
-            },
-            Err(error) => return Err(error.into()),
-        };
-        self.0.borrow_mut().remove(&key);
+        let mut found = self
+            .read(
+                port,
+                ReadRequest {
+                    max_bytes: BATCH_BYTES,
+                    ..request
+                },
+            )
+            .await?;
         // A read makes up for holes with records from further on.
         found.next = found.next.clamp(offsets.start + 1, offsets.end);
         let (mut expected, mut bytes) = (offsets.start, 0);
@@ -108,8 +103,34 @@ impl Fetcher {
         Ok((!records.is_empty()).then_some(records))
     }
 
-    fn has_failed_enough(&self, key: (u32, QueueOffset)) -> bool {
+    /// Steps over a record that has failed too often. Its count stays, for a caller that starts over.
+    pub(super) async fn read(
+        &self,
+        port: &impl Port,
+        request: ReadRequest,
+    ) -> Result<Found, Setback> {
+        let key = (request.queue.clone(), request.from);
+        match port.read(request).await {
+            Ok(found) => {
+                self.0.borrow_mut().remove(&key);
+                Ok(found)
+            }
+            Err(ReadError::Disk(_)) if self.has_failed_enough(key.clone()) => {
+                let found = port.read(ReadRequest::listing(key.0, key.1, 0)).await?;
+                Ok(Found {
+                    next: found.next.max(key.1 + 1),
+                    ..found
+                })
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn has_failed_enough(&self, key: (QueueKey, QueueOffset)) -> bool {
         let mut failures = self.0.borrow_mut();
+        if failures.len() > MAX_UNREADABLE {
+            failures.clear();
+        }
         let count = failures.entry(key).or_default();
         *count += 1;
         *count >= READ_ATTEMPTS

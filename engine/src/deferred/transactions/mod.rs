@@ -5,11 +5,13 @@
 //! done record is finished by looking for the copy first, so it is delivered exactly once.
 
 mod checks;
+mod copies;
 mod notes;
 mod table;
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -22,7 +24,7 @@ use super::courier::{self, Fetcher};
 use super::records::{self, HALF_ORIGIN, HALF_TOPIC, UNDECIDED_TOPIC};
 use super::{Port, Setback};
 use crate::record::{Draft, Message, Record, properties};
-use crate::{Filter, LogOffset, QueueKey, QueueOffset, ReadRequest, Refusal};
+use crate::{LogOffset, QueueKey, QueueOffset, ReadRequest, Refusal};
 use notes::Note;
 use table::{Fate, Half, Landing, Table};
 
@@ -64,6 +66,8 @@ pub struct Transactions {
     /// Held while reading new halves. It holds whether the last run's verdicts have been read.
     scanning: Mutex<bool>,
     fetcher: Fetcher,
+    /// Tasks that wait for another to let go of a half.
+    waiting: RefCell<Vec<Waker>>,
 }
 
 impl Transactions {
@@ -77,6 +81,7 @@ impl Transactions {
             table: Table::new(progress).into(),
             scanning: Mutex::new(false),
             fetcher: Fetcher::default(),
+            waiting: RefCell::default(),
         }
     }
 
@@ -123,6 +128,7 @@ impl Transactions {
                 },
             );
         }
+        self.unclaimed(id).await;
         Ok(self.settle(port, id).await?)
     }
 
@@ -133,7 +139,7 @@ impl Transactions {
             true => None,
             false => {
                 let from = self.table.borrow().next_note();
-                Some(notes::replay(port, from).await?)
+                Some(notes::replay(port, &self.fetcher, from).await?)
             }
         };
         let bounds = port
@@ -189,7 +195,19 @@ impl Transactions {
         };
         let outcome = work(&half).await;
         self.table.borrow_mut().release(id);
+        self.waiting.take().into_iter().for_each(Waker::wake);
         outcome
+    }
+
+    async fn unclaimed(&self, id: QueueOffset) {
+        std::future::poll_fn(|context| {
+            if !self.table.borrow().is_claimed(id) {
+                return Poll::Ready(());
+            }
+            self.waiting.borrow_mut().push(context.waker().clone());
+            Poll::Pending
+        })
+        .await
     }
 
     async fn deliver(&self, port: &impl Port, half: &Half) -> Result<(), Setback> {
@@ -213,7 +231,10 @@ impl Transactions {
                 return Ok(());
             };
             if let Some(landing) = half.landing {
-                if has_copy(port, message.topic, landing, half.log_offset).await? {
+                if self
+                    .has_copy(port, &record, landing, half.log_offset)
+                    .await?
+                {
                     return Ok(());
                 }
                 message.queue_id = landing.queue_id;
@@ -227,6 +248,7 @@ impl Transactions {
                 let landing = Landing {
                     queue_id: message.queue_id,
                     from,
+                    is_made: false,
                 };
                 port.append(Note::Intent(half.id, landing).draft(port.now()))
                     .await?;
@@ -306,26 +328,5 @@ impl Transactions {
             .borrow_mut()
             .update(half.id, |half| half.current = current);
         Ok(size)
-    }
-}
-
-async fn has_copy(
-    port: &impl Port,
-    topic: &str,
-    landing: Landing,
-    half: LogOffset,
-) -> Result<bool, Setback> {
-    let is_copy = move |record: &Record<'_>| {
-        let message = record.message();
-        message.prepared_offset == half && message.sys_flag & COMMITTED != 0
-    };
-    let mut request = ReadRequest::new(QueueKey::new(topic, landing.queue_id), landing.from, 1);
-    request.filter = Filter::Content(std::sync::Arc::new(is_copy));
-    loop {
-        let found = port.read(request.clone()).await?;
-        if found.messages > 0 || found.next >= found.bounds.end {
-            return Ok(found.messages > 0);
-        }
-        request.from = found.next;
     }
 }

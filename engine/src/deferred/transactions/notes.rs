@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use super::table::Landing;
+use crate::deferred::courier::Fetcher;
 use crate::deferred::records::{self, VERDICT_TOPIC};
 use crate::deferred::{Port, Setback};
 use crate::record::{Draft, Message, Record, properties};
@@ -32,7 +33,7 @@ impl Note {
     pub(super) fn draft(&self, now: Timestamp) -> Draft {
         let (tag, body) = match self {
             Self::Done(half) => (DONE_TAG, half.to_string()),
-            Self::Intent(half, Landing { queue_id, from }) => {
+            Self::Intent(half, Landing { queue_id, from, .. }) => {
                 (INTENT_TAG, format!("{half},{queue_id},{from}"))
             }
         };
@@ -55,18 +56,21 @@ impl Note {
     }
 }
 
-pub(super) async fn replay(port: &impl Port, from: QueueOffset) -> Result<Replay, Setback> {
+pub(super) async fn replay(
+    port: &impl Port,
+    fetcher: &Fetcher,
+    from: QueueOffset,
+) -> Result<Replay, Setback> {
     let mut replay = Replay {
         end: from,
         ..Replay::default()
     };
     loop {
-        let found = port
-            .read(ReadRequest::new(
-                records::only_queue(VERDICT_TOPIC),
-                replay.end,
-                1024,
-            ))
+        let found = fetcher
+            .read(
+                port,
+                ReadRequest::new(records::only_queue(VERDICT_TOPIC), replay.end, 1024),
+            )
             .await?;
         Record::all(&found.records).for_each(|record| replay.add(&record));
         replay.end = found.next;
@@ -97,6 +101,7 @@ impl Replay {
                     Landing {
                         queue_id: queue_id as u32,
                         from: QueueOffset(from),
+                        is_made: false,
                     },
                 );
             }

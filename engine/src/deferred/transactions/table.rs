@@ -57,6 +57,9 @@ pub(super) enum Fate {
 pub(super) struct Landing {
     pub(super) queue_id: u32,
     pub(super) from: QueueOffset,
+    /// The copy was seen there, and may have expired since.
+    #[serde(default)]
+    pub(super) is_made: bool,
 }
 
 pub(super) struct Table {
@@ -68,6 +71,8 @@ pub(super) struct Table {
     by_next_check: BTreeSet<(Timestamp, QueueOffset)>,
     /// Some task is working on these. Its notes come after the offset, and may not be reflected yet.
     claimed: BTreeMap<QueueOffset, QueueOffset>,
+    /// While recovering: finished halves that had been carried, of which a later copy may follow.
+    finished: BTreeSet<QueueOffset>,
 }
 
 impl Half {
@@ -128,6 +133,7 @@ impl Table {
                 .map(|half| (half.next_check, half.id))
                 .collect(),
             claimed: BTreeMap::new(),
+            finished: BTreeSet::new(),
             unrecovered: Some(progress),
         }
     }
@@ -175,7 +181,14 @@ impl Table {
     ) {
         for half in halves {
             let (id, current) = (half.id, half.current);
-            if replay.is_some_and(|replay| replay.is_done(current) || replay.is_done(id)) {
+            let before = self.open.get(&id).map_or(id, |half| half.current);
+            let is_done = |replay: &Replay| {
+                [id, before, current]
+                    .into_iter()
+                    .any(|at| replay.is_done(at))
+            };
+            if replay.is_some_and(is_done) || self.finished.contains(&id) {
+                self.finished.extend((id != current).then_some(id));
                 self.forget(id);
             } else if self.open.contains_key(&id) {
                 self.update(id, |half| half.current = half.current.max(current));
@@ -201,10 +214,11 @@ impl Table {
         }
         for (&id, &landing) in &replay.intents {
             self.seal_fate(id, Fate::Commit);
-            self.update(id, |half| half.landing = Some(landing));
+            self.update(id, |half| half.landing = half.landing.or(Some(landing)));
         }
         self.next_note = replay.end;
         self.unrecovered = None;
+        self.finished.clear();
     }
 
     /// Makes it due at once, so that the next step finishes it if no one else does.
@@ -241,6 +255,18 @@ impl Table {
             .filter(|_| !self.claimed.contains_key(&id))?;
         self.claimed.insert(id, self.next_note);
         Some(half.clone())
+    }
+
+    pub(super) fn is_claimed(&self, id: QueueOffset) -> bool {
+        self.claimed.contains_key(&id)
+    }
+
+    /// The halves whose copy may exist.
+    pub(super) fn landing(&self) -> Vec<QueueOffset> {
+        let open = self.open.values();
+        open.filter(|half| half.landing.is_some())
+            .map(|half| half.id)
+            .collect()
     }
 
     pub(super) fn release(&mut self, id: QueueOffset) {

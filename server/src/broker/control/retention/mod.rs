@@ -114,6 +114,11 @@ impl Control {
 
         let bytes: u64 = retire.iter().map(|(file, _)| file.bytes).sum();
         if !retire.is_empty() {
+            let transactions = &self.machines.deferred.transactions;
+            let noted = transactions.note_copies(&*self.node).await;
+            if noted.map_err(|setback| Refused::unavailable(setback.to_string()))? {
+                self.save_progress().await?;
+            }
             self.losses.record(proposal.losses.clone());
             self.losses.save().await?;
             let files: Vec<FileStart> = retire.iter().map(|(file, _)| file.start).collect();

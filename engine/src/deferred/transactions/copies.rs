@@ -1,0 +1,85 @@
+//! Finds out whether a commit that was begun has made its copy, so that it never makes a second.
+
+use std::sync::Arc;
+
+use super::table::Landing;
+use super::{COMMITTED, Transactions};
+use crate::deferred::{Port, Setback, records};
+use crate::record::Record;
+use crate::retention::{Loss, Reason};
+use crate::{Filter, LogOffset, QueueKey, ReadRequest};
+
+impl Transactions {
+    /// Looks for the copies of unfinished commits while they can still be found. Call it before any
+    /// file is retired, and save the progress if it returns true.
+    pub async fn note_copies(&self, port: &impl Port) -> Result<bool, Setback> {
+        self.scan(port).await?;
+        let ids = self.table.borrow().landing();
+        for &id in &ids {
+            self.unclaimed(id).await;
+            self.with_half(id, async |half| {
+                let bytes = self
+                    .fetcher
+                    .fetch_one(port, &self.halves, half.current)
+                    .await?;
+                if let Some(record) = bytes.as_deref().and_then(Record::parse)
+                    && let Some(mut landing) = half.landing
+                {
+                    landing.is_made = self
+                        .has_copy(port, &record, landing, half.log_offset)
+                        .await?;
+                    self.table
+                        .borrow_mut()
+                        .update(id, |half| half.landing = Some(landing));
+                }
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(!ids.is_empty())
+    }
+
+    /// If its topic has been deleted since, there is no telling, and it goes on record as lost with that.
+    pub(super) async fn has_copy(
+        &self,
+        port: &impl Port,
+        half: &Record<'_>,
+        landing: Landing,
+        first_at: LogOffset,
+    ) -> Result<bool, Setback> {
+        let Some(message) = records::unwrap(half).filter(|_| !landing.is_made) else {
+            return Ok(landing.is_made);
+        };
+        let is_copy = move |record: &Record<'_>| {
+            let message = record.message();
+            message.prepared_offset == first_at && message.sys_flag & COMMITTED != 0
+        };
+        let mut request = ReadRequest::new(
+            QueueKey::new(message.topic, landing.queue_id),
+            landing.from,
+            1,
+        );
+        request.filter = Filter::Content(Arc::new(is_copy));
+        let floor = loop {
+            let found = self.fetcher.read(port, request.clone()).await?;
+            if found.messages > 0 {
+                return Ok(true);
+            }
+            if found.next >= found.bounds.end {
+                break found.bounds.floor;
+            }
+            request.from = found.next;
+        };
+        if floor > landing.from {
+            port.record_loss(Loss {
+                group: None,
+                queue: self.halves.clone(),
+                from: half.queue_offset(),
+                to: half.queue_offset() + 1,
+                reason: Reason::TopicDeleted,
+                time: port.now(),
+            });
+        }
+        Ok(floor > landing.from)
+    }
+}
