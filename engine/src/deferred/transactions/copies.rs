@@ -6,8 +6,15 @@ use super::table::Landing;
 use super::{COMMITTED, Transactions};
 use crate::deferred::{Port, Setback, records};
 use crate::record::Record;
-use crate::retention::{Loss, Reason};
+
 use crate::{Filter, LogOffset, QueueKey, ReadRequest};
+
+pub(super) enum Search {
+    Found,
+    Absent,
+    /// There is no telling: it would have gone with the topic.
+    TopicDeleted,
+}
 
 impl Transactions {
     /// Looks for the copies of unfinished commits while they can still be found. Call it before any
@@ -25,9 +32,10 @@ impl Transactions {
                 if let Some(record) = bytes.as_deref().and_then(Record::parse)
                     && let Some(mut landing) = half.landing
                 {
-                    landing.is_made = self
-                        .has_copy(port, &record, landing, half.log_offset)
+                    let search = self
+                        .find_copy(port, &record, landing, half.log_offset)
                         .await?;
+                    landing.is_made = matches!(search, Search::Found);
                     self.table
                         .borrow_mut()
                         .update(id, |half| half.landing = Some(landing));
@@ -39,16 +47,15 @@ impl Transactions {
         Ok(!ids.is_empty())
     }
 
-    /// If its topic has been deleted since, there is no telling, and it goes on record as lost with that.
-    pub(super) async fn has_copy(
+    pub(super) async fn find_copy(
         &self,
         port: &impl Port,
         half: &Record<'_>,
         landing: Landing,
         first_at: LogOffset,
-    ) -> Result<bool, Setback> {
+    ) -> Result<Search, Setback> {
         let Some(message) = records::unwrap(half).filter(|_| !landing.is_made) else {
-            return Ok(landing.is_made);
+            return Ok(Search::Found);
         };
         let is_copy = move |record: &Record<'_>| {
             let message = record.message();
@@ -63,23 +70,17 @@ impl Transactions {
         let floor = loop {
             let found = self.fetcher.read(port, request.clone()).await?;
             if found.messages > 0 {
-                return Ok(true);
+                return Ok(Search::Found);
             }
             if found.next >= found.bounds.end {
                 break found.bounds.floor;
             }
             request.from = found.next;
         };
-        if floor > landing.from {
-            port.record_loss(Loss {
-                group: None,
-                queue: self.halves.clone(),
-                from: half.queue_offset(),
-                to: half.queue_offset() + 1,
-                reason: Reason::TopicDeleted,
-                time: port.now(),
-            });
-        }
-        Ok(floor > landing.from)
+        Ok(if floor > landing.from {
+            Search::TopicDeleted
+        } else {
+            Search::Absent
+        })
     }
 }

@@ -24,7 +24,9 @@ use super::courier::{self, Fetcher};
 use super::records::{self, HALF_ORIGIN, HALF_TOPIC, UNDECIDED_TOPIC};
 use super::{Port, Setback};
 use crate::record::{Draft, Message, Record, properties};
+use crate::retention::Reason;
 use crate::{LogOffset, QueueKey, QueueOffset, ReadRequest, Refusal};
+use copies::Search;
 use notes::Note;
 use table::{Fate, Half, Landing, Table};
 
@@ -171,13 +173,16 @@ impl Transactions {
     /// Carries out a half's fate, unless another task is at it.
     async fn settle(&self, port: &impl Port, id: QueueOffset) -> Result<(), Setback> {
         self.with_half(id, async |half| {
-            match half.fate {
+            let lost = match half.fate {
                 None => return Ok(()),
-                Some(Fate::Rollback) => {}
+                Some(Fate::Rollback) => None,
                 Some(Fate::Commit | Fate::GiveUp) => self.deliver(port, half).await?,
+            };
+            if let Some(reason) = lost {
+                notes::record_loss(port, half.current, reason);
             }
             let done = port
-                .append(Note::Done(half.current).draft(port.now()))
+                .append(Note::Done(half.current, lost).draft(port.now()))
                 .await?;
             self.table.borrow_mut().remove(id, done.queue_offset);
             Ok(())
@@ -210,13 +215,14 @@ impl Transactions {
         .await
     }
 
-    async fn deliver(&self, port: &impl Port, half: &Half) -> Result<(), Setback> {
+    /// Returns why the message is lost, if it is.
+    async fn deliver(&self, port: &impl Port, half: &Half) -> Result<Option<Reason>, Setback> {
         let bytes = self
             .fetcher
             .fetch_one(port, &self.halves, half.current)
             .await?;
         let Some(record) = bytes.as_deref().and_then(Record::parse) else {
-            return Ok(());
+            return Ok(Some(Reason::Damaged));
         };
         let draft = if half.fate == Some(Fate::GiveUp) {
             Draft::of(
@@ -228,16 +234,17 @@ impl Transactions {
             )
         } else {
             let Some(mut message) = courier::addressed(port, &record) else {
-                return Ok(());
+                return Ok(Some(Reason::TopicDeleted));
             };
             if let Some(landing) = half.landing {
-                if self
-                    .has_copy(port, &record, landing, half.log_offset)
+                match self
+                    .find_copy(port, &record, landing, half.log_offset)
                     .await?
                 {
-                    return Ok(());
+                    Search::Found => return Ok(None),
+                    Search::TopicDeleted => return Ok(Some(Reason::TopicDeleted)),
+                    Search::Absent => message.queue_id = landing.queue_id,
                 }
-                message.queue_id = landing.queue_id;
             } else {
                 let queue = QueueKey::new(message.topic, message.queue_id);
                 let from = port
@@ -260,16 +267,13 @@ impl Transactions {
                 (message.sys_flag | COMMITTED, half.log_offset);
             Draft::of(&message, &[&records::delivered_properties(&record)])
         };
-        let Some(draft) = courier::drafted(port, &record, draft) else {
-            return Ok(());
+        let Ok(draft) = draft else {
+            return Ok(Some(Reason::Damaged));
         };
         match port.append(draft).await {
-            Err(Refusal::Size { .. }) => {
-                courier::lose(port, &self.halves, half.current..half.current + 1)
-            }
-            outcome => drop(outcome?),
+            Err(Refusal::Size { .. }) => Ok(Some(Reason::Damaged)),
+            outcome => Ok(outcome.map(|_| None)?),
         }
-        Ok(())
     }
 
     /// Settles what has a fate, and appends the rest again under their first offsets.

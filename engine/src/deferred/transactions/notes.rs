@@ -8,14 +8,17 @@ use crate::deferred::courier::Fetcher;
 use crate::deferred::records::{self, VERDICT_TOPIC};
 use crate::deferred::{Port, Setback};
 use crate::record::{Draft, Message, Record, properties};
+use crate::retention::{Loss, Reason};
 use crate::{LogOffset, QueueOffset, ReadRequest, Timestamp};
 
 const DONE_TAG: &str = "d";
 const INTENT_TAG: &str = "c";
+const LOST: &str = "ULLAGE_LOST";
 
 pub(super) enum Note {
     /// The half at this offset is finished with. RocketMQ reads and writes the same.
-    Done(QueueOffset),
+    /// If its message was lost the note says why, for a ledger that was not saved in time.
+    Done(QueueOffset, Option<Reason>),
     /// The half that was first at this offset is committed.
     Intent(QueueOffset, Landing),
 }
@@ -32,7 +35,7 @@ pub(super) struct Replay {
 impl Note {
     pub(super) fn draft(&self, now: Timestamp) -> Draft {
         let (tag, body) = match self {
-            Self::Done(half) => (DONE_TAG, half.to_string()),
+            Self::Done(half, _) => (DONE_TAG, half.to_string()),
             Self::Intent(half, Landing { queue_id, from, .. }) => {
                 (INTENT_TAG, format!("{half},{queue_id},{from}"))
             }
@@ -52,8 +55,22 @@ impl Note {
         };
         let mut list = Vec::new();
         properties::push(&mut list, properties::TAGS, tag);
+        if let Self::Done(_, Some(reason)) = self {
+            properties::push(&mut list, LOST, reason.to_string());
+        }
         Draft::of(&message, &[&list]).expect("a note is short")
     }
+}
+
+pub(super) fn record_loss(port: &impl Port, half: QueueOffset, reason: Reason) {
+    port.record_loss(Loss {
+        group: None,
+        queue: records::only_queue(records::HALF_TOPIC),
+        from: half,
+        to: half + 1,
+        reason,
+        time: port.now(),
+    });
 }
 
 pub(super) async fn replay(
@@ -72,7 +89,7 @@ pub(super) async fn replay(
                 ReadRequest::new(records::only_queue(VERDICT_TOPIC), replay.end, 1024),
             )
             .await?;
-        Record::all(&found.records).for_each(|record| replay.add(&record));
+        Record::all(&found.records).for_each(|record| replay.add(port, &record));
         replay.end = found.next;
         if found.next >= found.bounds.end {
             return Ok(replay);
@@ -88,12 +105,25 @@ impl Replay {
             .is_some_and(|(_, &end)| half < end)
     }
 
-    fn add(&mut self, record: &Record<'_>) {
+    fn add(&mut self, port: &impl Port, record: &Record<'_>) {
         let text = str::from_utf8(record.body()).unwrap_or_default();
         let numbers: Vec<u64> = text
             .split(',')
             .filter_map(|number| number.parse().ok())
             .collect();
+        let is_given = |reason: &Reason| {
+            record
+                .property(LOST)
+                .is_some_and(|given| given == reason.to_string())
+        };
+        if let (Some(reason), &[half]) = (
+            [Reason::TopicDeleted, Reason::Damaged]
+                .into_iter()
+                .find(is_given),
+            &numbers[..],
+        ) {
+            record_loss(port, QueueOffset(half), reason);
+        }
         match (record.property(properties::TAGS), &numbers[..]) {
             (Some(INTENT_TAG), &[half, queue_id, from]) => {
                 self.intents.insert(
