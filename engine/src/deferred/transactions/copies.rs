@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::table::Landing;
 use super::{COMMITTED, Transactions};
 use crate::deferred::{Port, Setback, records};
@@ -9,8 +11,11 @@ use crate::record::Record;
 
 use crate::{Filter, LogOffset, QueueKey, ReadRequest};
 
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) enum Search {
     Found,
+    #[default]
     Absent,
     /// There is no telling: it would have gone with the topic.
     TopicDeleted,
@@ -32,10 +37,10 @@ impl Transactions {
                 if let Some(record) = bytes.as_deref().and_then(Record::parse)
                     && let Some(mut landing) = half.landing
                 {
-                    let search = self
+                    landing.seen = self
                         .find_copy(port, &record, landing, half.log_offset)
                         .await?;
-                    landing.is_made = matches!(search, Search::Found);
+
                     self.table
                         .borrow_mut()
                         .update(id, |half| half.landing = Some(landing));
@@ -54,8 +59,8 @@ impl Transactions {
         landing: Landing,
         first_at: LogOffset,
     ) -> Result<Search, Setback> {
-        let Some(message) = records::unwrap(half).filter(|_| !landing.is_made) else {
-            return Ok(Search::Found);
+        let Some(message) = records::unwrap(half).filter(|_| landing.seen == Search::Absent) else {
+            return Ok(landing.seen);
         };
         let is_copy = move |record: &Record<'_>| {
             let message = record.message();

@@ -27,7 +27,7 @@ use crate::record::{Draft, Message, Record, properties};
 use crate::retention::Reason;
 use crate::{LogOffset, QueueKey, QueueOffset, ReadRequest, Refusal};
 use copies::Search;
-use notes::Note;
+use notes::{Note, Replay};
 use table::{Fate, Half, Landing, Table};
 
 /// The bits of `sysFlag` on a committed message.
@@ -65,8 +65,8 @@ pub struct Transactions {
     rules: CheckRules,
     halves: QueueKey,
     table: RefCell<Table>,
-    /// Held while reading new halves. It holds whether the last run's verdicts have been read.
-    scanning: Mutex<bool>,
+    /// Held while reading new halves. Until the table has recovered, it holds the last run's verdicts.
+    scanning: Mutex<Option<Replay>>,
     fetcher: Fetcher,
     /// Tasks that wait for another to let go of a half.
     waiting: RefCell<Vec<Waker>>,
@@ -80,8 +80,8 @@ impl Transactions {
         Self {
             rules,
             halves: records::only_queue(HALF_TOPIC),
+            scanning: Mutex::new(Some(Replay::new(progress.next_note))),
             table: Table::new(progress).into(),
-            scanning: Mutex::new(false),
             fetcher: Fetcher::default(),
             waiting: RefCell::default(),
         }
@@ -136,14 +136,10 @@ impl Transactions {
 
     /// Takes in new halves. The first time, it also reads the verdicts that the progress lacks.
     async fn scan(&self, port: &impl Port) -> Result<(), Setback> {
-        let mut is_recovered = self.scanning.lock().await;
-        let replay = match *is_recovered {
-            true => None,
-            false => {
-                let from = self.table.borrow().next_note();
-                Some(notes::replay(port, &self.fetcher, from).await?)
-            }
-        };
+        let mut replay = self.scanning.lock().await;
+        if let Some(replay) = &mut *replay {
+            replay.catch_up(port, &self.fetcher).await?;
+        }
         let bounds = port
             .read(ReadRequest::listing(self.halves.clone(), QueueOffset(0), 0))
             .await?
@@ -163,9 +159,8 @@ impl Transactions {
                 .borrow_mut()
                 .add(halves, found.next, replay.as_ref());
         }
-        if let Some(replay) = replay {
+        if let Some(replay) = replay.take() {
             self.table.borrow_mut().recover(&replay);
-            *is_recovered = true;
         }
         Ok(())
     }
@@ -255,7 +250,7 @@ impl Transactions {
                 let landing = Landing {
                     queue_id: message.queue_id,
                     from,
-                    is_made: false,
+                    seen: Search::Absent,
                 };
                 port.append(Note::Intent(half.id, landing).draft(port.now()))
                     .await?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
+use super::copies::Search;
 use super::table::Landing;
 use crate::deferred::courier::Fetcher;
 use crate::deferred::records::{self, VERDICT_TOPIC};
@@ -73,31 +74,31 @@ pub(super) fn record_loss(port: &impl Port, half: QueueOffset, reason: Reason) {
     });
 }
 
-pub(super) async fn replay(
-    port: &impl Port,
-    fetcher: &Fetcher,
-    from: QueueOffset,
-) -> Result<Replay, Setback> {
-    let mut replay = Replay {
-        end: from,
-        ..Replay::default()
-    };
-    loop {
-        let found = fetcher
-            .read(
-                port,
-                ReadRequest::new(records::only_queue(VERDICT_TOPIC), replay.end, 1024),
-            )
-            .await?;
-        Record::all(&found.records).for_each(|record| replay.add(port, &record));
-        replay.end = found.next;
-        if found.next >= found.bounds.end {
-            return Ok(replay);
+impl Replay {
+    pub(super) fn new(from: QueueOffset) -> Self {
+        Self {
+            end: from,
+            ..Self::default()
         }
     }
-}
 
-impl Replay {
+    /// Reads to the topic's end. After a setback it goes on from where it was.
+    pub(super) async fn catch_up(
+        &mut self,
+        port: &impl Port,
+        fetcher: &Fetcher,
+    ) -> Result<(), Setback> {
+        loop {
+            let request = ReadRequest::new(records::only_queue(VERDICT_TOPIC), self.end, 1024);
+            let found = fetcher.read(port, request).await?;
+            Record::all(&found.records).for_each(|record| self.add(port, &record));
+            self.end = found.next;
+            if found.next >= found.bounds.end {
+                return Ok(());
+            }
+        }
+    }
+
     pub(super) fn is_done(&self, half: QueueOffset) -> bool {
         self.done
             .range(..=half)
@@ -131,7 +132,7 @@ impl Replay {
                     Landing {
                         queue_id: queue_id as u32,
                         from: QueueOffset(from),
-                        is_made: false,
+                        seen: Search::Absent,
                     },
                 );
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::CheckRules;
+use super::copies::Search;
 use super::notes::Replay;
 use crate::deferred::records::{HALF_ORIGIN, PRODUCER_GROUP};
 use crate::record::Record;
@@ -57,9 +58,9 @@ pub(super) enum Fate {
 pub(super) struct Landing {
     pub(super) queue_id: u32,
     pub(super) from: QueueOffset,
-    /// The copy was seen there, and may have expired since.
+    /// What the last search found. The evidence may have been retired since.
     #[serde(default)]
-    pub(super) is_made: bool,
+    pub(super) seen: Search,
 }
 
 pub(super) struct Table {
@@ -158,10 +159,6 @@ impl Table {
 
     pub(super) fn next_half(&self) -> QueueOffset {
         self.next_half
-    }
-
-    pub(super) fn next_note(&self) -> QueueOffset {
-        self.next_note
     }
 
     pub(super) fn has_seen(&self, id: QueueOffset) -> bool {
