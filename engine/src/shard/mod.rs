@@ -313,7 +313,12 @@ impl<A, R> Shard<A, R> {
 
     fn report_bounds(&mut self) {
         let changed = self.log.queues.iter_mut().filter_map(|(key, queue)| {
-            std::mem::take(&mut queue.unreported).then(|| (key.clone(), queue.bounds))
+            // A floor is saved by whoever deletes the topic, once the loss is on record.
+            let bounds = Bounds {
+                end: queue.bounds.end,
+                ..Bounds::default()
+            };
+            std::mem::take(&mut queue.unreported).then(|| (key.clone(), bounds))
         });
         self.outbox
             .jobs

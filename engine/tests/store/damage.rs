@@ -234,3 +234,13 @@ fn no_flipped_bit_moves_the_progress_of_delay_levels() {
         progress.save(&volume, None).unwrap();
     }
 }
+
+#[test]
+fn a_deletion_does_not_last_until_its_floors_are_saved() {
+    let mut rig = Rig::new(options(1));
+    rig.send(&queue(0), 0..3);
+    rig.owner(&queue(0)).delete_topic("orders");
+    rig.wait(std::time::Duration::from_secs(6));
+    let mut rig = Rig::open(rig.cut_power(), options(1)).unwrap();
+    assert_eq!(rig.numbers(&queue(0)), [0, 1, 2]);
+}
