@@ -22,7 +22,7 @@ const MAX_UNREADABLE: usize = 4096;
 #[derive(Default)]
 pub(super) struct Courier {
     /// Copies that the log has yet to take. A machine's progress counts only while there are none.
-    unsent: Vec<Draft>,
+    unsent: Vec<(Draft, QueueKey, QueueOffset)>,
 }
 
 /// The records that could not be read lately, with how often.
@@ -30,8 +30,9 @@ pub(super) struct Courier {
 pub(super) struct Fetcher(RefCell<BTreeMap<(QueueKey, QueueOffset), u32>>);
 
 impl Courier {
-    pub(super) fn add(&mut self, draft: Option<Draft>) {
-        self.unsent.extend(draft);
+    pub(super) fn add(&mut self, source: &Record<'_>, copy: Option<Draft>) {
+        self.unsent
+            .extend(copy.map(|copy| (copy, source.queue().to_key(), source.queue_offset())));
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -40,17 +41,25 @@ impl Courier {
 
     /// Keeps what the log refuses for now, and returns how many bytes it took.
     pub(super) async fn send(&mut self, port: &impl Port) -> Result<u64, Setback> {
-        let outcomes = join_all(self.unsent.iter().map(|draft| port.append(draft.clone()))).await;
+        let outcomes = join_all(
+            self.unsent
+                .iter()
+                .map(|(draft, ..)| port.append(draft.clone())),
+        )
+        .await;
         let (mut bytes, mut setback) = (0, None);
-        for (draft, outcome) in std::mem::take(&mut self.unsent).into_iter().zip(outcomes) {
+        for ((draft, queue, offset), outcome) in
+            std::mem::take(&mut self.unsent).into_iter().zip(outcomes)
+        {
             match outcome {
                 Ok(_) => bytes += draft.size() as u64,
                 Err(refusal @ Refusal::Size { .. }) => {
-                    tracing::error!("a waiting message is dropped: {refusal}")
+                    tracing::error!("a waiting message is dropped: {refusal}");
+                    lose(port, &queue, offset..offset + 1);
                 }
                 Err(refusal) => {
                     setback = Some(refusal);
-                    self.unsent.push(draft);
+                    self.unsent.push((draft, queue, offset));
                 }
             }
         }

@@ -100,7 +100,7 @@ impl Levels {
                     .await?;
                 for record in Record::all(&found.records) {
                     let due = record.stored_at().min(port.now()) + level.delay;
-                    level.courier.add(as_timer(port, &record, due));
+                    level.courier.add(&record, as_timer(port, &record, due));
                 }
                 (level.next, level.head_due) = (found.next, None);
                 bytes += level.courier.send(port).await?;
@@ -140,7 +140,7 @@ impl Level {
             .fetch(port, &self.queue, self.next..last + 1)
             .await?;
         Record::all(&found.records)
-            .for_each(|record| self.courier.add(courier::delivery(port, &record)));
+            .for_each(|record| self.courier.add(&record, courier::delivery(port, &record)));
         self.next = found.next;
         self.courier.send(port).await?;
         Ok(Some(now))

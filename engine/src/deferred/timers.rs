@@ -248,7 +248,7 @@ impl State {
             .property(properties::UNIQUE_KEY)
             .and_then(|key| cancellations.get(&name_hash(topic, key)));
         if reach.is_none_or(|&reach| reach < time) {
-            self.courier.add(courier::delivery(port, record));
+            self.courier.add(record, courier::delivery(port, record));
         }
     }
 
@@ -273,11 +273,14 @@ impl State {
         for (key, bytes) in batch.iter().zip(&records) {
             self.soonest.remove(key);
             if let Some(record) = bytes.as_deref().and_then(Record::parse) {
-                self.courier.add(courier::drafted(
-                    port,
+                self.courier.add(
                     &record,
-                    Draft::of(&record.message(), &[record.properties()]),
-                ));
+                    courier::drafted(
+                        port,
+                        &record,
+                        Draft::of(&record.message(), &[record.properties()]),
+                    ),
+                );
             }
         }
         let listed_end = if found.next >= found.bounds.end {

@@ -322,7 +322,14 @@ impl Transactions {
             return Ok(0);
         };
         let size = draft.size() as u64;
-        let current = port.append(draft).await?.queue_offset;
+        let current = match port.append(draft).await {
+            Err(Refusal::Size { .. }) => {
+                courier::lose(port, &self.halves, half.current..half.current + 1);
+                self.table.borrow_mut().forget(half.id);
+                return Ok(0);
+            }
+            outcome => outcome?.queue_offset,
+        };
         self.table
             .borrow_mut()
             .update(half.id, |half| half.current = current);

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
 use ullage_engine::deferred::records::SCHEDULE_TOPIC;
 use ullage_engine::deferred::{CheckRules, Deferred, Port, Progress, Rules, Setback};
-use ullage_engine::{FileStart, QueueKey, QueueOffset, Refusal, Timestamp, Volume};
+use ullage_engine::{FileStart, QueueKey, QueueOffset, ReadError, Refusal, Timestamp, Volume};
 
 use super::Control;
 use crate::broker::node::{Node, blocking};
@@ -21,6 +21,8 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// Due times are on the wall clock, which may jump while a machine sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 const SETBACK_PAUSE: Duration = Duration::from_millis(250);
+/// A record is given up after 20 failed reads, and a disk that is away for a moment must not cause that.
+const READ_ERROR_PAUSE: Duration = Duration::from_secs(3);
 /// RocketMQ gives up on a half message when it would expire. A short retention must not hasten that.
 const MIN_HALF_LIFETIME: Duration = Duration::from_secs(72 * 3600);
 
@@ -181,7 +183,13 @@ impl Control {
                     if !was_failing {
                         tracing::warn!("{name} are held up: {setback}");
                     }
-                    tokio::time::sleep(SETBACK_PAUSE).await;
+                    let is_unreadable = matches!(setback, Setback::Read(ReadError::Disk(_)));
+                    tokio::time::sleep(if is_unreadable {
+                        READ_ERROR_PAUSE
+                    } else {
+                        SETBACK_PAUSE
+                    })
+                    .await;
                 }
             }
             was_failing = outcome.is_err();
