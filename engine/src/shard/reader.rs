@@ -327,7 +327,14 @@ impl<R> Reader<R> {
                 Lookup::Absent => return Err(self.load_records(read, entry, segment, queue, log)),
                 Lookup::Loading(id) => return Err(Pause::Wait(id)),
                 Lookup::Ready(bytes) => {
-                    match Record::verified(&bytes[..size], segment.start.at(entry.position)) {
+                    let ReadRequest { queue, .. } = &read.request;
+                    let is_wanted = |record: &Record<'_>| {
+                        (record.topic(), record.queue_id(), record.queue_offset())
+                            == (&*queue.topic, queue.id, read.found.next)
+                    };
+                    match Record::verified(&bytes[..size], segment.start.at(entry.position))
+                        .filter(is_wanted)
+                    {
                         Some(record) => [record.bytes(), &[]],
                         None => {
                             read.scanned_bytes += size;

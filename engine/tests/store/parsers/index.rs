@@ -24,7 +24,7 @@ static ORIGINAL: LazyLock<([Vec<u8>; 3], Served)> = LazyLock::new(|| {
         rig.submit(&queue(number as u32 % 3), number, &body(number, 20), &keys);
         rig.outcome().unwrap();
     }
-    let served = serve_all(&mut rig, true);
+    let served = serve_all(&mut rig);
     let disk = rig.close();
     let files = DIRECTORIES.map(|directory| {
         let file = disk.open(&path(directory, 0), Access::Buffered).unwrap();
@@ -66,12 +66,12 @@ pub(crate) fn check(bytes: &[u8]) {
     assert!(files != ORIGINAL.0 || damage.is_empty(), "{damage:?}");
 
     let mut rig = open(disk);
-    let (served, found) = (serve_all(&mut rig, !is_forged), find_key(&mut rig));
+    let (served, found) = (serve_all(&mut rig), find_key(&mut rig));
     let records = found.iter().map(|&at| rig.catalog.read_record(at).unwrap());
     let records: Vec<Vec<u8>> = records.flatten().collect();
     let is_original = |record| ORIGINAL.1.values().any(|other| other == record);
     assert!(served.values().chain(&records).all(is_original));
-    // An index whose checksums hold is believed, so a forged one may hide or misplace messages.
+    // An index whose checksums hold is believed, so a forged one may hide messages.
     // An inspection then finds it out.
     if !is_forged || damage.is_empty() {
         assert_eq!(served, ORIGINAL.1);

@@ -43,7 +43,7 @@ pub(crate) fn check(bytes: &[u8]) {
     assert!(log.is_spoiled || damage.is_empty(), "{damage:?}");
 
     let mut rig = open(disk);
-    let served = serve_all(&mut rig, true);
+    let served = serve_all(&mut rig);
     for record in served.values() {
         let at = Record::parse(record).unwrap().log_offset().0 as usize;
         let mut written = log.bytes[at..].iter().chain(std::iter::repeat(&0));
@@ -58,7 +58,7 @@ pub(crate) fn check(bytes: &[u8]) {
     let (damage, records) = inspect(&disk);
     assert!(damage.iter().all(|it| it.part != Part::Index), "{damage:?}");
     assert!(served.values().all(|record| records.contains(record)));
-    assert_eq!(serve_all(&mut open(disk), true), served);
+    assert_eq!(serve_all(&mut open(disk)), served);
 }
 
 /// What `ullage store verify` finds outside `config/`, and the records that `ullage store dump` prints.
@@ -157,7 +157,7 @@ pub(super) fn open(disk: SimDisk) -> Rig {
 }
 
 /// Every message of every queue. Each must be intact and, if the index `is_honest`, in its own place.
-pub(super) fn serve_all(rig: &mut Rig, is_honest: bool) -> Served {
+pub(super) fn serve_all(rig: &mut Rig) -> Served {
     let mut served = Served::new();
     let keys = rig.shards[0].all_bounds().map(|(key, _)| key.clone());
     for key in Vec::from_iter(keys) {
@@ -176,7 +176,7 @@ pub(super) fn serve_all(rig: &mut Rig, is_honest: bool) -> Served {
                 let offset = record.queue_offset();
                 let is_in_place = QueueKey::new(record.topic(), record.queue_id()) == key
                     && (from..found.next).contains(&offset);
-                assert!(is_in_place || !is_honest);
+                assert!(is_in_place);
                 served.insert((key.clone(), offset), record.bytes().to_vec());
                 from = offset + 1;
             }
