@@ -264,7 +264,13 @@ impl<'a> Scanner<'a> {
                 } else {
                     0
                 };
-            let is_last = after > candidate && self.window.next_nonzero(after)?.is_none();
+            // A sealed file ends with its marker. A torn record may claim the bytes in which that lies.
+            let has_end = if self.was_sealed {
+                after > chain_end
+            } else {
+                after > candidate
+            };
+            let is_last = has_end && self.window.next_nonzero(after)?.is_none();
             if chain_end - candidate > self.trusted_chain_bytes
                 || is_last && (records == 0 || !may_be_torn)
             {

@@ -41,8 +41,12 @@ async fn log_files_are_open_with_o_direct() {
             let flags = field(info, "flags").and_then(|it| u32::from_str_radix(&it, 8).ok());
             flags.is_some_and(|flags| flags & OFlags::DIRECT.bits() != 0)
         };
-        // The reclaimer may have one open besides, to punch its unused tail.
-        let direct = files.iter().filter(is_direct).count();
+        // The reclaimer and the scrub may each have one open a second time.
+        let inodes = files
+            .iter()
+            .filter(is_direct)
+            .filter_map(|info| field(info, "ino"));
+        let direct = std::collections::BTreeSet::from_iter(inodes).len();
         assert_eq!(direct, QUEUES.len(), "in the run {run}");
         broker.restart();
     }

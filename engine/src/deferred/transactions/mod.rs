@@ -240,13 +240,15 @@ impl Transactions {
                     Search::TopicDeleted => return Ok(Some(Reason::TopicDeleted)),
                     Search::Absent => message.queue_id = landing.queue_id,
                 }
-            } else {
-                let queue = QueueKey::new(message.topic, message.queue_id);
-                let from = port
-                    .read(ReadRequest::listing(queue, QueueOffset(0), 0))
-                    .await?
-                    .bounds
-                    .end;
+            }
+            let queue = QueueKey::new(message.topic, message.queue_id);
+            let from = port
+                .read(ReadRequest::listing(queue, QueueOffset(0), 0))
+                .await?
+                .bounds
+                .end;
+            // Under `ASYNC_FLUSH` a power cut can take the queue's end back below an earlier intent.
+            if half.landing.is_none_or(|earlier| from < earlier.from) {
                 let landing = Landing {
                     queue_id: message.queue_id,
                     from,

@@ -211,7 +211,10 @@ impl Table {
         }
         for (&id, &landing) in &replay.intents {
             self.seal_fate(id, Fate::Commit);
-            self.update(id, |half| half.landing = half.landing.or(Some(landing)));
+            self.update(id, |half| {
+                let known = half.landing.get_or_insert(landing);
+                known.from = known.from.min(landing.from);
+            });
         }
         self.next_note = replay.end;
         self.unrecovered = None;

@@ -156,7 +156,7 @@ pub(super) fn open(disk: SimDisk) -> Rig {
     Rig::open(disk, small_options()).unwrap()
 }
 
-/// Every message of every queue. Each must be intact and, if the index `is_honest`, in its own place.
+/// Every message of every queue. Each must be intact, and in its own place.
 pub(super) fn serve_all(rig: &mut Rig) -> Served {
     let mut served = Served::new();
     let keys = rig.shards[0].all_bounds().map(|(key, _)| key.clone());
