@@ -126,10 +126,8 @@ async fn a_clean_stop_repeats_nothing_and_a_wiped_progress_file_is_reported() {
 
     assert!(broker.terminate().status.success());
     let file = broker.store().join("config/delayOffset.json");
-    assert_eq!(
-        fs::read_to_string(&file).unwrap().trim(),
-        r#"{"offsetTable":{"1":2}}"#
-    );
+    let saved: serde_json::Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    assert_eq!(saved["offsetTable"], serde_json::json!({"1": 2}));
     fs::remove_file(&file).unwrap();
     fs::remove_file(file.with_extension("json.bak")).unwrap();
     broker.start();
