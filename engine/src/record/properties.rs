@@ -5,7 +5,7 @@ pub const KEYS: &str = "KEYS";
 pub const UNIQUE_KEY: &str = "UNIQ_KEY";
 pub(super) const CHECKSUM: &str = "__CRC32#";
 
-pub(super) const SEPARATOR: u8 = 2;
+pub const SEPARATOR: u8 = 2;
 
 /// Each name with its value. Like RocketMQ, passes over what lacks either.
 pub fn pairs(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -59,8 +59,12 @@ pub fn tag_hash(tag: &str) -> i32 {
 /// The keys by which one property lets its message be looked up.
 pub fn keys_in<'a>(name: &[u8], value: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     let is_key = name == KEYS.as_bytes() || name == UNIQUE_KEY.as_bytes();
-    let words = if is_key { value } else { &[] };
-    words
-        .split(|&byte| byte == b' ')
-        .filter(|word| !word.is_empty())
+    let mut rest = if is_key { value } else { &[] };
+    let words = std::iter::from_fn(move || {
+        let end = (!rest.is_empty()).then(|| memchr::memchr(b' ', rest).unwrap_or(rest.len()))?;
+        let word = &rest[..end];
+        rest = rest.get(end + 1..).unwrap_or_default();
+        Some(word)
+    });
+    words.filter(|word| !word.is_empty())
 }

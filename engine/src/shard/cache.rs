@@ -9,6 +9,8 @@ use crate::disk::{self, Blocks, DiskError, File, MAX_READS_IN_FLIGHT, Ring, bloc
 
 /// Reads and appends share the device. With no more than this ahead of it, an append hardly waits.
 const MAX_BYTES_IN_FLIGHT: usize = 2 << 20;
+/// The same goes for many short reads, which a shard that is also writing keeps to a few.
+const MAX_READS_BESIDE_WRITES: usize = 8;
 /// Beyond this many loads in line, nothing is read ahead.
 const CROWDED_LOADS: usize = 1024;
 /// Extents may overlap, so the one that begins nearest is not always the one that covers a range.
@@ -120,8 +122,13 @@ impl Cache {
         id
     }
 
-    pub(super) fn start_loads(&mut self, ring: &mut dyn Ring) {
-        while self.loads.len() - self.unstarted.len() < MAX_READS_IN_FLIGHT
+    pub(super) fn start_loads(&mut self, ring: &mut dyn Ring, beside_writes: bool) {
+        let most = if beside_writes {
+            MAX_READS_BESIDE_WRITES
+        } else {
+            MAX_READS_IN_FLIGHT
+        };
+        while self.loads.len() - self.unstarted.len() < most
             && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
             && let Some(id) = self.unstarted.pop_front()
         {

@@ -257,7 +257,7 @@ impl<A, R> Shard<A, R> {
             }
         }
         let sealed = writer.drive(now, &mut **ring, log, outbox);
-        reader.start_loads(&mut **ring);
+        reader.start_loads(&mut **ring, self.release_due.is_some());
         self.submit_due = (!ring.submit()).then(|| now.steady + SUBMIT_RETRY);
 
         if self.writer.take_grown() {

@@ -100,8 +100,8 @@ impl<R> Reader<R> {
         self.advance(read, log, outbox);
     }
 
-    pub(super) fn start_loads(&mut self, ring: &mut dyn Ring) {
-        self.cache.start_loads(ring);
+    pub(super) fn start_loads(&mut self, ring: &mut dyn Ring, beside_writes: bool) {
+        self.cache.start_loads(ring, beside_writes);
     }
 
     pub(super) fn handle_loaded<A>(

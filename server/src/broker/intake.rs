@@ -40,13 +40,17 @@ struct Wishes<'a> {
 }
 
 impl<'a> Wishes<'a> {
+    /// Most messages are told apart by the first letters of their properties' names.
+    fn may_be_in(list: &[u8]) -> bool {
+        let starts = memchr::memchr_iter(properties::SEPARATOR, list).map(|at| at + 1);
+        starts
+            .chain([0])
+            .any(|at| matches!(list[at..], [b'D', ..] | [b'T', b'I' | b'R', ..]))
+    }
+
     fn of(lists: [&'a [u8]; 2]) -> Self {
         let mut wishes = Self::default();
         for (name, value) in lists.into_iter().flat_map(properties::pairs) {
-            // The usual names are told apart from these by their first letters.
-            if !matches!(name, [b'D', ..] | [b'T', b'I' | b'R', ..]) {
-                continue;
-            }
             match str::from_utf8(name).unwrap_or_default() {
                 records::IS_HALF => wishes.is_half = value.eq_ignore_ascii_case(b"true"),
                 records::DELAY_LEVEL => wishes.level = Some(value),
@@ -160,6 +164,9 @@ impl Intake<'_> {
     }
 
     fn wait_for(&self, message: &Message<'_>, lists: [&[u8]; 2]) -> Result<Option<Wait>, Refused> {
+        if !lists.into_iter().any(Wishes::may_be_in) {
+            return Ok(None);
+        }
         let wishes = Wishes::of(lists);
         let level = wishes
             .level

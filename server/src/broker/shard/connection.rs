@@ -185,7 +185,7 @@ impl<'a> Connection<'a> {
 
     async fn handle_frames(&mut self) -> Result<(), WireError> {
         let (mut handled, mut created) = (0, None);
-        self.local.shard.borrow_mut().read_clock();
+        self.local.shard.borrow_mut().begin_batch();
         while !self.peer.is_behind()
             && let Some(frame) = Frame::parse(&self.input[handled..])?
         {
@@ -204,7 +204,7 @@ impl<'a> Connection<'a> {
                     let node = Arc::clone(&self.local.shard.borrow().node);
                     let create = async |control: Rc<Control>| control.ensure_topic(*config).await;
                     created = Some(control::call(&node, create).await);
-                    self.local.shard.borrow_mut().read_clock();
+                    self.local.shard.borrow_mut().begin_batch();
                 }
             }
         }

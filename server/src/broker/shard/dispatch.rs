@@ -18,8 +18,11 @@ pub(super) enum Flow {
 }
 
 impl Shard {
-    pub(super) fn read_clock(&mut self) {
+    /// To be called after frames have arrived, and before they are dispatched.
+    pub(super) fn begin_batch(&mut self) {
         self.now = self.node.clock.now();
+        self.topics = self.node.topics.load_full();
+        self.gate = self.node.gate.load_full();
     }
 
     pub(super) fn dispatch(

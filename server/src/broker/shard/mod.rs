@@ -17,12 +17,13 @@ use tokio::sync::oneshot;
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Event, Found, Notice, Now, ReadError, ReadRequest, Refusal};
+use ullage_protocol::body::TopicConfig;
 
 pub(super) use offsets::Committed;
 pub(super) use thread::{start, stop};
 
 use super::control::Errand;
-use super::node::Node;
+use super::node::{Node, Table};
 use super::peer::{Answer, Peer, Ticket};
 use super::refused::Refused;
 use offsets::Offsets;
@@ -44,8 +45,10 @@ pub(super) struct Shard {
     losses: Vec<Loss>,
     /// The drafts that other shards have from this one and have not answered.
     away_bytes: usize,
-    /// Read once for each batch of work.
+    /// These three are read once for each batch of work.
     now: Now,
+    topics: Arc<Table<TopicConfig>>,
+    gate: Option<Arc<Refused>>,
     draft: Draft,
     message_ids: String,
     /// Picks the queue for a send that leaves that to the broker.
@@ -91,6 +94,8 @@ impl Shard {
             losses: Vec::new(),
             away_bytes: 0,
             now: node.clock.now(),
+            topics: Arc::default(),
+            gate: None,
             draft: Draft::default(),
             message_ids: String::new(),
             rotation: 0,

@@ -64,13 +64,7 @@ impl Shard {
             .strip_prefix(names::RETRY_PREFIX)
             .filter(|_| fields.reconsume_times > 0 || has_limit);
         // A consumer's own retry continues a message's journey, so a full disk does not refuse it.
-        if let Some(refused) = self
-            .node
-            .gate
-            .load()
-            .as_ref()
-            .filter(|_| retrying_group.is_none())
-        {
+        if let Some(refused) = self.gate.as_ref().filter(|_| retrying_group.is_none()) {
             return Err(Refused::clone(refused));
         }
         let dead_letters = retrying_group
@@ -164,7 +158,7 @@ impl Shard {
 
     /// `None` if the topic is yet to be made.
     fn pick_queue(&mut self, fields: &SendFields<'_>) -> Result<Option<u32>, Refused> {
-        match self.node.topics.load().get(fields.topic) {
+        match self.topics.get(fields.topic) {
             None => names::check_topic(fields.topic)
                 .map(|()| None)
                 .map_err(Refused::illegal),
