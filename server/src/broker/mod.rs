@@ -21,6 +21,7 @@ mod recall;
 mod refused;
 mod shard;
 mod subscription;
+mod traffic;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;

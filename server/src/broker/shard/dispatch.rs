@@ -47,7 +47,8 @@ impl Shard {
         let outcome = match (peer.service, header.code) {
             (Service::Broker, SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE) => created
                 .unwrap_or(Ok(()))
-                .and_then(|()| self.send(ticket(), &header, frame.body)),
+                .and_then(|()| self.send(ticket(), &header, frame.body))
+                .inspect_err(|refused| self.inflow.sends.refuse(refused.code)),
             (service, code) => peer.hold(frame.wire_len()).and_then(|hold| {
                 match (service, code) {
                     (Service::Broker, PULL_MESSAGE | LITE_PULL_MESSAGE) => {

@@ -3,6 +3,7 @@
 
 mod connection;
 mod dispatch;
+mod inflow;
 mod offsets;
 mod outputs;
 mod pull;
@@ -26,6 +27,7 @@ use super::control::Errand;
 use super::node::{Node, Table};
 use super::peer::{Answer, Peer, Ticket};
 use super::refused::Refused;
+use inflow::Inflow;
 use offsets::Offsets;
 use outputs::Outputs;
 use pull::Pull;
@@ -37,6 +39,7 @@ pub(super) struct Shard {
     node: Arc<Node>,
     pub(super) engine: ullage_engine::Shard<Appending, Reading>,
     pub(super) offsets: Offsets,
+    pub(super) inflow: Inflow,
     waiting: Waiting,
     outputs: Outputs,
     /// For each other shard, the mail that goes to it at the next [`settle`](Self::settle).
@@ -88,6 +91,7 @@ impl Shard {
             number,
             engine,
             offsets: Offsets::default(),
+            inflow: Inflow::default(),
             waiting: Waiting::default(),
             outputs: Outputs::default(),
             outboxes: (0..node.options.shards).map(|_| Vec::new()).collect(),

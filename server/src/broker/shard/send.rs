@@ -8,6 +8,7 @@ use ullage_protocol::body::{PERM_INHERIT, TopicConfig};
 use ullage_protocol::{Header, Language, MessageId, SendFields, response};
 
 use super::dispatch::Flow;
+use super::inflow::{Mark, Slot};
 use super::{Appending, Mail, Shard};
 use crate::broker::intake::{Intake, TRANSACTION_BITS};
 use crate::broker::names;
@@ -25,6 +26,7 @@ pub(in crate::broker) struct Sending {
     /// What it counts for in its home shard's `away_bytes`.
     away_bytes: u32,
     origin: Origin,
+    mark: Mark,
     extra: Option<Box<Extra>>,
 }
 
@@ -75,10 +77,10 @@ impl Shard {
             (fields.topic, fields.queue_id) = (topic, 0);
         }
 
-        let queue_id = self.pick_queue(&fields)?;
+        let picked = self.pick_queue(&fields)?;
         let message = Message {
             topic: fields.topic,
-            queue_id: queue_id.unwrap_or(0),
+            queue_id: picked.map_or(0, |(queue_id, _)| queue_id),
             flag: fields.flag,
             sys_flag: fields.sys_flag & !TRANSACTION_BITS,
             born_at: Timestamp(fields.born_timestamp),
@@ -109,7 +111,7 @@ impl Shard {
             (wait, wait.and_then(|wait| self.field_for(wait, &fields)))
         };
         // Only a message that could be stored makes a topic.
-        let Some(queue_id) = queue_id else {
+        let Some((queue_id, slot)) = picked else {
             let config = if retrying_group.is_some() {
                 TopicConfig::new(fields.topic, 1)
             } else {
@@ -133,6 +135,7 @@ impl Shard {
             queue_id,
             away_bytes: 0,
             origin,
+            mark: slot.mark(draft.size(), self.now.steady),
             extra: extra.map(Box::new),
         };
         self.submit(
@@ -157,22 +160,20 @@ impl Shard {
     }
 
     /// `None` if the topic is yet to be made.
-    fn pick_queue(&mut self, fields: &SendFields<'_>) -> Result<Option<u32>, Refused> {
-        match self.topics.get(fields.topic) {
-            None => names::check_topic(fields.topic)
+    fn pick_queue(&mut self, fields: &SendFields<'_>) -> Result<Option<(u32, Slot)>, Refused> {
+        let Some(topic) = self.topics.get(fields.topic) else {
+            return names::check_topic(fields.topic)
                 .map(|()| None)
-                .map_err(Refused::illegal),
-            Some(topic) if fields.queue_id < 0 && topic.write_queue_nums > 0 => {
-                self.rotation = self.rotation.wrapping_add(1);
-                Ok(Some(self.rotation % topic.write_queue_nums))
-            }
-            Some(topic) => check_queue_id(
-                fields.topic,
-                fields.queue_id,
-                topic.write_queue_nums.max(topic.read_queue_nums),
-            )
-            .map(Some),
-        }
+                .map_err(Refused::illegal);
+        };
+        let queue_id = if fields.queue_id < 0 && topic.write_queue_nums > 0 {
+            self.rotation = self.rotation.wrapping_add(1);
+            self.rotation % topic.write_queue_nums
+        } else {
+            let queues = topic.write_queue_nums.max(topic.read_queue_nums);
+            check_queue_id(fields.topic, fields.queue_id, queues)?
+        };
+        Ok(Some((queue_id, self.inflow.slot(topic, self.now.steady))))
     }
 
     fn field_for(&self, wait: Wait, fields: &SendFields<'_>) -> Option<Extra> {
@@ -259,6 +260,7 @@ impl Shard {
             ticket,
             queue_id,
             away_bytes,
+            mark,
             extra,
             ..
         } = sending;
@@ -268,8 +270,17 @@ impl Shard {
             queue_offset,
         } = match outcome {
             Ok(appended) => appended,
-            Err(refusal) => return self.answer(&ticket, Err(refusal.into())),
+            Err(refusal) => {
+                let refused = Refused::from(refusal);
+                self.inflow.sends.refuse(refused.code);
+                return self.answer(&ticket, Err(refused));
+            }
         };
+        let messages = match extra.as_deref() {
+            Some(Extra::Sizes(sizes)) => sizes.len() + 1,
+            _ => 1,
+        };
+        self.inflow.stored(mark, messages, self.now.steady);
         let mut ids = std::mem::take(&mut self.message_ids);
         let mut id = MessageId {
             host: self.node.store_host,
