@@ -119,6 +119,11 @@ impl Policy {
         }
     }
 
+    /// What it has seen of the clock and the disk still holds.
+    pub fn set_rules(&mut self, rules: Rules) {
+        self.rules = rules;
+    }
+
     pub fn decide(&mut self, survey: &Survey, now: Now) -> Decision {
         self.observe(survey, now);
         let Survey {

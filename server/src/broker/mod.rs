@@ -37,7 +37,7 @@ use ullage_tuning::Placement;
 
 use crate::config::Settings;
 use clock::Clock;
-use control::{Control, Saved};
+use control::{ChangedSettings, Control, Saved};
 use housekeeping::{Housekeeping, Scrubber};
 use listen::Listeners;
 use node::Node;
@@ -59,6 +59,8 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
     let reclaimer = housekeeping::Reclaimer::start(settings.retention.paced, clock)?;
     let rings = LinuxRing::for_shards(&disk, options.shards)?;
     let volume = Volume::open(disk, &settings.store_dir)?;
+    let (changes, settings) = ChangedSettings::restore(&volume, settings)?;
+    let options = store_options(&settings, options.shards)?;
     let saved = Saved::load(&volume)?;
     let committed = saved
         .offsets
@@ -106,7 +108,8 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
     let outcome = LocalSet::new().block_on(&runtime, async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let control = Control::start(&node, &volume, saved, &report, inboxes.control).await?;
+        let control =
+            Control::start(&node, &volume, saved, changes, &report, inboxes.control).await?;
         let accepting = listeners.accept(&node)?;
         banner::print(&node, &placement, &report);
         tokio::select! {
@@ -137,7 +140,7 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
 /// Reads what a start reads from `config/`, and drops it.
 pub(crate) fn load_saved_files(volume: &Volume) -> anyhow::Result<()> {
     Saved::load(volume)?;
-    Ok(())
+    Ok(ChangedSettings::check(volume)?)
 }
 
 fn store_options(settings: &Settings, shards: usize) -> anyhow::Result<Options> {

@@ -30,7 +30,10 @@ pub(super) const REGION: &str = "DefaultRegion";
 pub(super) type Table<V> = HashMap<Arc<str>, Arc<V>, foldhash::fast::RandomState>;
 
 pub(super) struct Node {
+    /// As they were at the start.
     pub(super) settings: Settings,
+    /// As `updateBrokerConfig` has left them. Read retention's rules, and what is made on demand, here.
+    pub(super) current: ArcSwap<Settings>,
     pub(super) options: Options,
     pub(super) store_host: SocketAddr,
     /// What every message gets. Replies need the cluster, and Java 5 traces nothing without the region.
@@ -87,6 +90,7 @@ impl Node {
         let node = Self {
             added_properties,
             deferred: Signals::default(),
+            current: ArcSwap::from_pointee(settings.clone()),
             settings,
             options,
             store_host,
@@ -150,7 +154,7 @@ impl Node {
         if let Some((name, config)) = self.groups.load().get_key_value(name) {
             return Ok((Arc::clone(name), Arc::clone(config)));
         }
-        if !self.settings.auto_create_groups && !names::is_tool_group(name) {
+        if !self.current.load().auto_create_groups && !names::is_tool_group(name) {
             let remark = format!(
                 "there is no group {}; create it with `mqadmin updateSubGroup`, \
                  or set autoCreateSubscriptionGroup=true",

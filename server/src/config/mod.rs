@@ -6,6 +6,7 @@
 
 mod addresses;
 mod admin;
+mod changes;
 mod features;
 mod host;
 mod ignored;
@@ -22,6 +23,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+pub(crate) use changes::{Texts, parse_changes, to_properties};
 pub(crate) use features::Features;
 use host::Host;
 use reader::Reader;
@@ -63,7 +65,8 @@ pub(crate) fn load(path: Option<&Path>) -> Result<Loaded, ConfigError> {
 }
 
 fn interpret(mut reader: Reader, host: &Host) -> Result<Loaded, ConfigError> {
-    let settings = Settings::read(&mut reader, host);
+    let mut settings = Settings::read(&mut reader, host);
+    settings.texts = reader.texts();
     safeties::refuse_missing(&mut reader);
     let warnings = reader.finish()?;
     Ok(Loaded { settings, warnings })

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::properties::{self, Entry};
 use super::value::{Parser, Value};
-use super::{ConfigError, ignored};
+use super::{ConfigError, Texts, ignored};
 
 /// A key's name, and whose it is. Only RocketMQ's keys can be read differently by RocketMQ.
 #[derive(Clone, Copy)]
@@ -65,6 +65,39 @@ impl Reader {
         Ok(reader)
     }
 
+    pub(super) fn of(texts: &Texts) -> Self {
+        let entry = |(key, value): (&String, &String)| {
+            let entry = Entry {
+                line: 0,
+                key: key.clone(),
+                value: Some(value.clone()),
+                unlike_java: None,
+            };
+            (key.clone(), entry)
+        };
+        Self {
+            entries: texts.iter().map(entry).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The value or the default of each key that was asked for, with secrets masked.
+    pub(super) fn texts(&self) -> Texts {
+        let text = |&(key, default): &(&str, Option<&str>)| {
+            let given = self
+                .entries
+                .get(key)
+                .and_then(|entry| entry.value.as_deref());
+            let text = given
+                .map(str::trim)
+                .filter(|text| !text.is_empty())
+                .or(default)?;
+            let shown = if is_secret(key) { "******" } else { text };
+            Some((key.to_owned(), shown.to_owned()))
+        };
+        self.asked.iter().filter_map(text).collect()
+    }
+
     pub(super) fn has_file(&self) -> bool {
         self.file.is_some()
     }
@@ -120,10 +153,10 @@ impl Reader {
 
     fn note(&self, key: &str, text: impl Display) -> Note {
         let entry = self.entries.get(key);
-        let is_secret = key.to_ascii_lowercase().ends_with("token");
+
         let text = match entry
             .and_then(|entry| entry.value.as_deref())
-            .filter(|_| !is_secret)
+            .filter(|_| !is_secret(key))
         {
             Some(value) => format!("{key}={}: {text}", excerpt(value.trim(), EXCERPT_CHARS)),
             None => format!("{key}: {text}"),
@@ -174,10 +207,23 @@ impl Reader {
     }
 }
 
+fn is_secret(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    [
+        "token",
+        "password",
+        "secret",
+        "credentials",
+        "authenticationuser",
+    ]
+    .iter()
+    .any(|word| key.contains(word))
+}
+
 const EXCERPT_CHARS: usize = 100;
 
 /// The start of `text`, with whatever would be invisible spelt out.
-fn excerpt(text: &str, chars_max: usize) -> String {
+pub(super) fn excerpt(text: &str, chars_max: usize) -> String {
     let mut shown = String::new();
     for (count, c) in text.chars().enumerate() {
         match c {

@@ -9,7 +9,7 @@ use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
 use super::value::{Value, boolean, byte_size, integer, list, millis};
 
-const RATIO_KEYS: [&str; 3] = [
+pub(super) const RATIO_KEYS: [&str; 3] = [
     "diskMaxUsedSpaceRatio",
     "diskSpaceCleanForciblyRatio",
     "diskSpaceWarningLevelRatio",

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::addresses::{self, Addresses};
 use super::admin::{self, Secret};
+use super::changes::Texts;
 use super::features::Features;
 use super::host::Host;
 use super::reader::Key::{RocketMq, Ullage};
@@ -48,6 +49,8 @@ pub(crate) struct Settings {
     pub(crate) admin_token: Option<Secret>,
     pub(crate) retention: Retention,
     pub(crate) features: Features,
+    /// Each key that was given or has a fixed default, with secrets masked.
+    pub(crate) texts: Texts,
 }
 
 const FLUSH_TYPES: &[(&str, bool)] = &[("SYNC_FLUSH", true), ("ASYNC_FLUSH", false)];
@@ -58,6 +61,7 @@ impl Settings {
         let Addresses { advertised_host, bind_address } = Addresses::read(file, host);
         let (admin_address, admin_token) = admin::read(file);
         let file_bytes = file.get(RocketMq("mappedFileSizeCommitLog"), "1GiB", file_size);
+        let (auto_create_topics, default_queue_count, auto_create_groups) = on_demand(file);
         let settings = Self {
             cluster_name: file.get(RocketMq("brokerClusterName"), "DefaultCluster", name),
             broker_name: file.get(RocketMq("brokerName"), "broker-a", name),
@@ -73,18 +77,28 @@ impl Settings {
             shards: file.optional(Ullage("shards"), integer(1..=256)).and_then(NonZeroUsize::new),
             memory_budget: file.optional(Ullage("memoryBudget"), byte_size(8 << 20..=16 << 40)),
             scrub_bytes_per_second: file.get(Ullage("scrubBytesPerSecond"), "8MiB", byte_size(0..=16 << 30)),
-            auto_create_topics: file.get(RocketMq("autoCreateTopicEnable"), "true", boolean),
-            default_queue_count: file.get(RocketMq("defaultTopicQueueNums"), "8", integer(1..=1024)),
-            auto_create_groups: file.get(RocketMq("autoCreateSubscriptionGroup"), "true", boolean),
+            auto_create_topics,
+            default_queue_count,
+            auto_create_groups,
             offset_save_interval: file.get(RocketMq("flushConsumerOffsetInterval"), "5000", millis(1..=3_600_000)),
             admin_address,
             admin_token,
             retention: Retention::read(file, file_bytes),
             features: Features::read(file),
+            texts: Texts::new(),
         };
         addresses::check_name_servers(file, host, &settings);
         settings
     }
+}
+
+/// Whether topics are made on demand, with how many queues at most, and whether groups are.
+pub(super) fn on_demand(file: &mut Reader) -> (bool, u32, bool) {
+    (
+        file.get(RocketMq("autoCreateTopicEnable"), "true", boolean),
+        file.get(RocketMq("defaultTopicQueueNums"), "8", integer(1..=1024)),
+        file.get(RocketMq("autoCreateSubscriptionGroup"), "true", boolean),
+    )
 }
 
 /// O_DIRECT needs whole blocks, and RocketMQ keeps the size in an `int`.

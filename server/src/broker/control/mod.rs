@@ -17,6 +17,7 @@ mod resets;
 mod retention;
 mod retries;
 mod saved;
+mod settings;
 mod stats;
 mod table;
 mod topics;
@@ -36,6 +37,7 @@ use ullage_protocol::Header;
 use ullage_protocol::body::{GroupConfig, TopicConfig};
 
 pub(super) use saved::Saved;
+pub(super) use settings::ChangedSettings;
 
 use super::node::Node;
 use super::peer::{Answer, Hold, Peer, Ticket};
@@ -72,6 +74,7 @@ pub(super) struct Control {
     unfinished: RwLock<()>,
     losses: Losses,
     retention: Retention,
+    settings: ChangedSettings,
 }
 
 pub(super) enum Errand {
@@ -113,6 +116,7 @@ impl Control {
         node: &Arc<Node>,
         volume: &Volume,
         saved: Saved,
+        settings: ChangedSettings,
         report: &Report,
         inbox: mpsc::UnboundedReceiver<Errand>,
     ) -> anyhow::Result<Rc<Self>> {
@@ -139,6 +143,7 @@ impl Control {
             unfinished: RwLock::new(()),
             losses: Losses::new(volume, saved.ledger),
             retention: Retention::new(node, volume)?,
+            settings,
         });
         control.restore_offsets(saved.offsets).await;
         control.add_missing_topics().await;

@@ -71,6 +71,10 @@ impl Control {
             GET_CONSUME_STATS => self.consume_stats(group()?, fields.get("topic")).await,
             QUERY_TOPIC_CONSUME_BY_WHO => Ok(self.groups_of(topic()?).await),
 
+            GET_BROKER_CONFIG => self.broker_config().await,
+            UPDATE_BROKER_CONFIG => self.update_broker_config(body, peer).await,
+            // Indexes leave with their log file and queues with their topic, so none is ever left over.
+            CLEAN_EXPIRED_CONSUMEQUEUE | CLEAN_UNUSED_TOPIC => Ok(Answer::success()),
             DELETE_EXPIRED_COMMITLOG => self.retire(true).await.map(|_| Answer::success()),
             code => Err(unsupported(code, "broker")),
         }

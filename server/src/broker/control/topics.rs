@@ -26,7 +26,7 @@ const MAX_ATTRIBUTES_BYTES: usize = 4096;
 impl Control {
     /// The topics that RocketMQ's clients and tools expect of every broker.
     fn built_in_topics(&self) -> Vec<TopicConfig> {
-        let settings = &self.node.settings;
+        let settings = self.node.current.load();
         let mut topics = vec![
             TopicConfig::new(&settings.cluster_name, 16),
             TopicConfig::new(&settings.broker_name, 1),
@@ -111,6 +111,23 @@ impl Control {
                 .or_insert(Arc::new(config));
         }
         self.node.topics.store(Arc::new(topics));
+    }
+
+    /// Makes the topic from which others are created follow the settings.
+    pub(super) async fn renew_template_topic(&self) -> Result<(), Refused> {
+        let mut built_in = self.built_in_topics().into_iter();
+        let wanted = built_in
+            .find(|topic| topic.topic_name == TEMPLATE_TOPIC)
+            .map(Arc::new);
+        if self.node.topics.load().get(TEMPLATE_TOPIC) == wanted.as_ref() {
+            return Ok(());
+        }
+        let edit = |topics: &mut Table<TopicConfig>| {
+            topics.remove(TEMPLATE_TOPIC);
+            topics.extend(wanted.map(|topic| (TEMPLATE_TOPIC.into(), topic)));
+            Ok(())
+        };
+        self.topics.change(edit).await
     }
 
     /// An existing topic is left as it is: its queue count must never change by itself.

@@ -16,7 +16,6 @@ const INTERVAL: Duration = Duration::from_millis(500);
 
 impl Control {
     pub(in crate::broker::control) async fn watch_disk(self: Rc<Self>) {
-        let rules = &self.node.settings.retention.rules;
         let mut written_bytes = 0;
         loop {
             tokio::time::sleep(INTERVAL).await;
@@ -24,6 +23,7 @@ impl Control {
             let Ok(space) = self.check_space().await else {
                 continue;
             };
+            let rules = &self.node.current.load().retention.rules;
             let is_growing =
                 std::mem::replace(&mut written_bytes, self.node.reclaimer.written_bytes())
                     != written_bytes;
@@ -68,7 +68,7 @@ impl Control {
     }
 
     fn refusal(&self, space: Space) -> Option<String> {
-        let rules = &self.node.settings.retention.rules;
+        let rules = &self.node.current.load().retention.rules;
         let over_cap = self.retention.over_cap.get().zip(rules.max_log_bytes).map(|(bytes, cap)| {
             format!("the log takes {bytes} bytes, and sends are refused above {cap} (retentionBytes)")
         });

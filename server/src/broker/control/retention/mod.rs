@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::mem::discriminant;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use ullage_engine::{FileStart, LogFile, Now, QueueKey, QueueOffset, Timestamp, V
 use super::Control;
 use crate::broker::node::{Node, blocking};
 use crate::broker::refused::Refused;
+use crate::config::Settings;
 
 /// A log that is mostly pending messages frees nothing by being rewritten, so that is done slowly.
 const CARRYING_REST: Duration = Duration::from_secs(10);
@@ -93,6 +95,17 @@ impl Control {
         }
     }
 
+    /// Between two rounds, so that none deletes by the old rules once the change is answered.
+    pub(super) async fn adopt_settings(&self, settings: Arc<Settings>) {
+        let _between_rounds = self.retention.in_round.lock().await;
+        self.retention
+            .policy
+            .borrow_mut()
+            .set_rules(settings.retention.rules.clone());
+        self.node.current.store(settings);
+        self.retention.hurry.notify_one();
+    }
+
     /// One round. What is lost is on record before any file is taken out of the log.
     pub(super) async fn retire(&self, requested: bool) -> Result<Proposal, Refused> {
         let retention = &self.retention;
@@ -146,7 +159,8 @@ impl Control {
         let left_bytes = survey.log_bytes() - bytes;
         let is_over_cap = self
             .node
-            .settings
+            .current
+            .load()
             .retention
             .rules
             .max_log_bytes
@@ -246,7 +260,7 @@ impl Control {
         }
         let files: Vec<FileStart> = decision.retire.iter().map(|(file, _)| file.start).collect();
         let catalog = self.node.catalog.clone();
-        let files = std::sync::Arc::new(blocking(move || catalog.listings(&files)).await?);
+        let files = Arc::new(blocking(move || catalog.listings(&files)).await?);
         let mut ranges = self
             .node
             .gather(move |shard| shard.engine.ranges_in(&files))

@@ -19,10 +19,8 @@ impl Control {
         self.check_space().await?;
         let (survey, now) = (self.survey(false).await?, self.node.clock.now().wall);
         let trash = self.node.reclaimer.backlog().await;
-        let (rules, ledger) = (
-            &self.node.settings.retention.rules,
-            self.losses.ledger.borrow(),
-        );
+        let rules = &self.node.current.load().retention.rules;
+        let ledger = self.losses.ledger.borrow();
         let gate = self
             .node
             .gate
@@ -63,7 +61,7 @@ impl Control {
 
     pub(in crate::broker) async fn retention_plan(&self) -> Result<api::Plan, Refused> {
         let (survey, now) = (self.survey(false).await?, self.node.clock.now());
-        let settings = &self.node.settings.retention;
+        let settings = &self.node.current.load_full().retention;
         let next = settings.rules.windows.next(now.wall);
         let left = next.as_ref().map_or(now.wall..now.wall, |window| {
             window.start.max(now.wall)..window.end
@@ -116,7 +114,8 @@ impl Control {
     }
 
     fn limits(&self, survey: &Survey, now: Timestamp) -> Vec<api::Limit> {
-        let (rules, rate) = (&self.node.settings.retention.rules, self.ingest_rate(now));
+        let rules = &self.node.current.load().retention.rules;
+        let rate = self.ingest_rate(now);
         let actions = [
             api::Action::DeleteExpired,
             api::Action::DeleteUnexpired,

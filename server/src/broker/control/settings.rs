@@ -1,0 +1,156 @@
+//! `mqadmin getBrokerConfig` and `updateBrokerConfig`.
+//!
+//! RocketMQ rewrites broker.conf. Ullage leaves that file to its owner, and keeps the changes in
+//! the store: a longer retention that a restart forgot would delete messages.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use ullage_engine::{SavedError, SavedFile, Volume};
+use ullage_protocol::body::DataVersion;
+use ullage_protocol::{json, response};
+
+use super::Control;
+use super::requests::Outcome;
+use crate::broker::node::blocking;
+use crate::broker::peer::{Answer, Peer};
+use crate::broker::refused::Refused;
+use crate::config::{self, Settings, Texts};
+
+const FILE: &str = "changedSettings.json";
+const VERSION: u32 = 1;
+
+pub(in crate::broker) struct ChangedSettings {
+    file: SavedFile,
+    /// As broker.conf has them.
+    written: Settings,
+    state: Mutex<(Changes, DataVersion)>,
+}
+
+type Changes = BTreeMap<String, Change>;
+
+#[derive(Clone, Deserialize, Serialize)]
+struct Change {
+    value: String,
+    /// What broker.conf said. Once that is edited, it is the newer word and the change is dropped.
+    replaced: Option<String>,
+}
+
+impl ChangedSettings {
+    /// Also returns the settings to start with.
+    pub(in crate::broker) fn restore(
+        volume: &Volume,
+        written: Settings,
+    ) -> anyhow::Result<(Self, Settings)> {
+        let (file, mut changes) = (SavedFile::new(volume, FILE), load(volume)?);
+        let saved = changes.len();
+        changes.retain(|key, change| written.texts.get(key) == change.replaced.as_ref());
+        let settings = written.changed(&values(&changes)).map_err(|fault| {
+            anyhow!(
+                "{:?} does not fit broker.conf: {fault}; remove it and its .bak to undo what \
+                 updateBrokerConfig changed",
+                file.path()
+            )
+        })?;
+        if changes.len() < saved {
+            file.save_json(VERSION, &changes)?;
+        }
+        for (key, Change { value, .. }) in &changes {
+            tracing::warn!(
+                "{key}={value:?} was set by updateBrokerConfig, and holds until that key is edited in broker.conf"
+            );
+        }
+        let state = Mutex::new((changes, DataVersion::default()));
+        Ok((
+            Self {
+                file,
+                written,
+                state,
+            },
+            settings,
+        ))
+    }
+
+    /// Reads the file, and drops it.
+    pub(in crate::broker) fn check(volume: &Volume) -> Result<(), SavedError> {
+        load(volume).map(drop)
+    }
+}
+
+impl Control {
+    pub(super) async fn broker_config(&self) -> Outcome {
+        let (node, version) = (&self.node, self.settings.state.lock().await.1);
+        let settings = node.current.load();
+        let mut texts = settings.texts.clone();
+        let store = std::path::absolute(&settings.store_dir).unwrap_or_default();
+        let memory_bytes = node.options.shard_memory_bytes * node.options.shards;
+        // What the file may leave to the broker, and sizes as RocketMQ's tools expect them.
+        let resolved = [
+            ("bindAddress", settings.bind_address.to_string()),
+            ("brokerIP1", settings.advertised_host.clone()),
+            ("brokerId", "0".to_owned()),
+            ("brokerRole", "ASYNC_MASTER".to_owned()),
+            ("mappedFileSizeCommitLog", settings.file_bytes.to_string()),
+            ("maxMessageSize", settings.max_message_bytes.to_string()),
+            ("memoryBudget", memory_bytes.to_string()),
+            ("shards", node.options.shards.to_string()),
+            (
+                "storePathCommitLog",
+                store.join("commitlog").display().to_string(),
+            ),
+            ("storePathRootDir", store.display().to_string()),
+        ];
+        texts.extend(resolved.map(|(key, value)| (key.to_owned(), value)));
+        let body = config::to_properties(&texts).into_bytes();
+        Ok(Answer::body(body).field("version", String::from_utf8_lossy(&json::to_vec(&version))))
+    }
+
+    /// All of the changes are made, or none. They are durable before they take effect.
+    pub(super) async fn update_broker_config(&self, body: &[u8], peer: &Peer) -> Outcome {
+        let refuse = |why| Refused::new(response::NO_PERMISSION, why);
+        let asked = config::parse_changes(body).map_err(Refused::invalid)?;
+        let ChangedSettings {
+            file,
+            written,
+            state,
+        } = &self.settings;
+        let mut state = state.lock().await;
+        let settings = self.node.current.load().changed(&asked).map_err(refuse)?;
+        settings.check_effect(&asked).map_err(refuse)?;
+
+        let mut changes = state.0.clone();
+        for (key, value) in asked.clone() {
+            let replaced = written.texts.get(&key).cloned();
+            match settings.texts.get(&key) == replaced.as_ref() {
+                true => changes.remove(&key),
+                false => changes.insert(key, Change { value, replaced }),
+            };
+        }
+        let file = file.clone();
+        state.0 = blocking(move || file.save_json(VERSION, &changes).map(|()| changes)).await?;
+        state.1.counter += 1;
+        state.1.timestamp = self.node.clock.now().wall.0;
+        for (key, value) in &asked {
+            tracing::info!("{} has set {key}={value:?}", peer.address);
+        }
+        self.adopt_settings(Arc::new(settings)).await;
+        self.renew_template_topic().await?;
+        Ok(Answer::success())
+    }
+}
+
+fn load(volume: &Volume) -> Result<Changes, SavedError> {
+    Ok(SavedFile::new(volume, FILE)
+        .load_json(VERSION)?
+        .unwrap_or_default())
+}
+
+fn values(changes: &Changes) -> Texts {
+    let pairs = changes.iter();
+    pairs
+        .map(|(key, change)| (key.clone(), change.value.clone()))
+        .collect()
+}

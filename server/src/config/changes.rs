@@ -1,0 +1,119 @@
+//! The settings as text, and the few that may change while the broker runs.
+
+use std::collections::BTreeMap;
+
+use ullage_engine::retention::Limits;
+
+use super::reader::{Reader, excerpt};
+use super::retention::Retention;
+use super::{ConfigError, Settings, properties};
+
+/// No path, address or safety is among them, and none weakens an acknowledgement.
+const CHANGEABLE: [&str; 11] = [
+    "autoCreateSubscriptionGroup",
+    "autoCreateTopicEnable",
+    "cleanFileForciblyEnable",
+    "defaultTopicQueueNums",
+    "deleteFileBatchMax",
+    "deleteWhen",
+    "diskMaxUsedSpaceRatio",
+    "diskSpaceCleanForciblyRatio",
+    "fileReservedTime",
+    "retainUnconsumed",
+    "retentionBytes",
+];
+const MAX_VALUE_BYTES: usize = 256;
+
+/// Keys with their values, as a broker.conf would have them.
+pub(crate) type Texts = BTreeMap<String, String>;
+
+/// Reads a request's body, which is in the syntax of broker.conf.
+pub(crate) fn parse_changes(bytes: &[u8]) -> Result<Texts, String> {
+    let entries = properties::parse(bytes)
+        .map_err(|error| format!("line {}: {}", error.line, error.problem))?;
+    let pair = |entry: properties::Entry| {
+        let value = entry.value.ok_or("a value is not UTF-8")?;
+        Ok((entry.key, value.trim().to_owned()))
+    };
+    entries.into_iter().map(pair).collect()
+}
+
+impl Settings {
+    /// These settings with all of the changes, or why not. A start checks the values likewise.
+    pub(crate) fn changed(&self, changes: &Texts) -> Result<Self, String> {
+        for (key, value) in changes {
+            if !CHANGEABLE.contains(&key.as_str()) {
+                return Err(format!(
+                    "{} cannot change while the broker runs; edit broker.conf and restart it. \
+                     These can: {}",
+                    excerpt(key, 100),
+                    CHANGEABLE.join(", ")
+                ));
+            }
+            if value.len() > MAX_VALUE_BYTES {
+                return Err(format!("{key} may be {MAX_VALUE_BYTES} bytes long"));
+            }
+        }
+        let mut changed = self.clone();
+        changed.texts.extend(changes.clone());
+        let mut reader = Reader::of(&changed.texts);
+        changed.retention = Retention::read(&mut reader, self.file_bytes);
+        (
+            changed.auto_create_topics,
+            changed.default_queue_count,
+            changed.auto_create_groups,
+        ) = super::settings::on_demand(&mut reader);
+        changed.texts.retain(|_, value| !value.is_empty());
+        changed.texts.extend(reader.texts());
+        if let Err(ConfigError::Refused(faults)) = reader.finish() {
+            return Err(faults.join("; "));
+        }
+        Ok(changed)
+    }
+
+    /// Refuses a change that would be accepted and then do nothing, or something else.
+    pub(crate) fn check_effect(&self, changes: &Texts) -> Result<(), String> {
+        let keys = super::retention::RATIO_KEYS.iter().enumerate();
+        for (level, key) in keys.filter(|(_, key)| changes.contains_key(**key)) {
+            match self.retention.rules.limits {
+                Limits::FreeBytes(_) => {
+                    return Err(format!("{key} has no effect while diskMinFreeBytes is set"));
+                }
+                Limits::Percent(percents) if self.texts[*key].parse() != Ok(percents[level]) => {
+                    let nearest = percents[level];
+                    return Err(format!("{key} cannot go that far; write {nearest}"));
+                }
+                Limits::Percent(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// In the syntax of `java.util.Properties`, which reads Latin-1.
+pub(crate) fn to_properties(texts: &Texts) -> String {
+    let mut lines = String::new();
+    for (key, value) in texts {
+        lines.extend([key, "="]);
+        for unit in value.encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(b'\\') => lines += r"\\",
+                Ok(byte @ b' '..=b'~') => lines.push(byte.into()),
+                _ => lines += &format!("\\u{unit:04x}"),
+            }
+        }
+        lines.push('\n');
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_cannot_add_a_line() {
+        let texts = Texts::from([("a".into(), "中\\\nb=😀".into())]);
+        assert_eq!(parse_changes(to_properties(&texts).as_bytes()), Ok(texts));
+    }
+}
