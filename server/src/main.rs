@@ -4,6 +4,7 @@ mod admin;
 mod broker;
 mod cli;
 mod config;
+mod human;
 mod sql;
 mod ttl;
 

@@ -24,6 +24,7 @@ use super::port::Signals;
 use super::refused::{Refused, quote};
 use super::shard::{Mail, Shard};
 use crate::config::Settings;
+use crate::human::counted;
 
 pub(super) const REGION: &str = "DefaultRegion";
 
@@ -238,7 +239,8 @@ pub(super) fn check_queue_id(topic: &str, id: i32, count: u32) -> Result<u32, Re
         .filter(|&id| id < count)
         .ok_or_else(|| {
             Refused::invalid(format!(
-                "topic {topic} has {count} queues, and no queue {id}; fetch its route again"
+                "topic {topic} has {}, and no queue {id}; fetch its route again",
+                counted(count, "queue")
             ))
         })
 }

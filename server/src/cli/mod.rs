@@ -77,3 +77,25 @@ fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result
         .context("cannot start the runtime")?
         .block_on(command)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_command_shows_an_example_of_itself() {
+        let mut commands = vec![("ullage".to_owned(), super::Cli::command())];
+        while let Some((name, mut command)) = commands.pop() {
+            let help = command.render_long_help().to_string();
+            let examples = help.split_once("\nExample").map(|(_, examples)| examples);
+            assert!(
+                examples.is_some_and(|text| text.contains(&name)),
+                "`{name} --help` has no example"
+            );
+            let shown = command
+                .get_subcommands()
+                .filter(|it| !it.is_hide_set() && it.get_name() != "help");
+            commands.extend(shown.map(|it| (format!("{name} {}", it.get_name()), it.clone())));
+        }
+    }
+}

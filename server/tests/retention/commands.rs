@@ -129,6 +129,7 @@ fn a_terminal_is_asked_only_before_unread_messages_go() {
             "{err}"
         );
         assert_has(&out, &["Retired "]);
+        assert_eq!((out + &err).matches("NEWEST MESSAGE").count(), 1);
         assert_eq!(User::of(&broker).bounds(), end..end);
     }
 }

@@ -10,6 +10,7 @@ use super::Control;
 use super::requests::Outcome;
 use crate::broker::peer::Answer;
 use crate::broker::refused::Refused;
+use crate::human::counted;
 
 impl Control {
     pub(super) async fn reset_offsets(&self, fields: &Fields<'_>) -> Outcome {
@@ -89,8 +90,8 @@ impl Control {
             });
         }
         tracing::info!(
-            "reset the offsets of group {group} in {} queues of {topic}",
-            reset.offset_table.len()
+            "reset the offsets of group {group} in {} of {topic}",
+            counted(reset.offset_table.len() as u64, "queue")
         );
         Ok(Answer::body(body))
     }

@@ -18,6 +18,7 @@ use crate::broker::node::Table;
 use crate::broker::peer::Answer;
 use crate::broker::refused::{Refused, quote};
 
+use crate::human::counted;
 use crate::ttl;
 
 const MAX_QUEUES_OF_TOPIC: u32 = 65_536;
@@ -101,7 +102,8 @@ impl Control {
             .filter(|(topic, _)| !self.is_built_in(topic) && **topic != *TEMPLATE_TOPIC)
         {
             tracing::warn!(
-                "topic {topic:?} has messages and no settings; it gets the {count} queues that it has used"
+                "topic {topic:?} has messages and no settings; it gets the {} that it has used",
+                counted(count, "queue")
             );
             wanted.push(TopicConfig::new(&*topic, count));
         }
@@ -140,8 +142,8 @@ impl Control {
             .change(move |topics| {
                 if !topics.contains_key(name.as_str()) {
                     tracing::info!(
-                        "creating topic {name} with {} queues",
-                        config.write_queue_nums
+                        "creating topic {name} with {}",
+                        counted(config.write_queue_nums, "queue")
                     );
                     put(topics, &name, config)?;
                 }

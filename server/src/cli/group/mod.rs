@@ -1,5 +1,6 @@
 //! `ullage group`.
 
+mod delete;
 mod report;
 mod reset;
 
@@ -10,9 +11,10 @@ Examples:
   ullage group list                             See which there are
   ullage group show billing                     See how far one has read
   ullage group reset billing orders --to 2h     Have it read the last two hours again
-  ullage group reset billing orders --to end    Have it skip its backlog";
+  ullage group reset billing orders --to end    Have it skip its backlog
+  ullage group delete billing                   Forget a group that is no longer used";
 
-/// Inspect consumer groups and move their offsets
+/// Inspect and delete consumer groups, and move their offsets
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Group {
@@ -27,6 +29,7 @@ enum Action {
     List(report::List),
     Show(report::Show),
     Reset(reset::Reset),
+    Delete(delete::Delete),
 }
 
 impl Group {
@@ -36,6 +39,7 @@ impl Group {
             Action::List(list) => list.run(&name_server).await,
             Action::Show(show) => show.run(&name_server).await,
             Action::Reset(reset) => reset.run(&name_server).await,
+            Action::Delete(delete) => delete.run(&name_server, &self.name_servers).await,
         }
     }
 }

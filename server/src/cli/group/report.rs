@@ -46,16 +46,7 @@ impl List {
         let brokers = cluster::reachable_brokers(name_server).await?;
         let mut reports = Vec::new();
         for group in names(name_server, &brokers).await? {
-            let mut members = BTreeSet::new();
-            for broker in &brokers {
-                match broker.connection.members(&group).await {
-                    // That is how a broker says that there are none.
-                    Err(error) if error.code().is_some() => {}
-                    ids => members.extend(
-                        ids.with_context(|| format!("cannot ask {} for members", broker.name))?,
-                    ),
-                }
-            }
+            let members = members(&brokers, &group).await?;
             let queues = progress(&brokers, &group, None).await?;
             reports.push(GroupReport {
                 group,
@@ -93,8 +84,25 @@ impl List {
     }
 }
 
+/// Their client ids.
+pub(super) async fn members(
+    brokers: &[Arc<Broker>],
+    group: &str,
+) -> anyhow::Result<BTreeSet<String>> {
+    let mut members = BTreeSet::new();
+    for broker in brokers {
+        match broker.connection.members(group).await {
+            // That is how a broker says that there are none.
+            Err(error) if error.code().is_some() => {}
+            ids => members
+                .extend(ids.with_context(|| format!("cannot ask {} for members", broker.name))?),
+        }
+    }
+    Ok(members)
+}
+
 /// The groups that have settings, and those that have only offsets because they never joined.
-async fn names(
+pub(super) async fn names(
     name_server: &Connection,
     brokers: &[Arc<Broker>],
 ) -> anyhow::Result<BTreeSet<String>> {
@@ -148,7 +156,7 @@ pub(super) struct QueueReport {
     pub(super) queue: i32,
     pub(super) offset: u64,
     max_offset: u64,
-    unread: u64,
+    pub(super) unread: u64,
 }
 
 impl Show {

@@ -35,16 +35,18 @@ impl Run {
     pub(super) fn run(self, api: &Api) -> anyhow::Result<()> {
         let ask = |dry_run| api.post::<Deletion>(admin::RUN, &admin::Run { dry_run });
         if self.dry_run {
-            return output::print(&self.report(&ask(true)?)?);
+            return output::print(&self.report(&ask(true)?, None)?);
         }
-        if !self.yes && io::stdin().is_terminal() {
-            confirm(&ask(true)?)?;
-        }
-        output::print_aside(&self.report(&ask(false)?)?)?;
+        let shown = match !self.yes && io::stdin().is_terminal() {
+            true => confirm(&ask(true)?)?,
+            false => None,
+        };
+        output::print_aside(&self.report(&ask(false)?, shown)?)?;
         await_empty_trash(api).context("the files are out of the log, but not all freed")
     }
 
-    fn report(&self, deletion: &Deletion) -> anyhow::Result<String> {
+    /// Details that were `shown` with the question are repeated only if they have changed.
+    fn report(&self, deletion: &Deletion, shown: Option<String>) -> anyhow::Result<String> {
         if self.json {
             return output::json_line(deletion);
         }
@@ -53,18 +55,22 @@ impl Run {
             (false, true) => format!("{} would go.", text::amount(deletion)),
             (false, false) => format!("Retired {}.", text::amount(deletion)),
         };
-        Ok(format!("{summary}\n{}", text::details(deletion)))
+        let details =
+            Some(text::details(deletion)).filter(|details| Some(details) != shown.as_ref());
+        Ok(format!("{summary}\n{}", details.unwrap_or_default()))
     }
 }
 
-fn confirm(deletion: &Deletion) -> anyhow::Result<()> {
+/// Returns the details that it showed, if it had to ask.
+fn confirm(deletion: &Deletion) -> anyhow::Result<Option<String>> {
     if deletion.losses.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
-    output::note(format_args!("{}\n", text::details(deletion).trim_start()));
+    let details = text::details(deletion);
+    output::note(format_args!("{}\n", details.trim_start()));
     let unread = counted(text::messages(&deletion.losses), "unread message");
     let action = format!("delete {}, and {unread}", text::amount(deletion));
-    output::confirm(false, &action)
+    output::confirm(false, &action).map(|()| Some(details))
 }
 
 /// The bar shows only on a terminal. The broker goes on freeing if this command is interrupted.

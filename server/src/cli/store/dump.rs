@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,13 +16,20 @@ use ullage_engine::inspection::{Damage, Pace};
 use ullage_engine::record::{Record, properties};
 use ullage_engine::{FileStart, QueueKey, QueueOffset};
 
-use crate::cli::output::{self, escape};
+use crate::cli::output::Column::{Left, Right};
+use crate::cli::output::{self, Table, escape};
 
-/// Lines are written once they come to this.
+/// Lines are written once their records come to this.
 const UNWRITTEN_BYTES: usize = 64 << 10;
+
+const EXAMPLES: &str = "\
+Examples:
+  ullage store dump ./store --topic orders --queue 0    Print one queue's records
+  ullage store dump ./store --json | jq .properties     Print every record's properties";
 
 /// Print the intact records as they are stored, in the order of the log
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Dump {
     /// The store: the directory that storePathRootDir names
     #[arg(value_name = "DIR")]
@@ -88,7 +97,7 @@ impl Dump {
         let seen = Arc::clone(&has_failed);
         let pace: Pace = Arc::new(move |_| !seen.load(Ordering::Relaxed));
 
-        let (mut lines, mut is_sound) = (String::new(), true);
+        let (mut printer, mut is_sound) = (Printer::new(self.json), true);
         for file in files {
             let is_wanted = |key: &QueueKey, offsets| self.wants(&key.topic, key.id, offsets);
             if self.file.is_none() && !store.may_hold(file, is_wanted)? {
@@ -100,7 +109,7 @@ impl Dump {
                 if printed.is_ok()
                     && self.wants(record.topic(), record.queue_id(), offset..offset + 1)
                 {
-                    printed = self.print(file, record, &mut lines);
+                    printed = printer.print(file, record);
                     has_failed.store(printed.is_err(), Ordering::Relaxed);
                 }
             };
@@ -109,7 +118,7 @@ impl Dump {
                 output::note(damage);
             });
             printed?;
-            output::print(&std::mem::take(&mut lines))?;
+            printer.flush()?;
             checked?;
         }
         Ok(is_sound)
@@ -121,40 +130,88 @@ impl Dump {
             && self.from.is_none_or(|from| from < offsets.end.0)
             && self.to.is_none_or(|to| offsets.start.0 < to)
     }
+}
 
-    fn print(
-        &self,
-        file: FileStart,
-        record: &Record<'_>,
-        lines: &mut String,
-    ) -> anyhow::Result<()> {
-        *lines += &match self.json {
-            true => output::json_line(&json(file, record))?,
-            false => text(file, record),
+struct Printer {
+    form: Form,
+    lines: String,
+    unwritten_bytes: usize,
+}
+
+enum Form {
+    Json,
+    /// For a pipe: fields between tabs, which no field holds once it is escaped.
+    Tabs,
+    /// For a terminal.
+    Table(Box<Table<8>>),
+}
+
+impl Printer {
+    fn new(json: bool) -> Self {
+        let columns = [
+            Left("FILE"),
+            Right("BYTE"),
+            Left("STORED"),
+            Left("TOPIC"),
+            Right("QUEUE"),
+            Right("OFFSET"),
+            Left("PROPERTIES"),
+            Left("BODY"),
+        ];
+        let form = match (json, io::stdout().is_terminal()) {
+            (true, _) => Form::Json,
+            (false, false) => Form::Tabs,
+            (false, true) => Form::Table(Box::new(Table::new(columns))),
         };
-        if lines.len() >= UNWRITTEN_BYTES {
-            output::print(&std::mem::take(lines))?;
+        Self {
+            form,
+            lines: String::new(),
+            unwritten_bytes: 0,
+        }
+    }
+
+    fn print(&mut self, file: FileStart, record: &Record<'_>) -> anyhow::Result<()> {
+        match &mut self.form {
+            Form::Json => self.lines += &output::json_line(&json(file, record))?,
+            Form::Tabs => self.lines += &(fields(file, record).join("\t") + "\n"),
+            Form::Table(table) => table.push(
+                fields(file, record)
+                    .each_ref()
+                    .map(|field| field as &dyn Display),
+            ),
+        }
+        self.unwritten_bytes += record.bytes().len();
+        if self.unwritten_bytes >= UNWRITTEN_BYTES {
+            self.flush()?;
         }
         Ok(())
     }
+
+    fn flush(&mut self) -> anyhow::Result<()> {
+        if let Form::Table(table) = &mut self.form {
+            self.lines = table.take_lines();
+        }
+        self.unwritten_bytes = 0;
+        output::print(&std::mem::take(&mut self.lines))
+    }
 }
 
-/// Fields between tabs, which no field holds once it is escaped.
-fn text(file: FileStart, record: &Record<'_>) -> String {
+fn fields(file: FileStart, record: &Record<'_>) -> [String; 8] {
     let millis = record.stored_at().0;
     let stored = jiff::Timestamp::from_millisecond(millis)
         .map_or_else(|_| millis.to_string(), |time| format!("{time:.3}"));
     let pairs = properties::pairs(record.properties());
     let pairs = Vec::from_iter(pairs.map(|(name, value)| escape([name, value].join(&b'='))));
-    format!(
-        "{file}\t{}\t{stored}\t{}\t{}\t{}\t{}\t{}\n",
-        record.log_offset().0 - file.0,
+    [
+        file.to_string(),
+        (record.log_offset().0 - file.0).to_string(),
+        stored,
         escape(record.topic()),
-        record.queue_id(),
-        record.queue_offset(),
+        record.queue_id().to_string(),
+        record.queue_offset().to_string(),
         pairs.join(" "),
         escape(record.body()),
-    )
+    ]
 }
 
 fn json<'a>(file: FileStart, record: &Record<'a>) -> Line<'a> {

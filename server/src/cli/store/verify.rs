@@ -16,6 +16,7 @@ const MAX_LISTED: usize = 100_000;
 
 /// Check every record, index and saved file; exit with 0 if sound, 1 if damaged, 2 if unable
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage store verify ./store")]
 pub(super) struct Verify {
     /// The store: the directory that storePathRootDir names
     #[arg(value_name = "DIR")]

@@ -1,5 +1,6 @@
 //! The actions that change a topic.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -198,25 +199,34 @@ impl Delete {
         );
         output::confirm(yes, &format!("delete {topic:?} and its {messages}"))?;
 
-        for broker in brokers {
-            let deleted = broker.connection.delete_topic(&topic).await;
-            deleted.with_context(|| format!("cannot delete {topic:?} on {}", broker.name))?;
-        }
-        // Name servers do not tell each other.
-        let mut outcome = Ok(());
-        for address in all.addresses() {
-            let forgotten = async {
-                Connection::connect(address)
-                    .await?
-                    .delete_route(&topic)
-                    .await
-            };
-            let failed = || format!("{topic:?} is deleted, but {address} may still list it");
-            outcome = outcome.and(forgotten.await.with_context(failed));
-        }
-        outcome?;
+        remove(&brokers, &topic, all).await?;
         say(format!("Deleted {topic} and its {messages}."))
     }
+}
+
+/// Deletes a topic from these brokers, and then its route from every name server.
+pub(in crate::cli) async fn remove(
+    brokers: &[Arc<Broker>],
+    topic: &str,
+    all: &NameServers,
+) -> anyhow::Result<()> {
+    for broker in brokers {
+        let deleted = broker.connection.delete_topic(topic).await;
+        deleted.with_context(|| format!("cannot delete {topic:?} on {}", broker.name))?;
+    }
+    // Name servers do not tell each other.
+    let mut outcome = Ok(());
+    for address in all.addresses() {
+        let forgotten = async {
+            Connection::connect(address)
+                .await?
+                .delete_route(topic)
+                .await
+        };
+        let failed = || format!("{topic:?} is deleted, but {address} may still list it");
+        outcome = outcome.and(forgotten.await.with_context(failed));
+    }
+    outcome
 }
 
 /// The attributes in `config` are those that the broker has now.

@@ -3,6 +3,8 @@
 mod change;
 mod report;
 
+pub(super) use change::remove;
+
 use super::cluster::NameServers;
 
 const EXAMPLES: &str = "\
