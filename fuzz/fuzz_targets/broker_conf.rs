@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     FILE.write_all_at(bytes, 0).unwrap();
     FILE.set_len(bytes.len() as u64).unwrap();
     let path = PathBuf::from(format!("/proc/self/fd/{}", FILE.as_raw_fd()));
-    let notes = match config::load(Some(&path)) {
+    let notes = match config::load(Some(&path), Vec::new()) {
         Ok(loaded) => {
             let settings = loaded.settings;
             assert!(settings.file_bytes.is_multiple_of(4096));

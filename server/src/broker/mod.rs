@@ -12,6 +12,7 @@ mod control;
 mod housekeeping;
 mod http;
 mod intake;
+mod layout;
 mod listen;
 mod names;
 mod node;
@@ -25,34 +26,31 @@ mod traffic;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
 use ullage_engine::disk::linux::{LinuxDisk, LinuxRing};
-use ullage_engine::{Options, Store, Volume};
-use ullage_tuning::Placement;
+use ullage_engine::{Store, Volume};
 
 use crate::config::Settings;
 use clock::Clock;
 use control::{ChangedSettings, Control, Saved};
 use housekeeping::{Housekeeping, Scrubber};
+pub(crate) use layout::Layout;
 use listen::Listeners;
 use node::Node;
 
-/// Less on a host where that would take more than a quarter of the memory.
-const DEFAULT_SHARD_MEMORY_BYTES: u64 = 256 << 20;
-const MIN_SHARD_MEMORY_BYTES: u64 = 4 << 20;
-
-pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
-    let placement = Placement::detect(settings.shards).context("cannot read the CPU topology")?;
+pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
+    let layout = Layout::plan(&mut settings)?;
+    let options = layout.store_options(&settings)?;
+    let placement = &layout.placement;
     // Threads inherit this; each shard then moves to its own CPU.
     ullage_tuning::pin_current_thread(&placement.housekeeping_cpus)
         .context("cannot set the CPU affinity")?;
     raise_open_files_limit();
-    let options = store_options(&settings, placement.shard_cpus.len())?;
     let clock = Clock::start();
 
     let disk = Arc::new(LinuxDisk::lock(&settings.store_dir)?);
@@ -60,7 +58,7 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
     let rings = LinuxRing::for_shards(&disk, options.shards)?;
     let volume = Volume::open(disk, &settings.store_dir)?;
     let (changes, settings) = ChangedSettings::restore(&volume, settings)?;
-    let options = store_options(&settings, options.shards)?;
+    let options = layout.store_options(&settings)?;
     let saved = Saved::load(&volume)?;
     let committed = saved
         .offsets
@@ -111,11 +109,13 @@ pub(crate) fn serve(settings: Settings) -> anyhow::Result<()> {
         let control =
             Control::start(&node, &volume, saved, changes, &report, inboxes.control).await?;
         let accepting = listeners.accept(&node)?;
-        banner::print(&node, &placement, &report);
+        banner::print(&node, placement, &report);
+        tell_systemd(NotifyState::Ready);
         tokio::select! {
             _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
         }
+        tell_systemd(NotifyState::Stopping);
         drop(accepting);
         tokio::select! {
             outcome = control.stop() => outcome,
@@ -143,28 +143,11 @@ pub(crate) fn load_saved_files(volume: &Volume) -> anyhow::Result<()> {
     Ok(ChangedSettings::check(volume)?)
 }
 
-fn store_options(settings: &Settings, shards: usize) -> anyhow::Result<Options> {
-    let share = settings.memory_budget.map(|budget| budget / shards as u64);
-    let share = share.unwrap_or(
-        (ullage_tuning::memory_bytes() / 4 / shards as u64)
-            .clamp(MIN_SHARD_MEMORY_BYTES, DEFAULT_SHARD_MEMORY_BYTES),
-    );
-    anyhow::ensure!(
-        share >= MIN_SHARD_MEMORY_BYTES,
-        "memoryBudget leaves each of the {shards} shards {} KiB, and they need {} MiB; \
-         raise it, or lower shards",
-        share >> 10,
-        MIN_SHARD_MEMORY_BYTES >> 20
-    );
-    Ok(Options {
-        shards,
-        file_bytes: settings.file_bytes,
-        sync_flush: settings.sync_flush,
-        max_message_bytes: settings.max_message_bytes,
-        shard_memory_bytes: share as usize,
-        max_open_time: (settings.retention.rules.reserved_time / 8).max(Duration::from_secs(3600)),
-        limits: settings.retention.rules.limits,
-    })
+/// Does nothing unless a unit with `Type=notify` started the broker.
+fn tell_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot reach the service manager through NOTIFY_SOCKET: {error}");
+    }
 }
 
 /// Each log file takes three descriptors, and the usual soft limit is 1024.

@@ -2,6 +2,8 @@
 
 mod api;
 mod cluster;
+mod completions;
+mod config;
 mod consume;
 mod dlq;
 mod group;
@@ -46,6 +48,9 @@ enum Command {
     Dlq(dlq::Dlq),
     Retention(retention::Retention),
     Store(store::Store),
+    Config(config::Config),
+    Completions(completions::Completions),
+    ManPages(completions::ManPages),
 }
 
 pub(crate) fn run() -> ExitCode {
@@ -59,6 +64,9 @@ pub(crate) fn run() -> ExitCode {
         Command::Dlq(dlq) => block_on(dlq.run()),
         Command::Retention(retention) => retention.run(),
         Command::Store(store) => return store.run(),
+        Command::Config(config) => return answer(config.run()),
+        Command::Completions(completions) => completions.run(),
+        Command::ManPages(pages) => pages.run(),
     };
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {
@@ -66,6 +74,19 @@ pub(crate) fn run() -> ExitCode {
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
+    }
+}
+
+/// For commands that answer yes or no. As with `diff`, 1 is an answer and 2 is trouble.
+fn answer(outcome: anyhow::Result<bool>) -> ExitCode {
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            ExitCode::from(2)
+        }
     }
 }
 

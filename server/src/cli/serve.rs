@@ -1,7 +1,6 @@
 //! `ullage serve`.
 
-use std::path::PathBuf;
-
+use super::config::Sources;
 use super::logging;
 use crate::config;
 
@@ -15,15 +14,15 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Serve {
-    /// A RocketMQ broker.conf
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    sources: Sources,
 }
 
 impl Serve {
     pub(super) fn run(self) -> anyhow::Result<()> {
         let _flush_on_exit = logging::start()?;
-        let config::Loaded { settings, warnings } = config::load(self.config.as_deref())?;
+        let config::Loaded { settings, warnings } =
+            config::load(self.sources.config.as_deref(), self.sources.given())?;
         for warning in warnings {
             tracing::warn!("{warning}");
         }

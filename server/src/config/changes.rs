@@ -6,7 +6,7 @@ use ullage_engine::retention::Limits;
 
 use super::reader::{Reader, excerpt};
 use super::retention::Retention;
-use super::{ConfigError, Settings, properties};
+use super::{Given, Origin, Settings, properties};
 
 /// No path, address or safety is among them, and none weakens an acknowledgement.
 const CHANGEABLE: [&str; 11] = [
@@ -55,17 +55,31 @@ impl Settings {
             }
         }
         let mut changed = self.clone();
-        changed.texts.extend(changes.clone());
-        let mut reader = Reader::of(&changed.texts);
+        let given = self.in_force.iter().filter_map(|setting| {
+            let (value, origin) = match changes.get(setting.key) {
+                Some(value) => (value.clone(), Origin::Update),
+                None => (setting.value.clone()?, setting.origin.clone()),
+            };
+            let key = setting.key;
+            Some(Given { key, value, origin })
+        });
+        let mut reader = Reader::without_file();
+        reader.give(given.collect());
         changed.retention = Retention::read(&mut reader, self.file_bytes);
         (
             changed.auto_create_topics,
             changed.default_queue_count,
             changed.auto_create_groups,
         ) = super::settings::on_demand(&mut reader);
-        changed.texts.retain(|_, value| !value.is_empty());
-        changed.texts.extend(reader.texts());
-        if let Err(ConfigError::Refused(faults)) = reader.finish() {
+        for setting in reader.take_in_force().iter() {
+            (changed.in_force).record(
+                setting.key,
+                setting.value.as_deref(),
+                setting.origin.clone(),
+            );
+        }
+        let faults = Vec::from_iter(reader.finish().refusals.into_iter().map(|note| note.text));
+        if !faults.is_empty() {
             return Err(faults.join("; "));
         }
         Ok(changed)
@@ -79,7 +93,11 @@ impl Settings {
                 Limits::FreeBytes(_) => {
                     return Err(format!("{key} has no effect while diskMinFreeBytes is set"));
                 }
-                Limits::Percent(percents) if self.texts[*key].parse() != Ok(percents[level]) => {
+                Limits::Percent(percents)
+                    if changes[*key]
+                        .parse()
+                        .is_ok_and(|asked: u8| asked != percents[level]) =>
+                {
                     let nearest = percents[level];
                     return Err(format!("{key} cannot go that far; write {nearest}"));
                 }

@@ -2,7 +2,7 @@
 //!
 //! `properties` reads the syntax, `settings` lists the keys, and `reader` applies the parsers of
 //! `value` to them. What a file asks for and cannot have is refused by `safeties`, or explained by
-//! `ignored`.
+//! `ignored`. What each key came to, and why, is kept in `in_force`.
 
 mod addresses;
 mod admin;
@@ -10,6 +10,7 @@ mod changes;
 mod features;
 mod host;
 mod ignored;
+mod in_force;
 mod properties;
 mod reader;
 mod retention;
@@ -26,7 +27,9 @@ use std::path::{Path, PathBuf};
 pub(crate) use changes::{Texts, parse_changes, to_properties};
 pub(crate) use features::Features;
 use host::Host;
+pub(crate) use in_force::{Given, InForce, Origin};
 use reader::Reader;
+pub(crate) use reader::{Findings, Note};
 pub(crate) use settings::Settings;
 
 /// Far above any broker.conf, and low enough that a wrong path cannot exhaust memory.
@@ -50,8 +53,21 @@ pub(crate) enum ConfigError {
 }
 
 /// Reads the file at `path`. With none, the settings keep the broker to loopback and `./store`.
-pub(crate) fn load(path: Option<&Path>) -> Result<Loaded, ConfigError> {
-    let reader = match path {
+pub(crate) fn load(path: Option<&Path>, given: Vec<Given>) -> Result<Loaded, ConfigError> {
+    interpret(open(path, given)?, &Host::detect())
+}
+
+/// Reads as [`load`] does, but hands over what it found even if the broker would refuse to start.
+/// A refused key then has its default in the settings.
+pub(crate) fn check(
+    path: Option<&Path>,
+    given: Vec<Given>,
+) -> Result<(Settings, Findings), ConfigError> {
+    Ok(examine(open(path, given)?, &Host::detect()))
+}
+
+fn open(path: Option<&Path>, given: Vec<Given>) -> Result<Reader, ConfigError> {
+    let mut reader = match path {
         None => Reader::without_file(),
         Some(path) => {
             let unreadable = |cause| ConfigError::Unreadable {
@@ -61,14 +77,29 @@ pub(crate) fn load(path: Option<&Path>) -> Result<Loaded, ConfigError> {
             Reader::new(path, &read_bounded(path).map_err(unreadable)?)?
         }
     };
-    interpret(reader, &Host::detect())
+    reader.give(given);
+    Ok(reader)
 }
 
-fn interpret(mut reader: Reader, host: &Host) -> Result<Loaded, ConfigError> {
+fn examine(mut reader: Reader, host: &Host) -> (Settings, Findings) {
     let mut settings = Settings::read(&mut reader, host);
-    settings.texts = reader.texts();
     safeties::refuse_missing(&mut reader);
-    let warnings = reader.finish()?;
+    settings.in_force = reader.take_in_force();
+    (settings, reader.finish())
+}
+
+fn interpret(reader: Reader, host: &Host) -> Result<Loaded, ConfigError> {
+    let (settings, found) = examine(reader, host);
+    let render = |mut notes: Vec<&Note>| {
+        notes.sort_by_key(|note| &note.origin);
+        notes.into_iter().map(|note| found.render(note)).collect()
+    };
+    if !found.refusals.is_empty() {
+        return Err(ConfigError::Refused(render(
+            found.refusals.iter().collect(),
+        )));
+    }
+    let warnings = render(found.ignored.iter().chain(&found.warnings).collect());
     Ok(Loaded { settings, warnings })
 }
 

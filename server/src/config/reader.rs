@@ -4,15 +4,23 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::Path;
 
+use super::in_force::{self, Given, InForce, Origin};
 use super::properties::{self, Entry};
 use super::value::{Parser, Value};
-use super::{ConfigError, Texts, ignored};
+use super::{ConfigError, ignored};
 
 /// A key's name, and whose it is. Only RocketMQ's keys can be read differently by RocketMQ.
 #[derive(Clone, Copy)]
 pub(super) enum Key {
     RocketMq(&'static str),
     Ullage(&'static str),
+}
+
+impl Key {
+    fn name(self) -> &'static str {
+        let (Self::RocketMq(name) | Self::Ullage(name)) = self;
+        name
+    }
 }
 
 /// Reading goes on past a fault, with the default, so that one start reports them all.
@@ -22,15 +30,52 @@ pub(super) struct Reader {
     file: Option<String>,
     /// The last entry for each key.
     entries: HashMap<String, Entry>,
+    /// Flags and variables.
+    given: Vec<Given>,
+    in_force: InForce,
     /// The keys asked for so far, with the defaults of those that have a fixed one.
     asked: Vec<(&'static str, Option<&'static str>)>,
+    ignored: Vec<Note>,
     warnings: Vec<Note>,
     refusals: Vec<Note>,
 }
 
-struct Note {
-    line: Option<usize>,
-    text: String,
+/// Something to tell the operator about one key.
+pub(crate) struct Note {
+    /// Fit for a terminal, as is `text`.
+    pub(crate) key: String,
+    pub(crate) origin: Origin,
+    /// It starts with the key.
+    pub(crate) text: String,
+}
+
+/// All that reading found out. Notes are in the order of the file.
+pub(crate) struct Findings {
+    /// The file's name, fit for a terminal.
+    pub(crate) file: Option<String>,
+    /// Lines that have no effect.
+    pub(crate) ignored: Vec<Note>,
+    pub(crate) warnings: Vec<Note>,
+    pub(crate) refusals: Vec<Note>,
+}
+
+impl Findings {
+    /// As in `broker.conf:12`, `-n` or `default`.
+    pub(crate) fn place(&self, origin: &Origin) -> String {
+        match (&self.file, origin) {
+            (Some(file), Origin::Line(line)) => format!("{file}:{line}"),
+            _ => origin.to_string(),
+        }
+    }
+
+    /// One line for the log.
+    pub(crate) fn render(&self, Note { origin, text, .. }: &Note) -> String {
+        match (&self.file, origin) {
+            (Some(file), Origin::Default) => format!("{file}: {text}"),
+            (None, Origin::Default) => text.clone(),
+            _ => format!("{}: {text}", self.place(origin)),
+        }
+    }
 }
 
 impl Reader {
@@ -55,47 +100,28 @@ impl Reader {
             {
                 let key = excerpt(&entry.key, EXCERPT_CHARS);
                 let text = format!("{key} is ignored here: line {} sets it again", entry.line);
-                reader.warnings.push(Note {
-                    line: Some(earlier.line),
-                    text,
-                });
+                let origin = Origin::Line(earlier.line);
+                reader.ignored.push(Note { key, origin, text });
             }
             reader.entries.insert(entry.key.clone(), entry);
         }
         Ok(reader)
     }
 
-    pub(super) fn of(texts: &Texts) -> Self {
-        let entry = |(key, value): (&String, &String)| {
-            let entry = Entry {
-                line: 0,
-                key: key.clone(),
-                value: Some(value.clone()),
-                unlike_java: None,
-            };
-            (key.clone(), entry)
-        };
-        Self {
-            entries: texts.iter().map(entry).collect(),
-            ..Self::default()
+    /// Adds values from outside the file. Call it before the first key is asked for.
+    pub(super) fn give(&mut self, given: Vec<Given>) {
+        for Given { key, value, origin } in &given {
+            if let (Origin::Flag(flag), Some(entry)) = (origin, self.entries.get(*key))
+                && entry.value.as_deref().map(str::trim) != Some(value.trim())
+            {
+                self.ignored.push(Note {
+                    key: (*key).into(),
+                    origin: Origin::Line(entry.line),
+                    text: format!("{key} is ignored here: {flag} sets it again"),
+                });
+            }
         }
-    }
-
-    /// The value or the default of each key that was asked for, with secrets masked.
-    pub(super) fn texts(&self) -> Texts {
-        let text = |&(key, default): &(&str, Option<&str>)| {
-            let given = self
-                .entries
-                .get(key)
-                .and_then(|entry| entry.value.as_deref());
-            let text = given
-                .map(str::trim)
-                .filter(|text| !text.is_empty())
-                .or(default)?;
-            let shown = if is_secret(key) { "******" } else { text };
-            Some((key.to_owned(), shown.to_owned()))
-        };
-        self.asked.iter().filter_map(text).collect()
+        self.given = given;
     }
 
     pub(super) fn has_file(&self) -> bool {
@@ -104,13 +130,23 @@ impl Reader {
 
     /// The key's value, or else `default`, which is written as it would be in the file.
     pub(super) fn get<T>(&mut self, key: Key, default: &'static str, parse: impl Parser<T>) -> T {
-        self.read(key, Some(default), &parse)
-            .unwrap_or_else(|| parse(&mut Value::new(default)).expect("a default is valid"))
+        self.read(key, Some(default), &parse).unwrap_or_else(|| {
+            let mut value = Value::new(default);
+            let parsed = parse(&mut value).expect("a default is valid");
+            (self.in_force).record(key.name(), Some(value.canonical()), Origin::Default);
+            parsed
+        })
     }
 
-    /// The value of a key that has no default, or one that depends on something else.
+    /// The value of a key that has no default, or one that depends on something else. In that
+    /// case [`Self::settle`] says what it came to.
     pub(super) fn optional<T>(&mut self, key: Key, parse: impl Parser<T>) -> Option<T> {
         self.read(key, None, &parse)
+    }
+
+    /// See [`InForce::settle`].
+    pub(super) fn settle(&mut self, key: &'static str, value: impl Display) {
+        self.in_force.settle(key, value);
     }
 
     fn read<T>(
@@ -119,28 +155,40 @@ impl Reader {
         default: Option<&'static str>,
         parse: &impl Parser<T>,
     ) -> Option<T> {
-        let (Key::RocketMq(name) | Key::Ullage(name)) = key;
+        let name = key.name();
         self.asked.push((name, default));
-        let entry = self.entries.get(name)?;
-        let Some(raw) = &entry.value else {
+        self.in_force.record(name, None, Origin::Default);
+        let (origin, raw) = self.strongest(name)?;
+        let Some(raw) = raw.map(str::to_owned) else {
             self.refuse(name, "the value is not UTF-8; save the file as UTF-8");
             return None;
         };
-        let mut value = Value::new(raw);
+        let mut value = Value::new(&raw);
         if value.text.is_empty() {
             self.warn(name, "it has no value, so the default applies");
             return None;
         }
-        let parsed = parse(&mut value);
-        let difference = entry.unlike_java.or(value.unlike_rocketmq);
-        match (&parsed, difference, key) {
-            (Err(cure), ..) => self.refuse(name, cure),
-            (Ok(_), Some(why), Key::RocketMq(_)) => {
-                self.warn(name, format!("read as shown, but {why}"));
-            }
-            (Ok(_), ..) => {}
+        let parsed = parse(&mut value)
+            .map_err(|cure| self.refuse(name, cure))
+            .ok()?;
+        if let (Key::RocketMq(_), Origin::Line(_)) = (key, &origin)
+            && let Some(entry) = self.entries.get(name)
+            && let Some(why) = entry.unlike_java.or(value.unlike_rocketmq)
+        {
+            self.warn(name, format!("read as shown, but {why}"));
         }
-        parsed.ok()
+        self.in_force.record(name, Some(value.canonical()), origin);
+        Some(parsed)
+    }
+
+    /// What sets the key, and its text if that is UTF-8.
+    fn strongest(&self, key: &str) -> Option<(Origin, Option<&str>)> {
+        let given = self.given.iter().filter(|given| given.key == key);
+        let written = self.entries.get(key);
+        given
+            .map(|given| (given.origin.clone(), Some(&*given.value)))
+            .chain(written.map(|entry| (Origin::Line(entry.line), entry.value.as_deref())))
+            .max()
     }
 
     pub(super) fn warn(&mut self, key: &str, text: impl Display) {
@@ -152,19 +200,13 @@ impl Reader {
     }
 
     fn note(&self, key: &str, text: impl Display) -> Note {
-        let entry = self.entries.get(key);
-
-        let text = match entry
-            .and_then(|entry| entry.value.as_deref())
-            .filter(|_| !is_secret(key))
-        {
+        let (origin, value) = self.strongest(key).unwrap_or((Origin::Default, None));
+        let text = match value.filter(|_| !in_force::is_secret(key)) {
             Some(value) => format!("{key}={}: {text}", excerpt(value.trim(), EXCERPT_CHARS)),
             None => format!("{key}: {text}"),
         };
-        Note {
-            line: entry.map(|entry| entry.line),
-            text,
-        }
+        let key = key.into();
+        Note { key, origin, text }
     }
 
     #[cfg(test)]
@@ -172,8 +214,12 @@ impl Reader {
         &self.asked
     }
 
-    /// The warnings, with one for each key that nobody asked for; or the refusals, if any.
-    pub(super) fn finish(mut self) -> Result<Vec<String>, ConfigError> {
+    pub(super) fn take_in_force(&mut self) -> InForce {
+        std::mem::take(&mut self.in_force)
+    }
+
+    /// Adds a note for each key that nobody asked for.
+    pub(super) fn finish(mut self) -> Findings {
         let known: Vec<&str> = self.asked.iter().map(|&(name, _)| name).collect();
         for entry in self
             .entries
@@ -181,43 +227,26 @@ impl Reader {
             .filter(|entry| !known.contains(&&*entry.key))
         {
             // The value stays out of the log: it may be a password.
-            let (key, line) = (excerpt(&entry.key, EXCERPT_CHARS), Some(entry.line));
+            let (key, origin) = (excerpt(&entry.key, EXCERPT_CHARS), Origin::Line(entry.line));
             match ignored::mistyped_separator(&entry.key, &known) {
-                Some(text) => self.refusals.push(Note { line, text }),
+                Some(text) => self.refusals.push(Note { key, origin, text }),
                 None => {
                     let text = format!("{key} is ignored: {}", ignored::why(&entry.key, &known));
-                    self.warnings.push(Note { line, text });
+                    self.ignored.push(Note { key, origin, text });
                 }
             }
         }
-        let render = |mut notes: Vec<Note>| {
-            notes.sort_by_key(|note| note.line);
-            let place = |Note { line, text }| match (&self.file, line) {
-                (Some(file), Some(line)) => format!("{file}:{line}: {text}"),
-                (Some(file), None) => format!("{file}: {text}"),
-                (None, _) => text,
-            };
-            notes.into_iter().map(place).collect()
-        };
-        if self.refusals.is_empty() {
-            Ok(render(self.warnings))
-        } else {
-            Err(ConfigError::Refused(render(self.refusals)))
+        for notes in [&mut self.ignored, &mut self.warnings, &mut self.refusals] {
+            notes.sort_by(|a, b| a.origin.cmp(&b.origin));
+        }
+        Findings {
+            file: self.file,
+
+            ignored: self.ignored,
+            warnings: self.warnings,
+            refusals: self.refusals,
         }
     }
-}
-
-fn is_secret(key: &str) -> bool {
-    let key = key.to_ascii_lowercase();
-    [
-        "token",
-        "password",
-        "secret",
-        "credentials",
-        "authenticationuser",
-    ]
-    .iter()
-    .any(|word| key.contains(word))
 }
 
 const EXCERPT_CHARS: usize = 100;

@@ -55,6 +55,7 @@ fn limits(file: &mut Reader) -> Limits {
                 format!("RocketMQ keeps it from {low} to {high}, and so does Ullage"),
             );
         }
+        file.settle(key, given.clamp(low, high));
         given.clamp(low, high)
     };
     let percents = [

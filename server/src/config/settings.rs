@@ -7,9 +7,9 @@ use std::num::NonZeroUsize;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
+use super::InForce;
 use super::addresses::{self, Addresses};
 use super::admin::{self, Secret};
-use super::changes::Texts;
 use super::features::Features;
 use super::host::Host;
 use super::reader::Key::{RocketMq, Ullage};
@@ -20,6 +20,8 @@ use super::value::{self, Value, boolean, byte_size, choice, integer, millis, nam
 /// What the broker runs with. Every value has been checked.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
+    /// All of the below as keys and text, for showing.
+    pub(crate) in_force: InForce,
     pub(crate) cluster_name: String,
     pub(crate) broker_name: String,
     /// What routes tell clients to connect to, as it was written: a host name, an IPv4 address,
@@ -49,8 +51,6 @@ pub(crate) struct Settings {
     pub(crate) admin_token: Option<Secret>,
     pub(crate) retention: Retention,
     pub(crate) features: Features,
-    /// Each key that was given or has a fixed default, with secrets masked.
-    pub(crate) texts: Texts,
 }
 
 const FLUSH_TYPES: &[(&str, bool)] = &[("SYNC_FLUSH", true), ("ASYNC_FLUSH", false)];
@@ -63,6 +63,7 @@ impl Settings {
         let file_bytes = file.get(RocketMq("mappedFileSizeCommitLog"), "1GiB", file_size);
         let (auto_create_topics, default_queue_count, auto_create_groups) = on_demand(file);
         let settings = Self {
+            in_force: InForce::default(),
             cluster_name: file.get(RocketMq("brokerClusterName"), "DefaultCluster", name),
             broker_name: file.get(RocketMq("brokerName"), "broker-a", name),
             advertised_host,
@@ -85,8 +86,10 @@ impl Settings {
             admin_token,
             retention: Retention::read(file, file_bytes),
             features: Features::read(file),
-            texts: Texts::new(),
         };
+        file.settle("brokerIP1", &settings.advertised_host);
+        file.settle("bindAddress", settings.bind_address);
+        file.settle("storePathRootDir", settings.store_dir.display());
         addresses::check_name_servers(file, host, &settings);
         settings
     }

@@ -50,7 +50,7 @@ fn assert_one_warning(file: &str, expected: &str) -> Settings {
 
 #[test]
 fn with_no_file_the_broker_keeps_to_loopback_and_the_working_directory() {
-    let Loaded { settings, warnings } = load(None).unwrap();
+    let Loaded { settings, warnings } = load(None, Vec::new()).unwrap();
     assert_eq!(settings.bind_address.to_string(), "127.0.0.1");
     assert_eq!(settings.advertised_host, "127.0.0.1");
     assert_eq!(settings.store_dir, Path::new("./store"));
@@ -354,6 +354,71 @@ fn namesrv_addr_must_name_this_broker() {
     assert!(refusal("namesrvAddr=localhost:9877").contains("namesrvListenPort"));
 }
 
+#[track_caller]
+fn assert_in_force(settings: &Settings, key: &str, value: Option<&str>, origin: Origin) {
+    let setting = settings.in_force.iter().find(|it| it.key == key).unwrap();
+    assert_eq!(
+        (setting.value.as_deref(), &setting.origin),
+        (value, &origin),
+        "{key}"
+    );
+}
+
+#[test]
+fn the_record_has_each_value_as_rocketmq_would_need_it_and_its_origin() {
+    let settings = read(
+        "flushDiskType=async_flush\nmaxMessageSize=8M\nautoCreateTopicEnable=FALSE \n\
+         diskMaxUsedSpaceRatio=99\nlistenPort=\nadminToken=hunter2hunter2hunter2",
+    )
+    .settings;
+    for (key, value, origin) in [
+        ("flushDiskType", Some("ASYNC_FLUSH"), Origin::Line(1)),
+        ("maxMessageSize", Some("8388608"), Origin::Line(2)),
+        ("autoCreateTopicEnable", Some("false"), Origin::Line(3)),
+        ("diskMaxUsedSpaceRatio", Some("95"), Origin::Line(4)),
+        ("listenPort", Some("10911"), Origin::Default),
+        ("adminToken", Some("******"), Origin::Line(6)),
+        (
+            "mappedFileSizeCommitLog",
+            Some("1073741824"),
+            Origin::Default,
+        ),
+        ("brokerIP1", Some("10.0.0.5"), Origin::Default),
+        ("storePathRootDir", Some("/home/mq/store"), Origin::Default),
+        ("retentionBytes", None, Origin::Default),
+    ] {
+        assert_in_force(&settings, key, value, origin);
+    }
+}
+
+#[test]
+fn a_flag_beats_the_file_and_the_file_beats_the_environment() {
+    let (flag, variable) = (Origin::Flag("-b"), Origin::Environment("NAME"));
+    let read = |file: &str, given: &[(&str, &Origin)]| {
+        let mut reader = Reader::new(Path::new("broker.conf"), file.as_bytes()).unwrap();
+        let given = given.iter().map(|&(value, origin)| Given {
+            key: "brokerName",
+            value: value.into(),
+            origin: origin.clone(),
+        });
+        reader.give(given.collect());
+        interpret(reader, &host())
+    };
+    let loaded = read("", &[("v", &variable)]).unwrap();
+    assert_in_force(&loaded.settings, "brokerName", Some("v"), variable.clone());
+    let loaded = read("brokerName=w", &[("v", &variable)]).unwrap();
+    assert_in_force(&loaded.settings, "brokerName", Some("w"), Origin::Line(1));
+    let loaded = read("brokerName=w", &[("f", &flag), ("v", &variable)]).unwrap();
+    assert_in_force(&loaded.settings, "brokerName", Some("f"), flag.clone());
+    assert_eq!(loaded.settings.broker_name, "f");
+    assert_eq!(
+        loaded.warnings,
+        ["broker.conf:1: brokerName is ignored here: -b sets it again"]
+    );
+    let error = read("", &[("a b", &flag)]).unwrap_err().to_string();
+    assert!(error.starts_with("-b: brokerName=a b: "), "{error}");
+}
+
 #[test]
 fn a_path_that_is_no_configuration_is_unreadable() {
     let dir = tempfile::tempdir().unwrap();
@@ -364,7 +429,10 @@ fn a_path_that_is_no_configuration_is_unreadable() {
         .unwrap();
     for path in [dir.path(), &dir.path().join("missing"), &large] {
         assert!(
-            matches!(load(Some(path)), Err(ConfigError::Unreadable { .. })),
+            matches!(
+                load(Some(path), Vec::new()),
+                Err(ConfigError::Unreadable { .. })
+            ),
             "{path:?}"
         );
     }

@@ -14,6 +14,8 @@ pub(super) struct Value<'a> {
     padded: bool,
     /// Set by a parser that accepts what RocketMQ would not.
     pub(super) unlike_rocketmq: Option<&'static str>,
+    /// Set by a parser that accepts several spellings of one value.
+    canonical: Option<String>,
 }
 
 impl<'a> Value<'a> {
@@ -23,7 +25,13 @@ impl<'a> Value<'a> {
             text,
             padded: text != raw,
             unlike_rocketmq: None,
+            canonical: None,
         }
+    }
+
+    /// The value as RocketMQ would need it written.
+    pub(super) fn canonical(&self) -> &str {
+        self.canonical.as_deref().unwrap_or(self.text)
     }
 
     /// RocketMQ trims text, but not numbers or booleans.
@@ -41,7 +49,11 @@ impl<T, F: Fn(&mut Value) -> Result<T, String>> Parser<T> for F {}
 
 pub(super) fn boolean(value: &mut Value) -> Result<bool, String> {
     let text = value.untrimmed_by_rocketmq().to_ascii_lowercase();
-    text.parse().map_err(|_| "write true or false".into())
+    value
+        .canonical
+        .insert(text)
+        .parse()
+        .map_err(|_| "write true or false".into())
 }
 
 pub(super) fn integer<T>(range: RangeInclusive<T>) -> impl Parser<T>
@@ -93,6 +105,7 @@ where
         number
             .zip(power)
             .and_then(|(number, power)| number.checked_mul(1 << (10 * power)))
+            .inspect(|bytes| value.canonical = Some(bytes.to_string()))
             .and_then(|bytes| T::try_from(bytes).ok())
             .filter(|bytes| range.contains(bytes))
             .ok_or_else(|| {
@@ -122,6 +135,7 @@ pub(super) fn choice<T: Copy>(choices: &'static [(&'static str, T)]) -> impl Par
         if name != value.text {
             value.unlike_rocketmq = Some("RocketMQ needs capitals and would use its default");
         }
+        value.canonical = Some(name.into());
         Ok(chosen)
     }
 }

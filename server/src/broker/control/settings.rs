@@ -47,7 +47,8 @@ impl ChangedSettings {
     ) -> anyhow::Result<(Self, Settings)> {
         let (file, mut changes) = (SavedFile::new(volume, FILE), load(volume)?);
         let saved = changes.len();
-        changes.retain(|key, change| written.texts.get(key) == change.replaced.as_ref());
+        let texts = written.in_force.texts();
+        changes.retain(|key, change| texts.get(key) == change.replaced.as_ref());
         let settings = written.changed(&values(&changes)).map_err(|fault| {
             anyhow!(
                 "{:?} does not fit broker.conf: {fault}; remove it and its .bak to undo what \
@@ -84,19 +85,12 @@ impl Control {
     pub(super) async fn broker_config(&self) -> Outcome {
         let (node, version) = (&self.node, self.settings.state.lock().await.1);
         let settings = node.current.load();
-        let mut texts = settings.texts.clone();
+        let mut texts = settings.in_force.texts();
         let store = std::path::absolute(&settings.store_dir).unwrap_or_default();
-        let memory_bytes = node.options.shard_memory_bytes * node.options.shards;
-        // What the file may leave to the broker, and sizes as RocketMQ's tools expect them.
+        // What RocketMQ's tools expect beyond the settings, and paths that hold wherever they run.
         let resolved = [
-            ("bindAddress", settings.bind_address.to_string()),
-            ("brokerIP1", settings.advertised_host.clone()),
             ("brokerId", "0".to_owned()),
             ("brokerRole", "ASYNC_MASTER".to_owned()),
-            ("mappedFileSizeCommitLog", settings.file_bytes.to_string()),
-            ("maxMessageSize", settings.max_message_bytes.to_string()),
-            ("memoryBudget", memory_bytes.to_string()),
-            ("shards", node.options.shards.to_string()),
             (
                 "storePathCommitLog",
                 store.join("commitlog").display().to_string(),
@@ -122,9 +116,10 @@ impl Control {
         settings.check_effect(&asked).map_err(refuse)?;
 
         let mut changes = state.0.clone();
+        let (before, after) = (written.in_force.texts(), settings.in_force.texts());
         for (key, value) in asked.clone() {
-            let replaced = written.texts.get(&key).cloned();
-            match settings.texts.get(&key) == replaced.as_ref() {
+            let replaced = before.get(&key).cloned();
+            match after.get(&key) == replaced.as_ref() {
                 true => changes.remove(&key),
                 false => changes.insert(key, Change { value, replaced }),
             };

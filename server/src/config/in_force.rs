@@ -1,0 +1,105 @@
+//! The record of what each key came to, and why.
+
+use std::fmt::{self, Display};
+
+use super::Texts;
+
+/// Stands in for the value of a secret.
+pub(super) const MASK: &str = "******";
+
+/// Every key that Ullage reads, in alphabetical order. It holds no secret.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InForce(Vec<Setting>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Setting {
+    pub(crate) key: &'static str,
+    /// As RocketMQ would need it written: sizes in bytes, constants in capitals. `None` if the
+    /// key is not set and has no default.
+    pub(crate) value: Option<String>,
+    pub(crate) origin: Origin,
+    /// If so, `value` is a row of stars.
+    pub(crate) is_secret: bool,
+}
+
+/// Where a value came from, from the weakest to the strongest.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Origin {
+    Default,
+    /// With the variable's name.
+    Environment(&'static str),
+    Line(usize),
+    /// With the flag as it is typed.
+    Flag(&'static str),
+    /// `updateBrokerConfig`, whose changes are kept in the store.
+    Update,
+}
+
+/// A value from outside the file. A flag beats the file, and the file beats the environment.
+pub(crate) struct Given {
+    pub(crate) key: &'static str,
+    pub(crate) value: String,
+    pub(crate) origin: Origin,
+}
+
+impl InForce {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Setting> {
+        self.0.iter()
+    }
+
+    /// The keys that have a value.
+    pub(crate) fn texts(&self) -> Texts {
+        let pair = |setting: &Setting| Some((setting.key.into(), setting.value.clone()?));
+        self.iter().filter_map(pair).collect()
+    }
+
+    pub(super) fn record(&mut self, key: &'static str, value: Option<&str>, origin: Origin) {
+        let is_secret = is_secret(key);
+        let setting = Setting {
+            key,
+            value: value.map(|value| if is_secret { MASK } else { value }.to_owned()),
+            origin,
+            is_secret,
+        };
+        match self.0.binary_search_by_key(&key, |setting| setting.key) {
+            Ok(at) => self.0[at] = setting,
+            Err(at) => self.0.insert(at, setting),
+        }
+    }
+
+    /// Enters a value that was worked out and not read: a default that depends on the host or on
+    /// other keys, or a number that was kept within bounds.
+    pub(crate) fn settle(&mut self, key: &'static str, value: impl Display) {
+        self.record(key, Some(&value.to_string()), self.origin(key));
+    }
+
+    pub(crate) fn origin(&self, key: &str) -> Origin {
+        let setting = self.iter().find(|setting| setting.key == key);
+        setting.map_or(Origin::Default, |setting| setting.origin.clone())
+    }
+}
+
+/// Goes by the name, so that a new key cannot be forgotten.
+pub(super) fn is_secret(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    ([
+        "token",
+        "password",
+        "secret",
+        "credential",
+        "authenticationuser",
+    ]
+    .iter())
+    .any(|word| key.contains(word))
+}
+
+impl Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::Environment(name) | Self::Flag(name) => f.write_str(name),
+            Self::Update => f.write_str("updateBrokerConfig"),
+            Self::Line(line) => write!(f, "line {line}"),
+        }
+    }
+}
