@@ -150,15 +150,62 @@ impl Spans {
     }
 
     /// Folds neighbours in pairs, among the files for which `is_sealed` holds.
+    ///
+    /// A file with a hole in it stays out: [`replace`](Self::replace) could not tell which of its
+    /// runs a fold stands for.
     pub(crate) fn fold(&mut self, is_sealed: impl Fn(FileStart) -> bool) {
-        let mut folded = VecDeque::with_capacity(self.0.len() / 2 + 1);
-        while let Some(mut span) = self.0.pop_front() {
-            let may_fold = |span: &Span| span.is_fold() || is_sealed(span.run.file);
-            let is_foldable = may_fold(&span);
+        let shares_file = |at: usize| {
+            let pair = self.0.get(at.wrapping_sub(1)).zip(self.0.get(at));
+            pair.is_some_and(|(before, span)| before.last_file == span.run.file)
+        };
+        let may_fold = |at: usize| {
             self.0
-                .pop_front_if(|next| is_foldable && may_fold(next) && span.absorb(next));
+                .get(at)
+                .is_some_and(|span| span.is_fold() || is_sealed(span.run.file))
+                && !shares_file(at)
+                && !shares_file(at + 1)
+        };
+        let (mut folded, mut at) = (VecDeque::with_capacity(self.0.len() / 2 + 1), 0);
+        while let Some(mut span) = self.0.get(at).copied() {
+            let is_pair = may_fold(at) && may_fold(at + 1) && span.absorb(&self.0[at + 1]);
+            at += 1 + usize::from(is_pair);
             folded.push_back(span);
         }
         self.0 = folded;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rebuilt_file_with_a_hole_keeps_both_of_its_runs_beside_folds() {
+        let run = |file, offsets: Range<u64>| Run {
+            file: FileStart(file),
+            first: QueueOffset(offsets.start),
+            count: (offsets.end - offsets.start) as u32,
+            at: 0,
+        };
+        let with_hole = [run(2, 5..8), run(2, 11..16)];
+        for (before, after) in [(0..2, 3..3), (2..2, 3..5), (0..2, 3..5)] {
+            let mut spans = Spans::default();
+            before.for_each(|file| spans.insert(run(file, file + 3..file + 4)));
+            with_hole.into_iter().for_each(|run| spans.insert(run));
+            after.for_each(|file| spans.insert(run(file, file + 13..file + 14)));
+            let (stored, unfolded) = (spans.stored().unwrap(), spans.len());
+
+            (0..3).for_each(|_| spans.fold(|_| true));
+            assert!(spans.len() < unfolded);
+            spans.replace(FileStart(2), with_hole.into_iter());
+
+            assert_eq!(spans.stored(), Some(stored.clone()));
+            let holes = Vec::from_iter(
+                spans
+                    .holes(stored.end)
+                    .map(|hole| (hole.start.0, hole.end.0)),
+            );
+            assert_eq!(holes, [(8, 11)]);
+        }
     }
 }
