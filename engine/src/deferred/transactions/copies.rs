@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::table::Landing;
+use super::table::{Half, Landing};
 use super::{COMMITTED, Transactions};
 use crate::deferred::{Port, Setback, records};
 use crate::record::Record;
-
-use crate::{Filter, LogOffset, QueueKey, ReadRequest};
+use crate::{Filter, QueueKey, ReadRequest};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,9 +36,7 @@ impl Transactions {
                 if let Some(record) = bytes.as_deref().and_then(Record::parse)
                     && let Some(mut landing) = half.landing
                 {
-                    landing.seen = self
-                        .find_copy(port, &record, landing, half.log_offset)
-                        .await?;
+                    landing.seen = self.find_copy(port, half, &record, landing).await?;
 
                     self.table
                         .borrow_mut()
@@ -55,20 +52,22 @@ impl Transactions {
     pub(super) async fn find_copy(
         &self,
         port: &impl Port,
-        half: &Record<'_>,
+        half: &Half,
+        record: &Record<'_>,
         landing: Landing,
-        first_at: LogOffset,
     ) -> Result<Search, Setback> {
-        let Some(message) = records::unwrap(half).filter(|_| landing.seen == Search::Absent) else {
+        let Some(message) = records::unwrap(record).filter(|_| landing.seen == Search::Absent)
+        else {
             return Ok(landing.seen);
         };
+        let first_at = half.log_offset;
         let is_copy = move |record: &Record<'_>| {
             let message = record.message();
             message.prepared_offset == first_at && message.sys_flag & COMMITTED != 0
         };
         let mut request = ReadRequest::new(
             QueueKey::new(message.topic, landing.queue_id),
-            landing.from,
+            landing.from.max(half.searched),
             1,
         );
         request.filter = Filter::Content(Arc::new(is_copy));
@@ -77,6 +76,10 @@ impl Transactions {
             if found.messages > 0 {
                 return Ok(Search::Found);
             }
+            let searched = found.next.min(found.bounds.end);
+            self.table
+                .borrow_mut()
+                .update(half.id, |half| half.searched = searched);
             if found.next >= found.bounds.end {
                 break found.bounds.floor;
             }

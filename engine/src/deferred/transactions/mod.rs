@@ -232,10 +232,7 @@ impl Transactions {
                 return Ok(Some(Reason::TopicDeleted));
             };
             if let Some(landing) = half.landing {
-                match self
-                    .find_copy(port, &record, landing, half.log_offset)
-                    .await?
-                {
+                match self.find_copy(port, half, &record, landing).await? {
                     Search::Found => return Ok(None),
                     Search::TopicDeleted => return Ok(Some(Reason::TopicDeleted)),
                     Search::Absent => message.queue_id = landing.queue_id,

@@ -42,6 +42,9 @@ pub(super) struct Half {
     pub(super) fate: Option<Fate>,
     /// Set once the intent to commit is durable: from then on the copy may exist.
     pub(super) landing: Option<Landing>,
+    /// This run has looked for the copy up to here, and goes on from here after a setback.
+    #[serde(skip)]
+    pub(super) searched: QueueOffset,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -110,6 +113,7 @@ impl Half {
             checks: 0,
             fate: None,
             landing: None,
+            searched: QueueOffset(0),
         }
     }
 
