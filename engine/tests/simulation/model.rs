@@ -33,6 +33,8 @@ pub(crate) struct Model {
     /// Recovery has made all of the log before this durable.
     pub(crate) recovered_below: LogOffset,
     damaged: BTreeSet<LogOffset>,
+    /// The bytes that have had a bit flipped, some in records that were only partly written.
+    flips: BTreeSet<LogOffset>,
     /// Those of them that a bad sector hides. Recovery cannot learn which offsets they had.
     hidden: BTreeSet<LogOffset>,
     /// The halves that damaged notes speak of, some of which no one has heard of yet.
@@ -110,6 +112,10 @@ impl Model {
                 number: number(&record),
                 log_offset: at.log_offset,
             };
+            let end = LogOffset(at.log_offset.0 + record.bytes().len() as u64);
+            if self.flips.range(at.log_offset..end).next().is_some() {
+                self.damage(&record, at.log_offset);
+            }
             self.learn(&place, stored);
             if origin == Origin::Broker {
                 self.at_risk.retain(|(_, other)| *other != place);
@@ -122,7 +128,7 @@ impl Model {
             }
             self.tally.acknowledged += 1;
             at.queue_offset = at.queue_offset + 1;
-            at.log_offset.0 += record.bytes().len() as u64;
+            at.log_offset = end;
         }
     }
 
@@ -176,9 +182,12 @@ impl Model {
         }
     }
 
-    pub(crate) fn served(&mut self, request: &ReadRequest, found: &Found) {
+    pub(crate) fn floor(&self, queue: &QueueKey) -> QueueOffset {
+        self.floors.get(queue).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn served(&mut self, request: &ReadRequest, floor: QueueOffset, found: &Found) {
         let queue = &request.queue;
-        let floor = self.floors.get(queue).copied().unwrap_or_default();
         assert!(
             found.bounds.start >= floor,
             "deleted messages of {queue} are back"
@@ -298,11 +307,19 @@ impl Model {
 
     pub(crate) fn hide(&mut self, record: &Record<'_>) {
         self.hidden.insert(record.log_offset());
-        self.damage(record);
+        self.damage(record, record.log_offset());
     }
 
-    pub(crate) fn damage(&mut self, record: &Record<'_>) {
-        self.damaged.insert(record.log_offset());
+    pub(crate) fn hidden_records(&self) -> usize {
+        self.hidden.len()
+    }
+
+    pub(crate) fn flipped(&mut self, at: LogOffset) {
+        self.flips.insert(at);
+    }
+
+    pub(crate) fn damage(&mut self, record: &Record<'_>, at: LogOffset) {
+        self.damaged.insert(at);
         match number(record) {
             Some(number) => {
                 let number = if let Kind::Cancel(target, _) = self.stories[number].letter.kind {

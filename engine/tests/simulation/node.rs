@@ -21,7 +21,8 @@ pub(crate) const WAITING_TOPICS: [&str; 3] = [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_
 const KEEPER_TICK: Duration = Duration::from_secs(2);
 
 type Appending = (Draft, Origin, Rc<Slot<Result<Appended, Refusal>>>);
-type Reading = (ReadRequest, Rc<Slot<Result<Found, ReadError>>>);
+/// With the floor that its queue had when the read began.
+type Reading = (ReadRequest, QueueOffset, Rc<Slot<Result<Found, ReadError>>>);
 pub(crate) type Engine = Shard<Appending, Reading>;
 type Mail = Box<dyn FnOnce(&mut Engine, &Node)>;
 type KeeperWork = Box<dyn FnOnce(&mut Keeper, &Node)>;
@@ -192,9 +193,9 @@ impl Node {
         }
     }
 
-    fn finish_read(&self, (request, reply): Reading, outcome: Result<Found, ReadError>) {
+    fn finish_read(&self, (request, floor, reply): Reading, outcome: Result<Found, ReadError>) {
         if let Ok(found) = &outcome {
-            self.world.model().served(&request, found);
+            self.world.model().served(&request, floor, found);
         }
         reply.put(outcome);
     }
@@ -339,7 +340,8 @@ impl Port for Node {
 
     async fn read(&self, request: ReadRequest) -> Result<Found, ReadError> {
         let answer = Slot::new();
-        let token = (request.clone(), Rc::clone(&answer));
+        let floor = self.world.model().floor(&request.queue);
+        let token = (request.clone(), floor, Rc::clone(&answer));
         self.post(request.queue.shard(self.shards.len()), |shard, node| {
             if let Some((reading, outcome)) = shard.read(request, token) {
                 node.finish_read(reading, outcome);

@@ -169,12 +169,14 @@ impl Life {
         self.control.start_machines();
         self.complete(async |control| {
             let node = &control.node;
+            // A search for a commit's copy tries each record on a bad sector twenty times.
+            let patience = 400 + 10 * node.world.model().hidden_records();
             for second in 0.. {
                 node.sleep(Duration::from_secs(1)).await;
                 match node.world.model().outstanding(&node.ledger.borrow()) {
                     None if control.deferred.transactions.open_count() == 0 && second > 2 => break,
                     story => assert!(
-                        second < 400,
+                        second < patience,
                         "lost while it waited, or still open: {story:?}"
                     ),
                 }

@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ullage_engine::Now;
 use ullage_engine::disk::sim::{Faults, SimDisk};
 use ullage_engine::disk::{BLOCK_BYTES, Disk};
 use ullage_engine::record::Record;
+use ullage_engine::{LogOffset, Now};
 
 use crate::control::OFFSETS_FILE;
 use crate::model::Model;
@@ -179,7 +179,10 @@ impl World {
                     for (_, record) in
                         records(&self.disk.peek(&path)).filter(|(place, _)| place.contains(&at))
                     {
-                        self.model().damage(&record);
+                        self.model().damage(&record, record.log_offset());
+                    }
+                    if let Some(start) = log_file_start(&path) {
+                        self.model().flipped(LogOffset(start + at as u64));
                     }
                     self.disk.flip_bit(&path, at as u64, self.below(8) as u8);
                 }
@@ -236,6 +239,13 @@ impl World {
         paths.retain(|path| path.starts_with(&directory) && !path.ends_with("ULLAGE"));
         paths.retain(|path| path.file_prefix() != Path::new(OFFSETS_FILE).file_prefix());
         let path = paths.get(self.below(paths.len().max(1) as u64) as usize)?;
+        // Until its first save has ended, a saved file has no backup to fall back on.
+        let copies = paths
+            .iter()
+            .filter(|it| it.file_prefix() == path.file_prefix());
+        if directory.ends_with("config") && copies.count() < 3 {
+            return None;
+        }
         self.harmed
             .borrow_mut()
             .insert(directory.join(path.file_prefix()?))
@@ -248,6 +258,11 @@ impl World {
                 )
             })
     }
+}
+
+fn log_file_start(path: &Path) -> Option<u64> {
+    let name = path.strip_prefix(Path::new(ROOT).join("commitlog")).ok()?;
+    name.to_str()?.parse().ok()
 }
 
 fn used(bytes: &[u8]) -> usize {
