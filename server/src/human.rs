@@ -33,6 +33,17 @@ pub(crate) fn human_duration(duration: Duration) -> String {
     }
 }
 
+/// A measured amount, to about three digits and with no idle zeros: `0.25`, `8`, `40.1`, `1250`.
+pub(crate) fn figure(amount: f64) -> String {
+    let scale = match amount {
+        ..0.1 => 1000.0,
+        ..10.0 => 100.0,
+        ..100.0 => 10.0,
+        _ => 1.0,
+    };
+    ((amount * scale).round() / scale).to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,6 +5,7 @@ mod broker;
 mod cli;
 mod config;
 mod human;
+mod sizing;
 mod sql;
 mod ttl;
 

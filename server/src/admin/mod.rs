@@ -1,6 +1,7 @@
 //! The JSON of the admin API, which the broker serves and the command line reads. Its routes and
 //! field names are a promise to users' scripts.
 
+pub(crate) mod lag;
 pub(crate) mod retention;
 
 use serde::{Deserialize, Serialize};

@@ -6,6 +6,7 @@ mod config;
 mod membership;
 mod queue;
 mod route;
+mod running;
 mod stats;
 
 pub use config::{DataVersion, GroupConfig, GroupTable, TopicConfig, TopicTable};
@@ -15,6 +16,7 @@ pub use membership::{
 };
 pub use queue::MessageQueue;
 pub use route::{BrokerData, ClusterInfo, QueueData, TopicList, TopicRoute};
+pub use running::{ConsumeStatus, QueueState, RunningInfo};
 pub use stats::{ConsumeStats, QueueProgress, QueueStats, ResetOffsets, TopicStats};
 
 /// The bits of a topic's `perm`.

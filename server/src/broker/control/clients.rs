@@ -99,14 +99,21 @@ impl Control {
     pub(super) fn change_members<T>(&self, change: impl FnOnce(&mut Members) -> T) -> T {
         let mut members = self.members.borrow_mut();
         let outcome = change(&mut members);
-        let changes = members.take_changes();
+        let now = self.node.clock.now();
+        let changes = members.take_changes(now.steady);
         if !changes.resubscribed.is_empty() {
             let mut table = Table::clone(&self.node.subscriptions.load());
             for name in changes.resubscribed {
                 match members.group(&name) {
-                    Some(group) => table.insert(name, Arc::new(self.compile(group))),
-                    None => table.remove(&name),
-                };
+                    Some(group) => {
+                        self.subscriptions.note_online(&name, group);
+                        table.insert(name, Arc::new(self.compile(group)));
+                    }
+                    None => {
+                        self.subscriptions.note_offline(&name, now.wall);
+                        table.remove(&name);
+                    }
+                }
             }
             self.node.subscriptions.store(Arc::new(table));
         }

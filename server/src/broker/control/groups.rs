@@ -60,6 +60,7 @@ impl Control {
             })
             .await?;
         if cleans == Some(true) {
+            self.subscriptions.forget(&name);
             self.node
                 .on_every_shard(move |shard| shard.offsets.remove(|group, _| *group == *name))
                 .await;

@@ -54,6 +54,17 @@ impl Locks {
         }
     }
 
+    /// Who has the queue, and for how much longer.
+    pub(super) fn holder(
+        &self,
+        group: &Arc<str>,
+        queue: &QueueKey,
+        now: Duration,
+    ) -> Option<(Arc<str>, Duration)> {
+        let (holder, ends) = self.held.get(&(Arc::clone(group), queue.clone()))?;
+        (*ends > now).then(|| (Arc::clone(holder), *ends - now))
+    }
+
     pub(super) fn expire(&mut self, now: Duration) {
         self.held.retain(|_, (_, ends)| *ends > now);
     }

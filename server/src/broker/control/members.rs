@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ullage_protocol::Language;
-use ullage_protocol::body::{ConsumerData, Subscription};
+use ullage_protocol::body::{ConsumeType, ConsumerData, Subscription};
 
+use super::subscriptions::{self, Wants};
 use crate::broker::peer::Peer;
 use crate::broker::refused::Refused;
 
@@ -28,8 +29,20 @@ pub(super) struct Group {
     pub(super) members: BTreeMap<u64, Client>,
     /// What the latest heartbeat said, but for the subscriptions.
     pub(super) latest: ConsumerData,
-    /// By topic.
+    /// What pulls are filtered by, by topic.
     pub(super) subscriptions: BTreeMap<String, Subscription>,
+    /// What each member itself said, by connection.
+    pub(super) stances: BTreeMap<u64, Stance>,
+    /// When the first of these members joined, and when the queues were last to be shared out anew.
+    pub(super) online_since: Duration,
+    pub(super) changed_at: Duration,
+}
+
+pub(super) struct Stance {
+    /// Members that agree share one.
+    pub(super) wants: Arc<Wants>,
+    /// The application polls, and has no handler that the client calls.
+    pub(super) polls: bool,
 }
 
 #[derive(Clone)]
@@ -71,7 +84,12 @@ impl Members {
             .map(|(name, _)| name)
     }
 
-    pub(super) fn take_changes(&mut self) -> Changes {
+    pub(super) fn take_changes(&mut self, now: Duration) -> Changes {
+        for name in &self.changes.rebalance {
+            if let Some(group) = self.groups.get_mut(name) {
+                group.changed_at = now;
+            }
+        }
         std::mem::take(&mut self.changes)
     }
 
@@ -103,7 +121,24 @@ impl Members {
                 members: BTreeMap::new(),
                 latest: ConsumerData::default(),
                 subscriptions: BTreeMap::new(),
+                stances: BTreeMap::new(),
+                online_since: client.last_heard,
+                changed_at: client.last_heard,
             });
+        let wants = subscriptions::wants(&wanted);
+        let mut known = group
+            .stances
+            .get(&peer)
+            .into_iter()
+            .chain(group.stances.values().next());
+        let stance = Stance {
+            wants: known
+                .find(|it| *it.wants == wants)
+                .map_or_else(|| wants.into(), |it| Arc::clone(&it.wants)),
+            polls: data.consume_type == ConsumeType::Pull,
+        };
+        group.stances.insert(peer, stance);
+        let is_first = group.members.is_empty();
         group.members.insert(peer, client);
         group.latest = data;
 
@@ -120,7 +155,7 @@ impl Members {
         if !subscriptions.keys().eq(group.subscriptions.keys()) {
             self.changes.rebalance.insert(Arc::clone(&name));
         }
-        if subscriptions != group.subscriptions {
+        if subscriptions != group.subscriptions || is_first {
             group.subscriptions = subscriptions;
             self.changes.resubscribed.insert(name);
         }
@@ -138,6 +173,7 @@ impl Members {
         self.memberships -= 1;
         if let Some(group) = self.groups.get_mut(&name) {
             group.members.remove(&peer);
+            group.stances.remove(&peer);
             if group.members.is_empty() {
                 self.groups.remove(&name);
                 self.changes.resubscribed.insert(Arc::clone(&name));

@@ -2,8 +2,10 @@
 //! a pull or about one offset. Shards read its state as snapshots in [`Node`].
 
 mod clients;
+mod cursors;
 mod deferred;
 mod groups;
+mod lag;
 mod locks;
 mod lookups;
 mod losses;
@@ -11,6 +13,7 @@ mod members;
 mod name_server;
 mod offsets;
 mod producers;
+mod relay;
 mod replies;
 mod requests;
 mod resets;
@@ -19,6 +22,7 @@ mod retries;
 mod saved;
 mod settings;
 mod stats;
+mod subscriptions;
 mod table;
 mod topics;
 mod transactions;
@@ -36,6 +40,7 @@ use ullage_engine::{Report, Volume};
 use ullage_protocol::Header;
 use ullage_protocol::body::{GroupConfig, TopicConfig};
 
+pub(super) use replies::Reply;
 pub(super) use saved::Saved;
 pub(super) use settings::ChangedSettings;
 
@@ -43,6 +48,7 @@ use super::node::Node;
 use super::peer::{Answer, Hold, Peer, Ticket};
 use super::refused::Refused;
 use deferred::Machines;
+use lag::Backlogs;
 use locks::Locks;
 use losses::Losses;
 use members::Members;
@@ -50,6 +56,7 @@ use offsets::OffsetFile;
 use producers::Producers;
 use replies::Calls;
 use retention::Retention;
+use subscriptions::Subscriptions;
 use table::SavedTable;
 
 const LOOKUPS_AT_ONCE: usize = 4;
@@ -63,6 +70,8 @@ pub(super) struct Control {
     groups: SavedTable<GroupConfig>,
     offsets: OffsetFile,
     members: RefCell<Members>,
+    subscriptions: Subscriptions,
+    backlogs: Backlogs,
     producers: RefCell<Producers>,
     locks: RefCell<Locks>,
     calls: Calls,
@@ -86,7 +95,7 @@ pub(super) enum Errand {
     Answered {
         peer: u64,
         opaque: i32,
-        code: i32,
+        reply: Reply,
         _hold: Hold,
     },
     Closed(Arc<Peer>),
@@ -135,6 +144,8 @@ impl Control {
             ),
             offsets: OffsetFile::new(volume),
             members: RefCell::default(),
+            subscriptions: Subscriptions::load(volume)?,
+            backlogs: Backlogs::default(),
             producers: RefCell::default(),
             locks: RefCell::default(),
             calls: Calls::default(),
@@ -182,6 +193,8 @@ impl Control {
             )
             .await;
         });
+        spawn_local(Rc::clone(&control).keep_subscriptions());
+        spawn_local(Rc::clone(&control).keep_sampling());
         spawn_local(Rc::clone(&control).sweep());
         Ok(control)
     }
@@ -193,6 +206,7 @@ impl Control {
         let closed = shards.map(|shard| self.node.await_shard(shard, super::shard::Shard::close));
         futures_util::future::join_all(closed).await;
         let offsets = self.save_offsets().await;
+        self.save_subscriptions_at_stop().await;
         Ok(offsets.and(self.save_progress().await)?)
     }
 
@@ -229,8 +243,11 @@ impl Control {
             Errand::Call(call) => call(self).await,
             Errand::Lost(losses) => self.losses.record(losses),
             Errand::Answered {
-                peer, opaque, code, ..
-            } => self.calls.answered(peer, opaque, code),
+                peer,
+                opaque,
+                reply,
+                ..
+            } => self.calls.answered(peer, opaque, reply),
             Errand::Closed(peer) => {
                 self.producers.borrow_mut().disconnect(peer.id);
                 self.change_members(|members| members.disconnect(&peer));

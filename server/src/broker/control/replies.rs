@@ -20,18 +20,25 @@ const ARRIVE_TIME: &str = "PUSH_REPLY_TIME";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The broker's requests that await a client's answer. Each belongs to a request that is counted
-/// against its own sender, which bounds them.
+/// against its own sender, or to a report on backlogs, which bounds them.
 #[derive(Default)]
 pub(super) struct Calls {
     last_opaque: Cell<i32>,
-    /// By connection and opaque; it is sent the answer's code.
-    waiting: RefCell<HashMap<(u64, i32), oneshot::Sender<i32>>>,
+    /// By connection and opaque.
+    waiting: RefCell<HashMap<(u64, i32), oneshot::Sender<Reply>>>,
+}
+
+/// A client's answer.
+pub(in crate::broker) struct Reply {
+    pub(in crate::broker) code: i32,
+    pub(in crate::broker) remark: Option<String>,
+    pub(in crate::broker) body: Vec<u8>,
 }
 
 impl Calls {
-    pub(super) fn answered(&self, peer: u64, opaque: i32, code: i32) {
+    pub(super) fn answered(&self, peer: u64, opaque: i32, reply: Reply) {
         if let Some(waiter) = self.waiting.borrow_mut().remove(&(peer, opaque)) {
-            let _ = waiter.send(code);
+            let _ = waiter.send(reply);
         }
     }
 }
@@ -68,35 +75,40 @@ impl Control {
         let now = self.node.now().0;
         let mut list = properties::without(fields.properties.as_bytes(), &[ARRIVE_TIME]);
         properties::push(&mut list, ARRIVE_TIME, now.to_string());
-        let receipt = self.ask(&producer, request::PUSH_REPLY_MESSAGE_TO_CLIENT, |frame| {
-            frame
-                .field("producerGroup", fields.producer_group)
-                .field("topic", fields.topic)
-                .field("defaultTopic", fields.default_topic)
-                .field("defaultTopicQueueNums", fields.default_queue_count)
-                .field("queueId", fields.queue_id)
-                .field("sysFlag", fields.sys_flag)
-                .field("bornTimestamp", fields.born_timestamp)
-                .field("flag", fields.flag)
-                .field("properties", &*String::from_utf8_lossy(&list))
-                .field("reconsumeTimes", fields.reconsume_times)
-                .field("unitMode", false)
-                .field(
-                    "bornHost",
-                    format!("{}:{}", replier.address.ip(), replier.address.port()),
-                )
-                .field(
-                    "storeHost",
-                    format!(
-                        "{}:{}",
-                        self.node.store_host.ip(),
-                        self.node.store_host.port()
-                    ),
-                )
-                .field("storeTimestamp", now)
-                .finish(body);
-        });
-        match receipt.await {
+        let receipt = self.ask(
+            &producer,
+            request::PUSH_REPLY_MESSAGE_TO_CLIENT,
+            PATIENCE,
+            |frame| {
+                frame
+                    .field("producerGroup", fields.producer_group)
+                    .field("topic", fields.topic)
+                    .field("defaultTopic", fields.default_topic)
+                    .field("defaultTopicQueueNums", fields.default_queue_count)
+                    .field("queueId", fields.queue_id)
+                    .field("sysFlag", fields.sys_flag)
+                    .field("bornTimestamp", fields.born_timestamp)
+                    .field("flag", fields.flag)
+                    .field("properties", &*String::from_utf8_lossy(&list))
+                    .field("reconsumeTimes", fields.reconsume_times)
+                    .field("unitMode", false)
+                    .field(
+                        "bornHost",
+                        format!("{}:{}", replier.address.ip(), replier.address.port()),
+                    )
+                    .field(
+                        "storeHost",
+                        format!(
+                            "{}:{}",
+                            self.node.store_host.ip(),
+                            self.node.store_host.port()
+                        ),
+                    )
+                    .field("storeTimestamp", now)
+                    .finish(body);
+            },
+        );
+        match receipt.await.map(|reply| reply.code) {
             Some(response::SUCCESS) => Ok(Answer::success()
                 .field("msgId", 0)
                 .field("queueId", fields.queue_id.max(0))
@@ -106,13 +118,14 @@ impl Control {
         }
     }
 
-    /// Returns the code of the client's answer.
-    async fn ask(
+    /// `None` if the client is not reading, or does not answer in time.
+    pub(super) async fn ask(
         &self,
         peer: &Arc<Peer>,
         code: i32,
+        patience: Duration,
         finish: impl FnOnce(FrameWriter<'_>),
-    ) -> Option<i32> {
+    ) -> Option<Reply> {
         let opaque = self.calls.last_opaque.get().wrapping_add(1) & i32::MAX;
         self.calls.last_opaque.set(opaque);
         let mut frame = Vec::new();
@@ -123,7 +136,7 @@ impl Control {
             opaque,
             false,
         ));
-        if frame.len() > MAX_FRAME_BYTES {
+        if frame.len() > MAX_FRAME_BYTES || peer.is_behind() || peer.is_closed() {
             return None;
         }
         let (waiter, answer) = oneshot::channel();
@@ -132,7 +145,7 @@ impl Control {
             .borrow_mut()
             .insert((peer.id, opaque), waiter);
         self.node.write_to(peer, frame);
-        let answer = tokio::time::timeout(PATIENCE, answer).await;
+        let answer = tokio::time::timeout(patience, answer).await;
         self.calls.waiting.borrow_mut().remove(&(peer.id, opaque));
         answer.ok()?.ok()
     }

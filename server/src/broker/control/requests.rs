@@ -40,6 +40,8 @@ impl Control {
             GET_PRODUCER_CONNECTION_LIST => {
                 self.producer_connections(fields.text("producerGroup")?)
             }
+            GET_CONSUMER_RUNNING_INFO => self.relay_running_info(fields).await,
+            CONSUME_MESSAGE_DIRECTLY => self.relay_message(fields).await,
             CHECK_CLIENT_CONFIG => self.check_filter(&json::from_slice(body)?),
             LOCK_BATCH_MQ => self.lock_queues(json::from_slice(body)?),
             UNLOCK_BATCH_MQ => Ok(self.unlock_queues(json::from_slice(body)?)),
@@ -90,6 +92,8 @@ pub(super) fn has_long_answer(code: i32) -> bool {
         GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
         GET_CONSUMER_CONNECTION_LIST,
         GET_PRODUCER_CONNECTION_LIST,
+        GET_CONSUMER_RUNNING_INFO,
+        CONSUME_MESSAGE_DIRECTLY,
         GET_TOPIC_STATS_INFO,
         GET_CONSUME_STATS,
         QUERY_TOPIC_CONSUME_BY_WHO,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ullage_engine::deferred::Port;
 use ullage_engine::deferred::records::{self, Wait};
 use ullage_engine::record::{Draft, Message, Record, properties};
-use ullage_engine::{LogOffset, Refusal};
+use ullage_engine::{LogOffset, QueueKey};
 use ullage_protocol::body::TopicConfig;
 use ullage_protocol::{Fields, MessageId, response};
 
@@ -109,11 +109,15 @@ impl Control {
             .level(level)
             .draft(&mut draft, &message, &[&list])?;
         }
+        self.node.append(draft).await?;
+        let (group, queue) = (group.to_owned(), QueueKey::new(given.topic, given.queue_id));
+        let owner = self.node.owner(&queue);
         self.node
-            .append(draft)
-            .await
-            .map(drop)
-            .map_err(Refusal::into)
+            .on_shard(owner, move |shard| {
+                shard.offsets.note_send_back(&group, &queue, is_dead)
+            })
+            .await;
+        Ok(())
     }
 
     pub(super) async fn recall(&self, fields: &Fields<'_>, peer: &Peer) -> Outcome {

@@ -1,8 +1,9 @@
 //! Offsets and store times, as consumers and admin tools ask for them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use ullage_engine::deferred::Port;
 use ullage_engine::{Bounds, QueueKey, QueueOffset, ReadRequest, Timestamp};
 use ullage_protocol::Fields;
@@ -14,6 +15,10 @@ use super::Control;
 use super::requests::Outcome;
 use crate::broker::peer::Answer;
 use crate::broker::refused::Refused;
+use crate::broker::shard::{Cursor, Traffic};
+
+/// Reads that are posted together reach each shard in one batch.
+const READS_AT_ONCE: usize = 64;
 
 impl Control {
     pub(super) fn queues_of(&self, topic: &str) -> Result<Vec<QueueKey>, Refused> {
@@ -110,58 +115,91 @@ impl Control {
         ))
     }
 
+    /// For each queue, when the message before that offset was stored.
+    async fn times_before(
+        &self,
+        places: Vec<(&QueueKey, QueueOffset, Bounds)>,
+    ) -> Result<Vec<i64>, Refused> {
+        let mut times = Vec::new();
+        for places in places.chunks(READS_AT_ONCE) {
+            let reads = places
+                .iter()
+                .map(|&(queue, offset, bounds)| self.time_before(queue, offset, bounds));
+            for time in join_all(reads).await {
+                times.push(time?);
+            }
+        }
+        Ok(times)
+    }
+
     pub(super) async fn topic_stats(&self, topic: &str) -> Outcome {
+        let queues = self
+            .at_queues(self.queues_of(topic)?, |shard, queue| {
+                shard.engine.bounds(&queue.topic, queue.id)
+            })
+            .await;
+        let places = queues.iter().map(|(queue, &it)| (queue, it.end, it));
+        let times = self.times_before(places.collect()).await?;
         let mut stats = TopicStats::default();
-        for queue in self.queues_of(topic)? {
-            let bounds = self.bounds(&queue).await;
-            let last_update_timestamp = self.time_before(&queue, bounds.end, bounds).await?;
-            let (min_offset, max_offset) = (bounds.start.0 as i64, bounds.end.0 as i64);
-            stats.offset_table.insert(
-                self.wire_queue(&queue),
-                QueueStats {
-                    min_offset,
-                    max_offset,
-                    last_update_timestamp,
-                },
-            );
+        for ((queue, bounds), last_update_timestamp) in queues.iter().zip(times) {
+            let entry = QueueStats {
+                min_offset: bounds.start.0 as i64,
+                max_offset: bounds.end.0 as i64,
+                last_update_timestamp,
+            };
+            stats.offset_table.insert(self.wire_queue(queue), entry);
         }
         Ok(Answer::json(&stats))
     }
 
     pub(super) async fn consume_stats(&self, group: &str, topic: Option<&str>) -> Outcome {
         let group: Arc<str> = group.into();
-        let topics: BTreeSet<Arc<str>> = match topic.filter(|topic| !topic.trim().is_empty()) {
-            Some(topic) => [topic.into()].into(),
+        let topics: Vec<Arc<str>> = match topic.filter(|topic| !topic.trim().is_empty()) {
+            Some(topic) => vec![topic.into()],
             None => {
-                let group = Arc::clone(&group);
-                let committed = self
-                    .committed(move |committed| committed.group == group)
-                    .await;
-                committed
-                    .into_iter()
-                    .map(|committed| committed.queue.topic)
-                    .collect()
+                let mut cursors = self.cursors(Some(&group)).await;
+                cursors.retain(|_, queues| queues.values().any(|it| it.is_committed));
+                cursors.into_keys().map(|(_, topic)| topic).collect()
             }
         };
-        let mut stats = ConsumeStats::default();
-        for queue in topics
+        let queues = topics
             .iter()
-            .flat_map(|topic| self.queues_of(topic).unwrap_or_default())
-        {
-            let (key, group) = (queue.clone(), Arc::clone(&group));
-            let committed = self.node.on_shard(self.node.owner(&queue), move |shard| {
-                shard.offsets.get(&group, &key)
-            });
-            let (committed, bounds) = (committed.await, self.bounds(&queue).await);
+            .flat_map(|topic| self.queues_of(topic).unwrap_or_default());
+        let name = Arc::clone(&group);
+        let queues = self.at_queues(queues, move |shard, queue| {
+            let bounds = shard.engine.bounds(&queue.topic, queue.id);
+            let cursor = shard.offsets.cursor(&name, queue);
             // What has expired is no longer a backlog.
-            let offset = committed.unwrap_or_default().max(bounds.start);
+            let offset = cursor
+                .and_then(Cursor::committed)
+                .unwrap_or_default()
+                .max(bounds.start);
+            (offset, bounds, cursor.cloned())
+        });
+        let queues = queues.await;
+        let places = queues.iter().map(|(queue, it)| (queue, it.0, it.1));
+        let times = self.times_before(places.collect()).await?;
+
+        let (mut stats, mut traffic) = (ConsumeStats::default(), BTreeMap::<_, Traffic>::new());
+        for ((queue, (offset, bounds, cursor)), last_timestamp) in queues.iter().zip(times) {
+            // What a client that has gone had pulled will be pulled again.
+            let in_hand = cursor.as_ref().filter(|it| it.live_puller().is_some());
             let progress = QueueProgress {
                 broker_offset: bounds.end.0 as i64,
                 consumer_offset: offset.0 as i64,
-                pull_offset: offset.0 as i64,
-                last_timestamp: self.time_before(&queue, offset, bounds).await?,
+                pull_offset: in_hand.map_or(*offset, |it| it.pulled.max(*offset)).0 as i64,
+                last_timestamp,
             };
-            stats.offset_table.insert(self.wire_queue(&queue), progress);
+            stats.offset_table.insert(self.wire_queue(queue), progress);
+            if let Some(cursor) = cursor {
+                let sum = traffic
+                    .entry((Arc::clone(&group), Arc::clone(&queue.topic)))
+                    .or_default();
+                *sum = *sum + cursor.traffic;
+            }
+        }
+        for (pair, traffic) in traffic {
+            stats.consume_tps += self.delivery_rate(&pair, traffic);
         }
         Ok(Answer::json(&stats))
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
@@ -20,7 +20,7 @@ use ullage_protocol::response;
 use super::control::{self, Control};
 use super::node::Node;
 use super::refused::Refused;
-use crate::admin::{Failure, retention};
+use crate::admin::{Failure, lag, retention};
 
 const BACKLOG: u32 = 128;
 
@@ -31,6 +31,15 @@ pub(super) fn serve(
     node: &Arc<Node>,
 ) -> io::Result<impl Future<Output = ()> + use<>> {
     let router = Router::new()
+        .route(
+            lag::LAG,
+            get(|node: Shared, uri: Uri| {
+                let query = lag::Query::parse(uri.query().unwrap_or_default());
+                ask(node, async move |control| {
+                    Ok(control.lag(query.map_err(Refused::invalid)?).await)
+                })
+            }),
+        )
         .route(
             retention::STATUS,
             get(|node: Shared| ask(node, async |control| control.retention_status().await)),

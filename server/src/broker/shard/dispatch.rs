@@ -7,7 +7,7 @@ use ullage_protocol::request::*;
 use ullage_protocol::{Frame, Header};
 
 use super::Shard;
-use crate::broker::control::{Errand, Request};
+use crate::broker::control::{Errand, Reply, Request};
 use crate::broker::peer::{Peer, Service, Ticket};
 use crate::broker::refused::Refused;
 
@@ -33,11 +33,15 @@ impl Shard {
         created: Option<Result<(), Refused>>,
     ) -> Flow {
         if header.is_response() {
-            if let Ok(hold) = peer.hold(0) {
+            if let Ok(hold) = peer.hold(frame.wire_len()) {
                 self.node.tell_control(Errand::Answered {
                     peer: peer.id,
                     opaque: header.opaque,
-                    code: header.code,
+                    reply: Reply {
+                        code: header.code,
+                        remark: header.remark.as_deref().map(str::to_owned),
+                        body: frame.body.to_vec(),
+                    },
                     _hold: hold,
                 });
             }

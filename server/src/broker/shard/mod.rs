@@ -2,6 +2,7 @@
 //! queue crosses over once, and its reply once.
 
 mod connection;
+mod cursor;
 mod dispatch;
 mod inflow;
 mod offsets;
@@ -20,6 +21,7 @@ use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Event, Found, Notice, Now, ReadError, ReadRequest, Refusal};
 use ullage_protocol::body::TopicConfig;
 
+pub(super) use cursor::{Cursor, Traffic};
 pub(super) use offsets::Committed;
 pub(super) use thread::{start, stop};
 

@@ -4,29 +4,40 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use ullage_engine::{Bounds, QueueKey, QueueOffset, Refusal};
 use ullage_protocol::request::{GET_MAX_OFFSET, GET_MIN_OFFSET, QUERY_CONSUMER_OFFSET};
 use ullage_protocol::{Header, response};
 
-use super::{Mail, Shard};
+use super::{Cursor, Mail, Shard};
 use crate::broker::peer::{Answer, Hold, Ticket};
 use crate::broker::refused::Refused;
 
 const MAX_OFFSETS: usize = 1 << 20;
+/// The cursors of groups that pull and have not committed. A pull that finds no room is not counted.
+const MAX_UNCOMMITTED: usize = 1 << 18;
+/// Such a cursor is dropped this long after the last pull of a client that has gone.
+const UNCOMMITTED_LIFETIME: Duration = Duration::from_secs(3600);
 /// A consumer that is told of a reset stops, and is back within about 30 seconds. One that keeps its
 /// own offsets may never follow.
 const RESET_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(in crate::broker) struct Offsets {
-    by_queue: HashMap<QueueKey, BTreeMap<Arc<str>, QueueOffset>, foldhash::fast::RandomState>,
+    /// It keeps its order, so that it can be read in pages.
+    by_queue: IndexMap<QueueKey, BTreeMap<Arc<str>, Box<Cursor>>, foldhash::fast::RandomState>,
     /// Resets that the group has yet to follow, each with when the wait for that ends.
     resets: HashMap<(Arc<str>, QueueKey), Option<Duration>, foldhash::fast::RandomState>,
+    /// The cursors with a commit, and those without.
     count: usize,
+    uncommitted: usize,
     changed: bool,
     /// The broker is stopping, and would not save another commit.
     pub(super) is_closed: bool,
 }
+
+/// Some cursors, and where the next page begins.
+type Page = (Vec<(Arc<str>, QueueKey, Cursor)>, Option<usize>);
 
 /// The next message that a group wants from a queue.
 #[derive(Clone)]
@@ -37,16 +48,88 @@ pub(in crate::broker) struct Committed {
 }
 
 impl Offsets {
-    pub(in crate::broker) fn get(&self, group: &str, queue: &QueueKey) -> Option<QueueOffset> {
-        self.by_queue.get(queue)?.get(group).copied()
+    fn get(&self, group: &str, queue: &QueueKey) -> Option<QueueOffset> {
+        self.cursor(group, queue)?.committed()
     }
 
-    pub(in crate::broker) fn commit(
+    pub(in crate::broker) fn cursor(&self, group: &str, queue: &QueueKey) -> Option<&Cursor> {
+        Some(self.by_queue.get(queue)?.get(group)?)
+    }
+
+    pub(super) fn cursor_mut(&mut self, group: &str, queue: &QueueKey) -> Option<&mut Cursor> {
+        Some(self.by_queue.get_mut(queue)?.get_mut(group)?)
+    }
+
+    /// Makes the cursor of a group that has not committed yet, if there is room.
+    pub(super) fn follow(
+        &mut self,
+        group: &Arc<str>,
+        queue: &QueueKey,
+        from: QueueOffset,
+        now: Duration,
+    ) -> Option<&mut Cursor> {
+        if self.uncommitted >= MAX_UNCOMMITTED {
+            return None;
+        }
+        let groups = self.by_queue.entry(queue.clone()).or_default();
+        Some(groups.entry(Arc::clone(group)).or_insert_with(|| {
+            self.uncommitted += 1;
+            Cursor::new(from, false, now)
+        }))
+    }
+
+    pub(in crate::broker) fn note_send_back(
+        &mut self,
+        group: &str,
+        queue: &QueueKey,
+        is_dead: bool,
+    ) {
+        if let Some(cursor) = self.cursor_mut(group, queue) {
+            cursor.traffic.sent_back += 1;
+            cursor.traffic.dead_letters += u64::from(is_dead);
+        }
+    }
+
+    /// Lists the cursors of one group or of all, from the queue numbered `from` on, until it has
+    /// looked at `most`. It drops the abandoned ones on its way.
+    pub(in crate::broker) fn page(
+        &mut self,
+        from: usize,
+        most: usize,
+        wanted: Option<&str>,
+        now: Duration,
+    ) -> Page {
+        let (mut page, mut seen, mut at) = (Vec::new(), 0, from);
+        while let Some((queue, groups)) = self.by_queue.get_index_mut(at) {
+            if seen >= most {
+                return (page, Some(at));
+            }
+            (at, seen) = (at + 1, seen + 1 + groups.len());
+            groups.retain(|group, cursor| {
+                let is_abandoned = !cursor.is_committed
+                    && cursor.live_puller().is_none()
+                    && now > cursor.pulled_at + UNCOMMITTED_LIFETIME;
+                if is_abandoned {
+                    self.uncommitted -= 1;
+                } else if wanted.is_none_or(|wanted| *wanted == **group) {
+                    page.push((Arc::clone(group), queue.clone(), Cursor::clone(cursor)));
+                }
+                !is_abandoned
+            });
+        }
+        (page, None)
+    }
+
+    pub(super) fn commit(
         &mut self,
         group: &Arc<str>,
         queue: &QueueKey,
         offset: QueueOffset,
+        bounds: Bounds,
+        now: Duration,
     ) -> Result<(), Refused> {
+        // A queue never ends below a saved offset, so a wild one must not be saved.
+        let offset = offset.min(bounds.end);
         if self.is_closed {
             return Err(Refusal::Closing.into());
         }
@@ -58,12 +141,11 @@ impl Offsets {
         {
             return Ok(());
         }
-        if let Some(stored) = self
-            .by_queue
-            .get_mut(queue)
-            .and_then(|groups| groups.get_mut(group))
-        {
-            self.changed |= std::mem::replace(stored, offset) != offset;
+        let groups = self.by_queue.get_mut(queue);
+        let cursor = groups.and_then(|groups| groups.get_mut(group));
+        if let Some(cursor) = cursor.filter(|cursor| cursor.is_committed) {
+            self.changed |= cursor.offset != offset;
+            cursor.commit(offset, bounds, now);
             return Ok(());
         }
         if self.count >= MAX_OFFSETS {
@@ -71,11 +153,14 @@ impl Offsets {
                 "a shard keeps {MAX_OFFSETS} consumer offsets at most; delete unused groups"
             )));
         }
-        self.restore([Committed {
-            group: Arc::clone(group),
-            queue: queue.clone(),
-            offset,
-        }]);
+        let groups = self.by_queue.entry(queue.clone()).or_default();
+        let cursor = groups
+            .entry(Arc::clone(group))
+            .and_modify(|_| self.uncommitted -= 1);
+        cursor
+            .or_insert_with(|| Cursor::new(offset, true, now))
+            .commit(offset, bounds, now);
+        self.count += 1;
         self.changed = true;
         Ok(())
     }
@@ -116,17 +201,19 @@ impl Offsets {
             self.by_queue
                 .entry(queue)
                 .or_default()
-                .insert(group, offset);
+                .insert(group, Cursor::new(offset, true, Duration::ZERO));
             self.count += 1;
         }
     }
 
     pub(in crate::broker) fn iter(&self) -> impl Iterator<Item = Committed> {
         self.by_queue.iter().flat_map(|(queue, groups)| {
-            groups.iter().map(|(group, &offset)| Committed {
-                group: Arc::clone(group),
-                queue: queue.clone(),
-                offset,
+            groups.iter().filter_map(|(group, cursor)| {
+                Some(Committed {
+                    offset: cursor.committed()?,
+                    group: Arc::clone(group),
+                    queue: queue.clone(),
+                })
             })
         })
     }
@@ -138,7 +225,9 @@ impl Offsets {
         });
         self.resets
             .retain(|(group, queue), _| !unwanted(group, queue));
-        self.count = self.by_queue.values().map(BTreeMap::len).sum();
+        let cursors = || self.by_queue.values().flat_map(BTreeMap::values);
+        self.count = cursors().filter(|cursor| cursor.is_committed).count();
+        self.uncommitted = cursors().count() - self.count;
         self.changed = true;
     }
 
@@ -156,7 +245,14 @@ impl Shard {
     ) -> Result<(), Refused> {
         let key = (Arc::clone(group), queue.clone());
         self.offsets.resets.remove(&key);
-        self.offsets.commit(group, queue, offset)?;
+        // With the queue taken to begin there, what a reset skips does not count as consumed.
+        let bounds = Bounds {
+            start: offset,
+            end: offset,
+            ..Bounds::default()
+        };
+        self.offsets
+            .commit(group, queue, offset, bounds, self.now.steady)?;
         self.offsets.resets.insert(key, None);
         self.wake_pulls(queue);
         Ok(())
@@ -204,10 +300,10 @@ impl Shard {
             _ => {
                 let (group, (queue, _)) = (group()?, self.node.queue(topic, id)?);
                 let offset = QueueOffset(fields.parse("commitOffset")?);
+                let now = self.now.steady;
                 self.at_owner(queue, ticket, hold, move |offsets, queue, bounds| {
-                    // A queue never ends below a saved offset, so a wild one must not be saved.
                     offsets
-                        .commit(&group, queue, offset.min(bounds.end))
+                        .commit(&group, queue, offset, bounds, now)
                         .map(|()| Answer::success())
                 });
             }

@@ -140,7 +140,20 @@ impl Shard {
             // A full table of offsets refuses the client's next commit of its own, with the reason.
             let _ = self
                 .offsets
-                .commit(&pull.group, queue, offset.min(bounds.end));
+                .commit(&pull.group, queue, offset, bounds, self.now.steady);
+        }
+        let (from, now) = (
+            pull.request.from.clamp(bounds.start, bounds.end),
+            self.now.steady,
+        );
+        let cursor = match self.offsets.cursor_mut(&pull.group, queue) {
+            None if !names::is_tool_group(&pull.group) => {
+                self.offsets.follow(&pull.group, queue, from, now)
+            }
+            cursor => cursor,
+        };
+        if let Some(cursor) = cursor {
+            cursor.begin_pull(&pull.ticket.peer, from, now);
         }
         self.read_for(pull);
     }
@@ -198,6 +211,7 @@ impl Shard {
         if !found.too_old.is_empty() {
             self.note_loss(&pull, &found.too_old, Reason::TtlExpired);
         }
+        self.note_progress(&pull, &found);
         let code = if found.messages > 0 {
             SUCCESS
         } else if found.next < found.bounds.end || !found.too_old.is_empty() {
@@ -219,6 +233,23 @@ impl Shard {
             PULL_RETRY_IMMEDIATELY
         };
         self.answer_pull(&pull, code, found.next, found.bounds, &found.records);
+    }
+
+    fn note_progress(&mut self, Pull { group, request, .. }: &Pull, found: &Found) {
+        if found.next > request.from
+            && let Some(cursor) = self.offsets.cursor_mut(group, &request.queue)
+        {
+            let (messages, too_old) = (
+                u64::from(found.messages),
+                found.too_old.end - found.too_old.start,
+            );
+            cursor.pulled = found.next;
+            cursor.traffic.messages += messages;
+            cursor.traffic.bytes += found.records.len() as u64;
+            cursor.traffic.too_old += too_old;
+            cursor.traffic.filtered +=
+                (found.next - request.from).saturating_sub(messages + too_old);
+        }
     }
 
     fn note_loss(&mut self, pull: &Pull, range: &Range<QueueOffset>, reason: Reason) {

@@ -1,0 +1,191 @@
+//! Why each group has a backlog, and what to do about it. Rates are messages a second, over about
+//! the last minute.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// GET, with a [`Query`]: a list of [`Lag`], by group and then by topic.
+pub(crate) const LAG: &str = "/v1/lag";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Query {
+    /// Whether to list each queue.
+    pub(crate) queues: bool,
+    /// The time in which a backlog ought to be gone.
+    pub(crate) drain_in: Duration,
+}
+
+/// One group in one topic.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Lag {
+    pub(crate) group: String,
+    pub(crate) topic: String,
+    #[serde(flatten)]
+    pub(crate) counts: Counts,
+    /// The tags or the SQL92 that the counts follow. `None` if no member ever gave one.
+    pub(crate) filter: Option<String>,
+    pub(crate) members: usize,
+    /// What arrives for the group, and what it finishes. `None` for the first seconds.
+    pub(crate) rate_in: Option<f64>,
+    pub(crate) rate_out: Option<f64>,
+    /// `None` if the backlog is not shrinking.
+    pub(crate) drain_seconds: Option<u64>,
+    /// The soonest that the oldest waiting message can expire.
+    pub(crate) oldest_expires: Option<Timestamp>,
+    /// What retention takes next, if the group reads no further.
+    pub(crate) next_loss: Option<Loss>,
+    /// The gravest finding.
+    #[serde(flatten)]
+    pub(crate) finding: Finding,
+    pub(crate) also: Vec<Finding>,
+    /// Only for a slow group whose members report their threads.
+    pub(crate) sizing: Option<Sizing>,
+    pub(crate) queues: Option<Vec<Queue>>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub(crate) struct Counts {
+    /// The messages that the group has yet to handle.
+    pub(crate) backlog: u64,
+    /// Unread, and not wanted by its filter.
+    pub(crate) filtered: u64,
+    /// Unread, and deleted or past the topic's TTL.
+    pub(crate) expired: u64,
+    /// Handled, but not committed because an earlier message is stuck.
+    pub(crate) done: u64,
+    /// Whether `backlog` and `filtered` are estimates.
+    pub(crate) sampled: bool,
+    /// The age of the backlog's first message.
+    pub(crate) oldest_seconds: Option<u64>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Queue {
+    pub(crate) queue: u32,
+    #[serde(flatten)]
+    pub(crate) counts: Counts,
+    pub(crate) committed: Option<u64>,
+    /// One past what was last handed out.
+    pub(crate) pulled: u64,
+    pub(crate) end: u64,
+    /// The id of the member that pulls it, or the address of a client that is no member.
+    pub(crate) client: Option<String>,
+    pub(crate) lock_holder: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub(crate) struct Loss {
+    pub(crate) messages: u64,
+    pub(crate) time: Timestamp,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Finding {
+    pub(crate) verdict: Verdict,
+    pub(crate) severity: Severity,
+    /// One sentence.
+    pub(crate) summary: String,
+    pub(crate) evidence: Vec<String>,
+    pub(crate) remedy: Option<String>,
+}
+
+/// Of two that are equally severe, the earlier is more likely the cause of the other.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Verdict {
+    Refused,
+    DuplicateId,
+    Conflict,
+    Locked,
+    Blocked,
+    Stuck,
+    Failing,
+    Unassigned,
+    Expiring,
+    Offline,
+    IdleMembers,
+    Slow,
+    CatchingUp,
+    Broadcast,
+    Healthy,
+}
+
+/// Its number is the exit code of `ullage lag`.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Severity {
+    Ok = 0,
+    Warning = 1,
+    Critical = 2,
+}
+
+/// Threads are counted over all members that have a queue.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(crate) struct Sizing {
+    pub(crate) handler_ms: f64,
+    pub(crate) threads: u64,
+    pub(crate) threads_to_keep_level: u64,
+    pub(crate) threads_to_drain: u64,
+    /// The setting to give each member, and how long the backlog then lasts. `None` if threads are
+    /// not the cure.
+    pub(crate) threads_each: Option<u64>,
+    pub(crate) drain_seconds: Option<u64>,
+}
+
+impl Default for Query {
+    fn default() -> Self {
+        Self {
+            queues: false,
+            drain_in: Duration::from_secs(600),
+        }
+    }
+}
+
+impl Query {
+    /// Reads what follows the `?`.
+    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
+        const USAGE: &str = "this route takes queues=true or false, and drain_seconds=1 or more";
+        let mut query = Self::default();
+        for pair in text.split('&').filter(|pair| !pair.is_empty()) {
+            match pair.split_once('=').ok_or(USAGE)? {
+                ("queues", value) => query.queues = value.parse().map_err(|_| USAGE)?,
+                ("drain_seconds", value) => {
+                    let seconds: std::num::NonZeroU64 = value.parse().map_err(|_| USAGE)?;
+                    query.drain_in = Duration::from_secs(seconds.get());
+                }
+                _ => return Err(USAGE),
+            }
+        }
+        Ok(query)
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, one| Self {
+            backlog: sum.backlog + one.backlog,
+            filtered: sum.filtered + one.filtered,
+            expired: sum.expired + one.expired,
+            done: sum.done + one.done,
+            sampled: sum.sampled || one.sampled,
+            oldest_seconds: sum.oldest_seconds.max(one.oldest_seconds),
+        })
+    }
+}
+
+/// Its name in JSON.
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Its name in JSON.
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

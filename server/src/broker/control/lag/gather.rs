@@ -1,0 +1,360 @@
+//! Collects the facts: from the shards, the members, the log and the retention plan.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ullage_engine::deferred::Port;
+use ullage_engine::{Bounds, Now, QueueKey, QueueOffset, ReadRequest, Timestamp};
+use ullage_protocol::MessageId;
+use ullage_protocol::body::{MessageModel, PERM_READ};
+
+use super::count::{Counter, Counts, Purpose};
+use super::facts::{Facts, GRACE, Lock, Member, Puller, Queue, Risk, Roster, Waiting};
+use super::rates::Sample;
+use super::reports::Reports;
+use crate::broker::control::Control;
+use crate::broker::control::cursors::{Cursors, Pair, traffic_of};
+use crate::broker::control::subscriptions::Wanted;
+use crate::broker::node::Node;
+use crate::broker::shard::Cursor;
+use crate::broker::{names, subscription};
+
+/// So many reads of a report are with the shards at a time.
+const READS_AT_ONCE: usize = 4;
+/// Messages are at risk from a TTL this long before it ends.
+const TTL_HORIZON: Duration = Duration::from_secs(3600);
+/// The plan reads the directories of a day's files and changes slowly, so it serves for this many
+/// times as long as it took, up to the limit.
+const PLAN_REST_FACTOR: u32 = 200;
+const MAX_PLAN_AGE: Duration = Duration::from_secs(300);
+
+/// What one round leaves for the next.
+#[derive(Default)]
+pub(super) struct Memory {
+    counts: Counts,
+    reports: Reports,
+    /// Up to where the next deletion takes each queue that some group has not read, and when.
+    doomed: HashMap<QueueKey, (QueueOffset, Timestamp)>,
+    doomed_until: Duration,
+}
+
+impl Control {
+    /// By group and then by topic, with the time that the shards were kept at it.
+    pub(super) async fn gather_facts(&self, memory: &mut Memory) -> (Vec<Facts>, Duration) {
+        let began = self.node.clock.steady();
+        let mut all = self.positions().await;
+        let counter = Counter::new(&*self.node, std::mem::take(&mut memory.counts), &all);
+        for rows in all.chunks_mut(READS_AT_ONCE) {
+            join_all(rows.iter_mut().map(|it| self.count_backlog(it, &counter))).await;
+        }
+        let work = self.node.clock.steady() - began;
+
+        if all.iter().any(|facts| facts.counts().backlog > 0) {
+            self.refresh_plan(memory).await;
+        }
+        self.ask_members(&all, &mut memory.reports).await;
+        let began = self.node.clock.steady();
+        for rows in all.chunk_by_mut(|a, b| a.group == b.group) {
+            let reports = rows[0].roster.members.iter().filter_map(|member| {
+                let (_, report) = memory
+                    .reports
+                    .get(&(Arc::clone(&rows[0].group), member.peer))?;
+                Some((member.peer, report.clone()?))
+            });
+            let reports = Rc::new(BTreeMap::from_iter(reports));
+            let handed = rows.iter().map(|row| row.lately.messages).sum();
+            for facts in rows {
+                (facts.reports, facts.handed_to_group) = (Rc::clone(&reports), handed);
+                count_done(facts, &counter).await;
+                self.count_at_risk(facts, &counter, memory).await;
+            }
+        }
+        memory.counts = counter.finish();
+        all.retain(|facts| {
+            let is_in_use = facts.counts().backlog > 0 || facts.lately.messages > 0;
+            is_in_use || !facts.is_retry_topic()
+        });
+        (all, work + (self.node.clock.steady() - began))
+    }
+
+    /// All that can be known without reading the log or asking a client.
+    async fn positions(&self) -> Vec<Facts> {
+        let mut cursors = self.cursors(None).await;
+        cursors.retain(|(group, topic), queues| {
+            let is_followed = |it: &Cursor| it.is_committed || it.live_puller().is_some();
+            queues.values().any(is_followed)
+                && !names::is_tool_group(group)
+                && !names::is_internal_topic(topic)
+        });
+        for (name, group) in self.members.borrow().groups() {
+            for topic in group.stances.values().flat_map(|it| it.wants.keys()) {
+                let pair = (Arc::clone(name), Arc::clone(topic));
+                cursors.entry(pair).or_default();
+            }
+        }
+        let bounds = self.bounds_of(cursors.keys()).await;
+        let now = self.node.clock.now();
+        let rosters = self.rosters(&cursors, now.steady);
+        let rows = cursors.iter().filter_map(|(pair, cursors)| {
+            self.position(pair, cursors, &rosters[&pair.0], &bounds, now)
+        });
+        rows.collect()
+    }
+
+    fn rosters(&self, cursors: &Cursors, now: Duration) -> BTreeMap<Arc<str>, Rc<Roster>> {
+        let mut moved_at = HashMap::<(&str, u64), Duration>::new();
+        for ((group, _), cursors) in cursors {
+            for cursor in cursors.values() {
+                if let Some(peer) = cursor.live_puller() {
+                    let at = moved_at.entry((group, peer.id)).or_default();
+                    *at = cursor.still_since.max(*at);
+                }
+            }
+        }
+        let members = self.members.borrow();
+        let roster = |name: &Arc<str>| {
+            let saved = self.subscriptions.get(name);
+            let mut roster = Roster {
+                is_broadcast: saved.as_ref().is_some_and(|it| it.broadcast),
+                left: saved.and_then(|it| it.left),
+                online_for: now,
+                settled_for: now,
+                broker_uptime: now,
+                members: Vec::new(),
+            };
+            if let Some(group) = members.group(name) {
+                roster.is_broadcast = group.latest.message_model == MessageModel::Broadcasting;
+                roster.online_for = now - group.online_since;
+                roster.settled_for = now - group.changed_at;
+                let each = group.members.iter().map(|(&peer, client)| Member {
+                    peer,
+                    id: Arc::clone(&client.id),
+                    address: client.peer.address,
+                    polls: group.stances[&peer].polls,
+                    wants: Arc::clone(&group.stances[&peer].wants),
+                    silent_for: now - client.last_heard,
+                    still_for: now - moved_at.get(&(name, peer)).copied().unwrap_or(now),
+                });
+                roster.members = each.collect();
+            }
+            Rc::new(roster)
+        };
+        let mut rosters = BTreeMap::new();
+        for (name, _) in cursors.keys() {
+            let entry = rosters.entry(Arc::clone(name));
+            entry.or_insert_with(|| roster(name));
+        }
+        rosters
+    }
+
+    /// `None` if there is no such topic.
+    fn position(
+        &self,
+        pair @ (group, topic): &Pair,
+        cursors: &BTreeMap<u32, Cursor>,
+        roster: &Rc<Roster>,
+        bounds: &BTreeMap<QueueKey, Bounds>,
+        now: Now,
+    ) -> Option<Facts> {
+        let (_, config) = self.node.topic(topic).ok()?;
+        let locks = self.locks.borrow();
+        let queue = |(key, bounds): (&QueueKey, &Bounds)| {
+            let cursor = cursors.get(&key.id);
+            let offset = cursor.map_or(bounds.start, |it| match roster.is_broadcast {
+                true => it.pulled,
+                false => it.offset,
+            });
+            let from = offset.clamp(bounds.start, bounds.end);
+            let mut queue = Queue {
+                id: key.id,
+                is_readable: key.id < config.read_queue_nums,
+                committed: cursor.and_then(Cursor::committed),
+                from,
+                pulled: cursor.map_or(from, |it| it.pulled.clamp(from, bounds.end)),
+                end: bounds.end,
+                puller: cursor.and_then(|cursor| {
+                    cursor.live_puller().map(|peer| Puller {
+                        peer: peer.id,
+                        address: peer.address,
+                        pulled_ago: now.steady.saturating_sub(cursor.pulled_at),
+                    })
+                }),
+                still_for: cursor
+                    .map_or(now.steady, |it| now.steady.saturating_sub(it.still_since)),
+                lock: locks
+                    .holder(group, key, now.steady)
+                    .map(|(holder, left)| Lock { holder, left }),
+                ..Queue::default()
+            };
+            queue.counts.expired = bounds.start - offset.max(bounds.floor);
+            queue
+        };
+        let key = |id| QueueKey::new(Arc::clone(topic), id);
+        let queues = Vec::from_iter(bounds.range(key(0)..=key(u32::MAX)).map(queue));
+
+        let saved = self.subscriptions.get(group);
+        let wanted = saved.and_then(|it| it.topics.get(topic).cloned());
+        let wanted = wanted.or_else(|| {
+            let mut members = roster.members.iter();
+            members.find_map(|it| it.wants.get(topic).cloned())
+        });
+        let filter = wanted.as_ref().map(|Wanted { kind, expression }| {
+            subscription::compile(kind, expression, &self.node.settings.features)
+        });
+        let (filter, bad_filter) = match filter.transpose() {
+            Ok(filter) => (filter.unwrap_or_default(), None),
+            Err(refused) => (Default::default(), Some(refused.remark)),
+        };
+        let refusal = if self
+            .node
+            .group(group)
+            .is_ok_and(|(_, it)| !it.consume_enable)
+        {
+            Some("the group may not consume; allow it with `mqadmin updateSubGroup`".into())
+        } else if config.perm & PERM_READ == 0 {
+            Some("the topic may not be read; allow it with `mqadmin updateTopicPerm`".into())
+        } else {
+            bad_filter.filter(|_| !roster.members.is_empty())
+        };
+
+        let sample = Sample {
+            at: now.steady,
+            stored: queues.iter().map(|queue| queue.end.0).sum(),
+            traffic: traffic_of(cursors),
+        };
+        let (history, rules) = (
+            self.backlogs.history.borrow(),
+            &self.node.settings.retention.rules,
+        );
+        Some(Facts {
+            group: Arc::clone(group),
+            topic: Arc::clone(topic),
+            now: now.wall,
+            roster: Rc::clone(roster),
+            wanted,
+            filter,
+            refusal,
+            ttl: crate::ttl::of(&config.attributes),
+            kept_for: (!rules.retain_unconsumed).then_some(rules.reserved_time),
+            queues,
+            // The time that it spent offline says nothing of its speed.
+            flow: history.flow(pair, now.steady - roster.online_for, sample),
+            lately: history.lately(pair, sample.traffic),
+            ..Facts::default()
+        })
+    }
+
+    async fn count_backlog(&self, facts: &mut Facts, counter: &Counter<'_, Node>) {
+        for at in 0..facts.queues.len() {
+            let Queue {
+                id, mut from, end, ..
+            } = facts.queues[at];
+            if let Some(ttl) = facts.ttl {
+                from = self
+                    .first_since(facts, &facts.queues[at], facts.now - ttl)
+                    .await;
+            }
+            let count = counter.count(facts, id, from..end, Purpose::Backlog).await;
+            let queue = &mut facts.queues[at];
+            queue.oldest = count.first.map(|first| Waiting {
+                offset: first.offset,
+                id: MessageId {
+                    host: self.node.store_host,
+                    log_offset: first.log_offset.0,
+                },
+                stored_at: first.time,
+            });
+            let counts = &mut queue.counts;
+            counts.expired += from - std::mem::replace(&mut queue.from, from);
+            (counts.backlog, counts.sampled) = (count.matches, count.sampled);
+            counts.filtered = (end - from).saturating_sub(count.matches);
+            counts.oldest_seconds = count.first.map(|it| facts.now.since(it.time).as_secs());
+        }
+    }
+
+    async fn count_at_risk(&self, facts: &mut Facts, counter: &Counter<'_, Node>, memory: &Memory) {
+        for at in 0..facts.queues.len() {
+            let queue = &facts.queues[at];
+            let Some(oldest) = &queue.oldest else {
+                continue;
+            };
+            let by_plan = memory.doomed.get(&facts.key(queue));
+            let by_plan = by_plan.filter(|(end, _)| *end > oldest.offset);
+            let mut loss = by_plan.map(|&(end, time)| (end, time.max(facts.now), false));
+            if let Some(ttl) = facts.ttl.filter(|_| queue.age() >= GRACE)
+                && let time = oldest.stored_at + ttl
+                && time < loss.map_or(facts.now + TTL_HORIZON, |(_, planned, _)| planned)
+                && time < facts.now + TTL_HORIZON
+            {
+                let end = self.first_since(facts, queue, facts.now + TTL_HORIZON - ttl);
+                loss = Some((end.await, time, true));
+            }
+            if let Some((end, time, by_ttl)) = loss {
+                let range = queue.from..end.min(queue.end);
+                let count = counter.count(facts, queue.id, range, Purpose::AtRisk).await;
+                let messages = count.matches.min(queue.counts.backlog);
+                facts.queues[at].risk = (messages > 0).then_some(Risk {
+                    messages,
+                    time,
+                    by_ttl,
+                });
+            }
+        }
+    }
+
+    /// The first unread message that was stored at or after a time, or else the end.
+    async fn first_since(&self, facts: &Facts, queue: &Queue, time: Timestamp) -> QueueOffset {
+        if queue.from == queue.end {
+            return queue.end;
+        }
+        let request = ReadRequest {
+            not_before: Some(time),
+            ..ReadRequest::new(facts.key(queue), queue.from, 0)
+        };
+        let found = self.node.read(request).await;
+        found.map_or(queue.from, |found| found.next.min(queue.end))
+    }
+
+    /// If the disk cannot be surveyed, the last plan stands. Retention's own rounds report that.
+    async fn refresh_plan(&self, memory: &mut Memory) {
+        let began = self.node.clock.steady();
+        if began < memory.doomed_until {
+            return;
+        }
+        if let Ok(plan) = self.retention_plan().await {
+            memory.doomed.clear();
+            for loss in plan.deletion.losses {
+                let new = (QueueOffset(loss.to), Timestamp(loss.time.as_millisecond()));
+                let known = memory.doomed.entry(QueueKey::new(loss.topic, loss.queue));
+                known.and_modify(|it| *it = new.max(*it)).or_insert(new);
+            }
+        }
+        let now = self.node.clock.steady();
+        memory.doomed_until = now + ((now - began) * PLAN_REST_FACTOR).min(MAX_PLAN_AGE);
+    }
+}
+
+/// Behind a message that a member still holds, what it no longer holds is done.
+async fn count_done(facts: &mut Facts, counter: &Counter<'_, Node>) {
+    for at in 0..facts.queues.len() {
+        let queue = &facts.queues[at];
+        let first = queue.oldest.as_ref().map(|oldest| oldest.offset);
+        let holding = facts.holding(queue).filter(|it| it.first == first);
+        let Some(holding) = holding.filter(|_| queue.stalled_for() >= GRACE) else {
+            continue;
+        };
+        let range = queue.from..holding.pulled;
+        let handed = counter.count(facts, queue.id, range, Purpose::Handed).await;
+        if !handed.sampled {
+            let counts = &mut facts.queues[at].counts;
+            counts.done = handed
+                .matches
+                .min(counts.backlog)
+                .saturating_sub(holding.count);
+            counts.backlog -= counts.done;
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! `config/subscriptions.json`: what each group last subscribed to, and when it was last here. It
+//! serves reports alone; no pull depends on it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use ullage_engine::{SavedError, SavedFile, Timestamp, Volume};
+use ullage_protocol::body::{MessageModel, Subscription};
+
+use super::members::Group;
+use super::{Control, keep_saving};
+use crate::broker::node::blocking;
+use crate::broker::refused::Refused;
+
+const FILE: &str = "subscriptions.json";
+const VERSION: u32 = 1;
+/// A group that would take the file past this is not remembered.
+const MAX_BYTES: usize = 16 << 20;
+/// The JSON around a group, or around one of its topics.
+const FRAME_BYTES: usize = 48;
+
+/// A filter, written so that two that mean the same compare equal.
+#[derive(Clone, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+pub(super) struct Wanted {
+    #[serde(rename = "type")]
+    pub(super) kind: Arc<str>,
+    pub(super) expression: Arc<str>,
+}
+
+/// By topic.
+pub(super) type Wants = BTreeMap<Arc<str>, Wanted>;
+
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
+pub(super) struct Remembered {
+    pub(super) topics: Arc<Wants>,
+    pub(super) broadcast: bool,
+    /// When its last member left. `None` while it has one, and if it had one at a crash.
+    pub(super) left: Option<Timestamp>,
+}
+
+pub(super) struct Subscriptions {
+    groups: RefCell<BTreeMap<Arc<str>, Remembered>>,
+    bytes: Cell<usize>,
+    file: SavedFile,
+    unsaved: Cell<bool>,
+    saving: Mutex<()>,
+}
+
+pub(super) fn wants<'a>(subscriptions: impl IntoIterator<Item = &'a Subscription>) -> Wants {
+    let each = subscriptions.into_iter().map(|given| {
+        let text = given.sub_string.trim();
+        let tags = text.split("||").map(str::trim);
+        let tags = BTreeSet::from_iter(tags.filter(|tag| !tag.is_empty()));
+        let expression = match given.expression_type.as_str() {
+            "TAG" if text.is_empty() => "*".into(),
+            "TAG" if !tags.is_empty() => Vec::from_iter(tags).join(" || ").into(),
+            _ => text.into(),
+        };
+        let kind = given.expression_type.as_str().into();
+        (given.topic.as_str().into(), Wanted { kind, expression })
+    });
+    each.collect()
+}
+
+impl Subscriptions {
+    pub(super) fn load(volume: &Volume) -> Result<Self, SavedError> {
+        let file = SavedFile::new(volume, FILE);
+        let groups: BTreeMap<Arc<str>, Remembered> = match file.load_json(VERSION) {
+            Err(SavedError::Damaged { path, main, .. }) => {
+                tracing::warn!(
+                    "{path:?} is unreadable ({main}); until a group is online again, its backlog \
+                     includes what its filter would pass over"
+                );
+                None
+            }
+            loaded => loaded?,
+        }
+        .unwrap_or_default();
+        Ok(Self {
+            bytes: Cell::new(groups.iter().map(|(name, it)| it.bytes(name)).sum()),
+            groups: groups.into(),
+            file,
+            unsaved: false.into(),
+            saving: Mutex::new(()),
+        })
+    }
+
+    pub(super) fn get(&self, group: &str) -> Option<Remembered> {
+        self.groups.borrow().get(group).cloned()
+    }
+
+    pub(super) fn note_online(&self, name: &Arc<str>, group: &Group) {
+        let new = Remembered {
+            topics: wants(group.subscriptions.values()).into(),
+            broadcast: group.latest.message_model == MessageModel::Broadcasting,
+            left: None,
+        };
+        if self.groups.borrow().get(name) == Some(&new) {
+            return;
+        }
+        self.forget(name);
+        let bytes = self.bytes.get() + new.bytes(name);
+        if bytes <= MAX_BYTES {
+            self.bytes.set(bytes);
+            self.groups.borrow_mut().insert(Arc::clone(name), new);
+            self.unsaved.set(true);
+        }
+    }
+
+    pub(super) fn note_offline(&self, name: &str, now: Timestamp) {
+        if let Some(group) = self.groups.borrow_mut().get_mut(name) {
+            group.left = Some(now);
+            self.unsaved.set(true);
+        }
+    }
+
+    pub(super) fn forget(&self, name: &str) {
+        if let Some(old) = self.groups.borrow_mut().remove(name) {
+            self.bytes.update(|bytes| bytes - old.bytes(name));
+            self.unsaved.set(true);
+        }
+    }
+
+    async fn save(&self) -> Result<(), Refused> {
+        let _saving = self.saving.lock().await;
+        if !self.unsaved.take() {
+            return Ok(());
+        }
+        let (groups, file) = (self.groups.borrow().clone(), self.file.clone());
+        let saved = blocking(move || file.save_json(VERSION, &groups)).await;
+        Ok(saved.inspect_err(|_| self.unsaved.set(true))?)
+    }
+}
+
+impl Remembered {
+    fn bytes(&self, name: &str) -> usize {
+        let topics = self.topics.iter().map(|(topic, wanted)| {
+            FRAME_BYTES + topic.len() + wanted.kind.len() + wanted.expression.len()
+        });
+        FRAME_BYTES + name.len() + topics.sum::<usize>()
+    }
+}
+
+impl Control {
+    pub(super) async fn keep_subscriptions(self: Rc<Self>) {
+        let interval = self.node.settings.offset_save_interval;
+        keep_saving(interval, FILE, async || self.subscriptions.save().await).await;
+    }
+
+    pub(super) async fn save_subscriptions_at_stop(&self) {
+        let now = self.node.clock.now().wall;
+        for (name, _) in self.members.borrow().groups() {
+            self.subscriptions.note_offline(name, now);
+        }
+        if let Err(error) = self.subscriptions.save().await {
+            tracing::warn!("cannot save {FILE}: {error}");
+        }
+    }
+}
