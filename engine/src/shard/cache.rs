@@ -101,7 +101,7 @@ impl Cache {
         self.unstarted.len() >= CROWDED_LOADS
     }
 
-    /// Lines up a read of a range that [`get`](Self::get) found absent.
+    /// Lines up a read of a range that is not ready, unless one of just that range is on its way.
     pub(super) fn load(
         &mut self,
         source: Source,
@@ -113,6 +113,9 @@ impl Cache {
             start: block_floor(range.start),
             end: range.end,
         };
+        if let Some(&Extent::Loading(id)) = self.extents.get(&key) {
+            return id;
+        }
         let id = self.next_id;
         self.next_id += 1;
         self.discard(key);

@@ -48,7 +48,7 @@ struct Read<R> {
     awaited: Option<(QueueOffset, FileStart, Entry)>,
     scanned_entries: u32,
     scanned_bytes: usize,
-    /// A load failed, perhaps for a neighbour's sector: ask only for what is needed.
+    /// A load failed, perhaps for a neighbour's sector: ask only for what is needed, and wait for no more.
     narrow: bool,
 }
 
@@ -324,8 +324,10 @@ impl<R> Reader<R> {
         let pieces = match log.tail.get(segment.start, entry.position, size) {
             Some(pieces) => pieces,
             None => match self.cache.get(Source::Log(segment.start), range_of(entry)) {
-                Lookup::Absent => return Err(self.load_records(read, entry, segment, queue, log)),
-                Lookup::Loading(id) => return Err(Pause::Wait(id)),
+                Lookup::Loading(id) if !read.narrow => return Err(Pause::Wait(id)),
+                Lookup::Loading(_) | Lookup::Absent => {
+                    return Err(self.load_records(read, entry, segment, queue, log));
+                }
                 Lookup::Ready(bytes) => {
                     let ReadRequest { queue, .. } = &read.request;
                     let is_wanted = |record: &Record<'_>| {

@@ -244,3 +244,18 @@ fn a_deletion_does_not_last_until_its_floors_are_saved() {
     let mut rig = Rig::open(rig.cut_power(), options(1)).unwrap();
     assert_eq!(rig.numbers(&queue(0)), [0, 1, 2]);
 }
+
+#[test]
+fn a_bad_sector_does_not_fail_a_neighbour_that_is_read_at_the_same_time() {
+    let mut rig = Rig::new(options(1));
+    let positions = rig.send(&queue(0), 0..10);
+    let mut rig = Rig::open(rig.close(), options(1)).unwrap();
+    // Record 3 begins in the block of record 2, and ends in the next.
+    assert!(positions[3] < 4096 && positions[4] > 4096);
+    rig.disk.spoil_sector(&path("commitlog", 0), 4096);
+    let request = |offset| ReadRequest::new(queue(0), QueueOffset(offset), 1);
+    let outcomes = rig.read_together([request(3), request(2)]);
+    let mut served = Vec::from_iter(outcomes.iter().map(|it| it.as_ref().ok().map(|it| it.next)));
+    served.sort();
+    assert_eq!(served, [None, Some(QueueOffset(3))]);
+}

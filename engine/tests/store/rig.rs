@@ -209,11 +209,22 @@ impl Rig {
     }
 
     pub(crate) fn read(&mut self, request: ReadRequest) -> Result<Found, ReadError> {
-        if let Some(((), outcome)) = self.owner(&request.queue.clone()).read(request, ()) {
-            return outcome;
+        self.read_together([request]).remove(0)
+    }
+
+    /// The outcomes are in the order in which the reads ended.
+    pub(crate) fn read_together<const N: usize>(
+        &mut self,
+        requests: [ReadRequest; N],
+    ) -> Vec<Result<Found, ReadError>> {
+        for request in requests {
+            let at_once = self.owner(&request.queue.clone()).read(request, ());
+            self.reads.extend(at_once.map(|((), outcome)| outcome));
         }
-        self.run_until(|rig| !rig.reads.is_empty());
-        self.reads.remove(0)
+        if self.reads.len() < N {
+            self.run_until(|rig| rig.reads.len() == N);
+        }
+        std::mem::take(&mut self.reads)
     }
 
     /// Each message's offset and number, and the offsets that were stepped over.

@@ -192,7 +192,10 @@ impl Table {
                 self.finished.extend((id != current).then_some(id));
                 self.forget(id);
             } else if self.open.contains_key(&id) {
-                self.update(id, |half| half.current = half.current.max(current));
+                // A copy of this run can be read before it is durable. Its carrier says when it is.
+                if replay.is_some() {
+                    self.update(id, |half| half.current = half.current.max(current));
+                }
             } else if id == current
                 || replay.is_some()
                     && self
