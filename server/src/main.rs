@@ -2,8 +2,10 @@
 
 mod admin;
 mod broker;
+mod certificates;
 mod cli;
 mod config;
+mod dial;
 mod human;
 mod sizing;
 mod sql;

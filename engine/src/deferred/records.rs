@@ -18,7 +18,7 @@ pub const TIMER_DUE: &str = "TIMER_OUT_MS";
 pub const TIMER_CANCELS: &str = "TIMER_DEL_UNIQKEY";
 pub const IS_HALF: &str = "TRAN_MSG";
 pub const PRODUCER_GROUP: &str = "PGROUP";
-const REAL_TOPIC: &str = "REAL_TOPIC";
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
 const REAL_QUEUE: &str = "REAL_QID";
 /// On a half message that was carried forward: its first queue offset, log offset and store time.
 pub(super) const HALF_ORIGIN: &str = "ULLAGE_HALF_ORIGIN";

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use arrayvec::ArrayVec;
 
 /// Stock clients send about two dozen at most; the rest is room for applications' own hooks.
-const MAX_FIELDS: usize = 256;
+pub(crate) const MAX_FIELDS: usize = 256;
 /// Enough for a send or a pull.
 const INLINE_FIELDS: usize = 16;
 const SHOWN_CHARS: usize = 40;

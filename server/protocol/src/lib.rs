@@ -9,6 +9,7 @@ pub mod client;
 pub mod json;
 pub mod request;
 pub mod response;
+pub mod signature;
 
 mod error;
 mod fields;

@@ -64,9 +64,21 @@ pub const DELETE_EXPIRED_COMMITLOG: i32 = 329;
 pub const GET_TOPIC_CONFIG: i32 = 351;
 
 // Name server
+pub const PUT_KV_CONFIG: i32 = 100;
+pub const GET_KV_CONFIG: i32 = 101;
+pub const DELETE_KV_CONFIG: i32 = 102;
+pub const GET_KVLIST_BY_NAMESPACE: i32 = 219;
 pub const GET_ROUTEINFO_BY_TOPIC: i32 = 105;
 pub const GET_BROKER_CLUSTER_INFO: i32 = 106;
 pub const GET_ALL_TOPIC_LIST_FROM_NAMESERVER: i32 = 206;
 pub const DELETE_TOPIC_IN_NAMESRV: i32 = 216;
 pub const GET_TOPICS_BY_CLUSTER: i32 = 224;
 pub const GET_SYSTEM_TOPIC_LIST_FROM_NS: i32 = 304;
+pub const WIPE_WRITE_PERM_OF_BROKER: i32 = 205;
+pub const ADD_WRITE_PERM_OF_BROKER: i32 = 327;
+
+// From a broker to a name server
+pub const REGISTER_BROKER: i32 = 103;
+pub const UNREGISTER_BROKER: i32 = 104;
+pub const QUERY_DATA_VERSION: i32 = 322;
+pub const BROKER_HEARTBEAT: i32 = 904;

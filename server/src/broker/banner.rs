@@ -33,13 +33,14 @@ pub(super) fn print(node: &Node, placement: &Placement, report: &Report) {
     };
     let lines = [
         format!("Ullage {}", env!("CARGO_PKG_VERSION")),
-        format!("name server  {}", at(node.settings.namesrv_port)),
+        format!("name server  {}", name_servers(&node.settings)),
         format!(
             "broker       {} (VIP {}), {broker_name} in {cluster_name}, advertised as {}",
             at(*listen_port),
             listen_port - 2,
             node.advertised_address()
         ),
+        format!("security     {}", security(&node.settings)),
         format!("admin API    http://{}", node.settings.admin_address),
         format!("store        {store_dir:?} ({store})"),
         format!(
@@ -55,8 +56,56 @@ pub(super) fn print(node: &Node, placement: &Placement, report: &Report) {
         ),
         "ready\n".to_owned(),
     ];
+    warn_of_open_doors(&node.settings);
     // A closed stdout is no reason to stop serving.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), lines.join("\n").as_bytes());
+}
+
+fn name_servers(settings: &Settings) -> String {
+    let own = SocketAddr::new(settings.bind_address, settings.namesrv_port);
+    match (
+        settings.name_servers.runs_embedded,
+        settings.name_servers.outside.join(", "),
+    ) {
+        (true, outside) if outside.is_empty() => own.to_string(),
+        (true, outside) => format!("{own}, and registering with {outside}"),
+        (false, outside) => format!("none of its own; registering with {outside}"),
+    }
+}
+
+fn security(settings: &Settings) -> String {
+    let acl = settings.security.acl_file.as_ref();
+    let acl = acl.map_or("no ACL".to_owned(), |file| format!("ACL from {file:?}"));
+    let Some(tls) = &settings.security.tls else {
+        return format!("{acl}, no TLS");
+    };
+    let mode = if tls.is_enforced {
+        "required"
+    } else {
+        "optional"
+    };
+    let certificate = if tls.identity.is_none() {
+        " (self-signed)"
+    } else {
+        ""
+    };
+    format!("{acl}, TLS {mode}{certificate}")
+}
+
+fn warn_of_open_doors(settings: &Settings) {
+    let has_acl = settings.security.acl_file.is_some();
+    if !has_acl && !settings.bind_address.to_canonical().is_loopback() {
+        tracing::warn!(
+            "listening on {} with no ACL: any client that gets in can read, send and delete every \
+             message; set aclEnable=true, or bindAddress=127.0.0.1",
+            settings.bind_address
+        );
+    }
+    if has_acl && settings.admin_token.is_none() {
+        tracing::warn!(
+            "the ACL does not cover the admin API, which every user of this host can reach; set adminToken"
+        );
+    }
 }
 
 fn retention(rules: &Rules) -> Vec<String> {

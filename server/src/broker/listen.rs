@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
@@ -32,33 +31,35 @@ pub(super) struct Listeners {
 }
 
 impl Listeners {
-    pub(super) fn bind(settings: &Settings) -> anyhow::Result<Self> {
-        let ports = [
+    /// Gives the embedded name server up if its port is taken and `namesrvAddr` names any.
+    pub(super) fn bind(settings: &mut Settings) -> anyhow::Result<Self> {
+        let (address, port) = (settings.bind_address, settings.listen_port);
+        let bind_port = |port, key| bind(SocketAddr::new(address, port), key);
+        let mut remoting = vec![
+            (bind_port(port, "listenPort")?, Service::Broker),
             (
-                settings.namesrv_port,
-                "namesrvListenPort",
-                Service::NameServer,
-            ),
-            (settings.listen_port, "listenPort", Service::Broker),
-            (
-                settings.listen_port - 2,
-                "listenPort, which is 2 above this VIP port",
+                bind_port(port - 2, "listenPort, which is 2 above this VIP port")?,
                 Service::Broker,
             ),
         ];
-        let bind_port = |(port, key, service)| {
-            Ok((
-                bind(SocketAddr::new(settings.bind_address, port), key)?,
-                service,
-            ))
-        };
-        Ok(Self {
-            remoting: ports
-                .into_iter()
-                .map(bind_port)
-                .collect::<anyhow::Result<_>>()?,
-            admin: bind(settings.admin_address, "adminListenAddress")?,
-        })
+        let admin = bind(settings.admin_address, "adminListenAddress")?;
+        // Last, when what holds the port cannot be this broker's own last run.
+        if settings.name_servers.runs_embedded {
+            match bind_port(settings.namesrv_port, "namesrvListenPort") {
+                Ok(socket) => remoting.push((socket, Service::NameServer)),
+                Err(error)
+                    if error.kind() == ErrorKind::AddrInUse
+                        && settings.name_servers.forgo_embedded() =>
+                {
+                    tracing::warn!(
+                        "port {} is taken, so there is no embedded name server; set namesrvListenPort=0 if that is meant",
+                        settings.namesrv_port
+                    );
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(Self { remoting, admin })
     }
 
     /// Accepts until the returned tasks are dropped.
@@ -78,7 +79,7 @@ impl Listeners {
 }
 
 /// `key` is the setting that moves this address.
-fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpSocket> {
+fn bind(address: SocketAddr, key: &str) -> io::Result<TcpSocket> {
     let deadline = Instant::now() + BIND_PATIENCE;
     loop {
         let socket = if address.is_ipv4() {
@@ -101,7 +102,8 @@ fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpSocket> {
                     ErrorKind::AddrInUse => format!("stop what listens there, or change {key}"),
                     _ => format!("check that the address is this host's, and {key}"),
                 };
-                return Err(anyhow!("cannot listen on {address}: {error}; {cure}"));
+                let message = format!("cannot listen on {address}: {error}; {cure}");
+                return Err(io::Error::new(error.kind(), message));
             }
         }
     }

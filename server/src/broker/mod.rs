@@ -4,8 +4,11 @@
 //! |---|---|---|
 //! | one for each shard | `shard` | some connections, and some queues with their consumer offsets |
 //! | the main one | `control` | topics, groups and members; the name server |
+//! | the registrar | `registrar` | connections to outside name servers |
+//! | handshakes | `tls` | TLS connections, until they are set up |
 //! | allocator, keeper, reclaimer, scrub | `housekeeping` | all that blocks |
 
+mod acl;
 mod banner;
 mod clock;
 mod control;
@@ -20,8 +23,11 @@ mod peer;
 mod port;
 mod recall;
 mod refused;
+mod registrar;
+mod reload;
 mod shard;
 mod subscription;
+mod tls;
 mod traffic;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
@@ -41,7 +47,7 @@ use control::{ChangedSettings, Control, Saved};
 use housekeeping::{Housekeeping, Scrubber};
 pub(crate) use layout::Layout;
 use listen::Listeners;
-use node::Node;
+use node::{Guards, Node};
 
 pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     let layout = Layout::plan(&mut settings)?;
@@ -53,11 +59,12 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     raise_open_files_limit();
     let clock = Clock::start();
 
+    let guards = Guards::start(&settings)?;
     let disk = Arc::new(LinuxDisk::lock(&settings.store_dir)?);
     let reclaimer = housekeeping::Reclaimer::start(settings.retention.paced, clock)?;
     let rings = LinuxRing::for_shards(&disk, options.shards)?;
     let volume = Volume::open(disk, &settings.store_dir)?;
-    let (changes, settings) = ChangedSettings::restore(&volume, settings)?;
+    let (changes, mut settings) = ChangedSettings::restore(&volume, settings)?;
     let options = layout.store_options(&settings)?;
     let saved = Saved::load(&volume)?;
     let committed = saved
@@ -71,11 +78,12 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
         catalog,
         report,
     } = Store::open(&volume, options, committed.chain(saved.progress.offsets()))?;
-    let listeners = Listeners::bind(&settings)?;
+    let listeners = Listeners::bind(&mut settings)?;
 
     let store_host = store_host(&settings);
     let (node, inboxes) = Node::new(
         settings,
+        guards,
         options,
         store_host,
         clock,
@@ -109,6 +117,7 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
         let control =
             Control::start(&node, &volume, saved, changes, &report, inboxes.control).await?;
         let accepting = listeners.accept(&node)?;
+        control.registrar.announce().await;
         banner::print(&node, placement, &report);
         tell_systemd(NotifyState::Ready);
         tokio::select! {
@@ -116,6 +125,7 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
         }
         tell_systemd(NotifyState::Stopping);
+        control.registrar.leave().await;
         drop(accepting);
         tokio::select! {
             outcome = control.stop() => outcome,

@@ -8,6 +8,7 @@ use super::refused::{Refused, quote};
 /// Clients borrow its route to reach a broker that will create their topic.
 pub(super) const TEMPLATE_TOPIC: &str = "TBW102";
 pub(super) const RETRY_PREFIX: &str = "%RETRY%";
+pub(super) const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 
 /// Only the broker writes to these.
 const INTERNAL_TOPICS: [&str; 7] = [
@@ -51,6 +52,10 @@ pub(super) fn retry_topic(group: &str) -> Result<String, Refused> {
     )
     .map_err(Refused::invalid)?;
     Ok(format!("{RETRY_PREFIX}{group}"))
+}
+
+pub(super) fn reply_topic(cluster: &str) -> String {
+    format!("{cluster}_REPLY_TOPIC")
 }
 
 pub(super) fn dead_letter_topic(group: &str) -> String {

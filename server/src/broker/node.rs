@@ -6,15 +6,16 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio::sync::{mpsc, oneshot};
 use ullage_engine::record::properties;
 use ullage_engine::{Catalog, Filter, Options, QueueKey};
-use ullage_protocol::body::{GroupConfig, TopicConfig};
+use ullage_protocol::body::{GroupConfig, PERM_INHERIT, TopicConfig};
 use ullage_protocol::response;
 
+use super::acl::Acl;
 use super::clock::Clock;
 use super::control::Errand;
 use super::housekeeping::{self, ReclaimerHandle};
@@ -23,6 +24,7 @@ use super::peer::{Peer, UnreadRoom};
 use super::port::Signals;
 use super::refused::{Refused, quote};
 use super::shard::{Mail, Shard};
+use super::tls::Tls;
 use crate::config::Settings;
 use crate::human::counted;
 
@@ -35,6 +37,9 @@ pub(super) struct Node {
     pub(super) settings: Settings,
     /// As `updateBrokerConfig` has left them. Read retention's rules, and what is made on demand, here.
     pub(super) current: ArcSwap<Settings>,
+    /// `brokerPermission`, where a pull can read it for nothing.
+    pub(super) permission: AtomicU32,
+    pub(super) guards: Guards,
     pub(super) options: Options,
     pub(super) store_host: SocketAddr,
     /// What every message gets. Replies need the cluster, and Java 5 traces nothing without the region.
@@ -59,6 +64,27 @@ pub(super) struct Node {
     control: mpsc::UnboundedSender<Errand>,
 }
 
+/// Each is `None` if it is off.
+pub(super) struct Guards {
+    pub(super) acl: Option<Acl>,
+    pub(super) tls: Option<Tls>,
+}
+
+impl Guards {
+    pub(super) fn start(settings: &Settings) -> anyhow::Result<Self> {
+        let start_acl = |file| Acl::start(file, &settings.cluster_name);
+        Ok(Self {
+            acl: settings
+                .security
+                .acl_file
+                .as_deref()
+                .map(start_acl)
+                .transpose()?,
+            tls: settings.security.tls.as_ref().map(Tls::start).transpose()?,
+        })
+    }
+}
+
 pub(super) struct Subscribed {
     pub(super) version: i64,
     /// A bad expression fails the pulls, where the application's log shows it.
@@ -74,6 +100,7 @@ pub(super) struct Inboxes {
 impl Node {
     pub(super) fn new(
         settings: Settings,
+        guards: Guards,
         options: Options,
         store_host: SocketAddr,
         clock: Clock,
@@ -92,6 +119,8 @@ impl Node {
             added_properties,
             deferred: Signals::default(),
             current: ArcSwap::from_pointee(settings.clone()),
+            permission: settings.permission.into(),
+            guards,
             settings,
             options,
             store_host,
@@ -125,6 +154,11 @@ impl Node {
             "{}:{}",
             self.settings.advertised_host, self.settings.listen_port
         )
+    }
+
+    /// The permissions that a topic on this broker can have.
+    pub(super) fn perm_mask(&self) -> u32 {
+        self.permission.load(Ordering::Relaxed) | PERM_INHERIT
     }
 
     pub(super) fn topic(&self, name: &str) -> Result<(Arc<str>, Arc<TopicConfig>), Refused> {

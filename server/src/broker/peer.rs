@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
 
+use arc_swap::ArcSwapOption;
 use ullage_protocol::{Form, FrameWriter, Header, response};
 
+use super::acl::Account;
 use super::refused::Refused;
 
 /// A peer with this much that it has not read is not read from, and is sent no more messages.
@@ -37,6 +39,10 @@ pub(super) struct Peer {
     pub(super) unread_room: UnreadRoom,
     /// Requests with long answers take turns, so that each sees what the last left unread.
     pub(super) turn: tokio::sync::Mutex<()>,
+    /// Who signed its last heartbeat, unless it needs no account.
+    pub(super) account: ArcSwapOption<Account>,
+    /// Whether access control has logged a refusal.
+    pub(super) was_refused: AtomicBool,
 }
 
 /// The right to answer one request.
@@ -71,6 +77,8 @@ impl Peer {
             closed: AtomicBool::new(false),
             unread_room,
             turn: tokio::sync::Mutex::new(()),
+            account: ArcSwapOption::empty(),
+            was_refused: AtomicBool::new(false),
         }
     }
 

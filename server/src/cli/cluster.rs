@@ -1,7 +1,7 @@
 //! Finds brokers and queues through a name server, as any RocketMQ client does.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, anyhow, bail};
 use serde::de::DeserializeOwned;
@@ -9,6 +9,12 @@ use ullage_protocol::body::{BrokerData, PERM_READ, QueueData, TopicRoute};
 use ullage_protocol::client::{ClientError, Connection, Request};
 use ullage_protocol::request::SEARCH_OFFSET_BY_TIMESTAMP;
 use ullage_protocol::response::TOPIC_NOT_EXIST;
+
+use super::access::Access;
+use crate::dial::Dialer;
+
+/// A command has one identity, which it shows to every server that it meets.
+static DIALER: OnceLock<Dialer> = OnceLock::new();
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9876";
 
@@ -24,6 +30,8 @@ pub(super) struct NameServers {
     )]
     #[arg(default_value = DEFAULT_ADDRESS, display_order = 100)]
     namesrv: String,
+    #[command(flatten)]
+    access: Access,
 }
 
 impl NameServers {
@@ -40,9 +48,11 @@ impl NameServers {
     }
 
     pub(super) async fn connect(&self) -> anyhow::Result<Connection> {
+        let dialer = self.access.dialer()?;
+        DIALER.get_or_init(|| dialer);
         let mut failures = Vec::new();
         for address in self.addresses() {
-            match Connection::connect(address).await {
+            match dial(address).await {
                 Ok(connection) => return Ok(connection),
                 Err(error) => failures.push(format!("{address} ({})", cause(error))),
             }
@@ -52,6 +62,11 @@ impl NameServers {
             failures.join(" or ")
         )
     }
+}
+
+/// With the flags that [`NameServers::connect`] was given.
+pub(super) async fn dial(address: &str) -> Result<Connection, ClientError> {
+    DIALER.get_or_init(Dialer::default).connect(address).await
 }
 
 /// A connection to one broker.
@@ -65,7 +80,7 @@ impl Broker {
         let name = data.broker_name.clone();
         let address = data.master_address();
         let address = address.with_context(|| format!("broker {name} has no master; start it"))?;
-        let connection = Connection::connect(address).await.map_err(|error| {
+        let connection = dial(address).await.map_err(|error| {
             anyhow!(
                 "cannot reach broker {name} at {address} ({}); check that it runs, and that its \
                  brokerIP1 can be reached from here",

@@ -1,5 +1,6 @@
 //! The command line: one module for each command, and a few that they share.
 
+mod access;
 mod api;
 mod cluster;
 mod completions;

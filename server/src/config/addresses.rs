@@ -6,7 +6,7 @@ use super::Settings;
 use super::host::Host;
 use super::reader::Key::RocketMq;
 use super::reader::Reader;
-use super::value::{self, host_and_port, ip_address, ip_literal, list};
+use super::value::{self, ip_address, ip_literal};
 
 /// Each of these is the other's default.
 pub(super) struct Addresses {
@@ -67,10 +67,9 @@ fn outward_address(host: &Host, bind: Option<IpAddr>) -> Option<IpAddr> {
     })
 }
 
-/// Refuses a broker that clients could not find: only its own name server knows of it.
-pub(super) fn check_name_servers(file: &mut Reader, host: &Host, settings: &Settings) {
+pub(super) fn check_ports(file: &mut Reader, settings: &Settings) {
     let (port, own_port) = (settings.listen_port, settings.namesrv_port);
-    if own_port == port || own_port == port - 2 {
+    if settings.name_servers.runs_embedded && (own_port == port || own_port == port - 2) {
         file.refuse(
             "listenPort",
             format!(
@@ -78,45 +77,6 @@ pub(super) fn check_name_servers(file: &mut Reader, host: &Host, settings: &Sett
                  listenPort or namesrvListenPort",
                 port - 2
             ),
-        );
-    }
-
-    let servers = file
-        .optional(RocketMq("namesrvAddr"), list(host_and_port))
-        .unwrap_or_default();
-    // Names are compared and not resolved: starting must not wait on DNS.
-    let is_this_host = |name: &str| {
-        let names = ["localhost", &host.name, &settings.advertised_host];
-        names.iter().any(|own| own.eq_ignore_ascii_case(name))
-            || ip_literal(name).is_some_and(|ip| {
-                ip.is_loopback() || ip.is_unspecified() || host.addresses.iter().any(|a| a.ip == ip)
-            })
-    };
-    let others: Vec<String> = (servers.iter())
-        .filter(|(name, port)| *port != own_port || !is_this_host(name))
-        .map(|(name, port)| format!("{name}:{port}"))
-        .collect();
-    if others.is_empty() {
-        return;
-    }
-    let cause = format!(
-        "Ullage cannot register with other name servers ({})",
-        others.join(", ")
-    );
-    let cure = format!(
-        "point clients at its own, {}:{own_port}",
-        settings.advertised_host
-    );
-    if others.len() == servers.len() {
-        let port = "namesrvListenPort sets that port";
-        file.refuse(
-            "namesrvAddr",
-            format!("{cause}; remove this line and {cure} ({port})"),
-        );
-    } else {
-        file.warn(
-            "namesrvAddr",
-            format!("{cause}, so they will not know this broker; {cure}"),
         );
     }
 }

@@ -9,9 +9,10 @@ use super::retention::Retention;
 use super::{Given, Origin, Settings, properties};
 
 /// No path, address or safety is among them, and none weakens an acknowledgement.
-const CHANGEABLE: [&str; 11] = [
+const CHANGEABLE: [&str; 12] = [
     "autoCreateSubscriptionGroup",
     "autoCreateTopicEnable",
+    "brokerPermission",
     "cleanFileForciblyEnable",
     "defaultTopicQueueNums",
     "deleteFileBatchMax",
@@ -66,6 +67,7 @@ impl Settings {
         let mut reader = Reader::without_file();
         reader.give(given.collect());
         changed.retention = Retention::read(&mut reader, self.file_bytes);
+        changed.permission = super::settings::permission(&mut reader);
         (
             changed.auto_create_topics,
             changed.default_queue_count,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 pub(super) struct Host {
     pub(super) name: String,
     pub(super) home: Option<PathBuf>,
+    pub(super) rocketmq_home: Option<PathBuf>,
     /// In the kernel's order, without loopback.
     pub(super) addresses: Vec<InterfaceAddress>,
 }
@@ -42,6 +43,9 @@ impl Host {
                 .to_string_lossy()
                 .into_owned(),
             home: env::home_dir(),
+            rocketmq_home: env::var_os("ROCKETMQ_HOME")
+                .filter(|home| !home.is_empty())
+                .map(PathBuf::from),
             addresses: addresses.collect(),
         }
     }

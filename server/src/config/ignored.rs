@@ -50,10 +50,26 @@ pub(super) const REASONS: &[(&str, &str)] = &[
         "Ullage does not replicate",
     ),
     (
-        "fetchNamesrvAddr* fetchNameSrvAddr* registerNameServerPeriod",
-        "Ullage cannot register with other name servers; point clients at its own",
+        "fetchNamesrvAddr* fetchNameSrvAddr*",
+        "list the name servers in namesrvAddr",
     ),
-    ("tls*", "Ullage has no TLS"),
+    (
+        "registerNameServerPeriod registerBrokerTimeoutMills forceRegister compressedRegister",
+        "the broker registers every 30 seconds, and whenever a route changes",
+    ),
+    (
+        "tls.test.mode.enable",
+        "the broker makes a certificate if tls.server.certPath names none",
+    ),
+    (
+        "tls.server.authClient tls.client.authServer",
+        "the other side is verified whenever a trustCertPath is in use",
+    ),
+    (
+        "tls.server.keyPassword tls.client.keyPassword",
+        "a key may have no password; take it off with `openssl pkey`",
+    ),
+    ("tls.config.file", "write the tls keys in this file"),
 ];
 
 /// Explains a key that is not among the `known` ones.

@@ -11,10 +11,12 @@ mod features;
 mod host;
 mod ignored;
 mod in_force;
+mod name_servers;
 mod properties;
 mod reader;
 mod retention;
 mod safeties;
+mod security;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -30,6 +32,7 @@ use host::Host;
 pub(crate) use in_force::{Given, InForce, Origin};
 use reader::Reader;
 pub(crate) use reader::{Findings, Note};
+pub(crate) use security::{ClientTls, Identity, Outbound, ServerTls};
 pub(crate) use settings::Settings;
 
 /// Far above any broker.conf, and low enough that a wrong path cannot exhaust memory.
@@ -103,7 +106,8 @@ fn interpret(reader: Reader, host: &Host) -> Result<Loaded, ConfigError> {
     Ok(Loaded { settings, warnings })
 }
 
-fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+/// Reads broker.conf, or a file that it names.
+pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?
         .take(FILE_BYTES_MAX + 1)

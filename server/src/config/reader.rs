@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::in_force::{self, Given, InForce, Origin};
 use super::properties::{self, Entry};
@@ -28,6 +28,7 @@ impl Key {
 pub(super) struct Reader {
     /// The file's name, fit for a terminal.
     file: Option<String>,
+    directory: PathBuf,
     /// The last entry for each key.
     entries: HashMap<String, Entry>,
     /// Flags and variables.
@@ -90,6 +91,7 @@ impl Reader {
         })?;
         let mut reader = Self {
             file: Some(file),
+            directory: path.parent().unwrap_or(path).into(),
             ..Self::default()
         };
         for mut entry in entries {
@@ -122,6 +124,16 @@ impl Reader {
             }
         }
         self.given = given;
+    }
+
+    /// Where the file is.
+    pub(super) fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// Of a key that has been asked for.
+    pub(super) fn origin(&self, key: &str) -> Origin {
+        self.in_force.origin(key)
     }
 
     pub(super) fn has_file(&self) -> bool {

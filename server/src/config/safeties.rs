@@ -5,17 +5,13 @@ use super::reader::Reader;
 use super::value::{Parser, boolean, choice, integer};
 
 const REPLICATION: &str = "Ullage does not replicate";
-const ACCESS_CONTROL: &str = "Ullage has no access control";
+const ACCESS_CONTROL: &str =
+    "Ullage lacks RocketMQ 5's users and policies, and has aclEnable in their place";
 
 const ROLES: &[(&str, bool)] = &[
     ("ASYNC_MASTER", false),
     ("SYNC_MASTER", true),
     ("SLAVE", true),
-];
-const TLS_MODES: &[(&str, bool)] = &[
-    ("disabled", false),
-    ("permissive", false),
-    ("enforcing", true),
 ];
 
 #[rustfmt::skip]
@@ -27,11 +23,8 @@ pub(super) fn refuse_missing(file: &mut Reader) {
     refuse(file, "enableControllerMode", boolean, |on| on, REPLICATION);
     refuse(file, "inSyncReplicas", number(), |copies| copies > 1, REPLICATION);
     refuse(file, "minInSyncReplicas", number(), |copies| copies > 1, REPLICATION);
-    refuse(file, "aclEnable", boolean, |on| on, ACCESS_CONTROL);
     refuse(file, "authenticationEnabled", boolean, |on| on, ACCESS_CONTROL);
     refuse(file, "authorizationEnabled", boolean, |on| on, ACCESS_CONTROL);
-    refuse(file, "tls.server.mode", choice(TLS_MODES), |enforced| enforced, "Ullage has no TLS");
-    refuse(file, "brokerPermission", number(), |bits| bits & 6 != 6, "Ullage cannot close a whole broker to reads or writes");
 }
 
 fn refuse<T>(

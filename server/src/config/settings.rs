@@ -12,9 +12,11 @@ use super::addresses::{self, Addresses};
 use super::admin::{self, Secret};
 use super::features::Features;
 use super::host::Host;
+use super::name_servers::NameServers;
 use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
 use super::retention::Retention;
+use super::security::Security;
 use super::value::{self, Value, boolean, byte_size, choice, integer, millis, name};
 
 /// What the broker runs with. Every value has been checked.
@@ -30,7 +32,12 @@ pub(crate) struct Settings {
     pub(crate) bind_address: IpAddr,
     /// At least 3, as the VIP port is 2 below it.
     pub(crate) listen_port: u16,
+    /// Zero if there is to be no embedded name server.
     pub(crate) namesrv_port: u16,
+    pub(crate) name_servers: NameServers,
+    /// A topic's permission bits, for the whole broker.
+    pub(crate) permission: u32,
+    pub(crate) security: Security,
     pub(crate) store_dir: PathBuf,
     /// The length of a commitlog file, a multiple of 4096.
     pub(crate) file_bytes: u32,
@@ -62,6 +69,8 @@ impl Settings {
         let (admin_address, admin_token) = admin::read(file);
         let file_bytes = file.get(RocketMq("mappedFileSizeCommitLog"), "1GiB", file_size);
         let (auto_create_topics, default_queue_count, auto_create_groups) = on_demand(file);
+        let namesrv_port = file.get(Ullage("namesrvListenPort"), "9876", integer(0..=u16::MAX));
+        let name_servers = NameServers::read(file, host, &advertised_host, namesrv_port);
         let settings = Self {
             in_force: InForce::default(),
             cluster_name: file.get(RocketMq("brokerClusterName"), "DefaultCluster", name),
@@ -69,7 +78,10 @@ impl Settings {
             advertised_host,
             bind_address,
             listen_port: file.get(RocketMq("listenPort"), "10911", integer(3..=u16::MAX)),
-            namesrv_port: file.get(Ullage("namesrvListenPort"), "9876", integer(1..=u16::MAX)),
+            namesrv_port,
+            name_servers,
+            permission: permission(file),
+            security: Security::read(file, host),
             store_dir: store_dir(file, host),
             file_bytes,
             sync_flush: file.get(RocketMq("flushDiskType"), "SYNC_FLUSH", choice(FLUSH_TYPES)),
@@ -90,7 +102,7 @@ impl Settings {
         file.settle("brokerIP1", &settings.advertised_host);
         file.settle("bindAddress", settings.bind_address);
         file.settle("storePathRootDir", settings.store_dir.display());
-        addresses::check_name_servers(file, host, &settings);
+        addresses::check_ports(file, &settings);
         settings
     }
 }
@@ -101,6 +113,14 @@ pub(super) fn on_demand(file: &mut Reader) -> (bool, u32, bool) {
         file.get(RocketMq("autoCreateTopicEnable"), "true", boolean),
         file.get(RocketMq("defaultTopicQueueNums"), "8", integer(1..=1024)),
         file.get(RocketMq("autoCreateSubscriptionGroup"), "true", boolean),
+    )
+}
+
+pub(super) fn permission(file: &mut Reader) -> u32 {
+    file.get(
+        RocketMq("brokerPermission"),
+        "6",
+        integer(0..=i32::MAX as u32),
     )
 }
 

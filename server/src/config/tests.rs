@@ -17,6 +17,7 @@ fn host() -> Host {
     Host {
         name: "mq1".into(),
         home: Some("/home/mq".into()),
+        rocketmq_home: None,
         addresses: vec![
             address("172.17.0.1", false),
             address("2001:db8::5", true),
@@ -206,10 +207,8 @@ fn bad_values_and_missing_safeties_are_refused_by_line() {
         ("brokerId=1", "does not replicate"),
         ("enableDLegerCommitLog=true", "does not replicate"),
         ("enableControllerMode=TRUE", "does not replicate"),
-        ("aclEnable=true", "no access control"),
-        ("authenticationEnabled=true", "no access control"),
-        ("tls.server.mode=enforcing", "no TLS"),
-        ("brokerPermission=4", "reads or writes"),
+        ("authenticationEnabled=true", "has aclEnable"),
+        ("namesrvListenPort=0", "needs a namesrvAddr"),
     ] {
         let error = refusal(format!("# first\n{line}"));
         assert!(
@@ -334,7 +333,11 @@ fn the_admin_api_leaves_loopback_only_with_a_token_that_is_never_shown() {
 }
 
 #[test]
-fn namesrv_addr_must_name_this_broker() {
+fn the_embedded_name_server_runs_unless_only_others_are_named() {
+    let servers = |Loaded { settings, .. }| {
+        let servers = settings.name_servers;
+        (servers.runs_embedded, servers.outside.join(";"))
+    };
     for own in [
         "127.0.0.1",
         "[::1]",
@@ -345,23 +348,60 @@ fn namesrv_addr_must_name_this_broker() {
     ] {
         let file = format!("brokerIP1=mq.example\nnamesrvAddr={own}:9876;");
         assert_eq!(read(&file).warnings, [""; 0]);
+        assert_eq!(servers(read(&file)), (true, String::new()));
     }
-    assert_one_warning(
-        "namesrvAddr=10.0.0.9:9876; 10.0.0.5:9876",
-        "servers (10.0.0.9:9876)",
-    );
-    assert!(refusal("namesrvAddr=namesrv:9876").contains("its own, 10.0.0.5:9876"));
-    assert!(refusal("namesrvAddr=localhost:9877").contains("namesrvListenPort"));
+    for (file, runs, outside) in [
+        (
+            "namesrvAddr=10.0.0.9:9876; 10.0.0.5:9876",
+            true,
+            "10.0.0.9:9876",
+        ),
+        (
+            "namesrvAddr=namesrv:9876;namesrv:9876",
+            false,
+            "namesrv:9876",
+        ),
+        ("namesrvAddr=localhost:9877", false, "localhost:9877"),
+        (
+            "namesrvAddr=localhost:9876\nnamesrvListenPort=0",
+            false,
+            "localhost:9876",
+        ),
+    ] {
+        assert_eq!(servers(read(file)), (runs, outside.into()), "{file}");
+    }
+
+    // The variable may have been meant for clients.
+    for (file, value, outside, warnings) in [
+        ("", "namesrv:9876", "namesrv:9876", 0),
+        ("bindAddress=127.0.0.1", "namesrv:9876", "", 1),
+        ("", "http://namesrv/list", "", 1),
+    ] {
+        let mut reader = Reader::new(Path::new("broker.conf"), file.as_bytes()).unwrap();
+        let origin = Origin::Environment("NAMESRV_ADDR");
+        reader.give(vec![Given {
+            key: "namesrvAddr",
+            value: value.into(),
+            origin,
+        }]);
+        let loaded = interpret(reader, &host()).unwrap();
+        assert_eq!(loaded.warnings.len(), warnings, "{value}");
+        assert_eq!(servers(loaded), (true, outside.into()), "{value}");
+    }
 }
 
-#[track_caller]
-fn assert_in_force(settings: &Settings, key: &str, value: Option<&str>, origin: Origin) {
-    let setting = settings.in_force.iter().find(|it| it.key == key).unwrap();
-    assert_eq!(
-        (setting.value.as_deref(), &setting.origin),
-        (value, &origin),
-        "{key}"
-    );
+#[test]
+fn half_of_the_tls_keys_stop_a_start_only_if_tls_is_enforced() {
+    for (line, cure) in [
+        ("tls.server.certPath=/a", "tls.server.keyPath"),
+        (
+            "tls.server.need.client.auth=require",
+            "tls.server.trustCertPath",
+        ),
+    ] {
+        assert!(assert_one_warning(line, cure).security.tls.is_none());
+        assert!(refusal(format!("tls.server.mode=enforcing\n{line}")).contains(cure));
+    }
 }
 
 #[test]

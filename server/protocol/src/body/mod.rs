@@ -15,7 +15,7 @@ pub use membership::{
     GroupList, Heartbeat, LockRequest, LockResponse, MessageModel, ProducerData, Subscription,
 };
 pub use queue::MessageQueue;
-pub use route::{BrokerData, ClusterInfo, QueueData, TopicList, TopicRoute};
+pub use route::{BrokerData, ClusterInfo, QueueData, RegisterBroker, TopicList, TopicRoute};
 pub use running::{ConsumeStatus, QueueState, RunningInfo};
 pub use stats::{ConsumeStats, QueueProgress, QueueStats, ResetOffsets, TopicStats};
 

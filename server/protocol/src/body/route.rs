@@ -53,3 +53,10 @@ pub struct ClusterInfo {
 pub struct TopicList {
     pub topic_list: Vec<String>,
 }
+
+/// What a broker tells a name server: all of its topics, or those that have changed.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RegisterBroker {
+    pub topic_config_serialize_wrapper: super::TopicTable,
+}

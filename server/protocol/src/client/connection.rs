@@ -5,16 +5,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::exchange::{DEFAULT_TIMEOUT, within_limits};
 use super::{BrokerRequest, ClientError, Request, Response};
-use crate::{Form, Frame, FrameWriter, Header};
+use crate::signature::Credentials;
+use crate::{Form, Frame, FrameWriter, Header, WireError};
 
 /// Further calls wait their turn, within their timeouts.
 const MAX_CALLS: usize = 16_384;
@@ -32,6 +33,7 @@ const READ_BYTES: usize = 64 << 10;
 pub struct Connection {
     address: String,
     form: Form,
+    credentials: Option<Credentials>,
     next_opaque: AtomicI32,
     turns: Semaphore,
     calls: Arc<Calls>,
@@ -43,13 +45,29 @@ pub struct Connection {
 impl Connection {
     /// Connects to `host:port`, given as text or as a socket address. Headers are JSON.
     pub async fn connect(address: impl ToString) -> Result<Self, ClientError> {
+        Self::connect_through(address, |socket| std::future::ready(Ok(socket))).await
+    }
+
+    /// The same, with a layer such as TLS that `wrap` puts on the socket.
+    pub async fn connect_through<S, F>(
+        address: impl ToString,
+        wrap: impl FnOnce(TcpStream) -> F,
+    ) -> Result<Self, ClientError>
+    where
+        S: AsyncRead + AsyncWrite + Send + 'static,
+        F: Future<Output = io::Result<S>>,
+    {
         let address = address.to_string();
-        let connected = timeout(DEFAULT_TIMEOUT, TcpStream::connect(address.as_str()))
+        let connecting = async {
+            let socket = TcpStream::connect(address.as_str()).await?;
+            socket.set_nodelay(true)?;
+            wrap(socket).await
+        };
+        let connected = timeout(DEFAULT_TIMEOUT, connecting)
             .await
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-            .and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         let (input, output) = match connected {
-            Ok(stream) => stream.into_split(),
+            Ok(stream) => tokio::io::split(stream),
             Err(cause) => return Err(ClientError::Connect { address, cause }),
         };
 
@@ -72,6 +90,7 @@ impl Connection {
         Ok(Self {
             address,
             form: Form::Json,
+            credentials: None,
             next_opaque: AtomicI32::new(0),
             turns: Semaphore::new(MAX_CALLS),
             calls,
@@ -88,12 +107,19 @@ impl Connection {
         self
     }
 
+    /// Signs every request from now on, or none.
+    #[must_use]
+    pub fn with_credentials(mut self, credentials: Option<Credentials>) -> Self {
+        self.credentials = credentials;
+        self
+    }
+
     /// Sends a request and waits for its response. A refusal is a response too: see
     /// [`Response::success`].
     pub async fn call(&self, request: Request) -> Result<Response, ClientError> {
         let opaque = self.next_opaque.fetch_add(1, Ordering::Relaxed);
-        let frame = request.encode(self.form, opaque, false)?;
-        self.within(request.timeout, async {
+        let (limit, frame) = (request.timeout, self.encode(request, opaque, false)?);
+        self.within(limit, async {
             let _turn = self.turns.acquire().await.ok()?;
             let (answer, answered) = oneshot::channel();
             let _waiting = self.calls.wait_for(opaque, answer);
@@ -106,8 +132,8 @@ impl Connection {
     /// Sends a request that asks for no response, and waits until the kernel has it.
     pub async fn call_one_way(&self, request: Request) -> Result<(), ClientError> {
         let opaque = self.next_opaque.fetch_add(1, Ordering::Relaxed);
-        let frame = request.encode(self.form, opaque, true)?;
-        self.within(request.timeout, self.write(frame)).await
+        let (limit, frame) = (request.timeout, self.encode(request, opaque, true)?);
+        self.within(limit, self.write(frame)).await
     }
 
     /// The next request from the broker, or `None` once the connection has ended.
@@ -129,6 +155,18 @@ impl Connection {
             .finish(body);
         let frame = within_limits(frame)?;
         self.within(DEFAULT_TIMEOUT, self.write(frame)).await
+    }
+
+    fn encode(
+        &self,
+        mut request: Request,
+        opaque: i32,
+        one_way: bool,
+    ) -> Result<Vec<u8>, WireError> {
+        if let Some(credentials) = &self.credentials {
+            request = request.signed(credentials);
+        }
+        request.encode(self.form, opaque, one_way)
     }
 
     async fn write(&self, frame: Vec<u8>) -> Option<()> {
@@ -223,7 +261,7 @@ impl Drop for Waiting<'_> {
 }
 
 async fn read_frames(
-    mut input: OwnedReadHalf,
+    mut input: impl AsyncRead + Unpin,
     calls: &Calls,
     inbox: &mpsc::Sender<BrokerRequest>,
 ) -> io::Result<()> {
@@ -250,11 +288,12 @@ async fn read_frames(
 }
 
 async fn write_frames(
-    mut output: OwnedWriteHalf,
+    mut output: impl AsyncWrite + Unpin,
     unwritten: &mut mpsc::Receiver<Outgoing>,
 ) -> io::Result<()> {
     while let Some(Outgoing { frame, written }) = unwritten.recv().await {
         output.write_all(&frame).await?;
+        output.flush().await?;
         let _ = written.send(());
     }
     Ok(())

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::ClientError;
+use crate::signature::{ACCESS_KEY, Credentials, SIGNATURE};
 use crate::{
     FieldValue, Form, Frame, FrameWriter, Header, MAX_FRAME_BYTES, WireError, json, response,
 };
@@ -48,6 +49,17 @@ impl Request {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
+    }
+
+    /// Signs the fields and the body as they are now.
+    pub fn signed(self, credentials: &Credentials) -> Self {
+        let request = self.field(ACCESS_KEY, &credentials.access_key);
+        let fields = request
+            .fields
+            .iter()
+            .map(|(name, value)| (&**name, &**value));
+        let signature = credentials.secret_key.sign(fields, &request.body);
+        request.field(SIGNATURE, signature)
     }
 
     /// The request as one frame, unless it is too large for one.

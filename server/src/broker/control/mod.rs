@@ -1,6 +1,7 @@
 //! The one writer of topics, groups and members. It also answers every request that is not a send,
 //! a pull or about one offset. Shards read its state as snapshots in [`Node`].
 
+mod access;
 mod clients;
 mod cursors;
 mod deferred;
@@ -44,14 +45,17 @@ pub(super) use replies::Reply;
 pub(super) use saved::Saved;
 pub(super) use settings::ChangedSettings;
 
+use super::acl::Account;
 use super::node::Node;
 use super::peer::{Answer, Hold, Peer, Ticket};
 use super::refused::Refused;
+use super::registrar::Registrar;
 use deferred::Machines;
 use lag::Backlogs;
 use locks::Locks;
 use losses::Losses;
 use members::Members;
+use name_server::NameServer;
 use offsets::OffsetFile;
 use producers::Producers;
 use replies::Calls;
@@ -69,6 +73,8 @@ pub(super) struct Control {
     topics: SavedTable<TopicConfig>,
     groups: SavedTable<GroupConfig>,
     offsets: OffsetFile,
+    name_server: NameServer,
+    pub(super) registrar: Registrar,
     members: RefCell<Members>,
     subscriptions: Subscriptions,
     backlogs: Backlogs,
@@ -104,6 +110,8 @@ pub(super) enum Errand {
 pub(super) struct Request {
     pub(super) header: Header<'static>,
     pub(super) body: Vec<u8>,
+    /// Set if the sender's rights are yet to be checked against what the request holds.
+    pub(super) account: Option<Arc<Account>>,
 }
 
 /// Runs `work` on the control thread, from any other. It runs to its end, even if no one waits.
@@ -143,6 +151,8 @@ impl Control {
                 saved.groups.unwrap_or_default().subscription_group_table,
             ),
             offsets: OffsetFile::new(volume),
+            name_server: NameServer::new(volume, saved.key_values),
+            registrar: Registrar::start(node)?,
             members: RefCell::default(),
             subscriptions: Subscriptions::load(volume)?,
             backlogs: Backlogs::default(),
@@ -249,6 +259,7 @@ impl Control {
                 ..
             } => self.calls.answered(peer, opaque, reply),
             Errand::Closed(peer) => {
+                self.name_server.disconnect(&peer);
                 self.producers.borrow_mut().disconnect(peer.id);
                 self.change_members(|members| members.disconnect(&peer));
             }
@@ -262,6 +273,7 @@ impl Control {
             self.change_members(|members| members.expire(now));
             self.producers.borrow_mut().expire(now);
             self.locks.borrow_mut().expire(now);
+            self.name_server.expire(now);
         }
     }
 }

@@ -46,7 +46,7 @@ impl Calls {
 impl Control {
     pub(super) async fn push_reply(
         &self,
-        Request { header, body }: &Request,
+        Request { header, body, .. }: &Request,
         replier: &Peer,
     ) -> Outcome {
         let fields = SendFields::parse(header.code, &header.fields).map_err(Refused::illegal)?;

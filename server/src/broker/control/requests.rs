@@ -14,20 +14,35 @@ pub(super) type Outcome = Result<Answer, Refused>;
 
 impl Control {
     pub(super) async fn handle(&self, request: &Request, peer: &Arc<Peer>) -> Outcome {
-        let Request { header, body } = request;
+        self.authorize(request, peer).await?;
+        let Request { header, body, .. } = request;
         let fields = &header.fields;
         let (topic, group) = (|| fields.text("topic"), || fields.text("consumerGroup"));
         if peer.service == Service::NameServer {
+            let key_values = &self.name_server.key_values;
             return match header.code {
                 GET_ROUTEINFO_BY_TOPIC => self.route(topic()?),
                 GET_BROKER_CLUSTER_INFO => Ok(self.cluster()),
-                GET_ALL_TOPIC_LIST_FROM_NAMESERVER => Ok(self.topic_list(|_| true)),
-                GET_TOPICS_BY_CLUSTER => {
-                    let is_ours = fields.text("cluster")? == self.node.settings.cluster_name;
-                    Ok(self.topic_list(|_| is_ours))
+                GET_ALL_TOPIC_LIST_FROM_NAMESERVER => Ok(self.topic_list(None)),
+                GET_TOPICS_BY_CLUSTER => Ok(self.topic_list(Some(fields.text("cluster")?))),
+                GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(self.system_topic_list()),
+                DELETE_TOPIC_IN_NAMESRV => self.delete_route(fields),
+                WIPE_WRITE_PERM_OF_BROKER => {
+                    Ok(Answer::success().field("wipeTopicCount", self.drain(fields, true)?))
                 }
-                GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(self.topic_list(|name| self.is_built_in(name))),
-                DELETE_TOPIC_IN_NAMESRV => self.confirm_no_route(topic()?),
+                ADD_WRITE_PERM_OF_BROKER => {
+                    Ok(Answer::success().field("addTopicCount", self.drain(fields, false)?))
+                }
+
+                REGISTER_BROKER => self.register_broker(request, peer).await,
+                UNREGISTER_BROKER => self.unregister_broker(fields, peer).await,
+                QUERY_DATA_VERSION => self.compare_versions(fields, json::from_slice(body)?),
+                BROKER_HEARTBEAT => self.hear_broker(fields).map(|_| Answer::success()),
+
+                PUT_KV_CONFIG => key_values.set(fields, Some(fields.text("value")?)).await,
+                DELETE_KV_CONFIG => key_values.set(fields, None).await,
+                GET_KV_CONFIG => key_values.get(fields),
+                GET_KVLIST_BY_NAMESPACE => key_values.list(fields.text("namespace")?),
                 code => Err(unsupported(code, "name server")),
             };
         }
@@ -88,6 +103,9 @@ pub(super) fn has_long_answer(code: i32) -> bool {
     [
         GET_ALL_TOPIC_LIST_FROM_NAMESERVER,
         GET_TOPICS_BY_CLUSTER,
+        GET_BROKER_CLUSTER_INFO,
+        GET_KV_CONFIG,
+        GET_KVLIST_BY_NAMESPACE,
         GET_ALL_TOPIC_CONFIG,
         GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
         GET_CONSUMER_CONNECTION_LIST,

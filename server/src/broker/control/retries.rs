@@ -23,7 +23,7 @@ const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";
 const FIRST_RETRY_LEVEL: i64 = 3;
 /// Go clients take any answer for success, and lose the retry. They do notice a time-out, after
 /// 3 seconds, so a refusal is not sent before that.
-const PATIENCE: Duration = Duration::from_secs(4);
+pub(super) const PATIENCE: Duration = Duration::from_secs(4);
 const PAUSE: Duration = Duration::from_millis(100);
 
 impl Control {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
@@ -131,6 +132,8 @@ impl Control {
         for (key, value) in &asked {
             tracing::info!("{} has set {key}={value:?}", peer.address);
         }
+        self.node.permission.store(settings.permission, Relaxed);
+        self.registrar.announce().await;
         self.adopt_settings(Arc::new(settings)).await;
         self.renew_template_topic().await?;
         Ok(Answer::success())

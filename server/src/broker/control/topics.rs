@@ -32,13 +32,13 @@ impl Control {
             TopicConfig::new(&settings.cluster_name, 16),
             TopicConfig::new(&settings.broker_name, 1),
             TopicConfig::new("BenchmarkTest", 1024),
-            TopicConfig::new(format!("{}_REPLY_TOPIC", settings.cluster_name), 1),
+            TopicConfig::new(names::reply_topic(&settings.cluster_name), 1),
         ];
         topics.extend(
             settings
                 .features
                 .trace_topic
-                .then(|| TopicConfig::new("RMQ_SYS_TRACE_TOPIC", 1)),
+                .then(|| TopicConfig::new(names::TRACE_TOPIC, 1)),
         );
         let levels = settings.features.level_delays.len() as u32;
         for (topic, queues) in [
@@ -129,7 +129,7 @@ impl Control {
             topics.extend(wanted.map(|topic| (TEMPLATE_TOPIC.into(), topic)));
             Ok(())
         };
-        self.topics.change(edit).await
+        self.change_topics(edit).await
     }
 
     /// An existing topic is left as it is: its queue count must never change by itself.
@@ -138,18 +138,17 @@ impl Control {
         if self.node.topics.load().contains_key(name.as_str()) {
             return Ok(());
         }
-        self.topics
-            .change(move |topics| {
-                if !topics.contains_key(name.as_str()) {
-                    tracing::info!(
-                        "creating topic {name} with {}",
-                        counted(config.write_queue_nums, "queue")
-                    );
-                    put(topics, &name, config)?;
-                }
-                Ok(())
-            })
-            .await
+        self.change_topics(move |topics| {
+            if !topics.contains_key(name.as_str()) {
+                tracing::info!(
+                    "creating topic {name} with {}",
+                    counted(config.write_queue_nums, "queue")
+                );
+                put(topics, &name, config)?;
+            }
+            Ok(())
+        })
+        .await
     }
 
     pub(super) async fn update_topic(&self, fields: &Fields<'_>) -> Outcome {
@@ -176,7 +175,7 @@ impl Control {
             change_attributes(&mut config.attributes, &changes)?;
             put(topics, &name, config)
         };
-        self.topics.change(edit).await.map(|()| Answer::success())
+        self.change_topics(edit).await.map(|()| Answer::success())
     }
 
     /// The messages go first. A crash half-way then leaves an empty topic, and never old messages
@@ -185,17 +184,25 @@ impl Control {
         let name: Arc<str> = changeable(name)?.into();
         self.drop_messages(&name).await?;
         let doomed = Arc::clone(&name);
-        self.topics
-            .change(move |topics| {
-                topics.remove(&doomed);
-                Ok(())
-            })
-            .await?;
+        self.change_topics(move |topics| {
+            topics.remove(&doomed);
+            Ok(())
+        })
+        .await?;
         // Sends and commits were still accepted while that was being saved.
         self.drop_messages(&name).await?;
         self.save_offsets().await?;
         tracing::info!("deleted topic {name}");
         Ok(Answer::success())
+    }
+
+    async fn change_topics(
+        &self,
+        edit: impl FnOnce(&mut Table<TopicConfig>) -> Result<(), Refused> + 'static,
+    ) -> Result<(), Refused> {
+        self.topics.change(edit).await?;
+        self.registrar.announce().await;
+        Ok(())
     }
 
     async fn drop_messages(&self, topic: &Arc<str>) -> Result<(), Refused> {

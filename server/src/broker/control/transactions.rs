@@ -51,7 +51,10 @@ impl Control {
 
     /// Says whether the check was sent.
     pub(super) fn check_back(&self, check: &CheckBack<'_>) -> bool {
-        let Some(producer) = self.producers.borrow_mut().pick(check.group) else {
+        let producer = self.producers.borrow_mut().pick(check.group);
+        let Some(producer) =
+            producer.filter(|it| super::access::may_be_checked(it, check.record.topic()))
+        else {
             return false;
         };
         let id = MessageId {

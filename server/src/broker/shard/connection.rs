@@ -16,7 +16,9 @@ use super::dispatch::Flow;
 use super::outputs::Link;
 use super::thread::Local;
 use crate::broker::control::{self, Control, Errand};
+use crate::broker::node::Node;
 use crate::broker::peer::Peer;
+use crate::broker::tls::Unwelcome;
 
 const READ_BYTES: usize = 256 << 10;
 /// A connection that holds this much of one frame counts against the room for long frames.
@@ -34,6 +36,8 @@ const TURN_SILENCE: Duration = Duration::from_millis(500);
 enum End {
     #[error("{0}")]
     Malformed(#[from] WireError),
+    #[error("{0}")]
+    Unwelcome(#[from] Unwelcome),
     #[error("it was silent for {IDLE_LIMIT:?}")]
     Silent,
     #[error("it took too long to send a long frame")]
@@ -67,13 +71,11 @@ impl Drop for LongFrame<'_> {
 }
 
 pub(super) async fn serve(local: Rc<Local>, socket: std::net::TcpStream, peer: Arc<Peer>) {
-    let end = match TcpStream::from_std(socket) {
-        Err(error) => error.into(),
-        Ok(socket) => {
-            let link = Rc::new(Link {
-                socket,
-                changed: Notify::new(),
-            });
+    let node = Arc::clone(&local.shard.borrow().node);
+    let end = match open(&node, socket).await {
+        Err(end) => end,
+        Ok(link) => {
+            let link = Rc::new(link);
             local.shard.borrow_mut().outputs.open(&peer, &link);
             let mut connection = Connection {
                 local: &local,
@@ -88,7 +90,7 @@ pub(super) async fn serve(local: Rc<Local>, socket: std::net::TcpStream, peer: A
         }
     };
     match end {
-        End::Malformed(_) | End::Slow => {
+        End::Malformed(_) | End::Unwelcome(_) | End::Slow => {
             tracing::warn!("closing the connection from {}: {end}", peer.address)
         }
         _ => tracing::debug!("the connection from {} ended: {end}", peer.address),
@@ -101,9 +103,29 @@ pub(super) async fn serve(local: Rc<Local>, socket: std::net::TcpStream, peer: A
     shard.node.tell_control(Errand::Closed(Arc::clone(&peer)));
 }
 
+async fn open(node: &Node, socket: std::net::TcpStream) -> Result<Link, End> {
+    let (mut socket, mut tls) = (TcpStream::from_std(socket)?, None);
+    if let Some(guard) = &node.guards.tls {
+        let mut first = [0];
+        let peeked = tokio::time::timeout(IDLE_LIMIT, socket.peek(&mut first)).await;
+        if peeked.map_err(|_| End::Silent)?? == 0 {
+            return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
+        }
+        (socket, tls) = guard.welcome(socket, first[0]).await?;
+    }
+    Ok(Link {
+        socket,
+        tls,
+        changed: Notify::new(),
+    })
+}
+
 impl<'a> Connection<'a> {
     async fn run(&mut self) -> Result<std::convert::Infallible, End> {
         let link = Rc::clone(&self.link);
+        if let Some(session) = &link.tls {
+            session.take_received(&mut self.input);
+        }
         let mut check = std::pin::pin!(sleep_until(self.last_heard + IDLE_LIMIT));
         while !self.peer.is_closed() {
             let deadline = self
@@ -161,6 +183,15 @@ impl<'a> Connection<'a> {
         }
         self.input.reserve(READ_BYTES - LONG_FRAME_BYTES);
         let (socket, mut read) = (&self.link.socket, None);
+        if let Some(session) = &self.link.tls {
+            return match session.receive(socket, &mut self.input) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+                outcome => {
+                    self.last_heard = Instant::now();
+                    outcome.map(|()| true)
+                }
+            };
+        }
         // A short read has emptied the socket. Saying so saves the call that would find that out.
         let outcome = socket.try_io(tokio::io::Interest::READABLE, || {
             let room = self.input.capacity() - self.input.len();

@@ -48,6 +48,22 @@ impl Shard {
             return Flow::Done;
         }
         let ticket = || Ticket::new(peer, frame.form, &header);
+        let mut account = None;
+        if let Some(acl) = &self.node.guards.acl {
+            match acl.admit(peer, &header, frame.body) {
+                Ok(unchecked) => account = unchecked,
+                Err(refused) => {
+                    if matches!(
+                        header.code,
+                        SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE
+                    ) {
+                        self.inflow.sends.refuse(refused.code);
+                    }
+                    self.answer(&ticket(), Err(refused));
+                    return Flow::Done;
+                }
+            }
+        }
         let outcome = match (peer.service, header.code) {
             (Service::Broker, SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE) => created
                 .unwrap_or(Ok(()))
@@ -78,7 +94,11 @@ impl Shard {
                         self.post_outboxes();
                         let (header, body) = (header.clone().into_owned(), frame.body.to_vec());
                         self.node.tell_control(Errand::Request(
-                            Box::new(Request { header, body }),
+                            Box::new(Request {
+                                header,
+                                body,
+                                account,
+                            }),
                             ticket(),
                             hold,
                         ));

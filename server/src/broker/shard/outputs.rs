@@ -2,7 +2,7 @@
 //! one system call for each connection.
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,6 +11,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use crate::broker::peer::Peer;
+use crate::broker::tls::Session;
 
 /// An emptied buffer that is larger than this is given up.
 const KEPT_BYTES: usize = 4 << 10;
@@ -23,6 +24,7 @@ pub(super) struct Outputs {
 
 pub(super) struct Link {
     pub(super) socket: TcpStream,
+    pub(super) tls: Option<Box<Session>>,
     /// Tells the connection's task that the socket is full, has drained or has failed.
     pub(super) changed: Notify,
 }
@@ -37,6 +39,14 @@ struct Output {
     blocked: bool,
     /// What it has taken of the room for unread answers.
     counted_bytes: usize,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if let Some(session) = &self.tls {
+            session.close(&self.socket);
+        }
+    }
 }
 
 impl Outputs {
@@ -104,20 +114,11 @@ impl Outputs {
 impl Output {
     fn flush(&mut self) {
         let (was_blocked, was_behind) = (self.blocked, self.peer.is_behind());
-        while self.sent < self.bytes.len() {
-            match self.link.socket.try_write(&self.bytes[self.sent..]) {
-                Ok(sent) => {
-                    self.sent += sent;
-                    self.peer.unsent_bytes.fetch_sub(sent, Relaxed);
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(_) => {
-                    self.peer.closed.store(true, Relaxed);
-                    break;
-                }
-            }
+        let outcome = self.write();
+        (self.touched, self.blocked) = (false, outcome.is_err());
+        if outcome.is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
+            self.peer.closed.store(true, Relaxed);
         }
-        (self.touched, self.blocked) = (false, self.sent < self.bytes.len());
         if !self.blocked && self.bytes.capacity() > KEPT_BYTES {
             (self.bytes, self.sent) = (Vec::new(), 0);
         } else if self.sent >= self.bytes.len() / 2 {
@@ -127,6 +128,21 @@ impl Output {
         if self.blocked != was_blocked || was_behind || self.peer.is_closed() {
             self.link.changed.notify_one();
         }
+    }
+
+    /// Succeeds once the socket has everything.
+    fn write(&mut self) -> io::Result<()> {
+        let Link { socket, tls, .. } = &*self.link;
+        while self.sent < self.bytes.len() {
+            let rest = &self.bytes[self.sent..];
+            let sent = match tls {
+                None => socket.try_write(rest)?,
+                Some(session) => session.write(socket, rest)?,
+            };
+            self.sent += sent;
+            self.peer.unsent_bytes.fetch_sub(sent, Relaxed);
+        }
+        tls.as_ref().map_or(Ok(()), |session| session.flush(socket))
     }
 
     fn count(&mut self, bytes: usize) {

@@ -63,6 +63,10 @@ impl Shard {
                 format!("topic {topic} may not be read; allow it with `mqadmin updateTopicPerm`");
             return Err(Refused::new(NO_PERMISSION, remark));
         }
+        if self.node.perm_mask() & PERM_READ == 0 {
+            let remark = "this broker is closed to consumers; set brokerPermission to 4 or 6";
+            return Err(Refused::new(NO_PERMISSION, remark));
+        }
         let id = check_queue_id(&topic, fields.parse("queueId")?, config.read_queue_nums)?;
         let flags: i32 = fields.parse("sysFlag")?;
         let filter = self.filter_for(&group, &topic, flags, fields)?;

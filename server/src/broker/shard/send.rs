@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 use ullage_engine::deferred::records::Wait;
 use ullage_engine::record::{Draft, Message, properties};
 use ullage_engine::{Appended, LogOffset, Origin, Refusal, Timestamp, shard_of};
-use ullage_protocol::body::{PERM_INHERIT, TopicConfig};
+use ullage_protocol::body::{PERM_INHERIT, PERM_WRITE, TopicConfig};
 use ullage_protocol::{Header, Language, MessageId, SendFields, response};
 
 use super::dispatch::Flow;
@@ -166,6 +166,11 @@ impl Shard {
                 .map(|()| None)
                 .map_err(Refused::illegal);
         };
+        // Other topics' producers leave a drained broker when they next look at the route.
+        if topic.order && self.node.perm_mask() & PERM_WRITE == 0 {
+            let remark = "this broker is closed to producers; set brokerPermission to 6";
+            return Err(Refused::new(response::NO_PERMISSION, remark));
+        }
         let queue_id = if fields.queue_id < 0 && topic.write_queue_nums > 0 {
             self.rotation = self.rotation.wrapping_add(1);
             self.rotation % topic.write_queue_nums

@@ -217,12 +217,7 @@ pub(in crate::cli) async fn remove(
     // Name servers do not tell each other.
     let mut outcome = Ok(());
     for address in all.addresses() {
-        let forgotten = async {
-            Connection::connect(address)
-                .await?
-                .delete_route(topic)
-                .await
-        };
+        let forgotten = async { cluster::dial(address).await?.delete_route(topic).await };
         let failed = || format!("{topic:?} is deleted, but {address} may still list it");
         outcome = outcome.and(forgotten.await.with_context(failed));
     }

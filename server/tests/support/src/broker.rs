@@ -191,6 +191,7 @@ impl Broker {
         let mut command = Command::new(&self.binary);
         command
             .args(["serve", "-c", "broker.conf"])
+            .env_remove("NAMESRV_ADDR")
             .current_dir(self.directory());
         if let Some(confinement) = self.confinement {
             confinement.apply(&mut command, self.user());

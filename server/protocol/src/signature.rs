@@ -1,0 +1,107 @@
+//! How a request proves who sent it: Base64 of an HMAC-SHA1, under the account's secret, of the
+//! values of its other fields in the order of their names, and then of its body.
+
+use std::fmt;
+
+use arrayvec::ArrayVec;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use sha1::Sha1;
+
+use crate::Fields;
+use crate::fields::MAX_FIELDS;
+
+/// The field that names the account.
+pub const ACCESS_KEY: &str = "AccessKey";
+pub const SIGNATURE: &str = "Signature";
+/// Go clients send the first of these without signing it, and Java before 4.9.4 the second.
+const SOMETIMES_UNSIGNED: [&str; 2] = ["SecurityToken", "_UNIQUE_KEY_QUERY"];
+
+/// An account's secret, ready to sign and to verify. It cannot be read back.
+#[derive(Clone)]
+pub struct SecretKey(Hmac<Sha1>);
+
+impl SecretKey {
+    pub fn new(secret: &str) -> Self {
+        Self(Hmac::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length"))
+    }
+
+    /// The value for [`SIGNATURE`]. The `fields` include [`ACCESS_KEY`], and no name twice.
+    pub fn sign<'a>(
+        &self,
+        fields: impl Iterator<Item = (&'a str, &'a str)>,
+        body: &[u8],
+    ) -> String {
+        let mut fields = Vec::from_iter(fields);
+        fields.sort_unstable();
+        STANDARD.encode(self.digest(fields, body).finalize().into_bytes())
+    }
+
+    /// Whether the request was signed with this key. It does not allocate, and its time does not
+    /// depend on how much of the signature is right.
+    pub fn has_signed(&self, fields: &Fields<'_>, body: &[u8]) -> bool {
+        let mut claimed = [0; 24];
+        let signature = fields.get(SIGNATURE).unwrap_or_default();
+        let Ok(length) = STANDARD.decode_slice(signature, &mut claimed) else {
+            return false;
+        };
+        // Of two fields with one name, the one that is signed must be the one that counts.
+        let mut sorted = ArrayVec::<_, MAX_FIELDS>::new();
+        sorted.extend(
+            fields
+                .iter()
+                .rev()
+                .enumerate()
+                .map(|(age, (name, value))| (name, age, value)),
+        );
+        sorted.sort_unstable();
+        let verify = |unsigned: &[&str]| {
+            let latest = sorted
+                .chunk_by(|a, b| a.0 == b.0)
+                .map(|same| (same[0].0, same[0].2));
+            let signed = latest.filter(|(name, _)| !unsigned.contains(name));
+            self.digest(signed, body)
+                .verify_slice(&claimed[..length])
+                .is_ok()
+        };
+        verify(&[])
+            || SOMETIMES_UNSIGNED
+                .iter()
+                .any(|&name| fields.get(name).is_some() && verify(&[name]))
+    }
+
+    fn digest<'a>(
+        &self,
+        sorted: impl IntoIterator<Item = (&'a str, &'a str)>,
+        body: &[u8],
+    ) -> Hmac<Sha1> {
+        let mut mac = self.0.clone();
+        for (_, value) in sorted.into_iter().filter(|&(name, _)| name != SIGNATURE) {
+            mac.update(value.as_bytes());
+        }
+        mac.chain_update(body)
+    }
+}
+
+impl fmt::Debug for SecretKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("******")
+    }
+}
+
+/// What a client signs its requests with.
+#[derive(Clone, Debug)]
+pub struct Credentials {
+    pub access_key: String,
+    pub secret_key: SecretKey,
+}
+
+impl Credentials {
+    pub fn new(access_key: &str, secret_key: &str) -> Self {
+        Self {
+            access_key: access_key.to_owned(),
+            secret_key: SecretKey::new(secret_key),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! One account, and what it may do to topics and groups.
+
+use std::collections::HashMap;
+
+use ullage_protocol::signature::SecretKey;
+
+use super::address::Pattern;
+use super::denied;
+use crate::broker::names::{self, RETRY_PREFIX, TRACE_TOPIC};
+use crate::broker::refused::{Refused, quote};
+
+/// A set of [`PUB`] and [`SUB`].
+pub(in crate::broker) type Rights = u8;
+pub(in crate::broker) const PUB: Rights = 1;
+pub(in crate::broker) const SUB: Rights = 2;
+
+pub(in crate::broker) struct Account {
+    pub(super) access_key: String,
+    pub(super) secret_key: SecretKey,
+    pub(super) is_admin: bool,
+    /// From these addresses, naming the account is enough for any request.
+    pub(super) white_list: Vec<Pattern>,
+    pub(super) topics: Grants,
+    pub(super) groups: Grants,
+}
+
+#[derive(Default)]
+pub(super) struct Grants {
+    pub(super) by_name: HashMap<String, Rights, foldhash::fast::RandomState>,
+    pub(super) otherwise: Rights,
+}
+
+impl Account {
+    /// A send to a retry topic is a consumer's. Any account may write its traces.
+    pub(in crate::broker) fn check_send(&self, topic: &str) -> Result<(), Refused> {
+        match topic.strip_prefix(RETRY_PREFIX) {
+            Some(group) => self.check_group(group),
+            None if topic == TRACE_TOPIC => Ok(()),
+            None => self.check_topic(topic, PUB),
+        }
+    }
+
+    /// One of the `rights` is enough. A retry topic stands for its group.
+    pub(in crate::broker) fn check_topic(
+        &self,
+        topic: &str,
+        rights: Rights,
+    ) -> Result<(), Refused> {
+        if let Some(group) = topic.strip_prefix(RETRY_PREFIX) {
+            return self.check_group(group);
+        }
+        // These hold the waiting messages of every topic, so no default gives them away.
+        let is_closed = names::is_internal_topic(topic)
+            && !self.is_admin
+            && !self.topics.by_name.contains_key(topic);
+        if is_closed || !self.holds(&self.topics, topic, rights) {
+            return Err(self.lacks(rights, "topic", topic));
+        }
+        Ok(())
+    }
+
+    pub(in crate::broker) fn check_group(&self, group: &str) -> Result<(), Refused> {
+        if !self.holds(&self.groups, group, SUB) {
+            return Err(self.lacks(SUB, "group", group));
+        }
+        Ok(())
+    }
+
+    /// As in RocketMQ, an admin that has lists is held to them and to its defaults.
+    fn holds(&self, grants: &Grants, name: &str, rights: Rights) -> bool {
+        let is_unbounded =
+            self.is_admin && self.topics.by_name.is_empty() && self.groups.by_name.is_empty();
+        is_unbounded || grants.by_name.get(name).unwrap_or(&grants.otherwise) & rights != 0
+    }
+
+    fn lacks(&self, rights: Rights, kind: &str, name: &str) -> Refused {
+        let rights = match rights {
+            PUB => "PUB",
+            SUB => "SUB",
+            _ => "PUB or SUB",
+        };
+        denied(format!(
+            "account {} lacks {rights} on {kind} {}; grant it under {kind}Perms in plain_acl.yml",
+            quote(&self.access_key),
+            quote(name)
+        ))
+    }
+}

@@ -1,0 +1,153 @@
+//! Access control: who sent a request, and whether they may.
+//!
+//! A connection's shard checks the signature and all that the header names. What lies in a JSON
+//! body or in a stored record is left to the control thread, in `control/access.rs`.
+
+mod account;
+mod address;
+mod classes;
+mod rules;
+mod yaml;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arc_swap::ArcSwap;
+use ullage_protocol::signature::{ACCESS_KEY, SIGNATURE, SecretKey};
+use ullage_protocol::{Header, SendFields, response};
+
+pub(super) use account::{Account, SUB};
+pub(super) use rules::Rules;
+
+use super::names;
+use super::peer::Peer;
+use super::refused::{Refused, quote};
+use super::reload::{self, Snapshot};
+use classes::Class;
+
+pub(super) struct Acl {
+    rules: Arc<ArcSwap<Rules>>,
+    reply_topic: String,
+    /// Checked for an unknown account, which so takes as long to refuse as a wrong secret.
+    decoy: SecretKey,
+}
+
+impl Acl {
+    pub(super) fn start(file: &Path, cluster: &str) -> anyhow::Result<Self> {
+        let snapshot = Snapshot::take(rules::files(file).unwrap_or_default());
+        let rules = Arc::new(ArcSwap::from_pointee(load(file)?));
+        let (listed, read, current) = (file.to_owned(), file.to_owned(), Arc::clone(&rules));
+        let reload = move || load(&read).map(|new| current.store(Arc::new(new)));
+        reload::watch(
+            "the access rules",
+            snapshot,
+            move || rules::files(&listed).unwrap_or_default(),
+            reload,
+        )?;
+        Ok(Self {
+            rules,
+            reply_topic: names::reply_topic(cluster),
+            decoy: SecretKey::new(""),
+        })
+    }
+
+    /// Returns the sender's account if the control thread has more to check.
+    #[inline(never)]
+    pub(super) fn admit(
+        &self,
+        peer: &Peer,
+        header: &Header<'_>,
+        body: &[u8],
+    ) -> Result<Option<Arc<Account>>, Refused> {
+        self.check(peer, header, body)
+            .inspect_err(|refused| log_refusal(peer, header.code, refused))
+    }
+
+    fn check(
+        &self,
+        peer: &Peer,
+        header: &Header<'_>,
+        body: &[u8],
+    ) -> Result<Option<Arc<Account>>, Refused> {
+        let (rules, fields, ip) = (self.rules.load(), &header.fields, peer.address.ip());
+        let class = classes::of(header.code).unwrap_or(Class::Admin);
+        let account = fields
+            .get(ACCESS_KEY)
+            .and_then(|key| rules.accounts.get(key));
+        let mut white_lists = rules
+            .white_list
+            .iter()
+            .chain(account.into_iter().flat_map(|it| &it.white_list));
+        if class == Class::Open || white_lists.any(|pattern| pattern.matches(ip)) {
+            return Ok(None);
+        }
+        let (Some(key), Some(_)) = (fields.get(ACCESS_KEY), fields.get(SIGNATURE)) else {
+            return Err(denied(
+                "the request is not signed, and aclEnable is on; give the client an access key and its secret",
+            ));
+        };
+        let is_signed = account
+            .map_or(&self.decoy, |it| &it.secret_key)
+            .has_signed(fields, body);
+        let account = account.filter(|_| is_signed).ok_or_else(|| {
+            denied(format!(
+                "the signature is not that of an account {}; check the access key and its secret",
+                quote(key)
+            ))
+        })?;
+
+        let (topic, group) = (|| fields.text("topic"), || fields.text("consumerGroup"));
+        match class {
+            Class::Open | Class::Signed => {}
+            Class::Send | Class::Reply => {
+                let topic = SendFields::parse(header.code, fields)
+                    .map_err(Refused::illegal)?
+                    .topic;
+                if class == Class::Send || topic != self.reply_topic {
+                    account.check_send(topic)?;
+                }
+            }
+            Class::Topic(rights) => account.check_topic(topic()?, rights)?,
+            Class::Group => {
+                account.check_group(group()?)?;
+                if let Some(topic) = fields.get("topic").filter(|topic| !topic.is_empty()) {
+                    account.check_topic(topic, SUB)?;
+                }
+            }
+            Class::Consume => {
+                account.check_topic(topic()?, SUB)?;
+                account.check_group(group()?)?;
+            }
+            Class::ByContent => return Ok(Some(Arc::clone(account))),
+            Class::Admin if account.is_admin => {}
+            Class::Admin => {
+                return Err(denied(format!(
+                    "request {} needs an account with admin: true, unlike {}",
+                    header.code,
+                    quote(key)
+                )));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Only a connection's first, since clients try again without end.
+pub(super) fn log_refusal(peer: &Peer, code: i32, refused: &Refused) {
+    if !peer.was_refused.swap(true, Relaxed) {
+        tracing::warn!("refusing request {code} from {}: {refused}", peer.address);
+    }
+}
+
+fn load(file: &Path) -> anyhow::Result<Rules> {
+    let (rules, warnings) = Rules::load(file)?;
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
+    Ok(rules)
+}
+
+fn denied(remark: impl std::fmt::Display) -> Refused {
+    Refused::new(response::NO_PERMISSION, remark)
+}

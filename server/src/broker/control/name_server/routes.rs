@@ -1,0 +1,301 @@
+//! The brokers that have registered with the embedded name server, and their topics.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ullage_protocol::body::{BrokerData, DataVersion, MASTER_ID, QueueData, TopicTable};
+
+use crate::broker::refused::{Refused, quote};
+
+const MAX_MEMBERS: usize = 1024;
+/// A topic counts once for each broker name that has it.
+const MAX_ROUTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Routes {
+    by_name: BTreeMap<String, ReplicaSet>,
+}
+
+/// A master and its slaves, which share a broker name.
+#[derive(Default)]
+struct ReplicaSet {
+    cluster: String,
+    members: BTreeMap<u64, Member>,
+    /// As the master last told them. Slaves go on serving them when it has left.
+    topics: BTreeMap<Box<str>, Queues>,
+    is_drained: bool,
+}
+
+pub(super) struct Member {
+    pub(super) address: String,
+    /// Where its slaves connect.
+    pub(super) ha_address: String,
+    /// The connection on which it registered.
+    pub(super) peer: u64,
+    pub(super) last_heard: Duration,
+    pub(super) patience: Duration,
+    pub(super) version: DataVersion,
+}
+
+pub(super) struct Registration {
+    pub(super) cluster: String,
+    pub(super) name: String,
+    pub(super) id: u64,
+    pub(super) member: Member,
+}
+
+#[derive(Clone, Copy)]
+struct Queues {
+    read: u32,
+    write: u32,
+    perm: u32,
+    sys_flag: i32,
+}
+
+impl Routes {
+    /// A broker may list only the topics that have changed, so those that it leaves out stay.
+    pub(super) fn register(&mut self, new: Registration, table: TopicTable) -> Result<(), Refused> {
+        let Registration {
+            cluster,
+            name,
+            id,
+            member,
+        } = new;
+        let mut topics = table.topic_config_table;
+        if id != MASTER_ID {
+            topics.clear();
+        }
+        let known = self.by_name.get(&name);
+        let holder = known.and_then(|set| set.members.get(&id));
+        if let Some(holder) = holder.filter(|holder| holder.address != member.address) {
+            return Err(name_taken(&name, &holder.address));
+        }
+        let sets = || self.by_name.values();
+        let is_new = holder.is_none();
+        if is_new && sets().map(|set| set.members.len()).sum::<usize>() >= MAX_MEMBERS {
+            return Err(Refused::failed(format!(
+                "this name server knows {MAX_MEMBERS} brokers, which is the limit"
+            )));
+        }
+        let is_known = |topic: &str| known.is_some_and(|set| set.topics.contains_key(topic));
+        let added = topics.keys().filter(|topic| !is_known(topic)).count();
+        if added + sets().map(|set| set.topics.len()).sum::<usize>() > MAX_ROUTES {
+            return Err(Refused::failed(format!(
+                "the brokers of a name server may have {MAX_ROUTES} topics between them; delete unused ones"
+            )));
+        }
+
+        if is_new {
+            // A slave that has become the master, or a broker with a new name.
+            self.remove("has registered anew", |_, old| {
+                old.address == member.address
+            });
+            tracing::info!(
+                "broker {} ({id}) has joined at {}",
+                quote(&name),
+                quote(&member.address)
+            );
+        }
+        let set = self.by_name.entry(name).or_default();
+        set.cluster = cluster;
+        set.members.insert(id, member);
+        set.topics.extend(topics.into_iter().map(|(topic, config)| {
+            let queues = Queues {
+                read: config.read_queue_nums,
+                write: config.write_queue_nums,
+                perm: config.perm,
+                sys_flag: config.topic_sys_flag,
+            };
+            (topic.into(), queues)
+        }));
+        Ok(())
+    }
+
+    pub(super) fn master(&self, name: &str) -> Option<&Member> {
+        self.by_name.get(name)?.members.get(&MASTER_ID)
+    }
+
+    /// Notes a sign of life, and returns the edition of the topics that this broker registered.
+    pub(super) fn hear(&mut self, name: &str, address: &str, now: Duration) -> Option<DataVersion> {
+        let mut members = self.by_name.get_mut(name)?.members.values_mut();
+        let member = members.find(|member| member.address == address)?;
+        member.last_heard = now;
+        Some(member.version)
+    }
+
+    pub(super) fn unregister(&mut self, name: &str, address: &str) {
+        self.remove("has left", |its_name, member| {
+            its_name == name && member.address == address
+        });
+    }
+
+    pub(super) fn disconnect(&mut self, peer: u64) {
+        self.remove("has lost its connection", |_, member| member.peer == peer);
+    }
+
+    pub(super) fn expire(&mut self, now: Duration) {
+        self.remove("has gone silent", |_, member| {
+            now > member.last_heard + member.patience
+        });
+    }
+
+    fn remove(&mut self, why: &str, is_gone: impl Fn(&str, &Member) -> bool) {
+        self.by_name.retain(|name, set| {
+            for (id, member) in set
+                .members
+                .extract_if(.., |_, member| is_gone(name, member))
+            {
+                tracing::info!(
+                    "broker {} ({id}) at {} {why}",
+                    quote(name),
+                    quote(&member.address)
+                );
+                set.is_drained &= id != MASTER_ID;
+            }
+            !set.members.is_empty()
+        });
+    }
+
+    /// Returns how many topics the broker has.
+    pub(super) fn set_drained(&mut self, name: &str, is_drained: bool) -> usize {
+        self.by_name.get_mut(name).map_or(0, |set| {
+            set.is_drained = is_drained;
+            set.topics.len()
+        })
+    }
+
+    pub(super) fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
+        for set in self.by_name.values_mut().filter(|set| set.is_in(cluster)) {
+            set.topics.remove(topic);
+        }
+    }
+
+    pub(super) fn brokers(&self) -> impl Iterator<Item = BrokerData> {
+        self.by_name.iter().map(|(name, set)| set.describe(name))
+    }
+
+    pub(super) fn holders(&self, topic: &str) -> impl Iterator<Item = (BrokerData, QueueData)> {
+        self.by_name.iter().filter_map(move |(name, set)| {
+            let queues = set.topics.get(topic)?;
+            let queues = QueueData {
+                broker_name: name.clone(),
+                read_queue_nums: queues.read,
+                write_queue_nums: queues.write,
+                perm: super::routed_perm(queues.perm, set.is_drained),
+                topic_sys_flag: queues.sys_flag,
+            };
+            Some((set.describe(name), queues))
+        })
+    }
+
+    pub(super) fn topics(&self, cluster: Option<&str>) -> BTreeSet<&str> {
+        let sets = self.by_name.values().filter(|set| set.is_in(cluster));
+        sets.flat_map(|set| set.topics.keys().map(|topic| &**topic))
+            .collect()
+    }
+}
+
+impl ReplicaSet {
+    fn is_in(&self, cluster: Option<&str>) -> bool {
+        cluster.is_none_or(|cluster| cluster == self.cluster)
+    }
+
+    fn describe(&self, name: &str) -> BrokerData {
+        let addresses = self
+            .members
+            .iter()
+            .map(|(&id, member)| (id, member.address.clone()));
+        BrokerData {
+            cluster: self.cluster.clone(),
+            broker_name: name.to_owned(),
+            broker_addrs: addresses.collect(),
+        }
+    }
+}
+
+/// Two stores under one name would each be given the other's offsets.
+pub(super) fn name_taken(name: &str, holder: &str) -> Refused {
+    Refused::failed(format!(
+        "the broker at {} is already called {}; give each its own brokerName",
+        quote(holder),
+        quote(name)
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use ullage_protocol::body::TopicConfig;
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(120);
+
+    fn register(
+        routes: &mut Routes,
+        name: &str,
+        id: u64,
+        topics: &[String],
+    ) -> Result<(), Refused> {
+        let member = Member {
+            address: format!("{name}:{id}"),
+            ha_address: String::new(),
+            peer: id,
+            last_heard: Duration::ZERO,
+            patience: PATIENCE,
+            version: DataVersion::default(),
+        };
+        let configs = topics
+            .iter()
+            .map(|topic| (topic.clone(), TopicConfig::new(topic, 1)));
+        let table = TopicTable {
+            topic_config_table: configs.collect(),
+            ..TopicTable::default()
+        };
+        routes.register(
+            Registration {
+                cluster: "c".into(),
+                name: name.into(),
+                id,
+                member,
+            },
+            table,
+        )
+    }
+
+    #[test]
+    fn a_silent_master_expires_and_its_slave_keeps_the_topics_until_it_is_silent_too() {
+        let (mut routes, second) = (Routes::default(), Duration::from_secs(1));
+        register(&mut routes, "b", 0, &["orders".into()]).unwrap();
+        register(&mut routes, "b", 1, &["stale".into()]).unwrap();
+        let ids = |routes: &Routes| {
+            Vec::from_iter(
+                routes
+                    .holders("orders")
+                    .flat_map(|(broker, _)| broker.broker_addrs.into_keys()),
+            )
+        };
+        assert!(routes.hear("b", "b:1", 60 * second).is_some());
+        routes.expire(PATIENCE);
+        assert_eq!(ids(&routes), [0, 1]);
+        routes.expire(PATIENCE + second);
+        assert_eq!(ids(&routes), [1]);
+        assert_eq!(routes.topics(None), ["orders"].into());
+        assert!(
+            routes.hear("b", "b:0", PATIENCE + second).is_none(),
+            "it must register again"
+        );
+        routes.expire(PATIENCE + 61 * second);
+        assert!(routes.topics(None).is_empty());
+    }
+
+    #[test]
+    fn a_full_table_refuses_a_new_broker_and_still_renews_the_old() {
+        let mut routes = Routes::default();
+        for number in 0..MAX_MEMBERS {
+            register(&mut routes, &number.to_string(), 0, &[]).unwrap();
+        }
+        assert!(register(&mut routes, "late", 0, &[]).is_err());
+        register(&mut routes, "7", 0, &["orders".into()]).unwrap();
+        assert_eq!(routes.brokers().count(), MAX_MEMBERS);
+    }
+}

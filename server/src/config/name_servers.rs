@@ -1,0 +1,106 @@
+//! Which name servers know of the broker: its own, outside ones, or both.
+
+use super::Origin;
+use super::host::Host;
+use super::reader::Key::RocketMq;
+use super::reader::Reader;
+use super::value::{Value, host_and_port, ip_literal, list};
+
+const KEY: &str = "namesrvAddr";
+const MAX_NAME_SERVERS: usize = 64;
+
+#[derive(Clone, Debug)]
+pub(crate) struct NameServers {
+    pub(crate) runs_embedded: bool,
+    /// Those to register with, as `host:port`.
+    pub(crate) outside: Vec<String>,
+    /// The entries that stand for the embedded one.
+    own: Vec<String>,
+}
+
+impl NameServers {
+    pub(super) fn read(
+        file: &mut Reader,
+        host: &Host,
+        advertised_host: &str,
+        own_port: u16,
+    ) -> Self {
+        let parsed = file.optional(RocketMq(KEY), |value: &mut Value| {
+            Ok(list(host_and_port)(value))
+        });
+        // The variable is also how every client on this host finds its name server, so it may not
+        // have been meant for this broker. It adds name servers, and never stops a start.
+        let is_inherited = matches!(file.origin(KEY), Origin::Environment(_));
+        let mut servers = match parsed.unwrap_or(Ok(Vec::new())) {
+            Ok(servers) if servers.len() <= MAX_NAME_SERVERS => servers,
+            outcome => {
+                let cure = outcome
+                    .err()
+                    .unwrap_or(format!("list at most {MAX_NAME_SERVERS}"));
+                match is_inherited {
+                    true => file.warn(KEY, format!("it is ignored; {cure}")),
+                    false => file.refuse(KEY, cure),
+                }
+                Vec::new()
+            }
+        };
+        servers.sort();
+        servers.dedup();
+
+        // Names are compared and not resolved: starting must not wait on DNS.
+        let is_this_host = |name: &str| {
+            [&host.name, advertised_host]
+                .iter()
+                .any(|own| own.eq_ignore_ascii_case(name))
+                || is_loopback(name)
+                || ip_literal(name).is_some_and(|ip| host.addresses.iter().any(|own| own.ip == ip))
+        };
+        if is_loopback(advertised_host) && !servers.iter().all(|(name, _)| is_this_host(name)) {
+            let problem = format!(
+                "clients on other machines cannot reach brokerIP1, which is {advertised_host}"
+            );
+            if is_inherited {
+                servers.retain(|(name, _)| is_this_host(name));
+                file.warn(
+                    KEY,
+                    format!("name servers on other machines are ignored: {problem}"),
+                );
+            } else {
+                file.warn(KEY, problem);
+            }
+        }
+        if own_port == 0 && servers.is_empty() {
+            file.refuse(
+                "namesrvListenPort",
+                "with no name server of its own, the broker needs a namesrvAddr",
+            );
+        }
+        let (own, outside): (Vec<_>, Vec<_>) = servers
+            .iter()
+            .partition(|(name, port)| own_port != 0 && *port == own_port && is_this_host(name));
+        let spell = |servers: &[&(String, u16)]| {
+            servers
+                .iter()
+                .map(|(name, port)| format!("{name}:{port}"))
+                .collect()
+        };
+        Self {
+            runs_embedded: own_port != 0 && (is_inherited || outside.is_empty() || !own.is_empty()),
+            outside: spell(&outside),
+            own: spell(&own),
+        }
+    }
+
+    /// For when another program has the embedded one's port: that is then the name server which
+    /// was meant. Says whether the broker has any left.
+    pub(crate) fn forgo_embedded(&mut self) -> bool {
+        self.runs_embedded = false;
+        self.outside.append(&mut self.own);
+        !self.outside.is_empty()
+    }
+}
+
+fn is_loopback(name: &str) -> bool {
+    name.eq_ignore_ascii_case("localhost")
+        || ip_literal(name).is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
+}

@@ -1,0 +1,185 @@
+//! The keys for access control and TLS. The broker reads the files that they name.
+
+use std::path::{Path, PathBuf};
+
+use ullage_protocol::signature::Credentials;
+
+use super::host::Host;
+use super::reader::Key::{RocketMq, Ullage};
+use super::reader::Reader;
+use super::value::{self, Value, boolean, choice};
+
+const ACL_FILE: &str = "plain_acl.yml";
+/// Whether it is on, and if so whether it is the only way in.
+const TLS_MODES: &[(&str, Option<bool>)] = &[
+    ("disabled", None),
+    ("permissive", Some(false)),
+    ("enforcing", Some(true)),
+];
+/// Whether a certificate is asked for, and if so whether there must be one.
+const CLIENT_AUTH: &[(&str, Option<bool>)] = &[
+    ("none", None),
+    ("optional", Some(false)),
+    ("require", Some(true)),
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Security {
+    /// Set if access control is on.
+    pub(crate) acl_file: Option<PathBuf>,
+    pub(crate) tls: Option<ServerTls>,
+    /// How the broker reaches outside name servers.
+    pub(crate) outbound: Outbound,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ServerTls {
+    pub(crate) is_enforced: bool,
+    /// With none, the broker makes a certificate.
+    pub(crate) identity: Option<Identity>,
+    /// Set if clients are asked for certificates.
+    pub(crate) client_authorities: Option<PathBuf>,
+    pub(crate) requires_client_certificate: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Outbound {
+    pub(crate) credentials: Option<Credentials>,
+    pub(crate) tls: Option<ClientTls>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ClientTls {
+    /// With none, the server is not verified.
+    pub(crate) authorities: Option<PathBuf>,
+    pub(crate) identity: Option<Identity>,
+}
+
+/// Two PEM files.
+#[derive(Clone, Debug)]
+pub(crate) struct Identity {
+    pub(crate) certificate: PathBuf,
+    pub(crate) key: PathBuf,
+}
+
+impl Security {
+    pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
+        Self {
+            acl_file: acl_file(file, host),
+            tls: server_tls(file),
+            outbound: outbound(file),
+        }
+    }
+}
+
+fn acl_file(file: &mut Reader, host: &Host) -> Option<PathBuf> {
+    let is_on = file.get(RocketMq("aclEnable"), "false", boolean);
+    let named = file.optional(Ullage("aclFile"), value::path);
+    if !is_on {
+        if named.is_some() {
+            file.warn("aclFile", "it has no effect without aclEnable=true");
+        }
+        return None;
+    }
+    let path = named.unwrap_or_else(|| {
+        let beside = file.directory().join(ACL_FILE);
+        let at_home = host
+            .rocketmq_home
+            .as_ref()
+            .map(|home| home.join("conf").join(ACL_FILE));
+        let has_rules = |path: &Path| path.exists() || path.with_file_name("acl").exists();
+        at_home.filter(|_| !has_rules(&beside)).unwrap_or(beside)
+    });
+    file.settle("aclFile", path.display());
+    Some(path)
+}
+
+fn server_tls(file: &mut Reader) -> Option<ServerTls> {
+    const CLIENT_AUTH_KEY: &str = "tls.server.need.client.auth";
+    let mode = file.get(RocketMq("tls.server.mode"), "permissive", choice(TLS_MODES));
+    let identity = identity(file, "tls.server.certPath", "tls.server.keyPath");
+    let client_auth = file.get(RocketMq(CLIENT_AUTH_KEY), "none", choice(CLIENT_AUTH));
+    let authorities = file.optional(RocketMq("tls.server.trustCertPath"), value::path);
+    let is_enforced = mode?;
+    let identity = identity.and_then(|identity| match (client_auth, &authorities) {
+        (Some(_), None) => Err((
+            CLIENT_AUTH_KEY,
+            "set tls.server.trustCertPath too".to_owned(),
+        )),
+        _ => Ok(identity),
+    });
+    let identity = match identity {
+        Ok(identity) => identity,
+        Err((key, cure)) if is_enforced => {
+            file.refuse(key, cure);
+            return None;
+        }
+        Err((key, cure)) => {
+            file.warn(key, format!("TLS is off; {cure}"));
+            return None;
+        }
+    };
+    if client_auth == Some(true) && !is_enforced {
+        file.warn(
+            CLIENT_AUTH_KEY,
+            "clients without TLS still get in; set tls.server.mode=enforcing",
+        );
+    }
+    Some(ServerTls {
+        is_enforced,
+        identity,
+        client_authorities: client_auth.and(authorities),
+        requires_client_certificate: client_auth == Some(true),
+    })
+}
+
+fn outbound(file: &mut Reader) -> Outbound {
+    const CREDENTIALS_KEY: &str = "innerClientAuthenticationCredentials";
+    let parsed = file.optional(RocketMq(CREDENTIALS_KEY), |value: &mut Value| {
+        Ok(credentials(value.text))
+    });
+    if matches!(parsed, Some(None)) {
+        file.warn(
+            CREDENTIALS_KEY,
+            r#"it is ignored; write {"accessKey":"…","secretKey":"…"}"#,
+        );
+    }
+    let uses_tls = file.get(RocketMq("tls.enable"), "false", boolean);
+    let authorities = file.optional(RocketMq("tls.client.trustCertPath"), value::path);
+    let identity = identity(file, "tls.client.certPath", "tls.client.keyPath").unwrap_or_else(
+        |(key, cure)| {
+            file.warn(key, format!("it is ignored; {cure}"));
+            None
+        },
+    );
+    Outbound {
+        credentials: parsed.flatten(),
+        tls: uses_tls.then_some(ClientTls {
+            authorities,
+            identity,
+        }),
+    }
+}
+
+fn credentials(text: &str) -> Option<Credentials> {
+    let json: serde_json::Value = serde_json::from_str(text).ok()?;
+    Some(Credentials::new(
+        json["accessKey"].as_str()?,
+        json["secretKey"].as_str()?,
+    ))
+}
+
+/// Fails, with the key that is set and the cure, if only one of the two is.
+fn identity(
+    file: &mut Reader,
+    certificate_key: &'static str,
+    key_key: &'static str,
+) -> Result<Option<Identity>, (&'static str, String)> {
+    let certificate = file.optional(RocketMq(certificate_key), value::path);
+    match (certificate, file.optional(RocketMq(key_key), value::path)) {
+        (Some(certificate), Some(key)) => Ok(Some(Identity { certificate, key })),
+        (None, None) => Ok(None),
+        (Some(_), None) => Err((certificate_key, format!("set {key_key} too"))),
+        (None, Some(_)) => Err((key_key, format!("set {certificate_key} too"))),
+    }
+}
