@@ -6,18 +6,28 @@ QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 # Left out: two warnings about the clients' jars and not about our code.
 JAVAC := javac $(addprefix -J,$(QUICK_JVM)) -encoding UTF-8 -proc:none -Xlint:all,-path,-classfile -Werror
 
+# As the package is built. Lints and tests have the same features, so nothing is compiled twice.
+WORKSPACE := --workspace --features hwloc
+
 # Shell scripts have no suffix, so they are found by their first line.
 SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./fuzz/corpus -o -path ./store \) -prune -o -type f -print0 \
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
-.PHONY: faults fuzz simulate test test-stock lint peers tools
+.PHONY: deb faults fuzz simulate test test-install test-stock lint peers tools
 .DELETE_ON_ERROR:
 
 test: lint peers
-	ULLAGE_TEST_ALL=1 cargo test --workspace --no-fail-fast
+	ULLAGE_TEST_ALL=1 cargo test $(WORKSPACE) --no-fail-fast
 
 test-stock: peers
 	CI=1 ULLAGE_TEST_ALL=1 ULLAGE_TEST_STOCK=1 cargo test -p ullage-server --test clients
+
+# See docs/install.md.
+deb:
+	@packaging/build-deb
+
+test-install: tools
+	packaging/test-install
 
 # make faults [KILLS=200] [SEED=1] [ULLAGE=FILE]. See docs/durability.md.
 KILLS := 200
@@ -36,7 +46,7 @@ simulate:
 lint: tools peers
 	cargo fmt --all --check
 	cd fuzz && cargo fmt --check
-	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	@# Clippy needs no libFuzzer, so none is built.
 	cd fuzz && cargo clippy --no-default-features --target-dir ../target -- -D warnings
 	java $(QUICK_JVM) -cp "$$($(SOURCES)/jars checkstyle)/*" com.puppycrawl.tools.checkstyle.Main \

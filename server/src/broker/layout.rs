@@ -21,8 +21,8 @@ impl Layout {
     /// Decides what the settings leave open, and enters that in their record. It changes nothing
     /// on the host.
     pub(crate) fn plan(settings: &mut Settings) -> anyhow::Result<Self> {
-        let placement =
-            Placement::detect(settings.shards).context("cannot read the CPU topology")?;
+        let placement = Placement::detect(settings.shards, &settings.store_dir)
+            .context("cannot read the CPU topology")?;
         let shards = placement.shard_cpus.len() as u64;
         let memory_bytes = settings.memory_budget.unwrap_or_else(|| {
             let share = ullage_tuning::memory_bytes() / 4 / shards;

@@ -153,6 +153,11 @@ pub(crate) fn load_saved_files(volume: &Volume) -> anyhow::Result<()> {
     Ok(ChangedSettings::check(volume)?)
 }
 
+/// The settings with what `updateBrokerConfig` has left in the store. A broker may be running.
+pub(crate) fn with_saved_changes(volume: &Volume, settings: &Settings) -> anyhow::Result<Settings> {
+    ChangedSettings::preview(volume, settings)
+}
+
 /// Does nothing unless a unit with `Type=notify` started the broker.
 fn tell_systemd(state: NotifyState) {
     if let Err(error) = sd_notify::notify(&[state]) {

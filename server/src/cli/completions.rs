@@ -1,11 +1,13 @@
 //! `ullage completions` and `ullage man-pages`, both made from the definition of the commands.
 
-use std::fs;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use anyhow::Context;
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
 
 use super::{Cli, output};
 
@@ -33,16 +35,40 @@ impl Completions {
 
 /// Write a man page for each command
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage man-pages ~/.local/share/man/man1")]
 pub(super) struct ManPages {
-    /// Where to put them, such as ~/.local/share/man/man1
+    /// Where to put them
     #[arg(value_name = "DIR")]
     directory: PathBuf,
 }
 
 impl ManPages {
     pub(super) fn run(self) -> anyhow::Result<()> {
+        let mut command = Cli::command().disable_help_subcommand(true);
+        command.build();
         fs::create_dir_all(&self.directory)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.directory))
+            .and_then(|()| self.write(&command))
             .with_context(|| format!("cannot write to {:?}", self.directory))
+    }
+
+    /// The command's page, and those of the commands under it.
+    fn write(&self, command: &Command) -> io::Result<()> {
+        let page = Man::new(command.clone().after_help(None::<&str>))
+            .source(concat!("Ullage ", env!("CARGO_PKG_VERSION")))
+            .manual("Ullage Manual");
+        let mut text = Vec::new();
+        page.render(&mut text)?;
+        // The generator would run the examples together into one paragraph.
+        if let Some(help) = command.get_after_help().map(ToString::to_string) {
+            let mut examples = Roff::new();
+            examples.control("SH", ["EXAMPLES"]).control("nf", []);
+            for line in help.lines().filter(|line| !line.starts_with("Example")) {
+                examples.text([roman(line.strip_prefix("  ").unwrap_or(line))]);
+            }
+            examples.control("fi", []).to_writer(&mut text)?;
+        }
+        fs::write(self.directory.join(page.get_filename()), text)?;
+        let mut shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+        shown.try_for_each(|command| self.write(command))
     }
 }

@@ -7,17 +7,20 @@ mod completions;
 mod config;
 mod consume;
 mod dlq;
+mod doctor;
 mod group;
 mod logging;
 mod message;
 mod output;
 mod reading;
+mod reasons;
 mod retention;
 mod send;
 mod serve;
 mod store;
 mod time;
 mod topic;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -50,6 +53,8 @@ enum Command {
     Retention(retention::Retention),
     Store(store::Store),
     Config(config::Config),
+    Doctor(doctor::Doctor),
+    Tune(tune::Tune),
     Completions(completions::Completions),
     ManPages(completions::ManPages),
 }
@@ -66,6 +71,8 @@ pub(crate) fn run() -> ExitCode {
         Command::Retention(retention) => retention.run(),
         Command::Store(store) => return store.run(),
         Command::Config(config) => return answer(config.run()),
+        Command::Doctor(doctor) => return answer(doctor.run()),
+        Command::Tune(tune) => return answer(tune.run()),
         Command::Completions(completions) => completions.run(),
         Command::ManPages(pages) => pages.run(),
     };

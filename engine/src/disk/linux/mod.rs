@@ -17,7 +17,7 @@ use rustix::io::{Errno, retry_on_intr};
 
 pub use diagnosis::HostError;
 pub use read_only::ReadOnlyDisk;
-pub use ring::{LinuxRing, create_ring_with};
+pub use ring::{LinuxRing, confine_ring_workers, create_ring_with};
 
 use super::{Access, Disk, DiskError, File, Result, Space, Stat};
 

@@ -18,6 +18,11 @@ pub struct ReadOnlyDisk {
 }
 
 impl ReadOnlyDisk {
+    /// For a glance at the saved files, which a running broker replaces whole.
+    pub fn unlocked() -> Self {
+        Self { _lock: None }
+    }
+
     pub fn lock(root: &Path) -> std::result::Result<Self, HostError> {
         let path = root.join("lock");
         let lock = match fs::File::open(&path) {

@@ -45,7 +45,33 @@ pub fn create_ring_with<T>(create: impl FnOnce() -> io::Result<T>) -> Result<T, 
     create().map_err(diagnosis::explain_setup)
 }
 
+/// Keeps the kernel's workers for the calling thread's rings on the CPUs that the thread may use
+/// now, wherever it is pinned afterwards. Left alone they roam the cpuset, over any shard. Kernels
+/// before 5.14 cannot do this, and nothing depends on it.
+pub fn confine_ring_workers() {
+    let confine = || {
+        // Workers belong to the thread and not to a ring, so any ring of its making will do.
+        let ring = IoUring::new(1)?;
+        // SAFETY: A `cpu_set_t` is an array of integers, for which zeros are valid, and the kernel
+        // writes no more than the size that it is given.
+        let cpus = unsafe {
+            let mut cpus: libc::cpu_set_t = std::mem::zeroed();
+            (libc::sched_getaffinity(0, size_of_val(&cpus), &mut cpus) == 0).then_some(cpus)
+        };
+        ring.submitter()
+            .register_iowq_aff(&cpus.ok_or_else(io::Error::last_os_error)?)
+    };
+    if let Err(error) = confine() {
+        tracing::debug!("io_uring's workers may run on any CPU: {error}");
+    }
+}
+
 impl LinuxRing {
+    /// The locked-memory limit under which every shard gets a write buffer of the full size.
+    pub fn locked_bytes_wanted(shards: usize) -> u64 {
+        2 * (shards * MAX_WRITE_BYTES) as u64
+    }
+
     /// Makes the rings of all shards. Their queues come first, since those must be locked in
     /// memory; the write buffers then share half of the limit, which other processes count against.
     pub fn for_shards(disk: &LinuxDisk, shards: usize) -> Result<Vec<Self>, HostError> {

@@ -48,8 +48,7 @@ impl ChangedSettings {
     ) -> anyhow::Result<(Self, Settings)> {
         let (file, mut changes) = (SavedFile::new(volume, FILE), load(volume)?);
         let saved = changes.len();
-        let texts = written.in_force.texts();
-        changes.retain(|key, change| texts.get(key) == change.replaced.as_ref());
+        drop_outdated(&mut changes, &written);
         let settings = written.changed(&values(&changes)).map_err(|fault| {
             anyhow!(
                 "{:?} does not fit broker.conf: {fault}; remove it and its .bak to undo what \
@@ -74,6 +73,18 @@ impl ChangedSettings {
             },
             settings,
         ))
+    }
+
+    /// The settings that [`Self::restore`] would give, with nothing saved or logged.
+    pub(in crate::broker) fn preview(
+        volume: &Volume,
+        written: &Settings,
+    ) -> anyhow::Result<Settings> {
+        let mut changes = load(volume)?;
+        drop_outdated(&mut changes, written);
+        written
+            .changed(&values(&changes))
+            .map_err(anyhow::Error::msg)
     }
 
     /// Reads the file, and drops it.
@@ -144,6 +155,11 @@ fn load(volume: &Volume) -> Result<Changes, SavedError> {
     Ok(SavedFile::new(volume, FILE)
         .load_json(VERSION)?
         .unwrap_or_default())
+}
+
+fn drop_outdated(changes: &mut Changes, written: &Settings) {
+    let texts = written.in_force.texts();
+    changes.retain(|key, change| texts.get(key) == change.replaced.as_ref());
 }
 
 fn values(changes: &Changes) -> Texts {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustix::fs::FallocateFlags;
 use tokio::sync::{mpsc, oneshot};
 use ullage_engine::Chore;
-use ullage_engine::disk::linux::create_ring_with;
+use ullage_engine::disk::linux::{confine_ring_workers, create_ring_with};
 use ullage_engine::retention::{Load, Reclaim, Step, Urgency};
 
 use crate::broker::clock::Clock;
@@ -67,6 +67,7 @@ impl Reclaimer {
                 Err(error) => drop(started.send(Err(error))),
                 Ok(runtime) => {
                     let _ = started.send(Ok(()));
+                    confine_ring_workers();
                     runtime.block_on(run(Reclaim::new(paced), inbox, &writes, clock));
                 }
             }

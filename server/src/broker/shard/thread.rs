@@ -13,7 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::LocalSet;
 use ullage_engine::ShardSeed;
-use ullage_engine::disk::linux::LinuxRing;
+use ullage_engine::disk::linux::{LinuxRing, confine_ring_workers};
 
 use super::{Mail, Shard, connection};
 use crate::broker::housekeeping::spawn;
@@ -64,6 +64,8 @@ pub(in crate::broker) fn start(
     };
     let node = Arc::clone(node);
     spawn(&format!("ullage-shard-{number}"), move || {
+        // While this thread still has the housekeeping CPUs that it inherited.
+        confine_ring_workers();
         if let Err(error) = ullage_tuning::pin_current_thread(&[cpu]) {
             tracing::warn!("cannot pin shard {number} to CPU {cpu}: {error}");
         }

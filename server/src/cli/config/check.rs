@@ -1,17 +1,26 @@
 //! `ullage config check`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
+use ullage_engine::disk::linux::ReadOnlyDisk;
+use ullage_engine::inspection::{InspectError, Inspection};
 
 use super::Sources;
 use crate::broker;
 use crate::cli::output::{self, Column::Left, Table, counted};
-use crate::config::{self, Findings, InForce, Note, Origin};
+use crate::config::{self, Findings, InForce, Note, Origin, Settings};
 
-/// Show each setting in force, where it came from, and what is ignored; exit with 0 if a broker
-/// would accept it, 1 if not, 2 if the file cannot be read
+const EXAMPLES: &str = "\
+Example:
+  ullage config check -c /etc/ullage/broker.conf
+
+It exits with 0 if a broker would accept the file, 1 if not, and 2 if the file cannot be read.";
+
+/// Show each setting in force, where it came from, and what is ignored
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Check {
     /// The same as --config
     #[arg(value_name = "FILE", conflicts_with = "config")]
@@ -60,6 +69,19 @@ impl Check {
     pub(super) fn run(self) -> anyhow::Result<bool> {
         let path = self.file.as_deref().or(self.sources.config.as_deref());
         let (mut settings, mut found) = config::check(path, self.sources.given())?;
+        match with_saved_changes(&settings) {
+            Ok(changed) => settings = changed.unwrap_or(settings),
+            Err(error) => {
+                let key = "storePathRootDir";
+                found.warnings.push(Note {
+                    key: key.into(),
+                    origin: settings.in_force.origin(key),
+                    text: format!(
+                        "{key}: what updateBrokerConfig may have changed is not shown: {error:#}"
+                    ),
+                });
+            }
+        }
         let layout = broker::Layout::plan(&mut settings)?;
         if let Err(error) = layout.store_options(&settings) {
             let key = "memoryBudget";
@@ -74,6 +96,14 @@ impl Check {
             false => text(&settings.in_force, &found),
         })?;
         Ok(found.refusals.is_empty())
+    }
+}
+
+/// `None` if there is no store yet.
+fn with_saved_changes(settings: &Settings) -> anyhow::Result<Option<Settings>> {
+    match Inspection::open(Arc::new(ReadOnlyDisk::unlocked()), &settings.store_dir) {
+        Err(InspectError::NoStore(_)) => Ok(None),
+        store => broker::with_saved_changes(store?.volume(), settings).map(Some),
     }
 }
 

@@ -10,6 +10,8 @@ pub enum Need {
     Client(Client),
     /// RocketMQ's servers, and root for their network namespace.
     Stock,
+    /// A program that `make tools` installs.
+    Tool(&'static str),
 }
 
 /// Whether the test can run. If not, it says why on the terminal, and the test should return.
@@ -23,6 +25,10 @@ pub fn needs(needs: &[Need]) -> bool {
     };
     let (reason, required) = match missing {
         Missing::Root => ("it needs root".to_owned(), is_set("CI")),
+        Missing::Tool(name) => (
+            format!("it needs {name}, which `make tools` installs"),
+            is_set("ULLAGE_TEST_ALL"),
+        ),
         Missing::Peer(name) => (
             format!("it needs {name}, which `make peers` builds"),
             is_set("ULLAGE_TEST_ALL"),
@@ -41,6 +47,7 @@ pub fn needs(needs: &[Need]) -> bool {
 enum Missing {
     Root,
     Peer(String),
+    Tool(&'static str),
 }
 
 impl Need {
@@ -53,6 +60,11 @@ impl Need {
             Self::Client(client) => peer(format!("the {client:?} client"), client.program()),
             Self::Stock => peer("stock RocketMQ".to_owned(), "jars/stock5/profile")
                 .or_else(|| Self::Root.missing()),
+            Self::Tool(name) => {
+                let path = env::var_os("PATH").unwrap_or_default();
+                let is_there = env::split_paths(&path).any(|dir| dir.join(name).is_file());
+                (!is_there).then_some(Missing::Tool(name))
+            }
         }
     }
 }
