@@ -12,6 +12,7 @@ pub mod disk;
 mod housekeeping;
 mod index;
 pub mod inspection;
+pub mod migration;
 mod position;
 mod queue;
 pub mod record;
@@ -22,7 +23,7 @@ mod time;
 
 pub use housekeeping::{
     Allocation, Allocator, Catalog, Chore, Job, Keeper, Listing, LogFile, Notice, Output,
-    SavedError, SavedFile, Unreadable, Upkeep, Volume,
+    SavedError, SavedFile, Unreadable, Upkeep, Volume, prepare_directories,
 };
 pub use position::{FileStart, LogOffset, QueueOffset};
 pub use queue::{Bounds, QueueKey, shard_of};

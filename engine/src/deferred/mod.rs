@@ -9,6 +9,7 @@
 //! log and the clock through a [`Port`].
 
 mod courier;
+mod handover;
 mod levels;
 mod progress;
 pub mod records;

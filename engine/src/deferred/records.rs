@@ -21,11 +21,11 @@ pub const PRODUCER_GROUP: &str = "PGROUP";
 pub const REAL_TOPIC: &str = "REAL_TOPIC";
 const REAL_QUEUE: &str = "REAL_QID";
 /// On a half message that was carried forward: its first queue offset, log offset and store time.
-pub(super) const HALF_ORIGIN: &str = "ULLAGE_HALF_ORIGIN";
+pub(crate) const HALF_ORIGIN: &str = "ULLAGE_HALF_ORIGIN";
 
 /// A cancellation reaches a timer that is due within this time of it. RocketMQ's reaches those of
 /// the same second.
-pub(super) const CANCEL_REACH: std::time::Duration = std::time::Duration::from_secs(2);
+pub(crate) const CANCEL_REACH: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// Where a message waits.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -81,12 +81,12 @@ pub fn is_carried_forward(topic: &str) -> bool {
     [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC, VERDICT_TOPIC].contains(&topic)
 }
 
-pub(super) fn only_queue(topic: &str) -> QueueKey {
+pub(crate) fn only_queue(topic: &str) -> QueueKey {
     QueueKey::new(topic, 0)
 }
 
 /// A waiting record's message, addressed to its own topic and queue.
-pub(super) fn unwrap<'a>(record: &Record<'a>) -> Option<Message<'a>> {
+pub(crate) fn unwrap<'a>(record: &Record<'a>) -> Option<Message<'a>> {
     let (topic, queue_id) = (
         record.property(REAL_TOPIC)?,
         record.property(REAL_QUEUE)?.parse().ok()?,

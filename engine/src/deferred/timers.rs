@@ -55,7 +55,13 @@ struct State {
 }
 
 impl TimerProgress {
-    fn is_done(&self, key: Key) -> bool {
+    pub(super) fn cancels(&self, timer: &Record<'_>, due: Timestamp) -> bool {
+        let topic = records::unwrap(timer).map_or("", |message| message.topic);
+        let key = timer.property(properties::UNIQUE_KEY);
+        key.and_then(|key| self.cancellations.get(&name_hash(topic, key))).is_some_and(|&reach| reach >= due)
+    }
+
+    pub(super) fn is_done(&self, key: Key) -> bool {
         key.1 < self.done_below
             || self
                 .steps

@@ -86,6 +86,8 @@ pub enum Completion {
 pub enum Access {
     /// O_DIRECT: only [`Blocks`], at block boundaries.
     Direct,
+    /// The same, for a file that must not change or may be another user's.
+    DirectReadOnly,
     Buffered,
 }
 

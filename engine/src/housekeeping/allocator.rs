@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{Allocation, Catalog, Granted, Kind, Need, News, Notice, Volume};
 use crate::FileStart;
 use crate::disk::{self, Access, DiskError, block_floor};
+use crate::record::Checksum;
 use crate::index::{Index, Segment};
 use crate::retention::{Level, Limits};
 
@@ -118,7 +119,7 @@ impl Allocator {
         self.catalog.list(
             Segment {
                 start,
-                log: Arc::clone(&file),
+                log: Arc::clone(&file), checksum: Checksum::Whole,
                 index,
             },
             None,

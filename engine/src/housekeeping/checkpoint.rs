@@ -7,6 +7,8 @@ use crate::{Bounds, FileStart, QueueKey, Timestamp, disk};
 
 const NAME: &str = "queues.json";
 const VERSION: u32 = 1;
+/// The content is the same. It keeps out the releases that would take imported records for damage.
+const VERSION_WITH_IMPORT: u32 = 2;
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,10 +31,14 @@ pub(crate) struct SavedQueue {
 
 impl Checkpoint {
     pub(crate) fn load(volume: &Volume) -> Result<Option<Self>, SavedError> {
-        SavedFile::new(volume, NAME).load_json(VERSION)
+        SavedFile::new(volume, NAME).load_json(version(volume))
     }
 
     pub(crate) fn save(&self, volume: &Volume) -> disk::Result<()> {
-        SavedFile::new(volume, NAME).save_json(VERSION, self)
+        SavedFile::new(volume, NAME).save_json(version(volume), self)
     }
+}
+
+fn version(volume: &Volume) -> u32 {
+    if volume.has_import() { VERSION_WITH_IMPORT } else { VERSION }
 }

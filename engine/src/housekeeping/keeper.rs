@@ -200,7 +200,7 @@ impl Keeper {
                     "an index of {:?} is damaged; rebuilding it",
                     segment.log.path()
                 );
-                let scanner = Scanner::new(&*segment.log, segment.start, &self.options, true)?;
+                let scanner = Scanner::new(&*segment.log, segment.start, &self.options, true)?.of(&self.volume);
                 let scan = scanner.run(&|_| None)?;
                 let summary = scan.index.summary(scan.end);
                 (Arc::new(scan.index), summary)
@@ -275,9 +275,9 @@ impl Keeper {
         if self.doomed.is_empty() {
             return Ok(());
         }
-        let (disk, trash) = (self.volume.disk(), self.volume.trash());
+        let disk = self.volume.disk();
         for path in self.doomed.keys() {
-            let target = trash.join(trash_name(path));
+            let target = self.volume.trash_for(path).join(trash_name(path));
             match self
                 .volume
                 .with_reserve(Need::Vital, || disk.rename(path, &target))
@@ -287,10 +287,10 @@ impl Keeper {
             }
         }
         // A file that came back after a power cut must not have had holes punched in it.
-        disk.sync_dir(&trash)?;
+        for trash in self.volume.trashes() { disk.sync_dir(&trash)?; }
         disk.sync_dir(&self.volume.directory(Kind::Log))?;
         while let Some((path, in_use)) = self.doomed.first_key_value() {
-            self.reclaim(trash.join(trash_name(path)), in_use.clone())?;
+            self.reclaim(self.volume.trash_for(path).join(trash_name(path)), in_use.clone())?;
             self.doomed.pop_first();
         }
         Ok(())
@@ -302,7 +302,7 @@ impl Keeper {
         path: PathBuf,
         in_use: Option<Weak<dyn File>>,
     ) -> disk::Result<()> {
-        let file = match self.volume.disk().open(&path, Access::Buffered) {
+        let file = match self.volume.disk().open(&path, Access::DirectReadOnly) {
             Err(error) if error.is_not_found() => return Ok(()),
             opened => opened?,
         };

@@ -3,6 +3,8 @@
 mod allocator;
 mod catalog;
 pub(crate) mod checkpoint;
+pub(crate) mod directories;
+pub(crate) mod imported;
 mod keeper;
 mod saved_file;
 pub(crate) mod seal;
@@ -14,10 +16,11 @@ use std::sync::{Arc, Weak};
 
 pub use allocator::Allocator;
 pub use catalog::{Catalog, Listing, LogFile};
+pub use directories::prepare_directories;
 pub use keeper::Keeper;
 pub use saved_file::{SavedError, SavedFile, Unreadable};
 pub use volume::Volume;
-pub(crate) use volume::{Kind, Need};
+pub(crate) use volume::{Kind, NOTE_NAME, Need, UNFINISHED_NAME};
 
 use crate::disk::{DiskError, File};
 use crate::index::{FileIndex, Run, Segment};

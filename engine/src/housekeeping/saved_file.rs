@@ -42,6 +42,11 @@ pub enum SavedError {
     },
     #[error("{path:?} has format version {version}, from a later release of Ullage; upgrade")]
     Newer { path: PathBuf, version: u32 },
+    #[error(
+        "{0:?} and its backup are missing or damaged, and the imported log files cannot be read \
+         without them; restore one of them"
+    )]
+    NoImport(PathBuf),
     #[error(transparent)]
     Disk(#[from] DiskError),
 }

@@ -8,7 +8,7 @@ use crate::QueueKey;
 use crate::disk::{self, Access, Blocks, DiskError, File, block_floor};
 use crate::index::queue_file::Loaded;
 use crate::index::{FileIndex, Index, Run, Segment, StoredIndex, Summary, key_file, queue_file};
-use crate::record::{MARKER_BYTES, blank_marker};
+use crate::record::{Checksum, MARKER_BYTES, blank_marker};
 
 /// A closed file with all that shards need to read it.
 pub(crate) struct Indexed {
@@ -20,14 +20,13 @@ pub(crate) struct Indexed {
 /// Harmless to repeat. The queue index comes last: a file that has one is sealed.
 pub(crate) fn seal(
     volume: &Volume,
-    Segment { start, log, .. }: &Segment,
+    Segment { start, log, checksum, .. }: &Segment,
     index: &FileIndex,
     summary: Summary,
     file_bytes: u32,
 ) -> disk::Result<Indexed> {
-    volume.with_reserve(Need::Useful, || {
-        write_marker(&**log, summary.end, file_bytes)
-    })?;
+    // An imported file came with its marker, and may still be RocketMQ's as well.
+if *checksum == Checksum::Whole { volume.with_reserve(Need::Useful, || { write_marker(&**log, summary.end, file_bytes) })?; }
     let fingerprint = fingerprint(&**log)?;
     for kind in [Kind::KeyIndex, Kind::QueueIndex] {
         let write = if kind == Kind::KeyIndex {
@@ -97,7 +96,7 @@ pub(crate) fn load(
             Indexed {
                 segment: Segment {
                     start,
-                    log: Arc::clone(log),
+                    log: Arc::clone(log), checksum: volume.checksum(start),
                     index,
                 },
                 summary,

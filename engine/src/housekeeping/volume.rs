@@ -5,14 +5,20 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::imported::{self, Imported};
+use crate::record::Checksum;
 use crate::disk::{self, Access, Disk, Space};
 use crate::inspection::Damage;
-use crate::{FileStart, OpenError};
+use crate::{FileStart, OpenError, SavedError};
 
 /// RocketMQ refuses to start on a `commitlog/` that holds a file of the wrong size.
-const NOTE_NAME: &str = "ULLAGE";
+pub(crate) const NOTE_NAME: &str = "ULLAGE";
 const NOTE: &str =
     "This is an Ullage store, format version 1. RocketMQ must not be started on it.\n";
+/// The note's second line, in a store that began as an import.
+const IMPORT_NOTE: &str = "Its first log files were imported, and need config/import.json.\n";
+/// In `commitlog/` while an import or an export is making the store. It too keeps RocketMQ out.
+pub(crate) const UNFINISHED_NAME: &str = "UNFINISHED";
 
 const RESERVE_BYTES: std::ops::RangeInclusive<u64> = 2 << 20..=128 << 20;
 /// Each is a file in `reserve/`. At the reserve's largest, one can hold a full ledger.
@@ -22,6 +28,9 @@ const RESERVE_PIECES: usize = 16;
 pub struct Volume {
     disk: Arc<dyn Disk>,
     root: Arc<Path>,
+    imported: Option<Arc<Imported>>,
+    /// The log is in a directory elsewhere, and has a trash of its own.
+    has_log_trash: bool,
     /// Held while the reserve's pieces change.
     reserve: Arc<Mutex<()>>,
     /// Set if the store is only being inspected: what is wrong with the saved files that were loaded.
@@ -60,42 +69,95 @@ impl Kind {
 impl Volume {
     /// Makes what is missing of the layout. A RocketMQ store is refused, and left as it is.
     pub fn open(disk: Arc<dyn Disk>, root: &Path) -> Result<Self, OpenError> {
-        let volume = Self {
-            disk,
-            root: root.into(),
-            reserve: Arc::default(),
-            findings: None,
-        };
-        let note = volume.directory(Kind::Log).join(NOTE_NAME);
-        let has_note = volume.disk.exists(&note)?;
-        if !has_note && volume.is_foreign()? {
-            return Err(OpenError::Foreign(root.to_owned()));
-        }
-        for name in Kind::ALL
-            .map(Kind::directory)
-            .into_iter()
-            .chain(["config", "trash"])
-        {
-            volume.with_reserve(Need::Vital, || volume.disk.create_dir(&root.join(name)))?;
-        }
-        volume.disk.sync_dir(root)?;
-        if !has_note || volume.disk.open(&note, Access::Buffered)?.stat()?.len == 0 {
-            volume.with_reserve(Need::Vital, || volume.overwrite(&note, NOTE.as_bytes()))?;
+        Self::refuse_foreign(&*disk, root)?;
+        let mut volume = Self::at(disk, root);
+        volume.make_directories()?;
+        volume.has_log_trash = volume.disk.exists(&volume.log_trash())?;
+        let note_bytes = volume.note_bytes()?;
+        volume.load_import(note_bytes)?;
+        if note_bytes == 0 {
+            volume.write_note()?;
         }
         volume.disk.sync_dir(&volume.directory(Kind::Log))?;
         Ok(volume)
     }
 
+    /// Lays out the store that an import is to fill.
+    pub(crate) fn for_import(disk: Arc<dyn Disk>, root: &Path, imported: Imported) -> disk::Result<Self> {
+        let mut volume = Self::at(disk, root);
+        volume.make_directories()?;
+        imported.save(&volume)?;
+        volume.imported = Some(Arc::new(imported));
+        volume.write_note()?;
+        Ok(volume)
+    }
+
     /// Makes nothing. `None` if there is no Ullage store.
-    pub(crate) fn for_inspection(disk: Arc<dyn Disk>, root: &Path) -> disk::Result<Option<Self>> {
-        let is_store = disk.exists(&root.join(Kind::Log.directory()).join(NOTE_NAME))?
-            || disk.exists(&root.join("config/queues.json"))?;
-        Ok(is_store.then(|| Self {
+    pub(crate) fn for_inspection(disk: Arc<dyn Disk>, root: &Path) -> Result<Option<Self>, SavedError> {
+        let mut volume = Self::at(disk, root);
+        if !Self::is_own(volume.disk(), root)? {
+            return Ok(None);
+        }
+        volume.findings = Some(Arc::default());
+        volume.load_import(volume.note_bytes()?)?;
+        Ok(Some(volume))
+    }
+
+    fn at(disk: Arc<dyn Disk>, root: &Path) -> Self {
+        Self {
             disk,
             root: root.into(),
+            imported: None,
+            has_log_trash: false,
             reserve: Arc::default(),
-            findings: Some(Arc::default()),
-        }))
+            findings: None,
+        }
+    }
+
+    fn make_directories(&self) -> disk::Result<()> {
+        for name in Kind::ALL.map(Kind::directory).into_iter().chain(["config", "trash"]) {
+            self.with_reserve(Need::Vital, || self.disk.create_dir(&self.root.join(name)))?;
+        }
+        self.disk.sync_dir(&self.root)
+    }
+
+    fn note(&self) -> PathBuf {
+        self.directory(Kind::Log).join(NOTE_NAME)
+    }
+
+    fn note_bytes(&self) -> disk::Result<u64> {
+        match self.disk.open(&self.note(), Access::Buffered) {
+            Err(error) if error.is_not_found() => Ok(0),
+            opened => Ok(opened?.stat()?.len),
+        }
+    }
+
+    fn write_note(&self) -> disk::Result<()> {
+        let text = [NOTE, if self.has_import() { IMPORT_NOTE } else { "" }].concat();
+        self.with_reserve(Need::Vital, || self.overwrite(&self.note(), text.as_bytes()))
+    }
+
+    /// The note stays with the log, so a lost `config/` cannot make its records look damaged.
+    fn load_import(&mut self, note_bytes: u64) -> Result<(), SavedError> {
+        if note_bytes == (NOTE.len() + IMPORT_NOTE.len()) as u64
+            || self.disk.exists(&self.root.join("config").join(imported::NAME))?
+        {
+            self.imported = Some(Arc::new(Imported::load(self)?));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_import(&self) -> bool {
+        self.imported.is_some()
+    }
+
+    /// `None` if Ullage wrote this log file.
+    pub(crate) fn imported(&self, start: FileStart) -> Option<&Imported> {
+        self.imported.as_deref().filter(|it| start < it.below)
+    }
+
+    pub(crate) fn checksum(&self, start: FileStart) -> Checksum {
+        self.imported(start).map_or(Checksum::Whole, |_| Checksum::Body)
     }
 
     pub(super) fn findings(&self) -> Option<&Mutex<Vec<Damage>>> {
@@ -107,23 +169,42 @@ impl Volume {
         findings.unwrap_or_default()
     }
 
-    fn is_foreign(&self) -> disk::Result<bool> {
-        let exists = |name: &str| self.disk.exists(&self.root.join(name));
-        if exists("config/queues.json")? {
+    pub(crate) fn is_own(disk: &dyn Disk, root: &Path) -> disk::Result<bool> {
+        Ok(disk.exists(&root.join(Kind::Log.directory()).join(NOTE_NAME))?
+            || disk.exists(&root.join("config/queues.json"))?)
+    }
+
+    pub(super) fn refuse_foreign(disk: &dyn Disk, root: &Path) -> Result<(), OpenError> {
+        let log = root.join(Kind::Log.directory());
+        if disk.exists(&log.join(UNFINISHED_NAME))? {
+            return Err(OpenError::Unfinished(root.to_owned()));
+        }
+        if !Self::is_own(disk, root)?
+            && (Self::holds_foreign_log(disk, &log)?
+                || disk.exists(&root.join("checkpoint"))?
+                || disk.exists(&root.join("abort"))?)
+        {
+            return Err(OpenError::Foreign(root.to_owned()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn holds_foreign_log(disk: &dyn Disk, log: &Path) -> disk::Result<bool> {
+        if !disk.exists(log)? {
             return Ok(false);
         }
-        let has_log =
-            exists("commitlog")? && !self.disk.list(&self.directory(Kind::Log))?.is_empty();
-        Ok(has_log || exists("checkpoint")? || exists("abort")?)
+        let mut names = disk.list(log)?;
+        names.retain(|name| !["trash", "lost+found"].contains(&name.as_str()));
+        Ok(!names.is_empty() && !names.iter().any(|name| name == NOTE_NAME))
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    pub fn space(&self) -> disk::Result<Space> {
-        self.disk.space(&self.root)
-    }
+    /// Of the file system that holds the log.
+pub fn space(&self) -> disk::Result<Space> {
+ match self.has_log_trash { true => self.disk.space(&self.directory(Kind::Log)), false => self.disk.space(&self.root) } }
 
     pub(crate) fn disk(&self) -> &dyn Disk {
         &*self.disk
@@ -137,9 +218,14 @@ impl Volume {
         self.directory(kind).join(start.to_string())
     }
 
-    pub(crate) fn trash(&self) -> PathBuf {
-        self.root.join("trash")
-    }
+    fn log_trash(&self) -> PathBuf { self.directory(Kind::Log).join("trash") }
+
+pub(crate) fn trashes(&self) -> impl Iterator<Item = PathBuf> + use<> {
+ [self.root.join("trash")].into_iter().chain(self.has_log_trash.then(|| self.log_trash())) }
+
+/// The one on the file's own file system.
+pub(crate) fn trash_for(&self, path: &Path) -> PathBuf {
+ match self.has_log_trash && path.starts_with(self.directory(Kind::Log)) { true => self.log_trash(), false => self.root.join("trash") } }
 
     /// Writes over a small file in place and syncs it. That takes no new blocks unless it grows.
     /// What it held may be lost if this fails.
@@ -205,10 +291,10 @@ impl Volume {
     /// Brings the reserve back to its full size, as far as the disk has room to spare.
     pub(crate) fn refill_reserve(&self) -> disk::Result<()> {
         let _changing = self.reserve.lock();
-        let piece_bytes = reserve_bytes(self.space()?) / RESERVE_PIECES as u64;
+        let piece_bytes = reserve_bytes(self.disk.space(&self.root)?) / RESERVE_PIECES as u64;
         self.disk.create_dir(&self.reserve_directory())?;
         for piece in self.reserve_pieces().rev() {
-            if self.space()?.free_bytes < 2 * piece_bytes {
+            if self.disk.space(&self.root)?.free_bytes < 2 * piece_bytes {
                 break;
             }
             let file = self.disk.create(&piece, Access::Buffered)?;

@@ -13,7 +13,7 @@ pub(crate) use header::claimed_fingerprint;
 
 use crate::deferred::records;
 use crate::disk::File;
-use crate::record::{MARKER_BYTES, Record, properties};
+use crate::record::{Checksum, MARKER_BYTES, Record, properties};
 use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
 
 #[cfg(target_endian = "big")]
@@ -55,6 +55,7 @@ pub(crate) struct Run {
 pub(crate) struct Segment {
     pub(crate) start: FileStart,
     pub(crate) log: Arc<dyn File>,
+ pub(crate) checksum: Checksum,
     pub(crate) index: Index,
 }
 

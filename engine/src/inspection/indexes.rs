@@ -96,7 +96,7 @@ impl Indexes {
 }
 
 /// Visits every sound entry, and returns the first that is not.
-pub(super) fn each_entry(
+pub(crate) fn each_entry(
     Loaded { queues, runs, .. }: &Loaded,
     mut visit: impl FnMut(&QueueKey, QueueOffset, Entry) -> disk::Result<()>,
 ) -> disk::Result<Option<Damage>> {

@@ -185,7 +185,7 @@ impl Check<'_> {
                 }),
             }
         };
-        Scanner::watched(log, start, self.file_bytes, &mut watch)?.run(end_so_far)?;
+        Scanner::watched(log, start, self.file_bytes, &mut watch)?.of(self.volume).run(end_so_far)?;
         let is_torn =
             |flaw: &Flaw| flaw.may_be_torn && flaw.bytes.start + MAX_WRITE_BYTES >= reached;
         scanned.checked.has_torn_tail =
@@ -217,7 +217,7 @@ impl Check<'_> {
             flaw.is_explained = true;
             let Entry { position, size, .. } = entry;
             let (blocks, at) = read(log, position, size as usize)?;
-            match Record::verified(&blocks[at..][..size as usize], self.start.at(position)) {
+            match self.verified(&blocks[at..][..size as usize], position) {
                 Some(record) => {
                     scanned.count(&record);
                     (self.on_record)(&record);
@@ -250,8 +250,10 @@ impl Check<'_> {
             return Ok(None);
         };
         let (blocks, at) = read(log, position, header.size)?;
-        Ok(Record::verified(&blocks[at..], self.start.at(position)).map(|_| header.size))
-    }
+        Ok(self.verified(&blocks[at..], position).map(|_| header.size)) }
+
+fn verified<'b>(&self, bytes: &'b [u8], position: u32) -> Option<Record<'b>> {
+ Record::verified(bytes, self.start.at(position), self.volume.checksum(self.start)) }
 
     fn report_index(&mut self, kind: Kind, damage: Option<Damage>, agrees: bool) {
         let path = self.volume.path(kind, self.start);

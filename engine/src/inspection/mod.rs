@@ -1,7 +1,7 @@
 //! Looks for damage, and changes no file that it looks at: [`Inspection`] in a store that no broker
 //! has open, and [`Scrub`] in the sealed files of one that is running.
 
-mod indexes;
+pub(crate) mod indexes;
 mod log_file;
 mod offline;
 mod paced;

@@ -25,6 +25,19 @@ pub(crate) const MAX_HEADER_BYTES: usize = 112;
 const BORN_HOST_V6: i32 = 0x10;
 const STORE_HOST_V6: i32 = 0x20;
 const CHECKSUM_BYTES: usize = 20;
+/// The bits of `sysFlag` that say what a record is to a transaction.
+const TRANSACTION_BITS: i32 = 0xC;
+const COMMITTED: i32 = 8;
+pub(crate) const ROLLED_BACK: i32 = 0xC;
+
+/// What vouches for a record. That goes by its file and never by the record itself, so no damage
+/// can get it a weaker check.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Checksum {
+    Whole,
+    /// The file is imported, and RocketMQ covers no more.
+    Body,
+}
 
 /// Where the fixed fields are. Those after the born host move with the hosts' lengths.
 mod at {
@@ -104,9 +117,8 @@ impl<'a> Record<'a> {
     }
 
     /// Reads the record at the front of `bytes` if it is whole and was written at `offset`.
-    pub(crate) fn verified(bytes: &'a [u8], offset: LogOffset) -> Option<Self> {
-        Self::parse(bytes).filter(|record| record.log_offset() == offset && record.is_intact())
-    }
+    pub(crate) fn verified(bytes: &'a [u8], offset: LogOffset, by: Checksum) -> Option<Self> {
+ Self::parse(bytes).filter(|record| record.log_offset() == offset && record.passes(by)) }
 
     /// Walks records that lie end to end, as a read returns them.
     pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
@@ -121,6 +133,32 @@ impl<'a> Record<'a> {
         self.bytes
             .split_last_chunk()
             .is_some_and(|(covered, checksum)| *checksum == checksum_property(covered))
+    }
+
+    pub(crate) fn passes(&self, checksum: Checksum) -> bool {
+        match checksum {
+            Checksum::Whole => self.is_intact(),
+            Checksum::Body => self.int(at::BODY_CRC) as u32 == masked_crc(self.body()),
+        }
+    }
+
+    pub(crate) fn is_committed(&self) -> bool {
+        self.int(at::SYS_FLAG) & TRANSACTION_BITS == COMMITTED
+    }
+
+    /// RocketMQ puts a record that is marked as prepared or rolled back into no queue.
+    pub(crate) fn is_for_a_queue(&self) -> bool {
+        self.int(at::SYS_FLAG) & TRANSACTION_BITS == 0 || self.is_committed()
+    }
+
+    /// A copy with another queue offset.
+    pub(crate) fn renumbered(&self, offset: QueueOffset) -> Vec<u8> {
+        let mut bytes = self.bytes.to_vec();
+        bytes[at::QUEUE_OFFSET..at::LOG_OFFSET].copy_from_slice(&offset.0.to_be_bytes());
+        if let Some((covered, checksum)) = bytes.split_last_chunk_mut().filter(|_| self.is_intact()) {
+            *checksum = checksum_property(covered);
+        }
+        bytes
     }
 
     pub fn bytes(&self) -> &'a [u8] {

@@ -3,7 +3,7 @@
 
 mod options;
 pub(crate) mod scan;
-mod window;
+pub(crate) mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -50,9 +50,16 @@ pub struct Report {
 pub enum OpenError {
     #[error(
         "{0:?} holds a store that Ullage did not write, probably RocketMQ's, and was left as it is; \
-         set storePathRootDir to another directory"
+         bring it in with `ullage store import SRC DST`, and set storePathRootDir to DST"
     )]
     Foreign(PathBuf),
+    #[error("the import or export into {0:?} did not finish; run that command again")]
+    Unfinished(PathBuf),
+    #[error(
+        "this store's log is in {link:?}, but storePathCommitLog is {log:?}; remove that setting, \
+         or move the log's files there and remove {link:?}"
+    )]
+    LogElsewhere { link: PathBuf, log: PathBuf },
     #[error(
         "the log files in {path:?} are {found} bytes long, but mappedFileSizeCommitLog is \
          {configured}; set it to {found}"
@@ -183,7 +190,9 @@ impl Recovery<'_> {
 
     fn open_file(&mut self, start: FileStart) -> Result<(), OpenError> {
         let path = self.volume.path(Kind::Log, start);
-        let log = self.volume.disk().open(&path, Access::Direct)?;
+        let is_imported = self.volume.imported(start).is_some();
+ let access = if is_imported { Access::DirectReadOnly } else { Access::Direct };
+ let log = self.volume.disk().open(&path, access)?;
         if log.data_end()? == 0 {
             self.keeper.throw_away(path);
             return Ok(());
@@ -194,7 +203,7 @@ impl Recovery<'_> {
         }
         if len < file_bytes {
             tracing::warn!("{path:?} was cut short, to {len} bytes; keeping what is left");
-            log.set_len(file_bytes)?;
+            if !is_imported { log.set_len(file_bytes)?; }
         }
         let indexed = match seal::load(self.volume, start, &log)? {
             Some(indexed) => indexed,
@@ -236,7 +245,7 @@ impl Recovery<'_> {
             });
             Some(end.unwrap_or_default())
         };
-        let scan = Scanner::new(&*log, start, &self.options, was_sealed)?.run(&end_so_far)?;
+        let scan = Scanner::new(&*log, start, &self.options, was_sealed)?.of(self.volume).run(&end_so_far)?;
         self.report.scanned_files += 1;
         let mut summary = scan.index.summary(scan.end);
         if summary.newest == crate::Timestamp::default() {
@@ -247,8 +256,7 @@ impl Recovery<'_> {
         let index = Arc::new(scan.index);
         let segment = Segment {
             start,
-            log,
-            index: Index::Memory(Arc::clone(&index)),
+            log, checksum: self.volume.checksum(start), index: Index::Memory(Arc::clone(&index)),
         };
         match seal::seal(
             self.volume,
@@ -279,13 +287,11 @@ impl Recovery<'_> {
                 }
             }
         }
-        let trash = self.volume.trash();
+        for trash in self.volume.trashes() {
         disk.sync_dir(&trash)?;
         for name in disk.list(&trash)? {
             if let Err(error) = self.keeper.reclaim(trash.join(name), None) {
-                tracing::warn!("{error}; leaving it in the trash");
-            }
-        }
+                tracing::warn!("{error}; leaving it in the trash"); } } }
         Ok(())
     }
 

@@ -18,10 +18,11 @@ use std::ops::Range;
 
 use super::window::Window;
 use crate::disk::{self, File, MAX_WRITE_BYTES, SECTOR_BYTES};
+use crate::housekeeping::imported::Imported;
 use crate::index::{Entry, FileIndex};
 use crate::queue::QueueRef;
-use crate::record::{self, Header, MARKER_BYTES, MAX_HEADER_BYTES, Record};
-use crate::{FileStart, Options, QueueKey, QueueOffset, Timestamp};
+use crate::record::{self, Checksum, Header, MARKER_BYTES, MAX_HEADER_BYTES, Record};
+use crate::{FileStart, Options, QueueKey, QueueOffset, Timestamp, Volume};
 
 const MARKER: usize = MARKER_BYTES as usize;
 /// After this many findings in one file, only their number is logged.
@@ -54,15 +55,13 @@ pub(crate) struct Scanner<'a> {
     file_bytes: usize,
     /// No body can hold a chain of records this long, even with a torn write beside it.
     trusted_chain_bytes: usize,
-    was_sealed: bool,
-    builder: Builder,
+    was_sealed: bool, checksum: Checksum, imported: Option<&'a Imported>, builder: Builder,
     findings: usize,
     watcher: Option<&'a mut dyn FnMut(Sighting<'_>)>,
 }
 
 #[derive(Default)]
-struct Builder {
-    index: FileIndex,
+pub(crate) struct Builder { pub(crate) index: FileIndex,
     /// Each queue's latest run, and the offset that would continue it.
     runs: indexmap::IndexMap<QueueKey, (u32, QueueOffset), foldhash::fast::RandomState>,
     last_stored_at: Option<Timestamp>,
@@ -82,7 +81,7 @@ impl<'a> Scanner<'a> {
             file_bytes: options.file_bytes as usize,
             trusted_chain_bytes: options.max_draft_bytes() + MAX_WRITE_BYTES,
             was_sealed,
-            builder: Builder::default(),
+            checksum: Checksum::Whole, imported: None, builder: Builder::default(),
             findings: 0,
             watcher: None,
         })
@@ -103,10 +102,16 @@ impl<'a> Scanner<'a> {
             trusted_chain_bytes: USUAL_DRAFT_BYTES + MAX_WRITE_BYTES,
             // Sealing leaves torn writes where they are.
             was_sealed: false,
-            builder: Builder::default(),
+            checksum: Checksum::Whole, imported: None, builder: Builder::default(),
             findings: 0,
             watcher: Some(watcher),
         })
+    }
+
+    /// Applies what the store knows of the file, if it was imported.
+    pub(crate) fn of(mut self, volume: &'a Volume) -> Self {
+        (self.checksum, self.imported) = (volume.checksum(self.start), volume.imported(self.start));
+        self
     }
 
     pub(crate) fn run(mut self, end_so_far: &EndSoFar<'_>) -> disk::Result<Scan> {
@@ -115,9 +120,8 @@ impl<'a> Scanner<'a> {
             let offset = self.start.at(at as u32);
             let size = self.header(at)?.map(|header| header.size);
             if let Some(size) = size
-                && let Some(record) = Record::verified(self.window.get(at, size)?, offset)
-            {
-                match &mut self.watcher {
+                && let Some(record) = Record::verified(self.window.get(at, size)?, offset, self.checksum) { match &mut self.watcher {
+ _ if self.imported.is_some_and(|it| !it.admits(&record)) => {}
                     Some(watcher) => watcher(self.builder.sight(record, at, true)),
                     None => self.builder.add(&record, at, true),
                 }
@@ -199,7 +203,7 @@ impl<'a> Scanner<'a> {
                 bytes = self.window.get(at, size)?.to_vec();
             }
             flip(&mut bytes);
-            if Record::verified(&bytes, log_offset).is_some() {
+            if Record::verified(&bytes, log_offset, self.checksum).is_some() {
                 bytes.truncate(size);
                 return Ok(Some(bytes));
             }
@@ -308,7 +312,7 @@ impl<'a> Scanner<'a> {
                 size, log_offset, ..
             }) = self.header(at)?
         {
-            match Record::verified(self.window.get(at, size)?, log_offset) {
+            match Record::verified(self.window.get(at, size)?, log_offset, self.checksum) {
                 Some(_) => records += 1,
                 None if records == 0 => break,
                 None => {}
@@ -339,6 +343,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn add_damaged(&mut self, record: &Record<'_>, at: usize) {
+ if self.imported.is_some_and(|it| !it.admits(record)) { return; }
         if let Some(watcher) = &mut self.watcher {
             return watcher(self.builder.sight(*record, at, false));
         }
@@ -347,7 +352,7 @@ impl<'a> Scanner<'a> {
             at,
             format_args!("message {offset} of {queue} is damaged, and will be stepped over"),
         );
-        self.builder.add(record, at, record.is_intact());
+        self.builder.add(record, at, record.passes(self.checksum));
     }
 
     fn report(&mut self, at: usize, finding: std::fmt::Arguments<'_>) {
@@ -374,7 +379,7 @@ impl Builder {
         }
     }
 
-    fn add(&mut self, record: &Record<'_>, at: usize, is_verified: bool) {
+    pub(crate) fn add(&mut self, record: &Record<'_>, at: usize, is_verified: bool) {
         let (queue, offset) = (record.queue(), record.queue_offset());
         let mut entry = Entry::of(record, at as u32, |key| self.index.keys.push(key));
         // A damaged store time must not set the file's age, nor the clock of all later records.

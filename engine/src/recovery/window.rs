@@ -4,17 +4,17 @@ use crate::disk::{self, Blocks, File};
 
 const READ_BYTES: usize = 4 << 20;
 
-pub(super) struct Window<'a> {
+pub(crate) struct Window<'a> {
     file: &'a dyn File,
     /// The file holds only zeros from here on.
-    pub(super) data_end: usize,
+    pub(crate) data_end: usize,
     blocks: Blocks,
     start: usize,
     end: usize,
 }
 
 impl<'a> Window<'a> {
-    pub(super) fn new(file: &'a dyn File, file_bytes: u32) -> disk::Result<Self> {
+    pub(crate) fn new(file: &'a dyn File, file_bytes: u32) -> disk::Result<Self> {
         let data_end = file.data_end()?.min(file_bytes.into()) as usize;
         Ok(Self {
             file,
@@ -26,7 +26,7 @@ impl<'a> Window<'a> {
     }
 
     /// `len` bytes from `at`; zeros where they pass the file's end.
-    pub(super) fn get(&mut self, at: usize, len: usize) -> disk::Result<&[u8]> {
+    pub(crate) fn get(&mut self, at: usize, len: usize) -> disk::Result<&[u8]> {
         if at < self.start || at + len > self.end {
             self.start = disk::block_floor(at as u64) as usize;
             let wanted = (at + len).max(self.data_end.min(at + READ_BYTES)) - self.start;
@@ -43,7 +43,7 @@ impl<'a> Window<'a> {
 
     /// The first position at or after `from` where `find` sees something. It is shown pieces that
     /// overlap by `overlap` bytes.
-    pub(super) fn search(
+    pub(crate) fn search(
         &mut self,
         mut from: usize,
         overlap: usize,
@@ -59,7 +59,7 @@ impl<'a> Window<'a> {
         Ok(None)
     }
 
-    pub(super) fn next_nonzero(&mut self, from: usize) -> disk::Result<Option<usize>> {
+    pub(crate) fn next_nonzero(&mut self, from: usize) -> disk::Result<Option<usize>> {
         self.search(from, 0, |bytes| bytes.iter().position(|&byte| byte != 0))
     }
 }

@@ -60,6 +60,7 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     let clock = Clock::start();
 
     let guards = Guards::start(&settings)?;
+    ullage_engine::prepare_directories(&settings.store_dir, settings.log_dir.as_deref())?;
     let disk = Arc::new(LinuxDisk::lock(&settings.store_dir)?);
     let reclaimer = housekeeping::Reclaimer::start(settings.retention.paced, clock)?;
     let rings = LinuxRing::for_shards(&disk, options.shards)?;

@@ -4,7 +4,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
-use std::path::{self, Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::InForce;
@@ -39,6 +39,8 @@ pub(crate) struct Settings {
     pub(crate) permission: u32,
     pub(crate) security: Security,
     pub(crate) store_dir: PathBuf,
+    /// `None` leaves the log in the store.
+    pub(crate) log_dir: Option<PathBuf>,
     /// The length of a commitlog file, a multiple of 4096.
     pub(crate) file_bytes: u32,
     pub(crate) sync_flush: bool,
@@ -83,6 +85,7 @@ impl Settings {
             permission: permission(file),
             security: Security::read(file, host),
             store_dir: store_dir(file, host),
+            log_dir: file.optional(RocketMq("storePathCommitLog"), log_dir),
             file_bytes,
             sync_flush: file.get(RocketMq("flushDiskType"), "SYNC_FLUSH", choice(FLUSH_TYPES)),
             // Clients refuse frames above 16 MiB, and a pull's answer must hold one whole message.
@@ -152,16 +155,12 @@ fn store_dir(file: &mut Reader, host: &Host) -> PathBuf {
             PathBuf::new()
         }
     };
-    let expected = root.join("commitlog");
-    let absolute = |path: &Path| path::absolute(path).unwrap_or_else(|_| path.into());
-    if let Some(commitlog) = file.optional(RocketMq("storePathCommitLog"), value::path)
-        && absolute(&commitlog) != absolute(&expected)
-    {
-        let cure = "remove this line, and point storePathRootDir at the disk for the log";
-        file.refuse(
-            "storePathCommitLog",
-            format!("the log can only be in {expected:?}; {cure}"),
-        );
-    }
     root
+}
+
+fn log_dir(value: &mut Value) -> Result<PathBuf, String> {
+    if value.text.contains(',') {
+        return Err("the log cannot be spread over several directories; name one".into());
+    }
+    value::path(value)
 }

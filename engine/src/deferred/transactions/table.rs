@@ -79,6 +79,14 @@ pub(super) struct Table {
     finished: BTreeSet<QueueOffset>,
 }
 
+impl TransactionProgress {
+    /// Where the open halves are now, but for those that are rolled back.
+    pub(in crate::deferred) fn undecided(&self) -> impl Iterator<Item = QueueOffset> {
+        let open = self.open.iter();
+        open.filter(|half| half.fate != Some(Fate::Rollback)).map(|half| half.current)
+    }
+}
+
 impl Half {
     pub(super) fn of(record: &Record<'_>, rules: &CheckRules, now: Timestamp) -> Self {
         let origin = record.property(HALF_ORIGIN).and_then(|text| {

@@ -76,7 +76,7 @@ fn list(directory: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn create_dir_durably(path: &Path) -> Result<()> {
+pub(crate) fn create_dir_durably(path: &Path) -> Result<()> {
     if path.as_os_str().is_empty() || path.is_dir() {
         return Ok(());
     }
@@ -86,7 +86,7 @@ fn create_dir_durably(path: &Path) -> Result<()> {
     sync_dir(&Path::new(".").join(parent))
 }
 
-fn sync_dir(directory: &Path) -> Result<()> {
+pub(crate) fn sync_dir(directory: &Path) -> Result<()> {
     fs::File::open(directory)
         .and_then(|dir| dir.sync_all())
         .map_err(failed("sync", directory))
@@ -97,14 +97,10 @@ fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(
 }
 
 fn open(path: &Path, access: Access, create: bool) -> Result<LinuxFile> {
-    let flags = if access == Access::Direct {
-        OFlags::DIRECT
-    } else {
-        OFlags::empty()
-    };
+    let flags = if access == Access::Buffered { OFlags::empty() } else { OFlags::DIRECT };
     let file = OpenOptions::new()
         .read(true)
-        .write(true)
+        .write(access != Access::DirectReadOnly)
         .create(create)
         .custom_flags(flags.bits() as i32)
         .open(path)

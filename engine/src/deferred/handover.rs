@@ -1,0 +1,41 @@
+//! What an import or an export needs to know of the progress, and the progress that an import leaves.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Progress;
+use super::records;
+use crate::QueueOffset;
+use crate::record::Record;
+
+impl Progress {
+    /// All that lies before these offsets is finished with.
+    pub(crate) fn starting_at(
+        levels: BTreeMap<u32, QueueOffset>,
+        [timer, half, note]: [QueueOffset; 3],
+    ) -> Self {
+        let mut progress = Self {
+            levels,
+            ..Self::default()
+        };
+        progress.timers.done_below = timer;
+        progress.transactions.next_half = half;
+        progress.transactions.next_note = note;
+        progress
+    }
+
+    pub(crate) fn levels(&self) -> &BTreeMap<u32, QueueOffset> {
+        &self.levels
+    }
+
+    /// It has neither fired nor met its cancellation.
+    pub(crate) fn is_timer_pending(&self, timer: &Record<'_>) -> bool {
+        let time = records::timer_time(timer);
+        !self.timers.is_done((time, timer.queue_offset())) && !self.timers.cancels(timer, time)
+    }
+
+    /// The halves that were open at the last save, and the offset from which it knew none.
+    pub(crate) fn undecided_halves(&self) -> (BTreeSet<QueueOffset>, QueueOffset) {
+        let transactions = &self.transactions;
+        (transactions.undecided().collect(), transactions.next_half)
+    }
+}
