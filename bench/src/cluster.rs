@@ -1,5 +1,6 @@
 //! Finds brokers and prepares topics, and makes the other requests that are not load.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -10,13 +11,34 @@ use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::{request, response};
 
 const QUEUES_ASKED_AT_ONCE: usize = 256;
-const NEW_TOPIC_QUEUES: u32 = 8;
+pub(crate) const NEW_TOPIC_QUEUES: u32 = 8;
 /// RocketMQ's brokers tell the name server of a new topic after they have answered.
 const ROUTE_PATIENCE: Duration = Duration::from_secs(35);
 const ROUTE_POLL: Duration = Duration::from_millis(50);
 const DELETE_PATIENCE: Duration = Duration::from_secs(30);
+const SETTINGS_PATIENCE: Duration = Duration::from_secs(2);
+/// The settings that bear on speed. Results get published, so no others are recorded.
+const RECORDED_SETTINGS: [&str; 13] = [
+    "flushDiskType",
+    "mappedFileSizeCommitLog",
+    "memoryBudget",
+    "shards",
+    "brokerFastFailureEnable",
+    "pullMessageThreadPoolNums",
+    "sendMessageThreadPoolNums",
+    "serverNettyWorkerGroupEnable",
+    "serverSelectorThreads",
+    "transferMsgByHeap",
+    "transientStorePoolEnable",
+    "useEpollNativeSelector",
+    "warmMapedFileEnable",
+];
+
+/// Brokers, each with a range of offsets for each of its queues.
+pub(crate) type Offsets = Vec<(Broker, Vec<Range<u64>>)>;
 
 /// A master that holds queues of the topic.
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) struct Broker {
     pub name: String,
     pub address: String,
@@ -64,7 +86,7 @@ pub(crate) fn for_producing(
 }
 
 /// The brokers to pull from, each with the offsets that its queues hold now.
-pub(crate) fn for_consuming(namesrv: &str, topic: &str) -> Result<Vec<(Broker, Vec<Range<u64>>)>> {
+pub(crate) fn for_consuming(namesrv: &str, topic: &str) -> Result<Offsets> {
     let readable = |data: &QueueData| match data.perm & PERM_READ {
         0 => 0,
         _ => data.read_queue_nums,
@@ -98,7 +120,26 @@ pub(crate) fn delete_expired_files(broker: &Broker) -> Result<()> {
     .with_context(|| format!("cannot ask {:?} to delete expired files", broker.address))
 }
 
-fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
+/// The settings of the topic's first broker, if it tells them.
+pub(crate) fn broker_settings(namesrv: &str, topic: &str) -> Result<BTreeMap<String, String>> {
+    block_on(async {
+        let brokers = route(&connect(namesrv).await?, topic, |_| 1)
+            .await?
+            .unwrap_or_default();
+        let broker = brokers.first().context("no broker holds the topic")?;
+        let request = Request::new(request::GET_BROKER_CONFIG).timeout(SETTINGS_PATIENCE);
+        let connection = Connection::connect(&broker.address).await?;
+        let body = connection.call(request).await?.success()?.body;
+        let text = String::from_utf8_lossy(&body);
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        let recorded = pairs.filter(|(key, _)| RECORDED_SETTINGS.contains(key));
+        Ok(recorded
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect())
+    })
+}
+
+pub(crate) fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_all().build()?.block_on(task)
 }
@@ -136,7 +177,9 @@ async fn route(
             queues: usable_queues(data),
         })
     });
-    Ok(Some(brokers.filter(|broker| broker.queues > 0).collect()))
+    let mut brokers: Vec<_> = brokers.filter(|broker| broker.queues > 0).collect();
+    brokers.sort();
+    Ok(Some(brokers))
 }
 
 /// Creates the topic on every master, and counts them.

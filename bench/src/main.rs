@@ -4,13 +4,14 @@
 //! [`meter`] and returns a [`report`], which [`plot`] can draw.
 
 mod cluster;
-mod cpu;
 mod load;
 mod meter;
 mod options;
 mod plot;
 mod report;
 mod scenario;
+mod table;
+mod usage;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -18,7 +19,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
-use crate::scenario::{consume, deletion, produce};
+use crate::scenario::{
+    catch_up, consume, deletion, end_to_end, group, many_queues, produce, sweep,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,6 +29,9 @@ Examples:
   ullage-bench produce -c 1 --in-flight 1        the latency of one send at a time
   ullage-bench produce --rate 10000 -d 1m        latency at a steady rate
   ullage-bench consume                           read back what was produced
+  ullage-bench end-to-end --verify               from producer to consumer, losing nothing
+  ullage-bench sweep --p99-limit 10ms            the highest rate that is served promptly
+  ullage-bench group --time 50ms --threads 20    consumers with a slow handler
   ullage-bench produce -n mq1:9876 --json        another cluster, for a script
   ullage-bench deletion --store ./store --json   latency while expired files are deleted
   ullage-bench plot a.json b.json -o plot.svg    draw such results";
@@ -48,6 +54,16 @@ enum Command {
     Produce(produce::Options),
     /// Pull a topic's stored messages, from the start of every queue
     Consume(consume::Options),
+    /// Send at a fixed rate, and time each message until a consumer has it
+    EndToEnd(end_to_end::Options),
+    /// Write a backlog over one topic or many, and read it back a topic at a time
+    CatchUp(catch_up::Options),
+    /// Send as fast as possible to topics of more and more queues
+    ManyQueues(many_queues::Options),
+    /// Send at rising rates, to find the highest that is served promptly
+    Sweep(sweep::Options),
+    /// Consume as a group whose handler takes a set time for each message
+    Group(group::Options),
     /// Send at a fixed rate, and meanwhile have the broker delete its expired files
     Deletion(deletion::Options),
     /// Draw results of `deletion` as latency over time
@@ -68,6 +84,11 @@ fn run(cli: Cli) -> Result<()> {
     let report = match cli.command {
         Command::Produce(options) => produce::run(&options)?,
         Command::Consume(options) => consume::run(&options)?,
+        Command::EndToEnd(options) => end_to_end::run(&options)?,
+        Command::CatchUp(options) => catch_up::run(&options)?,
+        Command::ManyQueues(options) => many_queues::run(&options)?,
+        Command::Sweep(options) => sweep::run(&options)?,
+        Command::Group(options) => group::run(&options)?,
         Command::Deletion(options) => deletion::run(&options)?,
         Command::Plot(options) => {
             ensure!(!cli.json, "plot writes SVG, so --json does not apply");
@@ -79,9 +100,8 @@ fn run(cli: Cli) -> Result<()> {
         false => report.to_string(),
     };
     io::stdout().write_all(text.as_bytes())?;
-    for warning in report.warnings() {
+    for warning in &report.warnings {
         eprintln!("warning: {warning}");
     }
-    ensure!(report.results.messages > 0, "no message went through");
-    Ok(())
+    report.verdict()
 }

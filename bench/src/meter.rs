@@ -1,14 +1,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
-use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use crate::cpu;
 use crate::load::Answer;
 use crate::report::{Percentiles, Refusal, Results};
+use crate::usage;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 const BAR_STEPS: u64 = 1000;
@@ -28,17 +30,21 @@ pub(crate) struct Meter {
     send_delay: Histogram<u64>,
     refusals: BTreeMap<i32, Refusal>,
     broker_pid: Option<u32>,
-    at_start: Option<CpuSample>,
-    at_end: Option<CpuSample>,
+    at_start: Option<Sample>,
+    at_end: Option<Sample>,
     bar: ProgressBar,
     drawn: Instant,
     messages_since_drawn: u64,
+    /// What the meters of other threads leave for this one's bar. They have none.
+    undrawn: Arc<AtomicU64>,
+    threads: u32,
 }
 
 #[derive(Clone, Copy)]
-struct CpuSample {
-    own: Duration,
-    broker: Option<Duration>,
+struct Sample {
+    own_cpu: Duration,
+    broker_cpu: Option<Duration>,
+    broker_read_bytes: Option<u64>,
 }
 
 impl Meter {
@@ -59,18 +65,58 @@ impl Meter {
                 .with_finish(ProgressFinish::AndClear),
             drawn: Instant::now(),
             messages_since_drawn: 0,
+            undrawn: Arc::default(),
+            threads: 1,
         };
         // A wrong process id should not take a whole warm-up to show.
-        meter.sample_cpu()?;
+        meter.sample()?;
         Ok(meter)
     }
 
-    pub(crate) fn record_success(&mut self, answer: &Answer<'_>, messages: u64, body_bytes: u64) {
-        self.messages_since_drawn += messages;
-        if answer.arrived >= self.window.start {
-            record(&mut self.latency, answer.arrived - answer.ticket.due);
+    /// A meter for another thread of the same run.
+    pub(crate) fn sibling(&self) -> Result<Self> {
+        let mut sibling = Self::new(self.window.clone(), None)?;
+        sibling.bar.set_draw_target(ProgressDrawTarget::hidden());
+        sibling.undrawn = Arc::clone(&self.undrawn);
+        Ok(sibling)
+    }
+
+    pub(crate) fn merge(&mut self, sibling: Self) {
+        self.threads += sibling.threads;
+        self.messages += sibling.messages;
+        self.body_bytes += sibling.body_bytes;
+        self.latency += sibling.latency;
+        self.send_delay += sibling.send_delay;
+        for (code, refusal) in sibling.refusals {
+            let count = refusal.count;
+            let known = self.refusals.entry(code);
+            known
+                .and_modify(|known| known.count += count)
+                .or_insert(refusal);
         }
-        if self.window.contains(&answer.arrived) {
+    }
+
+    pub(crate) fn record_success(&mut self, answer: &Answer<'_>, messages: u64, body_bytes: u64) {
+        self.record(
+            answer.arrived,
+            answer.arrived - answer.ticket.due,
+            messages,
+            body_bytes,
+        );
+    }
+
+    pub(crate) fn record(
+        &mut self,
+        at: Instant,
+        latency: Duration,
+        messages: u64,
+        body_bytes: u64,
+    ) {
+        self.messages_since_drawn += messages;
+        if at >= self.window.start {
+            record(&mut self.latency, latency);
+        }
+        if self.window.contains(&at) {
             self.messages += messages;
             self.body_bytes += body_bytes;
         }
@@ -105,10 +151,10 @@ impl Meter {
     /// Does what is due by `now`, and returns when to call again at the latest.
     pub(crate) fn tick(&mut self, now: Instant, progress: impl Fn() -> f64) -> Result<Instant> {
         if self.at_start.is_none() && now >= self.window.start {
-            self.at_start = Some(self.sample_cpu()?);
+            self.at_start = Some(self.sample()?);
         }
         if self.at_end.is_none() && now >= self.window.end {
-            self.at_end = Some(self.sample_cpu()?);
+            self.at_end = Some(self.sample()?);
         }
         let (phase, phase_end) = match (self.at_start, self.at_end) {
             (None, _) => ("warm-up", Some(self.window.start)),
@@ -116,12 +162,17 @@ impl Meter {
             _ => ("draining", None),
         };
         if now >= self.drawn + REDRAW_INTERVAL {
-            let rate = self.messages_since_drawn as f64 / (now - self.drawn).as_secs_f64();
-            self.bar.set_prefix(phase);
-            self.bar
-                .set_message(format!("{} messages/s", HumanCount(rate as u64)));
-            self.bar
-                .set_position((progress() * BAR_STEPS as f64) as u64);
+            self.undrawn
+                .fetch_add(self.messages_since_drawn, Ordering::Relaxed);
+            if !self.bar.is_hidden() {
+                let messages = self.undrawn.swap(0, Ordering::Relaxed);
+                let rate = messages as f64 / (now - self.drawn).as_secs_f64();
+                self.bar.set_prefix(phase);
+                self.bar
+                    .set_message(format!("{} messages/s", HumanCount(rate as u64)));
+                self.bar
+                    .set_position((progress() * BAR_STEPS as f64) as u64);
+            }
             (self.drawn, self.messages_since_drawn) = (now, 0);
         }
         let redraw = self.drawn + REDRAW_INTERVAL;
@@ -130,31 +181,37 @@ impl Meter {
 
     /// The window ends `now` if the work ran out before it was over.
     pub(crate) fn finish(self, now: Instant) -> Result<Results> {
-        let at_end = self.at_end.map_or_else(|| self.sample_cpu(), Ok)?;
+        let at_end = self.at_end.map_or_else(|| self.sample(), Ok)?;
         let at_start = self.at_start.unwrap_or(at_end);
         let seconds = (now.min(self.window.end) - self.window.start).as_secs_f64();
-        let broker_cpu = at_end.broker.zip(at_start.broker);
+        let per_second = |amount: f64| if seconds > 0.0 { amount / seconds } else { 0.0 };
+        let broker_cpu = at_end.broker_cpu.zip(at_start.broker_cpu);
+        let broker_cpu = broker_cpu.map(|(end, start)| end.saturating_sub(start));
+        let broker_reads = at_end.broker_read_bytes.zip(at_start.broker_read_bytes);
         Ok(Results {
             seconds,
             messages: self.messages,
-            messages_per_second: self.messages as f64 / seconds,
-            body_bytes_per_second: self.body_bytes as f64 / seconds,
+            messages_per_second: per_second(self.messages as f64),
+            body_bytes_per_second: per_second(self.body_bytes as f64),
             latency_us: percentiles(&self.latency),
             send_delay_us: percentiles(&self.send_delay),
-            unsent: 0,
-            deletion: None,
             refusals: self.refusals.into_values().collect(),
-            generator_cores: (at_end.own - at_start.own).as_secs_f64() / seconds,
-            broker_cpu_us_per_message: broker_cpu.filter(|_| self.messages > 0).map(
-                |(end, start)| end.saturating_sub(start).as_micros() as f64 / self.messages as f64,
-            ),
+            generator_cores: per_second((at_end.own_cpu - at_start.own_cpu).as_secs_f64()),
+            generator_threads: self.threads,
+            broker_cores: broker_cpu.map(|cpu| per_second(cpu.as_secs_f64())),
+            broker_cpu_us_per_message: broker_cpu
+                .filter(|_| self.messages > 0)
+                .map(|cpu| cpu.as_micros() as f64 / self.messages as f64),
+            broker_disk_read_bytes: broker_reads.map(|(end, start)| end.saturating_sub(start)),
+            ..Results::default()
         })
     }
 
-    fn sample_cpu(&self) -> Result<CpuSample> {
-        Ok(CpuSample {
-            own: cpu::used_by(std::process::id())?,
-            broker: self.broker_pid.map(cpu::used_by).transpose()?,
+    fn sample(&self) -> Result<Sample> {
+        Ok(Sample {
+            own_cpu: usage::cpu_time(std::process::id())?,
+            broker_cpu: self.broker_pid.map(usage::cpu_time).transpose()?,
+            broker_read_bytes: self.broker_pid.and_then(usage::disk_read_bytes),
         })
     }
 }

@@ -1,12 +1,13 @@
 //! The options that every scenario takes.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use ullage_protocol::Form;
 
-const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Args)]
 pub(crate) struct Common {
@@ -35,9 +36,25 @@ pub(crate) struct Common {
     /// The broker's process on this host, to report its CPU time per message
     #[arg(long, value_name = "PID")]
     pub broker_pid: Option<u32>,
+
+    /// The broker's store on this host, to record its file system
+    #[arg(long, value_name = "DIR", value_parser = directory)]
+    pub store: Option<PathBuf>,
+
+    /// What tables and plots call this result [default: its file's name]
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
 }
 
-#[derive(Clone, Copy, Serialize, ValueEnum)]
+#[derive(Args)]
+pub(crate) struct Threads {
+    /// Share the connections among this many threads, if one cannot keep the broker busy
+    #[arg(long = "load-threads", value_name = "COUNT", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..=256))]
+    pub count: u32,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum HeaderForm {
     Json,
@@ -74,5 +91,13 @@ pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
     match duration(text)? {
         Duration::ZERO => Err("it must be more than zero".into()),
         duration => Ok(duration),
+    }
+}
+
+fn directory(text: &str) -> Result<PathBuf, String> {
+    let path = PathBuf::from(text);
+    match path.is_dir() {
+        true => Ok(path),
+        false => Err("it is not a directory".into()),
     }
 }

@@ -12,6 +12,8 @@ use super::{Answer, Ticket};
 const WRITE_BYTES: usize = 128 << 10;
 /// The input buffer starts at this, and doubles whenever one frame fills it.
 const READ_BYTES: usize = 64 << 10;
+/// Up to this it also doubles when several frames fill it, so that pulls take fewer reads.
+const BULK_READ_BYTES: usize = 256 << 10;
 
 /// One connection under load, with a fixed number of slots for requests in flight.
 pub(crate) struct Link {
@@ -71,7 +73,7 @@ impl Link {
         &self.address
     }
 
-    pub(super) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.free_slots.len() == self.slots.len()
     }
 
@@ -105,10 +107,11 @@ impl Link {
     }
 
     /// Reads once, and hands over each answer that is now complete.
-    pub(super) fn receive(&mut self, mut take: impl FnMut(Answer<'_>) -> Result<()>) -> Result<()> {
-        if self.filled == self.input.len() {
-            self.input.resize(self.filled * 2, 0);
-        }
+    pub(super) fn receive(
+        &mut self,
+        link: usize,
+        mut take: impl FnMut(Answer<'_>) -> Result<()>,
+    ) -> Result<()> {
         match self.stream.read(&mut self.input[self.filled..]) {
             Ok(0) => return Err(anyhow!("{:?} closed the connection", self.address)),
             Ok(count) => self.filled += count,
@@ -132,11 +135,15 @@ impl Link {
             take(Answer {
                 header: &header,
                 body: frame.body,
+                link,
                 ticket,
                 arrived,
             })?;
         }
         let used = self.filled - rest.len();
+        if self.filled == self.input.len() && (used == 0 || self.filled < BULK_READ_BYTES) {
+            self.input.resize(self.filled * 2, 0);
+        }
         if used > 0 {
             self.input.copy_within(used..self.filled, 0);
             self.filled -= used;

@@ -1,4 +1,4 @@
-//! Drives a workload's sockets from one thread.
+//! Drives a workload's sockets, from one thread or with a [`Share`] of them on each of several.
 //!
 //! It waits in `ppoll`, not in an async runtime: tokio's timers tick once a millisecond, and in
 //! an open loop a late send is charged to the broker.
@@ -6,6 +6,7 @@
 mod link;
 
 use std::num::NonZeroU64;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -36,11 +37,15 @@ pub(crate) enum Next {
     At(Instant),
     /// The run ends once every answer is in, unless one of them gives rise to more.
     Finished,
+    /// The run ends at once, whatever is still owed.
+    Stop,
 }
 
 pub(crate) struct Answer<'a> {
     pub header: &'a Header<'a>,
     pub body: &'a [u8],
+    /// Which of the run's links it came on.
+    pub link: usize,
     pub ticket: Ticket,
     pub arrived: Instant,
 }
@@ -52,6 +57,56 @@ pub(crate) struct Ticket {
     pub due: Instant,
     /// Which of the workload's queues it is for.
     pub queue: usize,
+    /// A send's number among those of its producer.
+    pub serial: u64,
+}
+
+/// One thread's part of a load.
+#[derive(Clone, Copy)]
+pub(crate) struct Share {
+    index: u64,
+    threads: u64,
+}
+
+impl Share {
+    pub(crate) const WHOLE: Self = Self {
+        index: 0,
+        threads: 1,
+    };
+
+    pub(crate) fn all(threads: u64) -> impl Iterator<Item = Self> {
+        (0..threads).map(move |index| Self { index, threads })
+    }
+
+    pub(crate) fn has(self, connection: usize) -> bool {
+        connection as u64 % self.threads == self.index
+    }
+
+    pub(crate) fn of(self, total: u64) -> u64 {
+        total / self.threads + u64::from(self.index < total % self.threads)
+    }
+}
+
+/// Runs each workload on a thread of its own, and merges what they measured into `meter`.
+pub(crate) fn run_shares<W: Workload + Send>(
+    shares: &mut [(W, Vec<Link>)],
+    meter: &mut Meter,
+) -> Result<()> {
+    let Some(((first, first_links), others)) = shares.split_first_mut() else {
+        return Ok(());
+    };
+    thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for (workload, links) in others {
+            let mut meter = meter.sibling()?;
+            threads.push(scope.spawn(move || run(workload, links, &mut meter).map(|()| meter)));
+        }
+        run(first, first_links, meter)?;
+        for thread in threads {
+            meter.merge(thread.join().expect("a load's thread does not panic")?);
+        }
+        Ok(())
+    })
 }
 
 pub(crate) fn run(
@@ -69,6 +124,7 @@ pub(crate) fn run(
             Next::At(time) => time.min(next_tick),
             Next::Finished if links.iter().all(Link::is_idle) => return Ok(()),
             Next::Finished => next_tick,
+            Next::Stop => return Ok(()),
         };
         for link in links.iter_mut() {
             ensure!(
@@ -79,7 +135,7 @@ pub(crate) fn run(
             link.flush()?;
         }
         for index in wait(links, wake)? {
-            links[index].receive(|answer| workload.handle_answer(answer, meter))?;
+            links[index].receive(index, |answer| workload.handle_answer(answer, meter))?;
         }
     }
 }

@@ -4,14 +4,12 @@ mod axes;
 mod svg;
 
 use std::fs;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde::Deserialize;
 
-use crate::report::FORMAT_VERSION;
+use crate::report::Report;
 use crate::report::deletion::Deletion;
 
 /// Longer than any run, so that a damaged file cannot ask for an endless axis.
@@ -43,41 +41,17 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 fn read(path: &Path) -> Result<Run> {
-    #[derive(Deserialize)]
-    struct Report {
-        format_version: u32,
-        settings: Settings,
-        results: Results,
-    }
-    #[derive(Deserialize)]
-    struct Settings {
-        label: Option<String>,
-    }
-    #[derive(Deserialize)]
-    struct Results {
-        deletion: Deletion,
-    }
-
-    let report: Report = serde_json::from_reader(BufReader::new(fs::File::open(path)?))?;
-    let (version, deletion) = (report.format_version, report.results.deletion);
-    ensure!(
-        version == FORMAT_VERSION,
-        "its format_version is {version}, not {FORMAT_VERSION}"
-    );
+    let report = Report::read(path)?;
+    let label = report.label().into();
+    let deletion = report
+        .results
+        .deletion
+        .context("it is of another scenario")?;
     let times = deletion.series.iter().map(|point| point.at);
     let mut times = times.chain([deletion.began_at, deletion.seconds]);
     ensure!(
         times.all(|time| time.abs() < MAX_SECONDS),
         "its times are out of range"
     );
-    let name = || {
-        path.file_stem()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into()
-    };
-    Ok(Run {
-        label: report.settings.label.unwrap_or_else(name),
-        deletion,
-    })
+    Ok(Run { label, deletion })
 }

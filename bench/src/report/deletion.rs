@@ -10,7 +10,7 @@ use super::Percentiles;
 /// A broker that frees nothing for this long is idle, and not merely pacing itself.
 const IDLE_SECONDS: f64 = 3.0;
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct Deletion {
     pub began_at: f64,
     pub seconds: f64,
@@ -25,7 +25,7 @@ pub(crate) struct Deletion {
 }
 
 /// The sends that fell due in one stretch of the run.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct Phase {
     pub seconds: f64,
     pub messages: u64,
@@ -34,7 +34,7 @@ pub(crate) struct Phase {
     pub worst_second_p99_us: Option<u64>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct Point {
     pub at: f64,
     pub messages: u64,

@@ -1,4 +1,4 @@
-//! The sends that `produce` and `deletion` share.
+//! The sends that the scenarios share.
 
 use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -7,10 +7,11 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 use ullage_protocol::{MAX_FRAME_BYTES, MAX_HEADER_BYTES, response};
 
+use super::audit::Audit;
 use super::schedule::Schedule;
-use super::send_frames::SendFrames;
+use super::send_frames::{self, SendFrames};
 use crate::cluster::{self, Broker};
-use crate::load::{Answer, Link, Next, Ticket, Workload};
+use crate::load::{Answer, Link, Next, Share, Ticket, Workload};
 use crate::meter::Meter;
 use crate::options::{self, Common};
 use crate::report::{ScenarioSettings, Settings};
@@ -35,7 +36,7 @@ pub(super) struct Sends {
     /// Give the topic this many queues on each broker [default: as it has, or 8 if it is new]
     #[arg(short, long, value_name = "COUNT")]
     #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
-    queues: Option<u32>,
+    pub queues: Option<u32>,
 
     /// Give each message this property, such as TIMER_DELAY_SEC=60; may be repeated
     #[arg(long = "property", value_name = "NAME=VALUE", value_parser = options::property)]
@@ -53,30 +54,18 @@ impl Sends {
     }
 
     pub(super) fn settings(&self, brokers: &[Broker], scenario: ScenarioSettings) -> Settings {
-        Settings {
-            topic: self.common.topic.clone(),
-            brokers: brokers.len(),
-            queues: brokers.iter().map(|broker| broker.queues as usize).sum(),
-            connections: brokers.len() * self.common.connections as usize,
-            header: self.common.header,
-            scenario,
-        }
+        let connections = brokers.len() * self.common.connections as usize;
+        Settings::new(&self.common, brokers, connections, scenario)
     }
 }
 
-pub(super) struct Producer {
+/// Open connections, and the frames to send on them.
+pub(super) struct Outlet {
     /// By broker.
     frames: Vec<SendFrames>,
     /// By link.
     lanes: Vec<Lane>,
-    next_lane: usize,
-    body_bytes: u64,
-    /// `None` in a closed loop, where a send is due as soon as there is room for it.
-    schedule: Option<Schedule>,
-    run: Range<Instant>,
-    start_since_epoch: Duration,
-    sends_left: u64,
-    finished: bool,
+    body: Vec<u8>,
 }
 
 /// Each link goes round its broker's queues, as a Java producer does.
@@ -85,15 +74,16 @@ struct Lane {
     next_queue: usize,
 }
 
-impl Producer {
-    /// Connects, and returns a producer that sends from then on for `duration`.
+impl Outlet {
+    /// Each of the `topics` must have the queues of `brokers`.
     pub(super) fn connect(
         sends: &Sends,
         brokers: &[Broker],
-        rate: Option<u32>,
-        duration: Duration,
+        topics: &[String],
+        share: Share,
     ) -> Result<(Self, Vec<Link>)> {
         let common = &sends.common;
+        let body = send_frames::noise(sends.body_bytes);
         let mut frames = Vec::new();
         let mut links = Vec::new();
         let mut lanes = Vec::new();
@@ -102,33 +92,81 @@ impl Producer {
             frames.push(SendFrames::new(
                 form,
                 broker,
-                &common.topic,
-                sends.body_bytes,
+                topics,
+                body.clone(),
                 &sends.properties,
             )?);
+            let (queues, connections) = (frames[index].queue_count(), common.connections as usize);
             // Spread out, so that few sends on each connection still reach every queue.
-            let stride = broker.queues.div_ceil(common.connections) as usize;
-            for connection in 0..common.connections {
+            let stride = queues.div_ceil(connections);
+            for connection in (0..connections).filter(|&connection| share.has(connection)) {
                 links.push(Link::connect(&broker.address, sends.in_flight as usize)?);
                 lanes.push(Lane {
                     broker: index,
-                    next_queue: connection as usize * stride % broker.queues as usize,
+                    next_queue: connection * stride % queues,
                 });
             }
         }
+        Ok((
+            Self {
+                frames,
+                lanes,
+                body,
+            },
+            links,
+        ))
+    }
+}
+
+pub(super) struct Producer {
+    outlet: Outlet,
+    next_lane: usize,
+    /// `None` in a closed loop, where a send is due as soon as there is room for it.
+    schedule: Option<Schedule>,
+    run: Range<Instant>,
+    start_since_epoch: Duration,
+    sent: u64,
+    most_sends: u64,
+    finished: bool,
+    /// With one, each body is stamped so that it can be told apart when it is read back.
+    pub audit: Option<Audit>,
+}
+
+impl Producer {
+    /// A producer that sends from now on, for `duration`.
+    pub(super) fn start(outlet: Outlet, rate: Option<u32>, duration: Duration) -> Result<Self> {
         let start = Instant::now();
-        let producer = Self {
-            frames,
-            lanes,
+        Ok(Self {
+            outlet,
             next_lane: 0,
-            body_bytes: sends.body_bytes.into(),
             schedule: rate.map(|rate| Schedule::new(start, rate)),
             run: start..start + duration,
             start_since_epoch: SystemTime::now().duration_since(UNIX_EPOCH)?,
-            sends_left: u64::MAX,
+            sent: 0,
+            most_sends: u64::MAX,
             finished: false,
-        };
-        Ok((producer, links))
+            audit: None,
+        })
+    }
+
+    pub(super) fn begin_audit(&mut self) -> Result<()> {
+        self.audit = Some(Audit::new(&self.outlet.body, self.run.start)?);
+        Ok(())
+    }
+
+    pub(super) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// Notes the answer to a send, and says whether it was a success.
+    pub(super) fn settle(&mut self, answer: &Answer<'_>, meter: &mut Meter) -> Result<bool> {
+        if answer.header.code != response::SUCCESS {
+            return meter.record_refusal(answer).map(|()| false);
+        }
+        if let Some(audit) = &mut self.audit {
+            audit.acknowledge(answer.ticket.serial);
+        }
+        Ok(true)
     }
 
     /// When it sends.
@@ -141,22 +179,33 @@ impl Producer {
     }
 
     pub(super) fn end_after(&mut self, sends: u64) {
-        self.sends_left = sends;
+        self.most_sends = sends;
     }
 
     /// How many sends fell due in its period and never set out.
     pub(super) fn unsent(&self) -> u64 {
         let schedule = self.schedule.as_ref();
-        schedule.map_or(0, |rest| rest.overdue(self.run.end).min(self.sends_left))
+        schedule.map_or(0, |rest| {
+            rest.overdue(self.run.end).min(self.most_sends - self.sent)
+        })
     }
 
     fn send(&mut self, links: &mut [Link], index: usize, due: Instant) {
-        let lane = &mut self.lanes[index];
-        let frames = &mut self.frames[lane.broker];
+        let lane = &mut self.outlet.lanes[index];
+        let frames = &mut self.outlet.frames[lane.broker];
         let queue = lane.next_queue;
         lane.next_queue = (queue + 1) % frames.queue_count();
-        let (opaque, out) = links[index].begin(Ticket { due, queue });
+        let (opaque, out) = links[index].begin(Ticket {
+            due,
+            queue,
+            serial: self.sent,
+        });
         frames.push(out, queue, opaque);
+        if let Some(audit) = &mut self.audit {
+            let body_at = out.len() - self.outlet.body.len();
+            audit.stamp(&mut out[body_at..], index, self.sent, due);
+        }
+        self.sent += 1;
     }
 
     /// The next link in turn that can take a send.
@@ -170,7 +219,7 @@ impl Producer {
 
 impl Workload for Producer {
     fn issue(&mut self, links: &mut [Link], meter: &mut Meter, now: Instant) -> Result<Next> {
-        for frames in &mut self.frames {
+        for frames in &mut self.outlet.frames {
             frames.set_time(self.start_since_epoch + (now - self.run.start));
         }
         let mut wake = self.run.end;
@@ -185,8 +234,7 @@ impl Workload for Producer {
                 break;
             };
             self.send(links, index, due);
-            self.sends_left -= 1;
-            if self.sends_left == 0 {
+            if self.sent == self.most_sends {
                 self.end_by(now);
                 self.finished = true;
             }
@@ -203,14 +251,14 @@ impl Workload for Producer {
     }
 
     fn handle_answer(&mut self, answer: Answer<'_>, meter: &mut Meter) -> Result<()> {
-        if answer.header.code != response::SUCCESS {
-            return meter.record_refusal(&answer);
+        if self.settle(&answer, meter)? {
+            meter.record_success(&answer, 1, self.outlet.body.len() as u64);
         }
-        meter.record_success(&answer, 1, self.body_bytes);
         Ok(())
     }
 
     fn progress(&self, now: Instant) -> f64 {
-        (now - self.run.start).div_duration_f64(self.run.end - self.run.start)
+        let by_time = (now - self.run.start).div_duration_f64(self.run.end - self.run.start);
+        by_time.max(self.sent as f64 / self.most_sends as f64)
     }
 }

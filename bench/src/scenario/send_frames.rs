@@ -12,7 +12,7 @@ use crate::load::Link;
 /// and overwriting the few bytes that differ.
 pub(super) struct SendFrames {
     form: Form,
-    /// One for each queue of the broker.
+    /// One for each queue of the broker. Neighbours are of different topics, if there are several.
     heads: Vec<Head>,
     body: Vec<u8>,
     serial: u64,
@@ -45,8 +45,8 @@ impl SendFrames {
     pub(super) fn new(
         form: Form,
         broker: &Broker,
-        topic: &str,
-        body_bytes: u32,
+        topics: &[String],
+        body: Vec<u8>,
         properties: &[(String, String)],
     ) -> Result<Self> {
         let message = properties
@@ -54,10 +54,11 @@ impl SendFrames {
             .fold(NewMessage::new(""), |message, (name, value)| {
                 message.property(name, value)
             });
-        let random = RandomState::new();
+
         // With the serial number this makes a key that no other run or broker is given.
-        let key_prefix = random.hash_one("key");
-        let head = |queue: u32| {
+        let key_prefix = RandomState::new().hash_one("key");
+        let head = |index: usize| {
+            let (topic, queue) = (&topics[index % topics.len()], index / topics.len());
             let encode = |parts: Parts| {
                 message
                     .clone()
@@ -73,14 +74,15 @@ impl SendFrames {
                     .field("n", &broker.name)
                     .encode(form, parts.opaque, false)
             };
-            Head::new(encode, body_bytes)
+            Head::new(encode, body.len() as u32)
         };
-        // Random bytes, so that no layer below the broker can compress them.
-        let noise = (0u32..).flat_map(|index| random.hash_one(index).to_le_bytes());
+
         Ok(Self {
             form,
-            heads: (0..broker.queues).map(head).collect::<Result<_>>()?,
-            body: noise.take(body_bytes as usize).collect(),
+            heads: (0..broker.queues as usize * topics.len())
+                .map(head)
+                .collect::<Result<_>>()?,
+            body,
             serial: 0,
             born_digits: [b'0'; 13],
         })
@@ -133,6 +135,13 @@ impl Head {
             serial_at,
         })
     }
+}
+
+/// Random bytes, so that no layer below the broker can compress them.
+pub(super) fn noise(bytes: u32) -> Vec<u8> {
+    let random = RandomState::new();
+    let noise = (0u32..).flat_map(|index| random.hash_one(index).to_le_bytes());
+    noise.take(bytes as usize).collect()
 }
 
 fn set_digits<const BASE: u64>(digits: &mut [u8], mut value: u64) {

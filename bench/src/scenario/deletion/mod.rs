@@ -7,7 +7,8 @@ mod freeing;
 mod store;
 mod timeline;
 
-use std::path::PathBuf;
+use std::path::Path;
+use std::slice;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
@@ -19,23 +20,22 @@ use ullage_protocol::response;
 use self::freeing::{Freeing, Limits};
 use self::store::Holdings;
 use self::timeline::{SLOT, Timeline};
-use super::producer::{Producer, Sends};
+use super::producer::{Outlet, Producer, Sends};
 use crate::cluster::{self, Broker};
-use crate::load::{self, Answer, Link, Next, Workload};
+use crate::load::{self, Answer, Link, Next, Share, Workload};
 use crate::meter::Meter;
 use crate::options;
 use crate::report::{Report, ScenarioSettings};
 
+const STORE_HELP: &str =
+    "The broker's store on this host, which is watched to tell when files are freed";
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// This bounds the timeline, which has a histogram for every slot.
 const MAX_PHASE: Duration = Duration::from_secs(3600);
 
 #[derive(Args)]
+#[command(mut_arg("store", |store| store.required(true).help(STORE_HELP)))]
 pub(crate) struct Options {
-    /// The broker's store on this host, which is watched to tell when files are freed
-    #[arg(long, value_name = "DIR")]
-    store: PathBuf,
-
     #[command(flatten)]
     sends: Sends,
 
@@ -59,10 +59,6 @@ pub(crate) struct Options {
     /// Fail if files are still being freed this long after the request
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = phase)]
     timeout: Duration,
-
-    /// What `plot` calls this result [default: its file's name]
-    #[arg(long, value_name = "TEXT")]
-    label: Option<String>,
 }
 
 fn phase(text: &str) -> Result<Duration, String> {
@@ -74,8 +70,9 @@ fn phase(text: &str) -> Result<Duration, String> {
 
 pub(crate) fn run(options: &Options) -> Result<Report> {
     let sends = &options.sends;
+    let store = sends.common.store.as_deref().context("give --store")?;
     // A wrong path should show before anything is asked of a broker.
-    Holdings::of(&options.store)?;
+    Holdings::of(store)?;
     let brokers = sends.find_brokers()?;
     let [broker] = &brokers[..] else {
         bail!(
@@ -88,7 +85,9 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
     let request_slot = timeline::slots_covering(options.before) + 1;
     let until_request = SLOT * request_slot as u32;
     let longest = sends.warm_up + until_request + options.timeout + options.tail + options.after;
-    let (producer, mut links) = Producer::connect(sends, &brokers, Some(options.rate), longest)?;
+    let topics = slice::from_ref(&sends.common.topic);
+    let (outlet, mut links) = Outlet::connect(sends, &brokers, topics, Share::WHOLE)?;
+    let producer = Producer::start(outlet, Some(options.rate), longest)?;
     let window = producer.period().start + sends.warm_up..producer.period().end;
     let mut meter = Meter::new(window.clone(), sends.common.broker_pid)?;
 
@@ -100,7 +99,7 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
             producer,
             timeline: Timeline::default(),
             start: window.start,
-            watcher: scope.spawn(move || watch(options, broker, request_at, &hung_up)),
+            watcher: scope.spawn(move || watch(options, store, broker, request_at, &hung_up)),
         };
         load::run(&mut watched, &mut links, &mut meter)?;
         let mut results = meter.finish(Instant::now())?;
@@ -112,25 +111,28 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
         let timeline = watched.timeline;
         results.deletion = Some(timeline.divide(request_slot, &freeing, options.tail, gained));
         let scenario = ScenarioSettings::Deletion {
-            label: options.label.clone(),
             in_flight: sends.in_flight,
             body_bytes: sends.body_bytes,
             rate: options.rate,
             warm_up_seconds: sends.warm_up.as_secs_f64(),
             tail_seconds: options.tail.as_secs_f64(),
         };
-        Ok(Report::new(sends.settings(&brokers, scenario), results))
+        Ok(Report::new(
+            &sends.common,
+            sends.settings(&brokers, scenario),
+            results,
+        ))
     })
 }
 
 /// Asks for the deletion and follows it to its end. Also returns the free space that was gained.
 fn watch(
     options: &Options,
+    store: &Path,
     broker: &Broker,
     request_at: Instant,
     hung_up: &Receiver<()>,
 ) -> Result<(Freeing, i64)> {
-    let store = &options.store;
     let rest = |time: Duration| {
         let sending = hung_up.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
         ensure!(sending, "the sends have failed");

@@ -1,16 +1,25 @@
+//! What a process on this host has used so far.
+
 use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 /// The user and system time that all of a process's threads have used, to a clock tick.
-pub(crate) fn used_by(pid: u32) -> Result<Duration> {
+pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     let path = format!("/proc/{pid}/stat");
     let stat = fs::read(&path).with_context(|| format!("cannot read process {pid}'s CPU time"))?;
     let ticks = ticks(&String::from_utf8_lossy(&stat))
         .with_context(|| format!("{path} has an unknown format"))?;
     let ticks_per_second = rustix::param::clock_ticks_per_second();
     Ok(Duration::from_secs(ticks) / ticks_per_second as u32)
+}
+
+/// What a process has read from disks, and not from the page cache. `None` for another user's.
+pub(crate) fn disk_read_bytes(pid: u32) -> Option<u64> {
+    let counters = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+    let mut lines = counters.lines();
+    lines.find_map(|line| line.strip_prefix("read_bytes: ")?.parse().ok())
 }
 
 fn ticks(stat: &str) -> Option<u64> {
