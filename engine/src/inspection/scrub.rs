@@ -22,6 +22,7 @@ pub struct Scrub {
     catalog: Catalog,
     saved: SavedFile,
     progress: Progress,
+    findings: u64,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -42,7 +43,13 @@ impl Scrub {
             catalog,
             saved,
             progress: progress.unwrap_or_default(),
+            findings: 0,
         }
+    }
+
+    /// The damaged places and the unreadable files that it has met so far.
+    pub fn findings(&self) -> u64 {
+        self.findings
     }
 
     /// Checks the file that has waited longest. False if none is due, or `pace` has said no.
@@ -79,7 +86,7 @@ impl Scrub {
 
     /// The check opens the files anew, so the reclaimer never waits for it. A file leaves the catalog
     /// before it is freed, so what was read while it was still listed is its real content.
-    fn check(&self, start: FileStart, pace: &Pace) {
+    fn check(&mut self, start: FileStart, pace: &Pace) {
         let catalog = self.catalog.clone();
         let is_listed = move || catalog.lock().listed.contains_key(&start);
         let (outer, goes_on) = (Arc::clone(pace), is_listed.clone());
@@ -104,9 +111,13 @@ impl Scrub {
         };
         match check.run(&|_| None) {
             Ok(_) => tracing::debug!("scrubbed log file {start}"),
-            Err(error) if pace(0) => tracing::error!("the scrub {error}"),
+            Err(error) if pace(0) => {
+                tracing::error!("the scrub {error}");
+                self.findings += 1;
+            }
             Err(_) => {}
         }
+        self.findings += findings as u64;
         if findings > FINDINGS_LOGGED {
             tracing::error!("the scrub found log file {start} damaged in {findings} places");
         }

@@ -88,6 +88,18 @@ pub fn unread(
     losses
 }
 
+impl Reason {
+    pub const ALL: [Self; 7] = [
+        Self::Expired,
+        Self::DiskPressure,
+        Self::RetentionBytes,
+        Self::TopicDeleted,
+        Self::TtlExpired,
+        Self::Damaged,
+        Self::Missing,
+    ];
+}
+
 impl Loss {
     pub fn messages(&self) -> u64 {
         self.to - self.from

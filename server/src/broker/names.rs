@@ -9,6 +9,7 @@ use super::refused::{Refused, quote};
 pub(super) const TEMPLATE_TOPIC: &str = "TBW102";
 pub(super) const RETRY_PREFIX: &str = "%RETRY%";
 pub(super) const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+pub(super) const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
 /// Only the broker writes to these.
 const INTERNAL_TOPICS: [&str; 7] = [
@@ -59,7 +60,7 @@ pub(super) fn reply_topic(cluster: &str) -> String {
 }
 
 pub(super) fn dead_letter_topic(group: &str) -> String {
-    format!("%DLQ%{group}")
+    format!("{DEAD_LETTER_PREFIX}{group}")
 }
 
 pub(super) fn check_client_id(id: &str) -> Result<(), Refused> {

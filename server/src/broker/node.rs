@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio::sync::{mpsc, oneshot};
@@ -58,6 +58,7 @@ pub(super) struct Node {
     pub(super) starved: AtomicBool,
     pub(super) unread_room: UnreadRoom,
     pub(super) connections: AtomicUsize,
+    pub(super) scrub_findings: AtomicU64,
     pub(super) housekeeping: housekeeping::Mailboxes,
     pub(super) reclaimer: ReclaimerHandle,
     shards: Vec<mpsc::UnboundedSender<Vec<Mail>>>,
@@ -135,6 +136,7 @@ impl Node {
                 ((options.shard_memory_bytes * options.shards / 8) as isize).into(),
             ),
             connections: AtomicUsize::new(0),
+            scrub_findings: AtomicU64::new(0),
             housekeeping,
             reclaimer,
             shards,
@@ -146,6 +148,20 @@ impl Node {
             housekeeping: housekeeping_inboxes,
         };
         (Arc::new(node), inboxes)
+    }
+
+    /// Why there is no room for sends, if there is none.
+    pub(super) fn refusal(&self) -> Option<String> {
+        const STARVED: &str = "the file system last refused to let the log grow, although it has room; raise the quota";
+        let gate = self
+            .gate
+            .load()
+            .as_ref()
+            .map(|refused| refused.remark.clone());
+        gate.or(self
+            .starved
+            .load(Ordering::Relaxed)
+            .then(|| STARVED.to_owned()))
     }
 
     /// What routes tell clients to connect to.

@@ -45,7 +45,7 @@ impl Disk for ReadOnlyDisk {
     fn open(&self, path: &Path, access: Access) -> Result<Arc<dyn File>> {
         let mut direct = OpenOptions::new();
         direct.read(true).custom_flags(OFlags::DIRECT.bits() as i32);
-        let direct = (access == Access::Direct).then(|| direct.open(path).ok());
+        let direct = (access != Access::Buffered).then(|| direct.open(path).ok());
         let file = direct.flatten().map_or_else(|| fs::File::open(path), Ok);
         Ok(Arc::new(LinuxFile {
             file: file.map_err(failed("open", path))?,

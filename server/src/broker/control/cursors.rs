@@ -8,18 +8,17 @@ use ullage_engine::QueueKey;
 
 use super::Control;
 use crate::broker::shard::{Cursor, Shard, Traffic};
+pub(super) use crate::broker::traffic::Pair;
 
 /// What one call to a shard looks at, in queues or in cursors.
 const PAGE: usize = 512;
 
-/// A group and a topic.
-pub(in crate::broker) type Pair = (Arc<str>, Arc<str>);
 /// Each pair's cursors, by queue.
 pub(super) type Cursors = BTreeMap<Pair, BTreeMap<u32, Cursor>>;
 
 impl Control {
     /// What each group has been given from each topic.
-    #[expect(dead_code, reason = "the metrics are yet to use it")]
+
     pub(in crate::broker) async fn traffic(&self) -> BTreeMap<Pair, Traffic> {
         let cursors = self.cursors(None).await.into_iter();
         cursors.map(|(pair, it)| (pair, traffic_of(&it))).collect()

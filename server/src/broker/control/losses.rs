@@ -1,6 +1,7 @@
 //! Keeps the ledger of what left unread, and warns of each entry.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tokio::sync::Mutex;
@@ -15,6 +16,8 @@ use crate::broker::shard::Committed;
 
 pub(super) struct Losses {
     pub(super) ledger: RefCell<Ledger>,
+    /// Messages, for every reason.
+    pub(super) since_start: RefCell<BTreeMap<Reason, u64>>,
     volume: Volume,
     unsaved: Cell<bool>,
     saving: Mutex<()>,
@@ -24,6 +27,7 @@ impl Losses {
     pub(super) fn new(volume: &Volume, ledger: Ledger) -> Self {
         Self {
             ledger: ledger.into(),
+            since_start: RefCell::new(Reason::ALL.map(|reason| (reason, 0)).into()),
             volume: volume.clone(),
             unsaved: true.into(),
             saving: Mutex::new(()),
@@ -36,6 +40,11 @@ impl Losses {
         }
         for loss in self.ledger.borrow_mut().record(losses) {
             tracing::warn!("{loss}");
+            *self
+                .since_start
+                .borrow_mut()
+                .entry(loss.reason)
+                .or_default() += loss.messages();
             self.unsaved.set(true);
         }
     }

@@ -13,6 +13,7 @@ mod losses;
 mod members;
 mod name_server;
 mod offsets;
+mod overview;
 mod producers;
 mod relay;
 mod replies;
@@ -20,12 +21,14 @@ mod requests;
 mod resets;
 mod retention;
 mod retries;
+mod runtime;
 mod saved;
 mod settings;
 mod stats;
 mod subscriptions;
 mod table;
 mod topics;
+mod traffic;
 mod transactions;
 
 use std::cell::RefCell;
@@ -41,6 +44,7 @@ use ullage_engine::{Report, Volume};
 use ullage_protocol::Header;
 use ullage_protocol::body::{GroupConfig, TopicConfig};
 
+pub(super) use overview::{Disk, Overview};
 pub(super) use replies::Reply;
 pub(super) use saved::Saved;
 pub(super) use settings::ChangedSettings;
@@ -57,11 +61,13 @@ use losses::Losses;
 use members::Members;
 use name_server::NameServer;
 use offsets::OffsetFile;
+use overview::Turns;
 use producers::Producers;
 use replies::Calls;
 use retention::Retention;
 use subscriptions::Subscriptions;
 use table::SavedTable;
+use traffic::Metering;
 
 const LOOKUPS_AT_ONCE: usize = 4;
 const MAX_SAVE_PAUSE: Duration = Duration::from_secs(5);
@@ -78,6 +84,8 @@ pub(super) struct Control {
     members: RefCell<Members>,
     subscriptions: Subscriptions,
     backlogs: Backlogs,
+    metering: Metering,
+    turns: Turns,
     producers: RefCell<Producers>,
     locks: RefCell<Locks>,
     calls: Calls,
@@ -156,6 +164,8 @@ impl Control {
             members: RefCell::default(),
             subscriptions: Subscriptions::load(volume)?,
             backlogs: Backlogs::default(),
+            metering: Metering::default(),
+            turns: Turns::default(),
             producers: RefCell::default(),
             locks: RefCell::default(),
             calls: Calls::default(),
@@ -205,6 +215,7 @@ impl Control {
         });
         spawn_local(Rc::clone(&control).keep_subscriptions());
         spawn_local(Rc::clone(&control).keep_sampling());
+        spawn_local(Rc::clone(&control).keep_metering());
         spawn_local(Rc::clone(&control).sweep());
         Ok(control)
     }

@@ -63,6 +63,19 @@ impl Producers {
         }
     }
 
+    pub(super) fn groups(&self) -> impl Iterator<Item = &str> {
+        self.by_group.keys().map(|name| &**name)
+    }
+
+    /// Java clients always have a producer of their own, for retries, which does not count.
+    pub(super) fn connections(&self) -> usize {
+        let own = self
+            .by_group
+            .iter()
+            .filter(|(name, _)| &***name != "CLIENT_INNER_PRODUCER");
+        BTreeSet::from_iter(own.flat_map(|(_, peers)| peers)).len()
+    }
+
     pub(super) fn has_group(&self, group: &str) -> bool {
         self.by_group.contains_key(group)
     }

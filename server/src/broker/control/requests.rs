@@ -88,6 +88,9 @@ impl Control {
             GET_CONSUME_STATS => self.consume_stats(group()?, fields.get("topic")).await,
             QUERY_TOPIC_CONSUME_BY_WHO => Ok(self.groups_of(topic()?).await),
 
+            GET_BROKER_RUNTIME_INFO => self.runtime_info().await,
+            VIEW_BROKER_STATS_DATA => self.counter(fields).await,
+            GET_ALL_PRODUCER_INFO => Ok(self.all_producers()),
             GET_BROKER_CONFIG => self.broker_config().await,
             UPDATE_BROKER_CONFIG => self.update_broker_config(body, peer).await,
             // Indexes leave with their log file and queues with their topic, so none is ever left over.
@@ -112,6 +115,9 @@ pub(super) fn has_long_answer(code: i32) -> bool {
         GET_PRODUCER_CONNECTION_LIST,
         GET_CONSUMER_RUNNING_INFO,
         CONSUME_MESSAGE_DIRECTLY,
+        GET_ALL_PRODUCER_INFO,
+        GET_BROKER_CONFIG,
+        GET_BROKER_RUNTIME_INFO,
         GET_TOPIC_STATS_INFO,
         GET_CONSUME_STATS,
         QUERY_TOPIC_CONSUME_BY_WHO,

@@ -109,7 +109,9 @@ impl Control {
             .level(level)
             .draft(&mut draft, &message, &[&list])?;
         }
+        let bytes = draft.size();
         self.node.append(draft).await?;
+        self.count_sent_back(&topic, bytes);
         let (group, queue) = (group.to_owned(), QueueKey::new(given.topic, given.queue_id));
         let owner = self.node.owner(&queue);
         self.node

@@ -1,6 +1,7 @@
 //! Drives the scrub, at the rate of `scrubBytesPerSecond`.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -21,7 +22,10 @@ pub(in crate::broker) struct Scrubber {
 
 impl Scrubber {
     /// `None` if the scrub is turned off.
-    pub(in crate::broker) fn start(node: &Node, volume: &Volume) -> anyhow::Result<Option<Self>> {
+    pub(in crate::broker) fn start(
+        node: &Arc<Node>,
+        volume: &Volume,
+    ) -> anyhow::Result<Option<Self>> {
         let rate = node.settings.scrub_bytes_per_second;
         if rate == 0 {
             return Ok(None);
@@ -31,10 +35,12 @@ impl Scrubber {
         let rest = wait.clone();
         let pace: Pace =
             Arc::new(move |bytes| wait(Duration::from_secs_f64(bytes as f64 / rate as f64)));
-        let (volume, catalog, clock) = (volume.clone(), node.catalog.clone(), node.clock);
+        let (volume, node) = (volume.clone(), Arc::clone(node));
         let thread = super::spawn("ullage-scrub", move || {
-            let mut scrub = Scrub::new(volume, catalog);
-            while scrub.check_next(clock.now().wall, &pace) || rest(REST) {}
+            let mut scrub = Scrub::new(volume, node.catalog.clone());
+            while scrub.check_next(node.clock.now().wall, &pace) || rest(REST) {
+                node.scrub_findings.store(scrub.findings(), Relaxed);
+            }
         })?;
         Ok(Some(Self { running, thread }))
     }

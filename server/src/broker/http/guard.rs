@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::serve::Listener;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
@@ -46,16 +47,12 @@ pub(super) async fn admit(State(node): State<Arc<Node>>, request: Request, next:
     }
     match &node.settings.admin_token {
         Some(token) => {
-            let given = text(header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
-            if !bool::from(
-                given
-                    .unwrap_or_default()
-                    .as_bytes()
-                    .ct_eq(token.reveal().as_bytes()),
-            ) {
-                let cure =
-                    "the token is missing or wrong; send adminToken as `Authorization: Bearer …`";
-                return failure(StatusCode::UNAUTHORIZED, cure);
+            let given =
+                text(header::AUTHORIZATION).and_then(|value| token_in(value, request.method()));
+            if !bool::from(given.unwrap_or_default().ct_eq(token.reveal().as_bytes())) {
+                let cure = "the token is missing or wrong; send adminToken as `Authorization: Bearer …`, or in a browser as the password";
+                let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="Ullage""#)];
+                return (challenge, failure(StatusCode::UNAUTHORIZED, cure)).into_response();
             }
         }
         None if !is_local_name(host) => {
@@ -67,6 +64,18 @@ pub(super) async fn admit(State(node): State<Arc<Node>>, request: Request, next:
         None => {}
     }
     next.run(request).await
+}
+
+/// A browser sends its password with every request, whoever caused it, so that can only read.
+fn token_in(authorization: &str, method: &Method) -> Option<Vec<u8>> {
+    match authorization.split_once(' ')? {
+        ("Bearer", token) => Some(token.into()),
+        ("Basic", encoded) if method.is_safe() => {
+            let pair = BASE64_STANDARD.decode(encoded).ok()?;
+            Some(pair.splitn(2, |&byte| byte == b':').nth(1)?.into())
+        }
+        _ => None,
+    }
 }
 
 fn is_local_name(host: &str) -> bool {

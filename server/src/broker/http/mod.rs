@@ -1,6 +1,10 @@
 //! The admin API's HTTP server. Its handlers only pass requests to the control state.
 
 mod guard;
+mod health;
+mod metrics;
+mod page;
+mod watch;
 
 use std::io;
 use std::rc::Rc;
@@ -31,6 +35,7 @@ pub(super) fn serve(
     node: &Arc<Node>,
 ) -> io::Result<impl Future<Output = ()> + use<>> {
     let router = Router::new()
+        .merge(watch::routes())
         .route(
             lag::LAG,
             get(|node: Shared, uri: Uri| {
@@ -71,6 +76,8 @@ pub(super) fn serve(
             Arc::clone(node),
             guard::admit,
         ))
+        .route(health::HEALTH, get(health::health))
+        .route(health::READINESS, get(health::readiness))
         .with_state(Arc::clone(node));
     let server = axum::serve(guard::Bounded::new(socket.listen(BACKLOG)?), router);
     Ok(async { drop(server.await) })

@@ -29,6 +29,8 @@ pub(in crate::broker) struct Traffic {
     /// What pulls were answered with, and its bytes as stored.
     pub(in crate::broker) messages: u64,
     pub(in crate::broker) bytes: u64,
+    /// The pulls that were given any.
+    pub(in crate::broker) pulls: u64,
     /// What pulls stepped over because of the filter, and because of the TTL.
     pub(in crate::broker) filtered: u64,
     pub(in crate::broker) too_old: u64,
@@ -86,6 +88,7 @@ impl Traffic {
         Self {
             messages: each(self.messages, other.messages),
             bytes: each(self.bytes, other.bytes),
+            pulls: each(self.pulls, other.pulls),
             filtered: each(self.filtered, other.filtered),
             too_old: each(self.too_old, other.too_old),
             passed: each(self.passed, other.passed),

@@ -64,7 +64,7 @@ impl Inflow {
     }
 
     /// All that was counted since the last call.
-    #[expect(dead_code, reason = "the metrics come next")]
+
     pub(in crate::broker) fn take(
         &mut self,
         now: Duration,

@@ -42,6 +42,8 @@ pub(super) struct Shard {
     pub(super) engine: ullage_engine::Shard<Appending, Reading>,
     pub(super) offsets: Offsets,
     pub(super) inflow: Inflow,
+    /// Answered with no message, since they were last gathered.
+    pub(super) empty_pulls: u64,
     waiting: Waiting,
     outputs: Outputs,
     /// For each other shard, the mail that goes to it at the next [`settle`](Self::settle).
@@ -94,6 +96,7 @@ impl Shard {
             engine,
             offsets: Offsets::default(),
             inflow: Inflow::default(),
+            empty_pulls: 0,
             waiting: Waiting::default(),
             outputs: Outputs::default(),
             outboxes: (0..node.options.shards).map(|_| Vec::new()).collect(),

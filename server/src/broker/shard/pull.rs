@@ -249,6 +249,7 @@ impl Shard {
             );
             cursor.pulled = found.next;
             cursor.traffic.messages += messages;
+            cursor.traffic.pulls += u64::from(messages > 0);
             cursor.traffic.bytes += found.records.len() as u64;
             cursor.traffic.too_old += too_old;
             cursor.traffic.filtered +=
@@ -275,6 +276,7 @@ impl Shard {
         bounds: Bounds,
         records: &[u8],
     ) {
+        self.empty_pulls += u64::from(records.is_empty());
         self.reply(&pull.ticket, |out| {
             out.reserve(records.len() + 256);
             pull.ticket

@@ -1,5 +1,8 @@
 //! A histogram of times.
 
+use std::ops::AddAssign;
+use std::time::Duration;
+
 /// The buckets' upper bounds. They include all of those in RocketMQ's `putMessageDistributeTime`.
 const BOUNDS_MICROS: [u64; 27] = [
     50, 100, 150, 200, 300, 500, 750, 1_000, 1_500, 2_000, 3_000, 5_000, 7_500, 10_000, 15_000,
@@ -21,5 +24,71 @@ impl Latency {
         self.counts[BOUNDS_MICROS.partition_point(|&bound| bound < micros)] += 1;
         self.sum_micros += micros;
         self.max_micros = self.max_micros.max(micros);
+    }
+
+    pub(in crate::broker) fn count(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    pub(in crate::broker) fn sum(&self) -> Duration {
+        Duration::from_micros(self.sum_micros)
+    }
+
+    pub(in crate::broker) fn max(&self) -> Duration {
+        Duration::from_micros(self.max_micros)
+    }
+
+    /// Each bound, with the number of times that were within it.
+    pub(in crate::broker) fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
+        BOUNDS_MICROS
+            .into_iter()
+            .zip(self.counts)
+            .scan(0, |within, (bound, count)| {
+                *within += count;
+                Some((Duration::from_micros(bound), *within))
+            })
+    }
+
+    /// Estimated along a straight line through its bucket. `None` if nothing was recorded.
+    pub(in crate::broker) fn quantile(&self, share: f64) -> Option<Duration> {
+        let rank = self.count() as f64 * share;
+        let (mut low, mut below) = (Duration::ZERO, 0);
+        for (bound, within) in self.buckets().chain([(self.max(), self.count())]) {
+            if within > below && within as f64 >= rank {
+                let part = (rank - below as f64) / (within - below) as f64;
+                return Some(low + bound.min(self.max()).saturating_sub(low).mul_f64(part));
+            }
+            (low, below) = (bound, within);
+        }
+        None
+    }
+}
+
+impl AddAssign for Latency {
+    fn add_assign(&mut self, more: Self) {
+        for (count, more) in self.counts.iter_mut().zip(more.counts) {
+            *count += more;
+        }
+        self.sum_micros += more.sum_micros;
+        self.max_micros = self.max_micros.max(more.max_micros);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_follow_the_times_and_never_pass_the_longest() {
+        let mut latency = Latency::default();
+        assert_eq!(latency.quantile(0.5), None);
+        (1..=1000).for_each(|micros| latency.record(micros * 1000));
+        let micros = |latency: &Latency, share| latency.quantile(share).unwrap().as_micros();
+        assert_eq!(
+            [0.5, 0.99, 1.0].map(|share| micros(&latency, share)),
+            [500, 990, 1000]
+        );
+        latency.record(60_000_000_000);
+        assert_eq!(micros(&latency, 1.0), 60_000_000);
     }
 }

@@ -227,7 +227,7 @@ impl Control {
         };
         let (history, rules) = (
             self.backlogs.history.borrow(),
-            &self.node.settings.retention.rules,
+            &self.node.current.load().retention.rules,
         );
         Some(Facts {
             group: Arc::clone(group),

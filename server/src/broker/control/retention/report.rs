@@ -11,9 +11,6 @@ use crate::broker::clock::civil;
 use crate::broker::control::Control;
 use crate::broker::refused::Refused;
 
-const STARVED: &str =
-    "the file system last refused to let the log grow, although it has room; raise the quota";
-
 impl Control {
     pub(in crate::broker) async fn retention_status(&self) -> Result<api::Status, Refused> {
         self.check_space().await?;
@@ -21,11 +18,6 @@ impl Control {
         let trash = self.node.reclaimer.backlog().await;
         let rules = &self.node.current.load().retention.rules;
         let ledger = self.losses.ledger.borrow();
-        let gate = self
-            .node
-            .gate
-            .load_full()
-            .map(|refused| refused.remark.clone());
         Ok(api::Status {
             store: self.retention.volume.root().to_string_lossy().into_owned(),
             used_bytes: survey.space.used_bytes,
@@ -46,7 +38,7 @@ impl Control {
             window: rules.windows.next(now).map(window),
             trash_files: trash.files,
             trash_bytes: trash.bytes,
-            refusal: gate.or(survey.starved.then(|| STARVED.to_owned())),
+            refusal: self.node.refusal(),
             obstacle: self
                 .retention
                 .obstacle

@@ -1,0 +1,197 @@
+//! `mqadmin brokerStatus` and `clusterList`. rocketmq-exporter fails on any key that it misses, so
+//! the table has RocketMQ's keys also for parts that Ullage does without.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+use ullage_engine::deferred::records::SCHEDULE_TOPIC;
+
+use super::Control;
+use super::requests::Outcome;
+use crate::broker::peer::Answer;
+use crate::broker::traffic::{Latency, Meter, Span};
+use crate::human::human_bytes;
+
+/// There is no pool, page cache or dispatcher for anything to wait in.
+const ALWAYS_ZERO: [&str; 14] = [
+    "dispatchBehindBytes",
+    "dispatchMaxBuffer",
+    "pageCacheLockTimeMills",
+    "pullThreadPoolQueueCapacity",
+    "pullThreadPoolQueueHeadWaitTimeMills",
+    "pullThreadPoolQueueSize",
+    "queryThreadPoolQueueCapacity",
+    "queryThreadPoolQueueHeadWaitTimeMills",
+    "queryThreadPoolQueueSize",
+    "remainTransientStoreBufferNumbs",
+    "sendThreadPoolQueueCapacity",
+    "sendThreadPoolQueueHeadWaitTimeMills",
+    "sendThreadPoolQueueSize",
+    "startAcceptSendRequestTimeStamp",
+];
+const NOT_MEASURED: i32 = -1;
+
+/// With their upper bounds in microseconds. RocketMQ counts whole milliseconds.
+const RANGES: [(&str, u64); 13] = [
+    ("<=0ms", 1_000),
+    ("0~10ms", 10_000),
+    ("10~50ms", 50_000),
+    ("50~100ms", 100_000),
+    ("100~200ms", 200_000),
+    ("200~500ms", 500_000),
+    ("500ms~1s", 1_000_000),
+    ("1~2s", 2_000_000),
+    ("2~3s", 3_000_000),
+    ("3~4s", 4_000_000),
+    ("4~5s", 5_000_000),
+    ("5~10s", 10_000_000),
+    ("10s~", u64::MAX),
+];
+
+#[derive(Default)]
+struct Table(BTreeMap<String, String>);
+
+impl Table {
+    fn put(&mut self, key: impl Into<String>, value: impl ToString) {
+        self.0.insert(key.into(), value.to_string());
+    }
+}
+
+impl Control {
+    pub(super) async fn runtime_info(&self) -> Outcome {
+        let mut table = Table::default();
+        ALWAYS_ZERO.into_iter().for_each(|key| table.put(key, 0));
+        let now = self.node.clock.now();
+        let up = now.steady.as_secs();
+        let (days, hours, minutes, seconds) = (up / 86_400, up / 3600 % 24, up / 60 % 60, up % 60);
+        table.put(
+            "runtime",
+            format!("[ {days} days, {hours} hours, {minutes} minutes, {seconds} seconds ]"),
+        );
+        table.put("bootTimestamp", (now.wall - now.steady).0);
+        table.put("brokerActive", true);
+        table.put("brokerVersion", ullage_protocol::VERSION);
+        table.put(
+            "brokerVersionDesc",
+            concat!("Ullage_", env!("CARGO_PKG_VERSION")),
+        );
+
+        let (space, log) = (self.check_space().await?, self.log_extent().await?);
+        let ratio = space.used_percent() as f64 / 100.0;
+        table.put("commitLogDiskRatio", ratio);
+        table.put("consumeQueueDiskRatio", ratio);
+        let [total, free] = [space.total_bytes(), space.free_bytes].map(human_bytes);
+        table.put(
+            "commitLogDirCapacity",
+            format!("Total : {total}, Free : {free}."),
+        );
+        table.put("commitLogMinOffset", log.offsets.start);
+        table.put("commitLogMaxOffset", log.offsets.end);
+        table.put("earliestMessageTimeStamp", log.oldest.unwrap_or(now.wall).0);
+        let unflushed = if self.node.options.sync_flush {
+            0
+        } else {
+            NOT_MEASURED
+        };
+        table.put("remainHowManyDataToFlush", format!("{unflushed} B"));
+        for (queue, next) in self.machines.deferred.progress().offsets() {
+            if *queue.topic == *SCHEDULE_TOPIC {
+                let end = self.bounds(&queue).await.end;
+                table.put(
+                    format!("scheduleMessageOffset_{}", queue.id + 1),
+                    format!("{next},{end}"),
+                );
+            }
+        }
+        self.gather_traffic().await;
+        self.put_traffic(&mut table);
+        Ok(Answer::json(&json!({ "table": table.0 })))
+    }
+
+    fn put_traffic(&self, table: &mut Table) {
+        let (traffic, now) = (self.metering.traffic.borrow(), self.node.clock.steady());
+        let rates = |meters: &[&Meter], rate: fn(&Span) -> f64| {
+            let over = |seconds| {
+                let spans = meters
+                    .iter()
+                    .map(|it| it.last(Duration::from_secs(seconds), now));
+                format!("{:.2}", spans.map(|span| rate(&span)).sum::<f64>())
+            };
+            [10, 60, 600].map(over).join(" ")
+        };
+        let (messages, requests) = (Span::messages_per_second, |span: &Span| {
+            span.per_second(|flow| flow.requests)
+        });
+        let (found, missed) = (&traffic.delivered.all, &traffic.missed.all);
+        table.put("putTps", rates(&[&traffic.sent.all], messages));
+        // RocketMQ 5 mended the spelling, and each version's tools read their own.
+        table.put("getTransferedTps", rates(&[found], messages));
+        table.put("getTransferredTps", rates(&[found], messages));
+        table.put("getFoundTps", rates(&[found], requests));
+        table.put("getMissTps", rates(&[missed], requests));
+        table.put("getTotalTps", rates(&[found, missed], requests));
+        table.put("getMessageEntireTimeMax", NOT_MEASURED);
+
+        for (when, totals) in [
+            ("YesterdayMorning", traffic.history.yesterday_morning),
+            ("TodayMorning", traffic.history.this_morning),
+            ("TodayNow", traffic.totals()),
+        ] {
+            table.put(format!("msgPutTotal{when}"), totals.sent.messages);
+            table.put(format!("msgGetTotal{when}"), totals.delivered.messages);
+        }
+        let sent = traffic.sent.all.total;
+        table.put("putMessageTimesTotal", sent.messages);
+        table.put("putMessageSizeTotal", sent.bytes);
+        table.put(
+            "putMessageAverageSize",
+            format!("{:.2}", sent.bytes as f64 / sent.messages.max(1) as f64),
+        );
+        table.put(
+            "putMessageFailedTimes",
+            traffic.sends.refused.iter().sum::<u64>(),
+        );
+        table.put(
+            "putMessageEntireTimeMax",
+            traffic.sends.latency.max().as_millis(),
+        );
+        let recent = traffic.history.recent_latency();
+        table.put("putMessageDistributeTime", distribution(&recent));
+        for (key, share) in [("putLatency99", 0.99), ("putLatency999", 0.999)] {
+            let millis = recent.quantile(share).unwrap_or_default().as_secs_f64() * 1000.0;
+            table.put(key, format!("{millis:.2}"));
+        }
+    }
+
+    pub(super) fn all_producers(&self) -> Answer {
+        let (producers, now) = (self.producers.borrow(), self.node.clock.now());
+        let describe = |group| {
+            let clients = producers.of_group(group).map(|client| {
+                json!({
+                    "clientId": client.id,
+                    "remoteIP": format!("/{}", client.peer.address),
+                    "language": client.language.name(),
+                    "version": client.version,
+                    "lastUpdateTimestamp": (now.wall - now.steady.saturating_sub(client.last_heard)).0,
+                })
+            });
+            (group, Vec::from_iter(clients))
+        };
+        Answer::json(&json!({ "data": BTreeMap::from_iter(producers.groups().map(describe)) }))
+    }
+}
+
+fn distribution(latency: &Latency) -> String {
+    let mut below = 0;
+    let range = |(name, micros)| {
+        let mut buckets = latency.buckets();
+        let bucket = buckets.find(|&(bound, _)| bound >= Duration::from_micros(micros));
+        let within = bucket.map_or(latency.count(), |(_, within)| within);
+        format!(
+            "[{name}]:{}",
+            within - std::mem::replace(&mut below, within)
+        )
+    };
+    RANGES.map(range).join(" ")
+}
