@@ -1,11 +1,11 @@
 //! What an import or an export needs to know of the progress, and the progress that an import leaves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::Progress;
 use super::records;
-use crate::QueueOffset;
 use crate::record::Record;
+use crate::{LogOffset, QueueOffset, Timestamp};
 
 impl Progress {
     /// All that lies before these offsets is finished with.
@@ -23,8 +23,18 @@ impl Progress {
         progress
     }
 
-    pub(crate) fn levels(&self) -> &BTreeMap<u32, QueueOffset> {
-        &self.levels
+    /// `first` holds the offsets by which its producer knows it.
+    pub(crate) fn adopt_half(
+        &mut self,
+        half: &Record<'_>,
+        first: (QueueOffset, LogOffset),
+        now: Timestamp,
+    ) {
+        self.transactions.adopt(half, first, now);
+    }
+
+    pub(crate) fn next_of_level(&self, level: u32) -> QueueOffset {
+        self.levels.get(&level).copied().unwrap_or_default()
     }
 
     /// It has neither fired nor met its cancellation.
@@ -34,7 +44,7 @@ impl Progress {
     }
 
     /// The halves that were open at the last save, and the offset from which it knew none.
-    pub(crate) fn undecided_halves(&self) -> (BTreeSet<QueueOffset>, QueueOffset) {
+    pub(crate) fn undecided_halves(&self) -> (BTreeMap<LogOffset, QueueOffset>, QueueOffset) {
         let transactions = &self.transactions;
         (transactions.undecided().collect(), transactions.next_half)
     }

@@ -1,7 +1,7 @@
 //! RocketMQ's system topics, and how a message goes into one and comes out again.
 
 use crate::record::{Draft, Illegal, Message, Record, properties};
-use crate::{QueueKey, Timestamp};
+use crate::{QueueKey, QueueOffset, Timestamp};
 
 /// Queue `n` holds delay level `n + 1`.
 pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
@@ -10,6 +10,9 @@ pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 pub const VERDICT_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 /// Half messages that never got a verdict end here.
 pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+
+/// The tag of a verdict record that finishes halves.
+pub(super) const DONE_TAG: &str = "d";
 
 pub const DELAY_LEVEL: &str = "DELAY";
 /// When a timer is due, in milliseconds since 1970.
@@ -119,4 +122,19 @@ pub(crate) fn timer_time(record: &Record<'_>) -> Timestamp {
     } else {
         due
     }
+}
+
+/// What a cancellation knows its timer by. It is saved, so it must never change.
+pub(crate) fn timer_name(topic: &str, unique_key: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(format!("{topic}+{unique_key}").as_bytes())
+}
+
+/// The halves that a record of the verdict topic finishes. RocketMQ 5 lists several in one.
+pub(crate) fn halves_done_by<'a>(
+    record: &Record<'a>,
+) -> impl Iterator<Item = QueueOffset> + use<'a> {
+    let is_done = record.property(properties::TAGS) == Some(DONE_TAG);
+    let list = str::from_utf8(record.body()).ok().filter(|_| is_done);
+    let numbers = list.unwrap_or_default().split(',');
+    numbers.filter_map(|number| number.parse().ok().map(QueueOffset))
 }

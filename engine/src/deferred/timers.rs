@@ -58,7 +58,8 @@ impl TimerProgress {
     pub(super) fn cancels(&self, timer: &Record<'_>, due: Timestamp) -> bool {
         let topic = records::unwrap(timer).map_or("", |message| message.topic);
         let key = timer.property(properties::UNIQUE_KEY);
-        key.and_then(|key| self.cancellations.get(&name_hash(topic, key))).is_some_and(|&reach| reach >= due)
+        key.and_then(|key| self.cancellations.get(&records::timer_name(topic, key)))
+            .is_some_and(|&reach| reach >= due)
     }
 
     pub(super) fn is_done(&self, key: Key) -> bool {
@@ -247,13 +248,13 @@ impl State {
                 );
             }
             let (topic, unique_key) = target.split_once('+').unwrap_or((topic, target));
-            cancellations.insert(name_hash(topic, unique_key), time + 2 * CANCEL_REACH);
+            cancellations.insert(
+                records::timer_name(topic, unique_key),
+                time + 2 * CANCEL_REACH,
+            );
             return;
         }
-        let reach = record
-            .property(properties::UNIQUE_KEY)
-            .and_then(|key| cancellations.get(&name_hash(topic, key)));
-        if reach.is_none_or(|&reach| reach < time) {
+        if !self.progress.cancels(record, time) {
             self.courier.add(record, courier::delivery(port, record));
         }
     }
@@ -319,9 +320,4 @@ fn batch(timers: impl Iterator<Item = (Key, u32)>) -> Vec<Key> {
         has_room
     });
     fitting.map(|(key, _)| key).collect()
-}
-
-/// It is saved, so it must never change.
-fn name_hash(topic: &str, unique_key: &str) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(format!("{topic}+{unique_key}").as_bytes())
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::{Allocation, Catalog, Granted, Kind, Need, News, Notice, Volume};
 use crate::FileStart;
 use crate::disk::{self, Access, DiskError, block_floor};
-use crate::record::Checksum;
 use crate::index::{Index, Segment};
+use crate::record::Checksum;
 use crate::retention::{Level, Limits};
 
 /// Near the limit, space is handed out in steps no shorter than these.
@@ -119,7 +119,8 @@ impl Allocator {
         self.catalog.list(
             Segment {
                 start,
-                log: Arc::clone(&file), checksum: Checksum::Whole,
+                log: Arc::clone(&file),
+                checksum: Checksum::Whole,
                 index,
             },
             None,

@@ -157,7 +157,8 @@ impl Catalog {
         if at + header.size > blocks.len() {
             (blocks, _) = read(header.size)?;
         }
-        Ok(Record::verified(&blocks[at..], offset, segment.checksum).map(|record| record.bytes().to_vec()))
+        Ok(Record::verified(&blocks[at..], offset, segment.checksum)
+            .map(|record| record.bytes().to_vec()))
     }
 
     /// The last `limit` records below `before` that may have this key, last first, among the

@@ -40,5 +40,9 @@ impl Checkpoint {
 }
 
 fn version(volume: &Volume) -> u32 {
-    if volume.has_import() { VERSION_WITH_IMPORT } else { VERSION }
+    if volume.has_import() {
+        VERSION_WITH_IMPORT
+    } else {
+        VERSION
+    }
 }

@@ -13,7 +13,7 @@ use crate::{FileStart, LogOffset, disk};
 pub(super) const NAME: &str = "import.json";
 const VERSION: u32 = 1;
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub(crate) struct Imported {
     /// Ullage wrote the files from this one on.
     pub(crate) below: FileStart,

@@ -200,7 +200,8 @@ impl Keeper {
                     "an index of {:?} is damaged; rebuilding it",
                     segment.log.path()
                 );
-                let scanner = Scanner::new(&*segment.log, segment.start, &self.options, true)?.of(&self.volume);
+                let scanner = Scanner::new(&*segment.log, segment.start, &self.options, true)?
+                    .of(&self.volume);
                 let scan = scanner.run(&|_| None)?;
                 let summary = scan.index.summary(scan.end);
                 (Arc::new(scan.index), summary)
@@ -287,10 +288,15 @@ impl Keeper {
             }
         }
         // A file that came back after a power cut must not have had holes punched in it.
-        for trash in self.volume.trashes() { disk.sync_dir(&trash)?; }
+        for trash in self.volume.trashes() {
+            disk.sync_dir(&trash)?;
+        }
         disk.sync_dir(&self.volume.directory(Kind::Log))?;
         while let Some((path, in_use)) = self.doomed.first_key_value() {
-            self.reclaim(self.volume.trash_for(path).join(trash_name(path)), in_use.clone())?;
+            self.reclaim(
+                self.volume.trash_for(path).join(trash_name(path)),
+                in_use.clone(),
+            )?;
             self.doomed.pop_first();
         }
         Ok(())

@@ -3,7 +3,7 @@
 mod allocator;
 mod catalog;
 pub(crate) mod checkpoint;
-pub(crate) mod directories;
+mod directories;
 pub(crate) mod imported;
 mod keeper;
 mod saved_file;
@@ -16,6 +16,7 @@ use std::sync::{Arc, Weak};
 
 pub use allocator::Allocator;
 pub use catalog::{Catalog, Listing, LogFile};
+pub(crate) use directories::link_log;
 pub use directories::prepare_directories;
 pub use keeper::Keeper;
 pub use saved_file::{SavedError, SavedFile, Unreadable};

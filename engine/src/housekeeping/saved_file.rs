@@ -171,7 +171,7 @@ impl SavedFile {
         );
         let outlook = match backup {
             Some(Ok(_)) => "the broker will use its backup",
-            _ => "with no sound backup, the broker will not start",
+            _ => Damage::NO_BACKUP,
         };
         let mut report =
             |path, problem| findings.push(Damage::in_file(Part::Config, path, problem));

@@ -20,13 +20,22 @@ pub(crate) struct Indexed {
 /// Harmless to repeat. The queue index comes last: a file that has one is sealed.
 pub(crate) fn seal(
     volume: &Volume,
-    Segment { start, log, checksum, .. }: &Segment,
+    Segment {
+        start,
+        log,
+        checksum,
+        ..
+    }: &Segment,
     index: &FileIndex,
     summary: Summary,
     file_bytes: u32,
 ) -> disk::Result<Indexed> {
     // An imported file came with its marker, and may still be RocketMQ's as well.
-if *checksum == Checksum::Whole { volume.with_reserve(Need::Useful, || { write_marker(&**log, summary.end, file_bytes) })?; }
+    if *checksum == Checksum::Whole {
+        volume.with_reserve(Need::Useful, || {
+            write_marker(&**log, summary.end, file_bytes)
+        })?;
+    }
     let fingerprint = fingerprint(&**log)?;
     for kind in [Kind::KeyIndex, Kind::QueueIndex] {
         let write = if kind == Kind::KeyIndex {
@@ -96,7 +105,8 @@ pub(crate) fn load(
             Indexed {
                 segment: Segment {
                     start,
-                    log: Arc::clone(log), checksum: volume.checksum(start),
+                    log: Arc::clone(log),
+                    checksum: volume.checksum(start),
                     index,
                 },
                 summary,

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::imported::{self, Imported};
-use crate::record::Checksum;
 use crate::disk::{self, Access, Disk, Space};
 use crate::inspection::Damage;
+use crate::record::Checksum;
 use crate::{FileStart, OpenError, SavedError};
 
 /// RocketMQ refuses to start on a `commitlog/` that holds a file of the wrong size.
@@ -83,7 +83,11 @@ impl Volume {
     }
 
     /// Lays out the store that an import is to fill.
-    pub(crate) fn for_import(disk: Arc<dyn Disk>, root: &Path, imported: Imported) -> disk::Result<Self> {
+    pub(crate) fn for_import(
+        disk: Arc<dyn Disk>,
+        root: &Path,
+        imported: Imported,
+    ) -> disk::Result<Self> {
         let mut volume = Self::at(disk, root);
         volume.make_directories()?;
         imported.save(&volume)?;
@@ -93,7 +97,10 @@ impl Volume {
     }
 
     /// Makes nothing. `None` if there is no Ullage store.
-    pub(crate) fn for_inspection(disk: Arc<dyn Disk>, root: &Path) -> Result<Option<Self>, SavedError> {
+    pub(crate) fn for_inspection(
+        disk: Arc<dyn Disk>,
+        root: &Path,
+    ) -> Result<Option<Self>, SavedError> {
         let mut volume = Self::at(disk, root);
         if !Self::is_own(volume.disk(), root)? {
             return Ok(None);
@@ -115,7 +122,11 @@ impl Volume {
     }
 
     fn make_directories(&self) -> disk::Result<()> {
-        for name in Kind::ALL.map(Kind::directory).into_iter().chain(["config", "trash"]) {
+        for name in Kind::ALL
+            .map(Kind::directory)
+            .into_iter()
+            .chain(["config", "trash"])
+        {
             self.with_reserve(Need::Vital, || self.disk.create_dir(&self.root.join(name)))?;
         }
         self.disk.sync_dir(&self.root)
@@ -134,13 +145,17 @@ impl Volume {
 
     fn write_note(&self) -> disk::Result<()> {
         let text = [NOTE, if self.has_import() { IMPORT_NOTE } else { "" }].concat();
-        self.with_reserve(Need::Vital, || self.overwrite(&self.note(), text.as_bytes()))
+        self.with_reserve(Need::Vital, || {
+            self.overwrite(&self.note(), text.as_bytes())
+        })
     }
 
     /// The note stays with the log, so a lost `config/` cannot make its records look damaged.
     fn load_import(&mut self, note_bytes: u64) -> Result<(), SavedError> {
         if note_bytes == (NOTE.len() + IMPORT_NOTE.len()) as u64
-            || self.disk.exists(&self.root.join("config").join(imported::NAME))?
+            || self
+                .disk
+                .exists(&self.root.join("config").join(imported::NAME))?
         {
             self.imported = Some(Arc::new(Imported::load(self)?));
         }
@@ -157,7 +172,8 @@ impl Volume {
     }
 
     pub(crate) fn checksum(&self, start: FileStart) -> Checksum {
-        self.imported(start).map_or(Checksum::Whole, |_| Checksum::Body)
+        self.imported(start)
+            .map_or(Checksum::Whole, |_| Checksum::Body)
     }
 
     pub(super) fn findings(&self) -> Option<&Mutex<Vec<Damage>>> {
@@ -170,8 +186,10 @@ impl Volume {
     }
 
     pub(crate) fn is_own(disk: &dyn Disk, root: &Path) -> disk::Result<bool> {
-        Ok(disk.exists(&root.join(Kind::Log.directory()).join(NOTE_NAME))?
-            || disk.exists(&root.join("config/queues.json"))?)
+        Ok(
+            disk.exists(&root.join(Kind::Log.directory()).join(NOTE_NAME))?
+                || disk.exists(&root.join("config/queues.json"))?,
+        )
     }
 
     pub(super) fn refuse_foreign(disk: &dyn Disk, root: &Path) -> Result<(), OpenError> {
@@ -203,8 +221,12 @@ impl Volume {
     }
 
     /// Of the file system that holds the log.
-pub fn space(&self) -> disk::Result<Space> {
- match self.has_log_trash { true => self.disk.space(&self.directory(Kind::Log)), false => self.disk.space(&self.root) } }
+    pub fn space(&self) -> disk::Result<Space> {
+        match self.has_log_trash {
+            true => self.disk.space(&self.directory(Kind::Log)),
+            false => self.disk.space(&self.root),
+        }
+    }
 
     pub(crate) fn disk(&self) -> &dyn Disk {
         &*self.disk
@@ -218,14 +240,23 @@ pub fn space(&self) -> disk::Result<Space> {
         self.directory(kind).join(start.to_string())
     }
 
-    fn log_trash(&self) -> PathBuf { self.directory(Kind::Log).join("trash") }
+    fn log_trash(&self) -> PathBuf {
+        self.directory(Kind::Log).join("trash")
+    }
 
-pub(crate) fn trashes(&self) -> impl Iterator<Item = PathBuf> + use<> {
- [self.root.join("trash")].into_iter().chain(self.has_log_trash.then(|| self.log_trash())) }
+    pub(crate) fn trashes(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        [self.root.join("trash")]
+            .into_iter()
+            .chain(self.has_log_trash.then(|| self.log_trash()))
+    }
 
-/// The one on the file's own file system.
-pub(crate) fn trash_for(&self, path: &Path) -> PathBuf {
- match self.has_log_trash && path.starts_with(self.directory(Kind::Log)) { true => self.log_trash(), false => self.root.join("trash") } }
+    /// The one on the file's own file system.
+    pub(crate) fn trash_for(&self, path: &Path) -> PathBuf {
+        match self.has_log_trash && path.starts_with(self.directory(Kind::Log)) {
+            true => self.log_trash(),
+            false => self.root.join("trash"),
+        }
+    }
 
     /// Writes over a small file in place and syncs it. That takes no new blocks unless it grows.
     /// What it held may be lost if this fails.

@@ -55,7 +55,7 @@ pub(crate) struct Run {
 pub(crate) struct Segment {
     pub(crate) start: FileStart,
     pub(crate) log: Arc<dyn File>,
- pub(crate) checksum: Checksum,
+    pub(crate) checksum: Checksum,
     pub(crate) index: Index,
 }
 

@@ -185,7 +185,9 @@ impl Check<'_> {
                 }),
             }
         };
-        Scanner::watched(log, start, self.file_bytes, &mut watch)?.of(self.volume).run(end_so_far)?;
+        Scanner::watched(log, start, self.file_bytes, &mut watch)?
+            .of(self.volume)
+            .run(end_so_far)?;
         let is_torn =
             |flaw: &Flaw| flaw.may_be_torn && flaw.bytes.start + MAX_WRITE_BYTES >= reached;
         scanned.checked.has_torn_tail =
@@ -250,10 +252,16 @@ impl Check<'_> {
             return Ok(None);
         };
         let (blocks, at) = read(log, position, header.size)?;
-        Ok(self.verified(&blocks[at..], position).map(|_| header.size)) }
+        Ok(self.verified(&blocks[at..], position).map(|_| header.size))
+    }
 
-fn verified<'b>(&self, bytes: &'b [u8], position: u32) -> Option<Record<'b>> {
- Record::verified(bytes, self.start.at(position), self.volume.checksum(self.start)) }
+    fn verified<'b>(&self, bytes: &'b [u8], position: u32) -> Option<Record<'b>> {
+        Record::verified(
+            bytes,
+            self.start.at(position),
+            self.volume.checksum(self.start),
+        )
+    }
 
     fn report_index(&mut self, kind: Kind, damage: Option<Damage>, agrees: bool) {
         let path = self.volume.path(kind, self.start);

@@ -46,6 +46,13 @@ impl Damage {
     pub(crate) const NO_COPY: &str =
         "it and its backup are missing; the broker will start without what they held";
 
+    pub(crate) const NO_BACKUP: &str = "with no sound backup, the broker will not start";
+
+    /// Whether what a saved file held is gone.
+    pub fn has_no_sound_copy(&self) -> bool {
+        self.problem == Self::NO_COPY || self.problem.ends_with(Self::NO_BACKUP)
+    }
+
     pub(crate) fn in_file(part: Part, path: &Path, problem: impl Into<String>) -> Self {
         Self {
             part,

@@ -17,7 +17,9 @@ use crate::shard::{Queue, Queues};
 use crate::{FileStart, QueueKey, QueueOffset, SavedError, Volume};
 
 pub struct Inspection {
-    volume: Volume, files: Vec<FileStart>, pub(crate) file_bytes: u32,
+    volume: Volume,
+    files: Vec<FileStart>,
+    pub(crate) file_bytes: u32,
     sealed: BTreeSet<FileStart>,
     /// The saved bounds, and the runs in the files that were checked.
     queues: Queues,

@@ -15,6 +15,9 @@ pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
 /// No record is longer, whatever the settings: a client could not receive it.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 
+/// One with an empty body, a topic of one letter and no properties.
+pub(crate) const MIN_RECORD_BYTES: u32 = 92;
+
 const MAGIC: [u8; 4] = 0xDAA3_20A7_u32.to_be_bytes();
 const MARKER_MAGIC: u32 = 0xCBD4_3194;
 /// A blank marker says "the rest of this file is unused". Every file keeps room for one.
@@ -28,7 +31,7 @@ const CHECKSUM_BYTES: usize = 20;
 /// The bits of `sysFlag` that say what a record is to a transaction.
 const TRANSACTION_BITS: i32 = 0xC;
 const COMMITTED: i32 = 8;
-pub(crate) const ROLLED_BACK: i32 = 0xC;
+const ROLLED_BACK: i32 = 0xC;
 
 /// What vouches for a record. That goes by its file and never by the record itself, so no damage
 /// can get it a weaker check.
@@ -118,7 +121,8 @@ impl<'a> Record<'a> {
 
     /// Reads the record at the front of `bytes` if it is whole and was written at `offset`.
     pub(crate) fn verified(bytes: &'a [u8], offset: LogOffset, by: Checksum) -> Option<Self> {
- Self::parse(bytes).filter(|record| record.log_offset() == offset && record.passes(by)) }
+        Self::parse(bytes).filter(|record| record.log_offset() == offset && record.passes(by))
+    }
 
     /// Walks records that lie end to end, as a read returns them.
     pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
@@ -151,14 +155,14 @@ impl<'a> Record<'a> {
         self.int(at::SYS_FLAG) & TRANSACTION_BITS == 0 || self.is_committed()
     }
 
-    /// A copy with another queue offset.
-    pub(crate) fn renumbered(&self, offset: QueueOffset) -> Vec<u8> {
-        let mut bytes = self.bytes.to_vec();
-        bytes[at::QUEUE_OFFSET..at::LOG_OFFSET].copy_from_slice(&offset.0.to_be_bytes());
-        if let Some((covered, checksum)) = bytes.split_last_chunk_mut().filter(|_| self.is_intact()) {
-            *checksum = checksum_property(covered);
+    /// Reports the bytes that change, each with its position, if it gets another queue offset.
+    pub(crate) fn renumber(&self, offset: QueueOffset, mut patch: impl FnMut(u32, &[u8])) {
+        patch(at::QUEUE_OFFSET as u32, &offset.0.to_be_bytes());
+        if self.is_intact() {
+            let mut covered = self.bytes[..self.bytes.len() - CHECKSUM_BYTES].to_vec();
+            covered[at::QUEUE_OFFSET..at::LOG_OFFSET].copy_from_slice(&offset.0.to_be_bytes());
+            patch(covered.len() as u32, &checksum_property(&covered));
         }
-        bytes
     }
 
     pub fn bytes(&self) -> &'a [u8] {
@@ -280,6 +284,32 @@ pub(crate) fn find_flip(record: &[u8]) -> Option<(usize, u8)> {
         .take(covered.len() * 8)
         .position(|change| change & 0x7FFF_FFFF == difference)?;
     Some((covered.len() - 1 - distance / 8, 0x80 >> (distance % 8)))
+}
+
+/// A record that only takes up room. It is marked as rolled back, so it goes into no queue.
+pub(crate) fn filler(offset: LogOffset, size: u32, stored_at: Timestamp) -> Vec<u8> {
+    const STORE_TIME: usize = at::BORN_HOST + 8;
+    const BODY: usize = STORE_TIME + 32;
+    let mut bytes = vec![0; size as usize];
+    let body_bytes = size - MIN_RECORD_BYTES;
+    let body_end = BODY + body_bytes as usize;
+    let fields: [(usize, &[u8]); 8] = [
+        (0, &size.to_be_bytes()),
+        (at::MAGIC, &MAGIC),
+        (
+            at::BODY_CRC,
+            &masked_crc(&bytes[BODY..body_end]).to_be_bytes(),
+        ),
+        (at::LOG_OFFSET, &offset.0.to_be_bytes()),
+        (at::SYS_FLAG, &ROLLED_BACK.to_be_bytes()),
+        (STORE_TIME, &stored_at.0.to_be_bytes()),
+        (BODY - 4, &body_bytes.to_be_bytes()),
+        (body_end, b"\x01_"),
+    ];
+    for (at, field) in fields {
+        bytes[at..at + field.len()].copy_from_slice(field);
+    }
+    bytes
 }
 
 pub(crate) fn blank_marker(bytes_left: u32) -> [u8; MARKER_BYTES as usize] {

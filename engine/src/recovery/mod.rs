@@ -191,8 +191,12 @@ impl Recovery<'_> {
     fn open_file(&mut self, start: FileStart) -> Result<(), OpenError> {
         let path = self.volume.path(Kind::Log, start);
         let is_imported = self.volume.imported(start).is_some();
- let access = if is_imported { Access::DirectReadOnly } else { Access::Direct };
- let log = self.volume.disk().open(&path, access)?;
+        let access = if is_imported {
+            Access::DirectReadOnly
+        } else {
+            Access::Direct
+        };
+        let log = self.volume.disk().open(&path, access)?;
         if log.data_end()? == 0 {
             self.keeper.throw_away(path);
             return Ok(());
@@ -203,7 +207,9 @@ impl Recovery<'_> {
         }
         if len < file_bytes {
             tracing::warn!("{path:?} was cut short, to {len} bytes; keeping what is left");
-            if !is_imported { log.set_len(file_bytes)?; }
+            if !is_imported {
+                log.set_len(file_bytes)?;
+            }
         }
         let indexed = match seal::load(self.volume, start, &log)? {
             Some(indexed) => indexed,
@@ -245,7 +251,9 @@ impl Recovery<'_> {
             });
             Some(end.unwrap_or_default())
         };
-        let scan = Scanner::new(&*log, start, &self.options, was_sealed)?.of(self.volume).run(&end_so_far)?;
+        let scan = Scanner::new(&*log, start, &self.options, was_sealed)?
+            .of(self.volume)
+            .run(&end_so_far)?;
         self.report.scanned_files += 1;
         let mut summary = scan.index.summary(scan.end);
         if summary.newest == crate::Timestamp::default() {
@@ -256,7 +264,9 @@ impl Recovery<'_> {
         let index = Arc::new(scan.index);
         let segment = Segment {
             start,
-            log, checksum: self.volume.checksum(start), index: Index::Memory(Arc::clone(&index)),
+            log,
+            checksum: self.volume.checksum(start),
+            index: Index::Memory(Arc::clone(&index)),
         };
         match seal::seal(
             self.volume,
@@ -288,10 +298,13 @@ impl Recovery<'_> {
             }
         }
         for trash in self.volume.trashes() {
-        disk.sync_dir(&trash)?;
-        for name in disk.list(&trash)? {
-            if let Err(error) = self.keeper.reclaim(trash.join(name), None) {
-                tracing::warn!("{error}; leaving it in the trash"); } } }
+            disk.sync_dir(&trash)?;
+            for name in disk.list(&trash)? {
+                if let Err(error) = self.keeper.reclaim(trash.join(name), None) {
+                    tracing::warn!("{error}; leaving it in the trash");
+                }
+            }
+        }
         Ok(())
     }
 

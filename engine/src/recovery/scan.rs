@@ -55,13 +55,17 @@ pub(crate) struct Scanner<'a> {
     file_bytes: usize,
     /// No body can hold a chain of records this long, even with a torn write beside it.
     trusted_chain_bytes: usize,
-    was_sealed: bool, checksum: Checksum, imported: Option<&'a Imported>, builder: Builder,
+    was_sealed: bool,
+    checksum: Checksum,
+    imported: Option<&'a Imported>,
+    builder: Builder,
     findings: usize,
     watcher: Option<&'a mut dyn FnMut(Sighting<'_>)>,
 }
 
 #[derive(Default)]
-pub(crate) struct Builder { pub(crate) index: FileIndex,
+pub(crate) struct Builder {
+    pub(crate) index: FileIndex,
     /// Each queue's latest run, and the offset that would continue it.
     runs: indexmap::IndexMap<QueueKey, (u32, QueueOffset), foldhash::fast::RandomState>,
     last_stored_at: Option<Timestamp>,
@@ -81,7 +85,9 @@ impl<'a> Scanner<'a> {
             file_bytes: options.file_bytes as usize,
             trusted_chain_bytes: options.max_draft_bytes() + MAX_WRITE_BYTES,
             was_sealed,
-            checksum: Checksum::Whole, imported: None, builder: Builder::default(),
+            checksum: Checksum::Whole,
+            imported: None,
+            builder: Builder::default(),
             findings: 0,
             watcher: None,
         })
@@ -102,7 +108,9 @@ impl<'a> Scanner<'a> {
             trusted_chain_bytes: USUAL_DRAFT_BYTES + MAX_WRITE_BYTES,
             // Sealing leaves torn writes where they are.
             was_sealed: false,
-            checksum: Checksum::Whole, imported: None, builder: Builder::default(),
+            checksum: Checksum::Whole,
+            imported: None,
+            builder: Builder::default(),
             findings: 0,
             watcher: Some(watcher),
         })
@@ -120,8 +128,11 @@ impl<'a> Scanner<'a> {
             let offset = self.start.at(at as u32);
             let size = self.header(at)?.map(|header| header.size);
             if let Some(size) = size
-                && let Some(record) = Record::verified(self.window.get(at, size)?, offset, self.checksum) { match &mut self.watcher {
- _ if self.imported.is_some_and(|it| !it.admits(&record)) => {}
+                && let Some(record) =
+                    Record::verified(self.window.get(at, size)?, offset, self.checksum)
+            {
+                match &mut self.watcher {
+                    _ if self.imported.is_some_and(|it| !it.admits(&record)) => {}
                     Some(watcher) => watcher(self.builder.sight(record, at, true)),
                     None => self.builder.add(&record, at, true),
                 }
@@ -343,7 +354,9 @@ impl<'a> Scanner<'a> {
     }
 
     fn add_damaged(&mut self, record: &Record<'_>, at: usize) {
- if self.imported.is_some_and(|it| !it.admits(record)) { return; }
+        if self.imported.is_some_and(|it| !it.admits(record)) {
+            return;
+        }
         if let Some(watcher) = &mut self.watcher {
             return watcher(self.builder.sight(*record, at, false));
         }

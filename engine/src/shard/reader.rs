@@ -334,7 +334,12 @@ impl<R> Reader<R> {
                         (record.topic(), record.queue_id(), record.queue_offset())
                             == (&*queue.topic, queue.id, read.found.next)
                     };
-                    match Record::verified(&bytes[..size], segment.start.at(entry.position), segment.checksum).filter(is_wanted)
+                    match Record::verified(
+                        &bytes[..size],
+                        segment.start.at(entry.position),
+                        segment.checksum,
+                    )
+                    .filter(is_wanted)
                     {
                         Some(record) => [record.bytes(), &[]],
                         None => {

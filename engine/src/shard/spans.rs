@@ -74,6 +74,12 @@ impl Spans {
             .copied()
     }
 
+    /// Whether this file's record of the offset is the one that counts.
+    pub(crate) fn holds(&self, file: FileStart, offset: QueueOffset) -> bool {
+        self.at_or_after(offset)
+            .is_some_and(|span| span.run.first <= offset && span.files().contains(&file))
+    }
+
     /// How far a run of a file's directory holds for this queue; `None` if not at all.
     pub(super) fn live_end(&self, run: &Run) -> Option<QueueOffset> {
         let from = self.0.partition_point(|span| span.last_file < run.file);

@@ -159,7 +159,9 @@ impl<A> Writer<A> {
             start,
             Segment {
                 start,
-                log: Arc::clone(&granted.file), checksum: crate::record::Checksum::Whole, index,
+                log: Arc::clone(&granted.file),
+                checksum: crate::record::Checksum::Whole,
+                index,
             },
         );
         log.tail.begin_file(start);

@@ -17,6 +17,7 @@ mod http;
 mod intake;
 mod layout;
 mod listen;
+mod migration;
 mod names;
 mod node;
 mod peer;
@@ -47,6 +48,7 @@ use control::{ChangedSettings, Control, Saved};
 use housekeeping::{Housekeeping, Scrubber};
 pub(crate) use layout::Layout;
 use listen::Listeners;
+pub(crate) use migration::{ExportPlan, ImportPlan, Moved};
 use node::{Guards, Node};
 
 pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {

@@ -25,6 +25,7 @@ const INTERNAL_TOPICS: [&str; 7] = [
 /// The groups of RocketMQ's own tools, which exist even where groups are not created on demand.
 const TOOL_GROUPS: [&str; 3] = ["TOOLS_CONSUMER", "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"];
 
+pub(super) const MAX_QUEUES_OF_TOPIC: u32 = 65_536;
 pub(super) const MAX_GROUP_BYTES: usize = 255;
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 

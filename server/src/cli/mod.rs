@@ -69,7 +69,7 @@ pub(crate) fn run() -> ExitCode {
         Command::Group(group) => block_on(group.run()),
         Command::Dlq(dlq) => block_on(dlq.run()),
         Command::Retention(retention) => retention.run(),
-        Command::Store(store) => return store.run(),
+        Command::Store(store) => return answer(store.run()),
         Command::Config(config) => return answer(config.run()),
         Command::Doctor(doctor) => return answer(doctor.run()),
         Command::Tune(tune) => return answer(tune.run()),

@@ -140,7 +140,7 @@ fn file_size(value: &mut Value) -> Result<u32, String> {
 }
 
 fn store_dir(file: &mut Reader, host: &Host) -> PathBuf {
-    let root = match (
+    match (
         file.optional(RocketMq("storePathRootDir"), value::path),
         &host.home,
     ) {
@@ -154,8 +154,7 @@ fn store_dir(file: &mut Reader, host: &Host) -> PathBuf {
             );
             PathBuf::new()
         }
-    };
-    root
+    }
 }
 
 fn log_dir(value: &mut Value) -> Result<PathBuf, String> {

@@ -387,6 +387,16 @@ fn the_embedded_name_server_runs_unless_only_others_are_named() {
     }
 }
 
+#[track_caller]
+fn assert_in_force(settings: &Settings, key: &str, value: Option<&str>, origin: Origin) {
+    let setting = settings.in_force.iter().find(|it| it.key == key).unwrap();
+    assert_eq!(
+        (setting.value.as_deref(), &setting.origin),
+        (value, &origin),
+        "{key}"
+    );
+}
+
 #[test]
 fn half_of_the_tls_keys_stop_a_start_only_if_tls_is_enforced() {
     for (line, cure) in [

@@ -44,7 +44,10 @@ fn it_shows_each_value_with_its_origin_and_no_secret() {
         *row(&report["settings"], "key", "deleteWhen"),
         json!({"key": "deleteWhen", "value": "04", "secret": false, "origin": "file", "line": 4})
     );
-    assert_eq!(row(&report["settings"], "key", "adminToken")["secret"], true);
+    assert_eq!(
+        row(&report["settings"], "key", "adminToken")["secret"],
+        true
+    );
     assert!(row(&report["settings"], "key", "shards")["value"].is_string());
     assert_eq!(row(&report["ignored"], "key", "accessSecret")["line"], 7);
     assert_eq!(report["accepted"], true);
@@ -55,21 +58,38 @@ fn it_shows_each_value_with_its_origin_and_no_secret() {
 #[test]
 fn a_flag_and_a_variable_are_named_as_origins() {
     let directory = scratch();
-    let check = |arguments| run(command(directory.path(), arguments).env("NAMESRV_ADDR", "localhost:9876"));
-    check("config check").exits(0).says("namesrvAddr NAMESRV_ADDR localhost:9876");
-    check("config check -n 127.0.0.1:9876").exits(0).says("namesrvAddr -n 127.0.0.1:9876");
-    check("config check -n nonsense").exits(1).says("-n: namesrvAddr=nonsense: write host:port");
+    let check =
+        |arguments| run(command(directory.path(), arguments).env("NAMESRV_ADDR", "localhost:9876"));
+    check("config check")
+        .exits(0)
+        .says("namesrvAddr NAMESRV_ADDR localhost:9876");
+    check("config check -n 127.0.0.1:9876")
+        .exits(0)
+        .says("namesrvAddr -n 127.0.0.1:9876");
+    check("config check -n nonsense")
+        .exits(1)
+        .says("-n: namesrvAddr=nonsense: write host:port");
 }
 
 #[test]
 fn the_exit_code_says_whether_a_broker_would_accept_it() {
-    let directory = with_file("fileReservedTime=two days\nbrokerRole=SLAVE\nshards=8\nmemoryBudget=8M");
-    let report = ullage(directory.path(), "config check b.conf --json").exits(1).json();
+    let directory =
+        with_file("fileReservedTime=two days\nbrokerRole=SLAVE\nshards=8\nmemoryBudget=8M");
+    let report = ullage(directory.path(), "config check b.conf --json")
+        .exits(1)
+        .json();
     let errors = report["errors"].as_array().unwrap();
-    assert_eq!(Vec::from_iter(errors.iter().map(|error| &error["line"])), [1, 2, 4]);
+    assert_eq!(
+        Vec::from_iter(errors.iter().map(|error| &error["line"])),
+        [1, 2, 4]
+    );
     assert_eq!(report["accepted"], false);
-    ullage(directory.path(), "config check b.conf").exits(1).says("refuse to start: 3 errors");
-    ullage(directory.path(), "config check none.conf").exits(2).says("cannot read \"none.conf\"");
+    ullage(directory.path(), "config check b.conf")
+        .exits(1)
+        .says("refuse to start: 3 errors");
+    ullage(directory.path(), "config check none.conf")
+        .exits(2)
+        .says("cannot read \"none.conf\"");
 }
 
 #[tokio::test]
@@ -77,7 +97,7 @@ async fn it_shows_what_was_changed_while_the_broker_runs() {
     let broker = broker!().with("fileReservedTime", 48).started();
     let connection = Connection::connect(broker.address()).await.unwrap();
     let update = Request::new(UPDATE_BROKER_CONFIG).body(&b"fileReservedTime=96"[..]);
-    assert_eq!(connection.request(update).await.unwrap().code(), 0);
+    assert_eq!(connection.call(update).await.unwrap().header.code, 0);
     ullage(broker.directory(), "config check broker.conf")
         .exits(0)
         .says("fileReservedTime updateBrokerConfig 96");

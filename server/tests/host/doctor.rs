@@ -11,13 +11,23 @@ fn every_check_has_its_reason_and_the_probe_leaves_nothing_behind() {
     let checks = ran.json();
     let manual = include_str!("../../../docs/tuning.md");
     for check in checks.as_array().unwrap() {
-        let [name, current, wanted, reason] = ["name", "current", "wanted", "reason"].map(|field| check[field].as_str().unwrap());
-        assert!(!current.is_empty() && !wanted.is_empty() && reason.ends_with('.'), "{check}");
-        assert!(manual.contains(&format!("| `{name}` |")), "{name} is not in the manual");
+        let [name, current, wanted, reason] =
+            ["name", "current", "wanted", "reason"].map(|field| check[field].as_str().unwrap());
+        assert!(
+            !current.is_empty() && !wanted.is_empty() && reason.ends_with('.'),
+            "{check}"
+        );
+        assert!(
+            manual.contains(&format!("| `{name}` |")),
+            "{name} is not in the manual"
+        );
     }
     assert_eq!(row(&checks, "name", "io_uring")["verdict"], "ok");
     let probe = row(&checks, "name", "durable write");
-    assert!(probe["current"].as_str().unwrap().starts_with("median"), "{probe}");
+    assert!(
+        probe["current"].as_str().unwrap().starts_with("median"),
+        "{probe}"
+    );
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
 }
 
@@ -27,9 +37,14 @@ fn the_limits_are_those_of_the_broker_that_runs_on_the_store() {
         return;
     }
     let locked_bytes = 3 << 20;
-    let broker = broker!().confined(Confinement::User { locked_bytes }).started();
+    let broker = broker!()
+        .confined(Confinement::User { locked_bytes })
+        .started();
     ullage(broker.directory(), "doctor -c broker.conf --no-probe")
-        .says(&format!("WARN memlock (process {}) 3 MiB 8 MiB or more", broker.pid()))
+        .says(&format!(
+            "WARN memlock (process {}) 3 MiB 8 MiB or more",
+            broker.pid()
+        ))
         .says("Raise LimitMEMLOCK");
 }
 
@@ -48,6 +63,10 @@ fn a_host_that_cannot_run_the_broker_fails() {
         fs::write(doctor.directory().join("serve"), script).unwrap();
         let exit = doctor.start_fails();
         assert_eq!(exit.status.code(), Some(1));
-        assert!(exit.output.contains("FAIL") && exit.output.contains(words), "{}", exit.output);
+        assert!(
+            exit.output.contains("FAIL") && exit.output.contains(words),
+            "{}",
+            exit.output
+        );
     }
 }

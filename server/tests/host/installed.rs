@@ -37,7 +37,11 @@ pub(crate) fn run_the_main_job(program: &Path, defaults: &Path) {
     };
     let name_server = broker.name_server().to_string();
     let client = |arguments: &[&str]| {
-        run(Command::new(program).args(arguments).args(["-n", &name_server]).current_dir(&directory)).exits(0)
+        run(Command::new(program)
+            .args(arguments)
+            .args(["-n", &name_server])
+            .current_dir(&directory))
+        .exits(0)
     };
 
     // A broker that cannot listen must not have reported ready.
@@ -46,14 +50,19 @@ pub(crate) fn run_the_main_job(program: &Path, defaults: &Path) {
     systemd.set_nonblocking(true).unwrap();
     assert_eq!(notice(), None);
     systemd.set_nonblocking(false).unwrap();
-    systemd.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    systemd
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
     drop(taken);
 
     broker.start();
     assert_eq!(notice().unwrap(), "READY=1");
     client(&["send", "orders", "hello"]);
     broker.restart();
-    assert_eq!([notice().unwrap(), notice().unwrap()], ["STOPPING=1", "READY=1"]);
+    assert_eq!(
+        [notice().unwrap(), notice().unwrap()],
+        ["STOPPING=1", "READY=1"]
+    );
     client(&["consume", "orders"]).says("hello");
 }
 
@@ -76,8 +85,14 @@ fn it_completes_its_commands_in_bash() {
 #[test]
 fn it_writes_a_man_page_for_each_command_with_its_examples() {
     let directory = scratch();
-    run(Command::new(program()).args(["man-pages", "man1"]).current_dir(&directory)).exits(0);
+    run(Command::new(program())
+        .args(["man-pages", "man1"])
+        .current_dir(&directory))
+    .exits(0);
     let page = fs::read_to_string(directory.path().join("man1/ullage-tune-apply.1")).unwrap();
-    assert!(page.contains(r"\-\-dry\-run") && page.contains(".nf\nsudo ullage tune apply"), "{page}");
+    assert!(
+        page.contains(r"\-\-dry\-run") && page.contains(".nf\nsudo ullage tune apply"),
+        "{page}"
+    );
     assert!(directory.path().join("man1/ullage.1").exists());
 }

@@ -23,8 +23,16 @@ impl Ran {
     /// Columns may be any number of spaces apart, and lines may wrap.
     #[track_caller]
     pub(crate) fn says(self, words: &str) -> Self {
-        let both = self.out.split_whitespace().chain(self.err.split_whitespace());
-        assert!(Vec::from_iter(both).join(" ").contains(words), "{words:?} is not in:\n{}{}", self.out, self.err);
+        let both = self
+            .out
+            .split_whitespace()
+            .chain(self.err.split_whitespace());
+        assert!(
+            Vec::from_iter(both).join(" ").contains(words),
+            "{words:?} is not in:\n{}{}",
+            self.out,
+            self.err
+        );
         self
     }
 
@@ -48,7 +56,10 @@ pub(crate) fn run(command: &mut Command) -> Ran {
 /// `ullage` with arguments that have no spaces in them.
 pub(crate) fn command(directory: &Path, arguments: &str) -> Command {
     let mut command = Command::new(ULLAGE);
-    command.args(arguments.split(' ')).current_dir(directory).env_remove("NAMESRV_ADDR");
+    command
+        .args(arguments.split(' '))
+        .current_dir(directory)
+        .env_remove("NAMESRV_ADDR");
     command
 }
 
@@ -64,6 +75,10 @@ pub(crate) fn scratch() -> TempDir {
 /// The row of a JSON list that has `name` in `field`.
 #[track_caller]
 pub(crate) fn row<'a>(list: &'a Value, field: &str, name: &str) -> &'a Value {
-    let found = list.as_array().unwrap().iter().find(|row| row[field] == name);
+    let found = list
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|row| row[field] == name);
     found.unwrap_or_else(|| panic!("no {name} in {list}"))
 }

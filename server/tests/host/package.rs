@@ -15,7 +15,7 @@ use crate::kit::{Ran, ULLAGE, run};
 
 #[test]
 fn it_installs_runs_the_main_job_and_is_purged_without_its_store() {
-    if !needs(&[Need::Root, Need::Package(ULLAGE)]) {
+    if !needs(&[Need::Root, Need::Tool("dpkg-shlibdeps")]) {
         return;
     }
     let work = TempDir::new_in(OUTSIDE).unwrap();
@@ -27,14 +27,25 @@ fn it_installs_runs_the_main_job_and_is_purged_without_its_store() {
 
     let read = |path: &str| fs::read_to_string(root.join(path)).unwrap();
     let id = |table: &str| {
-        let entry = read(table).lines().find_map(|line| Some(line.strip_prefix("ullage:x:")?.to_owned()));
-        entry.unwrap().split(':').next().unwrap().parse::<u32>().unwrap()
+        let entry = read(table)
+            .lines()
+            .find_map(|line| Some(line.strip_prefix("ullage:x:")?.to_owned()));
+        entry
+            .unwrap()
+            .split(':')
+            .next()
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
     };
     let owner = |path: &str| {
         let stat = root.join(path).metadata().unwrap();
         (stat.uid(), stat.gid(), stat.mode() & 0o777)
     };
-    assert_eq!(owner("var/lib/ullage"), (id("etc/passwd"), id("etc/group"), 0o750));
+    assert_eq!(
+        owner("var/lib/ullage"),
+        (id("etc/passwd"), id("etc/group"), 0o750)
+    );
     assert_eq!(owner("etc/ullage"), (0, id("etc/group"), 0o750));
     for path in [
         "usr/share/bash-completion/completions/ullage",
@@ -46,18 +57,27 @@ fn it_installs_runs_the_main_job_and_is_purged_without_its_store() {
         assert!(root.join(path).exists(), "{path}");
     }
     for path in ["etc/sysctl.d", "usr/lib/sysctl.d", "etc/systemd"] {
-        assert!(!root.join(path).exists(), "nothing is tuned or enabled, yet there is {path}");
+        assert!(
+            !root.join(path).exists(),
+            "nothing is tuned or enabled, yet there is {path}"
+        );
     }
     run(Command::new(root.join("usr/bin/ullage-bench")).arg("--help")).exits(0);
 
     let unit = read("usr/lib/systemd/system/ullage.service");
-    let start = unit.lines().find_map(|line| line.strip_prefix("ExecStart=/")).unwrap();
+    let start = unit
+        .lines()
+        .find_map(|line| line.strip_prefix("ExecStart=/"))
+        .unwrap();
     let (program, config) = start.split_once(" serve -c /").unwrap();
     let (program, config) = (root.join(program), root.join(config));
-    run(Command::new(&program).args(["config", "check"]).arg(&config).env_remove("NAMESRV_ADDR"))
-        .exits(0)
-        .says("0 ignored lines")
-        .says("/var/lib/ullage/store");
+    run(Command::new(&program)
+        .args(["config", "check"])
+        .arg(&config)
+        .env_remove("NAMESRV_ADDR"))
+    .exits(0)
+    .says("0 ignored lines")
+    .says("/var/lib/ullage/store");
     run_the_main_job(&program, &config);
 
     let message = root.join("var/lib/ullage/message");
@@ -73,8 +93,12 @@ fn it_installs_runs_the_main_job_and_is_purged_without_its_store() {
 fn pack(output: &Path) -> PathBuf {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/build-deb");
     let mut command = Command::new(script);
-    command.arg(Path::new(ULLAGE).parent().unwrap()).arg(output);
-    run(command.env("DPKG_DEB_COMPRESSOR_TYPE", "none")).exits(0).out.trim().into()
+    command.arg("--pack").arg(Path::new(ULLAGE).parent().unwrap()).arg(output);
+    run(command.env("DPKG_DEB_COMPRESSOR_TYPE", "none"))
+        .exits(0)
+        .out
+        .trim()
+        .into()
 }
 
 /// The scripts run on the host, and keep to the root that dpkg names in `DPKG_ROOT`.
@@ -83,7 +107,11 @@ fn dpkg(root: &Path, action: &str, package: impl AsRef<OsStr>) -> Ran {
     let mut command = Command::new("dpkg");
     command
         .arg(format!("--root={}", root.display()))
-        .args(["--log=/dev/null", "--force-script-chrootless,depends,bad-path,unsafe-io", action])
+        .args([
+            "--log=/dev/null",
+            "--force-script-chrootless,depends,bad-path,unsafe-io",
+            action,
+        ])
         .arg(package);
     run(&mut command).exits(0)
 }

@@ -11,7 +11,11 @@ use crate::kit::ullage;
 fn all_but_the_shard_keeps_to_the_housekeeping_cpus_even_the_rings_workers() {
     let broker = broker!().with("shards", 1).started();
     // A durable write to a new block needs a worker, which then lingers for seconds.
-    ullage(broker.directory(), &format!("send -n {} orders hello", broker.name_server())).exits(0);
+    ullage(
+        broker.directory(),
+        &format!("send -n {} orders hello", broker.name_server()),
+    )
+    .exits(0);
 
     let placement = Placement::detect(NonZeroUsize::new(1), &broker.store()).unwrap();
     let mut workers = 0;

@@ -6,13 +6,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use super::copies::Search;
 use super::table::Landing;
 use crate::deferred::courier::Fetcher;
-use crate::deferred::records::{self, VERDICT_TOPIC};
+use crate::deferred::records::{self, DONE_TAG, VERDICT_TOPIC};
 use crate::deferred::{Port, Setback};
 use crate::record::{Draft, Message, Record, properties};
 use crate::retention::{Loss, Reason};
 use crate::{LogOffset, QueueOffset, ReadRequest, Timestamp};
 
-const DONE_TAG: &str = "d";
 const INTENT_TAG: &str = "c";
 const LOST: &str = "ULLAGE_LOST";
 
@@ -136,11 +135,7 @@ impl Replay {
                     },
                 );
             }
-            // RocketMQ 5 lists several in one record.
-            (Some(DONE_TAG), halves) => halves
-                .iter()
-                .for_each(|&half| self.add_done(QueueOffset(half))),
-            _ => {}
+            _ => records::halves_done_by(record).for_each(|half| self.add_done(half)),
         }
     }
 

@@ -16,6 +16,8 @@ use crate::{LogOffset, QueueOffset, Timestamp};
 const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 /// Longer than any group's name, so that a half's property cannot bloat the table.
 const MAX_GROUP_BYTES: usize = 256;
+/// RocketMQ's default `fileReservedTime`, past which it gives a half up.
+const ADOPTED_MAX_IMMUNITY: Duration = Duration::from_hours(72);
 
 /// The open halves, as of a point in each of the two topics.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
@@ -80,10 +82,31 @@ pub(super) struct Table {
 }
 
 impl TransactionProgress {
-    /// Where the open halves are now, but for those that are rolled back.
-    pub(in crate::deferred) fn undecided(&self) -> impl Iterator<Item = QueueOffset> {
+    /// The open halves that are not rolled back: where each was first in the log, and is now.
+    pub(in crate::deferred) fn undecided(&self) -> impl Iterator<Item = (LogOffset, QueueOffset)> {
         let open = self.open.iter();
-        open.filter(|half| half.fate != Some(Fate::Rollback)).map(|half| half.current)
+        open.filter(|half| half.fate != Some(Fate::Rollback))
+            .map(|half| (half.log_offset, half.current))
+    }
+
+    /// Opens a half that another broker stored. It is checked at once, unless it names its own time.
+    pub(in crate::deferred) fn adopt(
+        &mut self,
+        record: &Record<'_>,
+        (id, log_offset): (QueueOffset, LogOffset),
+        now: Timestamp,
+    ) {
+        let rules = CheckRules {
+            immunity: Duration::ZERO,
+            interval: Duration::ZERO,
+            max_checks: 0,
+            max_age: ADOPTED_MAX_IMMUNITY,
+        };
+        self.open.push(Half {
+            id,
+            log_offset,
+            ..Half::of(record, &rules, now)
+        });
     }
 }
 

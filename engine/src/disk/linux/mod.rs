@@ -97,7 +97,11 @@ fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(
 }
 
 fn open(path: &Path, access: Access, create: bool) -> Result<LinuxFile> {
-    let flags = if access == Access::Buffered { OFlags::empty() } else { OFlags::DIRECT };
+    let flags = if access == Access::Buffered {
+        OFlags::empty()
+    } else {
+        OFlags::DIRECT
+    };
     let file = OpenOptions::new()
         .read(true)
         .write(access != Access::DirectReadOnly)

@@ -18,7 +18,6 @@ pub(super) type Cursors = BTreeMap<Pair, BTreeMap<u32, Cursor>>;
 
 impl Control {
     /// What each group has been given from each topic.
-
     pub(in crate::broker) async fn traffic(&self) -> BTreeMap<Pair, Traffic> {
         let cursors = self.cursors(None).await.into_iter();
         cursors.map(|(pair, it)| (pair, traffic_of(&it))).collect()

@@ -44,10 +44,12 @@ use ullage_engine::{Report, Volume};
 use ullage_protocol::Header;
 use ullage_protocol::body::{GroupConfig, TopicConfig};
 
+pub(super) use offsets::OffsetTable;
 pub(super) use overview::{Disk, Overview};
 pub(super) use replies::Reply;
 pub(super) use saved::Saved;
 pub(super) use settings::ChangedSettings;
+pub(super) use table::Row;
 
 use super::acl::Account;
 use super::node::Node;

@@ -13,8 +13,6 @@ use crate::broker::node::blocking;
 use crate::broker::refused::Refused;
 use crate::broker::shard::Committed;
 
-pub(super) const FILE: &str = "consumerOffset.json";
-
 pub(super) struct OffsetFile {
     file: SavedFile,
     saving: Mutex<()>,
@@ -25,12 +23,28 @@ pub(super) struct OffsetFile {
 /// By `topic@group`, then by queue.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct OffsetTable {
+pub(in crate::broker) struct OffsetTable {
     offset_table: BTreeMap<String, BTreeMap<u32, i64>>,
 }
 
 impl OffsetTable {
-    pub(super) fn into_committed(self) -> Vec<Committed> {
+    pub(in crate::broker) const FILE: &str = "consumerOffset.json";
+
+    pub(in crate::broker) fn of(offsets: Vec<Committed>) -> Self {
+        let mut table = Self::default();
+        for Committed {
+            group,
+            queue,
+            offset,
+        } in offsets
+        {
+            let queues = table.offset_table.entry(format!("{}@{group}", queue.topic));
+            queues.or_default().insert(queue.id, offset.0 as i64);
+        }
+        table
+    }
+
+    pub(in crate::broker) fn into_committed(self) -> Vec<Committed> {
         let mut all = Vec::new();
         for (name, queues) in self.offset_table {
             let Some((topic, group)) = name.split_once('@') else {
@@ -57,7 +71,7 @@ impl OffsetTable {
 impl OffsetFile {
     pub(super) fn new(volume: &Volume) -> Self {
         Self {
-            file: SavedFile::new(volume, FILE),
+            file: SavedFile::new(volume, OffsetTable::FILE),
             saving: Mutex::new(()),
             stale: Cell::new(true),
         }
@@ -108,23 +122,7 @@ impl Control {
         let (offsets, file) = (self.committed(|_| true).await, file.clone());
         // An offset must not be saved past what was stepped over before the record of that is.
         self.losses.save().await?;
-        blocking(move || {
-            let mut table = OffsetTable::default();
-            for Committed {
-                group,
-                queue,
-                offset,
-            } in offsets
-            {
-                let queues = table
-                    .offset_table
-                    .entry(format!("{}@{group}", queue.topic))
-                    .or_default();
-                queues.insert(queue.id, offset.0 as i64);
-            }
-            file.save(&json::to_vec(&table))
-        })
-        .await?;
+        blocking(move || file.save(&json::to_vec(&OffsetTable::of(offsets)))).await?;
         stale.set(false);
         Ok(())
     }

@@ -8,13 +8,13 @@ use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
 use super::name_server::KeyValueTable;
-use super::offsets::{self, OffsetTable};
+use super::offsets::OffsetTable;
 use super::table::Row;
 use crate::broker::shard::Committed;
 
 pub(in crate::broker) struct Saved {
-    pub(super) topics: Option<TopicTable>,
-    pub(super) groups: Option<GroupTable>,
+    pub(in crate::broker) topics: Option<TopicTable>,
+    pub(in crate::broker) groups: Option<GroupTable>,
     pub(in crate::broker) offsets: Vec<Committed>,
     has_offsets: bool,
     pub(in crate::broker) progress: Progress,
@@ -25,7 +25,7 @@ pub(in crate::broker) struct Saved {
 
 impl Saved {
     pub(in crate::broker) fn load(volume: &Volume) -> Result<Self, SavedError> {
-        let offsets: Option<OffsetTable> = load(volume, offsets::FILE, "offsetTable")?;
+        let offsets: Option<OffsetTable> = load(volume, OffsetTable::FILE, "offsetTable")?;
         let (progress, missing_progress) = Progress::load(volume)?;
         Ok(Self {
             progress,
@@ -60,7 +60,7 @@ impl Saved {
             ),
             (
                 self.has_offsets,
-                offsets::FILE,
+                OffsetTable::FILE,
                 "every group starts as a new one does",
             ),
         ];

@@ -17,7 +17,7 @@ const MAX_ROWS: usize = 100_000;
 /// Over all topics. Reports on groups and on retention walk every queue.
 const MAX_QUEUES: u64 = 1 << 20;
 
-pub(super) trait Row: Clone + Send + Sync + 'static {
+pub(in crate::broker) trait Row: Clone + Send + Sync + 'static {
     const FILE: &str;
     const PLURAL: &str;
     fn snapshot(node: &Node) -> &ArcSwap<Table<Self>>;

@@ -13,7 +13,7 @@ use ullage_protocol::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
 use super::Control;
 use super::requests::Outcome;
 use super::table::put;
-use crate::broker::names::{self, TEMPLATE_TOPIC};
+use crate::broker::names::{self, MAX_QUEUES_OF_TOPIC, TEMPLATE_TOPIC};
 use crate::broker::node::Table;
 use crate::broker::peer::Answer;
 use crate::broker::refused::{Refused, quote};
@@ -21,7 +21,6 @@ use crate::broker::refused::{Refused, quote};
 use crate::human::counted;
 use crate::ttl;
 
-const MAX_QUEUES_OF_TOPIC: u32 = 65_536;
 const MAX_ATTRIBUTES_BYTES: usize = 4096;
 
 impl Control {

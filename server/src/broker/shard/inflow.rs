@@ -64,7 +64,6 @@ impl Inflow {
     }
 
     /// All that was counted since the last call.
-
     pub(in crate::broker) fn take(
         &mut self,
         now: Duration,

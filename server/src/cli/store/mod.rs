@@ -1,24 +1,24 @@
 //! `ullage store`: commands that read the files of a store that no broker has open.
 
 mod dump;
+mod migrate;
 mod verify;
 
 use std::path::Path;
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ullage_engine::disk::linux::{HostError, ReadOnlyDisk};
 use ullage_engine::inspection::Inspection;
-
-use super::output;
 
 const EXAMPLES: &str = "\
 Examples:
   ullage store verify ./store                          Look for damage
-  ullage store dump ./store --topic orders --queue 0   Print one queue's records";
+  ullage store dump ./store --topic orders --queue 0   Print one queue's records
+  ullage store import ~/store /data/ullage             Move in from RocketMQ";
 
-/// Check or print the files of a store whose broker is stopped
+/// Check, print, import or export a store whose broker is stopped
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Store {
@@ -30,25 +30,28 @@ pub(super) struct Store {
 enum Action {
     Verify(verify::Verify),
     Dump(dump::Dump),
+    Import(migrate::Import),
+    Export(migrate::Export),
 }
 
 impl Store {
-    /// As with `diff`, 1 is an answer and 2 is trouble.
-    pub(super) fn run(self) -> ExitCode {
-        let is_sound = match self.action {
+    /// Says whether the store is sound.
+    pub(super) fn run(self) -> anyhow::Result<bool> {
+        match self.action {
             Action::Verify(verify) => verify.run(),
             Action::Dump(dump) => dump.run(),
-        };
-        match is_sound {
-            Ok(true) => ExitCode::SUCCESS,
-            Ok(false) => ExitCode::from(1),
-            Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
-            Err(error) => {
-                output::note(format_args!("error: {error:#}"));
-                ExitCode::from(2)
-            }
+            Action::Import(import) => import.run(),
+            Action::Export(export) => export.run(),
         }
     }
+}
+
+fn progress_bar(doing: &str, bytes: u64) -> anyhow::Result<ProgressBar> {
+    let rest = "[{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left";
+    let style = ProgressStyle::with_template(&format!("{doing} {rest}"))?;
+    Ok(ProgressBar::new(bytes)
+        .with_style(style.progress_chars("=> "))
+        .with_finish(ProgressFinish::AndClear))
 }
 
 fn open(directory: &Path) -> anyhow::Result<Inspection> {

@@ -3,14 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use ullage_engine::inspection::{Damage, Pace, Part};
 
 use crate::broker;
 use crate::cli::output::{self, counted, human_bytes};
 
-const PROGRESS: &str = "Checking [{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left";
 /// The most findings that the JSON lists. It counts them all.
 const MAX_LISTED: usize = 100_000;
 
@@ -56,9 +54,7 @@ impl Verify {
         broker::load_saved_files(store.volume())?;
         let files = store.files().to_vec();
         let sizes = files.iter().map(|&file| store.bytes_to_read(file));
-        let bar = ProgressBar::new(sizes.sum::<Result<_, _>>()?)
-            .with_style(ProgressStyle::with_template(PROGRESS)?.progress_chars("=> "))
-            .with_finish(ProgressFinish::AndClear);
+        let bar = super::progress_bar("Checking", sizes.sum::<Result<_, _>>()?)?;
         let shown = bar.clone();
         let pace: Pace = Arc::new(move |bytes| {
             shown.inc(bytes as u64);

@@ -1,0 +1,256 @@
+//! Adopts a RocketMQ store, in one pass over its log.
+
+mod stock_store;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use stock_store::StockStore;
+
+use super::appendix::Appendix;
+use super::waiting::{self, TIMER_SLOT_MS, Waiting};
+use super::{Advance, Destination, Result, Tally};
+use crate::deferred::Progress;
+use crate::deferred::records::{self, HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, only_queue};
+use crate::disk::Access;
+use crate::disk::linux::LinuxDisk;
+use crate::housekeeping::checkpoint::{Checkpoint, SavedQueue};
+use crate::housekeeping::imported::Imported;
+use crate::housekeeping::seal;
+use crate::index::{Index, Segment};
+use crate::record::{Checksum, Record};
+use crate::recovery::scan::Builder;
+use crate::retention::Ledger;
+use crate::{Bounds, FileStart, LogOffset, QueueKey, QueueOffset, Timestamp, Volume, disk};
+use walk::Walk;
+
+/// What RocketMQ's JSON files say.
+pub struct Carried {
+    /// The topics to take, each with its number of queues. Those that hold waiting messages are
+    /// always taken.
+    pub topics: BTreeMap<String, u32>,
+    /// By delay level: the first message that has not been delivered.
+    pub levels: BTreeMap<u32, QueueOffset>,
+    /// RocketMQ has finished with the halves before this one, or has appended them again.
+    pub next_half: QueueOffset,
+}
+
+/// A store that lacks only RocketMQ's JSON files.
+pub struct Adopted {
+    pub volume: Volume,
+    pub bounds: BTreeMap<QueueKey, Bounds>,
+    pub tally: Tally,
+}
+
+struct Import<'a> {
+    store: &'a StockStore,
+    destination: &'a Destination,
+    adopted: Adopted,
+    waiting: Waiting,
+    checkpoint: Checkpoint,
+}
+
+impl StockStore {
+    pub fn import(
+        &self,
+        destination: &Destination,
+        carried: &Carried,
+        now: Timestamp,
+        advance: Advance<'_>,
+    ) -> Result<Adopted> {
+        let imported = self.lives(carried)?;
+        let checkpoint = Checkpoint {
+            file_bytes: self.file_bytes,
+            next_file: imported.below,
+            ..Checkpoint::default()
+        };
+        let disk = Arc::new(LinuxDisk::lock(destination.root())?);
+        let volume = Volume::for_import(disk, destination.root(), imported.clone())?;
+        let mut import = Import {
+            store: self,
+            destination,
+            adopted: Adopted {
+                volume,
+                bounds: BTreeMap::new(),
+                tally: Tally::default(),
+            },
+            waiting: Waiting::default(),
+            checkpoint,
+        };
+        import.take_log(&imported, advance)?;
+        import.take_waiting(carried, now)?;
+        import.finish()
+    }
+
+    /// A deleted topic's records stay in the log, so only the index tells where a queue's present
+    /// life begins.
+    fn lives(&self, carried: &Carried) -> disk::Result<Imported> {
+        let undispatched = self.undispatched_from()?;
+        let mut queues: BTreeMap<String, BTreeMap<u32, LogOffset>> = BTreeMap::new();
+        let system = [TIMER_TOPIC, HALF_TOPIC, records::VERDICT_TOPIC].map(|topic| (topic, 1));
+        let topics = carried
+            .topics
+            .iter()
+            .map(|(topic, &count)| (&**topic, count));
+        for (topic, count) in topics.chain(system).chain([(SCHEDULE_TOPIC, 0)]) {
+            let lives = queues.entry(topic.to_owned()).or_default();
+            lives.extend((0..count).map(|id| (id, undispatched)));
+        }
+        for (key, queue) in &self.queues {
+            if let Some(lives) = queues.get_mut(&*key.topic) {
+                let first = Some(queue.index.get(queue.start)?).filter(|slot| slot.is_message());
+                lives.insert(key.id, first.map_or(undispatched, |slot| slot.at));
+            }
+        }
+        let after_last = |last: &FileStart| FileStart(last.0 + u64::from(self.file_bytes));
+        Ok(Imported {
+            below: self.files.last().map(after_last).unwrap_or_default(),
+            queues,
+        })
+    }
+}
+
+impl Import<'_> {
+    fn take_log(&mut self, imported: &Imported, advance: Advance<'_>) -> Result<()> {
+        let store = self.store;
+        let (next_timer, timers_due_from) = store.timer_progress()?;
+        let is_pending = |record: &Record<'_>| {
+            record.topic() == HALF_TOPIC
+                || record.queue_offset() >= next_timer
+                || waiting::due_of(record) >= timers_due_from
+        };
+        let mut walk = Walk {
+            store,
+            imported,
+            seen: BTreeMap::new(),
+        };
+        let mut log_end = LogOffset(0);
+        for &start in &store.files {
+            let mut builder = Builder::default();
+            let edits = walk.file(start, advance, |record, at| {
+                builder.add(record, at, true);
+                self.waiting.see(record, || is_pending(record));
+                self.adopted.tally.messages += 1;
+            })?;
+            log_end = start.at(edits.end());
+            if builder.index.is_empty() {
+                continue;
+            }
+            let (source, target) = (store.path(start), self.destination.log_file(start));
+            edits.place(
+                (&source, &target),
+                start,
+                store.file_bytes,
+                &mut self.adopted.tally,
+            )?;
+            let (index, volume) = (Arc::new(builder.index), &self.adopted.volume);
+            let summary = index.summary(edits.end());
+            let segment = Segment {
+                start,
+                log: volume.disk().open(&target, Access::DirectReadOnly)?,
+                checksum: Checksum::Body,
+                index: Index::Memory(Arc::clone(&index)),
+            };
+            seal::seal(volume, &segment, &index, summary, store.file_bytes)?;
+            self.checkpoint.sealed.push(start);
+            self.checkpoint.last_stored_at = self.checkpoint.last_stored_at.max(summary.newest);
+        }
+        Ok(self.settle_bounds(&walk, log_end)?)
+    }
+
+    fn settle_bounds(&mut self, walk: &Walk<'_>, log_end: LogOffset) -> disk::Result<()> {
+        let Adopted { bounds, tally, .. } = &mut self.adopted;
+        let of = |start, end| Bounds {
+            start,
+            end,
+            ..Bounds::default()
+        };
+        for (key, queue) in &self.store.queues {
+            if walk.imported.queues.contains_key(&*key.topic) {
+                // After a power cut the index can be ahead of the log, and RocketMQ cuts it back.
+                let is_cut = self.store.was_killed();
+                let end = (queue.index).first_where(|slot| is_cut && slot.at >= log_end)?;
+                bounds.insert(key.clone(), of(queue.start.min(end), end));
+            }
+        }
+        for (topic, queues) in &walk.seen {
+            for (&id, seen) in queues {
+                let known = bounds.entry(QueueKey::new(&**topic, id));
+                let known = known.or_insert(of(seen.start, seen.end));
+                known.end = known.end.max(seen.end);
+            }
+        }
+        let offsets: u64 = bounds.values().map(|it| it.end - it.start).sum();
+        tally.lost_messages = offsets.saturating_sub(tally.messages);
+        Ok(())
+    }
+
+    fn take_waiting(&mut self, carried: &Carried, now: Timestamp) -> Result<()> {
+        let Adopted {
+            volume,
+            bounds,
+            tally,
+        } = &mut self.adopted;
+        let (log, file_bytes) = (&self.store.log, self.store.file_bytes);
+        let end_of = |topic| bounds.get(&only_queue(topic)).map(|it| it.end);
+        let ends = [TIMER_TOPIC, HALF_TOPIC, records::VERDICT_TOPIC].map(end_of);
+        let mut levels = BTreeMap::new();
+        for (key, bounds) in bounds
+            .iter()
+            .filter(|(key, _)| &*key.topic == SCHEDULE_TOPIC)
+        {
+            let level = key.id.saturating_add(1);
+            let next = carried.levels.get(&level).copied().unwrap_or_default();
+            let next = next.clamp(bounds.start, bounds.end);
+            tally.pending_delays += bounds.end - next;
+            levels.insert(level, next);
+        }
+        let mut progress = Progress::starting_at(levels, ends.map(Option::unwrap_or_default));
+
+        for half in self
+            .waiting
+            .halves()
+            .filter(|it| it.offset >= carried.next_half)
+        {
+            if let Some(record) = Record::parse(&half.read(log, file_bytes)?) {
+                progress.adopt_half(&record, half.first, now);
+                tally.open_transactions += 1;
+            }
+        }
+
+        let Checkpoint {
+            next_file,
+            last_stored_at,
+            ..
+        } = &mut self.checkpoint;
+        let mut appendix = Appendix::new(
+            self.destination,
+            *next_file,
+            file_bytes,
+            now.max(*last_stored_at),
+        );
+        for timer in self.waiting.timers() {
+            let due = Timestamp(timer.due.0.saturating_add(TIMER_SLOT_MS));
+            let end = &mut bounds.entry(only_queue(TIMER_TOPIC)).or_default().end;
+            let draft = waiting::handed_over(&timer.read(log, file_bytes)?, Some(due));
+            match draft.map(|draft| appendix.push(draft, *end)).transpose()? {
+                Some(true) => (*end, tally.pending_timers) = (*end + 1, tally.pending_timers + 1),
+                _ => tally.lost_messages += 1,
+            }
+        }
+        *next_file = appendix.close()?;
+        Ok(progress.save(volume, None)?)
+    }
+
+    fn finish(mut self) -> Result<Adopted> {
+        let queues = self.adopted.bounds.iter().map(|(key, &bounds)| SavedQueue {
+            key: key.clone(),
+            bounds,
+        });
+        self.checkpoint.queues = queues.collect();
+        self.checkpoint.save(&self.adopted.volume)?;
+        Ledger::default().save(&self.adopted.volume)?;
+        Ok(self.adopted)
+    }
+}

@@ -1,0 +1,105 @@
+//! Moves a store in from RocketMQ, and back out.
+//!
+//! Records keep their log offsets, which message ids name. A file that the other side can take as
+//! it is gets a hard link, and any other is copied. The source is only read. RocketMQ's JSON files
+//! are left to the caller, who knows their dialect.
+
+mod appendix;
+mod consume_queue;
+mod destination;
+mod export;
+mod import;
+mod log_copy;
+mod numbering;
+mod waiting;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+pub use destination::Destination;
+pub use export::{Export, Exported};
+pub use import::{Adopted, Carried, StockStore};
+
+use crate::disk::DiskError;
+use crate::disk::linux::HostError;
+use crate::{OpenError, SavedError};
+
+/// Told how many more bytes of the log have been read.
+pub type Advance<'a> = &'a dyn Fn(u64);
+
+type Result<T> = std::result::Result<T, MigrationError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum MigrationError {
+    #[error(
+        "{0:?} is not a RocketMQ store: it has no commitlog; give the directory that \
+         storePathRootDir names, and storePathCommitLog as --src-commitlog"
+    )]
+    NoStockStore(PathBuf),
+    #[error("{0:?} is an Ullage store already; `ullage serve` starts on it as it is")]
+    AlreadyOwn(PathBuf),
+    #[error("RocketMQ is running on {0:?}; stop it first")]
+    Running(PathBuf),
+    #[error(
+        "{0:?} has a log and no consume queues that Ullage can read; start RocketMQ on it with \
+         storeType=default until it has rebuilt them, and stop it"
+    )]
+    NoQueues(PathBuf),
+    #[error("{path:?} is {found} bytes long, where the log's files have {expected}; restore it")]
+    UnevenFiles {
+        path: PathBuf,
+        found: u64,
+        expected: u64,
+    },
+    #[error("the log's files are {0} bytes long; Ullage needs a multiple of 4096 below 2 GiB")]
+    FileSize(u64),
+    #[error("{0:?} is not empty; give a new or an empty directory")]
+    NotEmpty(PathBuf),
+    #[error("{inner:?} is inside the source, {outer:?}, which must not change; choose another")]
+    Nested { inner: PathBuf, outer: PathBuf },
+    #[error("another import or export is writing to {0:?}; wait for it")]
+    Busy(PathBuf),
+    #[error(
+        "{0:?} has no sound index, as after a crash; remove that index if it exists, start the \
+         broker once, and stop it with SIGTERM"
+    )]
+    Unindexed(PathBuf),
+    #[error("the store names a topic {0:?}, which cannot be a directory; restore its config/")]
+    Topic(String),
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error(transparent)]
+    Host(#[from] HostError),
+    #[error(transparent)]
+    Saved(#[from] SavedError),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+}
+
+/// What an import or an export has moved.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Tally {
+    pub messages: u64,
+    /// Offsets whose records are damaged or missing in the source.
+    pub lost_messages: u64,
+    pub linked_files: u64,
+    pub copied_files: u64,
+    pub pending_delays: u64,
+    pub pending_timers: u64,
+    pub open_transactions: u64,
+}
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> DiskError {
+    move |cause| DiskError::new(action, path, cause)
+}
+
+/// The names in a directory, sorted; none if it does not exist.
+fn names_in(directory: &Path) -> crate::disk::Result<Vec<String>> {
+    use crate::disk::{Disk, linux::ReadOnlyDisk};
+    match ReadOnlyDisk::unlocked().list(directory) {
+        Err(error) if error.is_not_found() => Ok(Vec::new()),
+        listed => listed,
+    }
+}

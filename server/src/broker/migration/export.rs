@@ -1,0 +1,103 @@
+//! Writes the JSON files with which RocketMQ takes a store over.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC, VERDICT_TOPIC};
+use ullage_engine::inspection::Inspection;
+use ullage_engine::migration::{Advance, Destination, Export};
+use ullage_engine::{QueueKey, Timestamp};
+use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
+use ullage_protocol::json;
+
+use super::{Moved, TRANSACTION_GROUP};
+use crate::broker::control::{OffsetTable, Row, Saved};
+use crate::broker::names::{self, TEMPLATE_TOPIC};
+use crate::broker::shard::Committed;
+use crate::ttl;
+
+pub(crate) struct ExportPlan {
+    export: Export,
+    topics: TopicTable,
+    groups: GroupTable,
+    offsets: Vec<Committed>,
+    /// What cannot be carried over, a sentence for each.
+    pub(crate) omissions: Vec<String>,
+}
+
+impl ExportPlan {
+    pub(crate) fn read(store: &Inspection) -> anyhow::Result<Self> {
+        let (saved, export) = (Saved::load(store.volume())?, Export::open(store)?);
+        // Going on without one would reset groups, or deliver delayed messages again.
+        if let Some(damage) = (store.take_config_damage().iter()).find(|it| it.has_no_sound_copy())
+        {
+            anyhow::bail!("{damage}; restore it, or start the broker once and stop it");
+        }
+        let (mut topics, mut omissions) = (saved.topics.unwrap_or_default(), Vec::new());
+        // RocketMQ makes its own, with the permissions that it needs.
+        let table = &mut topics.topic_config_table;
+        table.retain(|name, _| name != TEMPLATE_TOPIC && !names::is_internal_topic(name));
+        table.insert(UNDECIDED_TOPIC.into(), TopicConfig::new(UNDECIDED_TOPIC, 1));
+        for (name, topic) in table {
+            if topic.attributes.remove(ttl::ATTRIBUTE).is_some() {
+                omissions.push(format!(
+                    "The lifetime of topic {name:?}: RocketMQ serves its messages until their file expires."
+                ));
+            }
+        }
+        Ok(Self {
+            export,
+            topics,
+            groups: saved.groups.unwrap_or_default(),
+            offsets: saved.offsets,
+            omissions,
+        })
+    }
+
+    pub(crate) fn log_bytes(&self) -> u64 {
+        self.export.log_bytes()
+    }
+
+    pub(crate) fn run(
+        mut self,
+        destination: &Destination,
+        level_delays: &[Duration],
+        now: Timestamp,
+        advance: Advance<'_>,
+    ) -> anyhow::Result<Moved> {
+        let exported = self.export.run(destination, level_delays, now, advance)?;
+        for committed in &mut self.offsets {
+            committed.offset = exported.offset_of(&committed.queue, committed.offset);
+        }
+        let [halves, verdicts] = [HALF_TOPIC, VERDICT_TOPIC].map(|topic| QueueKey::new(topic, 0));
+        let progress = [
+            (exported.end_of(&verdicts), verdicts),
+            (exported.next_half, halves),
+        ];
+        self.offsets
+            .extend(progress.map(|(offset, queue)| Committed {
+                group: TRANSACTION_GROUP.into(),
+                queue,
+                offset,
+            }));
+        let levels = BTreeMap::from([("offsetTable", &exported.levels)]);
+        for (name, bytes) in [
+            (TopicConfig::FILE, json::to_vec(&self.topics)),
+            (GroupConfig::FILE, json::to_vec(&self.groups)),
+            (
+                OffsetTable::FILE,
+                json::to_vec(&OffsetTable::of(self.offsets)),
+            ),
+            ("delayOffset.json", json::to_vec(&levels)),
+        ] {
+            destination.write(&format!("config/{name}"), &bytes)?;
+        }
+        Ok(Moved {
+            tally: exported.tally,
+            topics: self.topics.topic_config_table.len() as u64,
+            groups: self.groups.subscription_group_table.len() as u64,
+            file_bytes: Some(self.export.file_bytes()),
+            renumbered: exported.renumbered().map(ToString::to_string).collect(),
+        })
+    }
+}

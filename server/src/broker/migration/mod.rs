@@ -1,0 +1,26 @@
+//! The part of an import or an export that concerns RocketMQ's JSON files: topics, groups and
+//! offsets. The engine moves the log.
+
+mod export;
+mod import;
+
+pub(crate) use export::ExportPlan;
+pub(crate) use import::ImportPlan;
+
+use serde::Serialize;
+use ullage_engine::migration::Tally;
+
+/// RocketMQ keeps its progress through half messages and verdicts as this group's offsets.
+const TRANSACTION_GROUP: &str = "CID_RMQ_SYS_TRANS";
+
+#[derive(Serialize)]
+pub(crate) struct Moved {
+    #[serde(flatten)]
+    pub(crate) tally: Tally,
+    pub(crate) topics: u64,
+    pub(crate) groups: u64,
+    /// What `mappedFileSizeCommitLog` must be; absent if the log is empty.
+    pub(crate) file_bytes: Option<u32>,
+    /// The queues in which messages have new offsets.
+    pub(crate) renumbered: Vec<String>,
+}
