@@ -11,7 +11,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::config::{self, Identity};
 
-#[expect(deprecated, reason = "the other provider needs a long C build, for key exchanges that RocketMQ's clients lack")]
+#[expect(
+    deprecated,
+    reason = "the other provider needs a long C build, for key exchanges that RocketMQ's clients lack"
+)]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

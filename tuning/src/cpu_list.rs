@@ -29,6 +29,6 @@ mod tests {
     fn runs_become_ranges_and_back() {
         assert_eq!(show(&[8, 0, 2, 1, 1, 10, 11]), "0-2,8,10-11");
         assert_eq!(parse("0-2,8,10-11"), [0, 1, 2, 8, 10, 11]);
-        assert_eq!(parse(""), []);
+        assert!(parse("").is_empty());
     }
 }

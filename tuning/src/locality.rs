@@ -126,7 +126,7 @@ mod hwloc {
             assert_eq!(near(&[&controller("01")]), [0, 1]);
             assert_eq!(near(&[&controller("81")]), [2, 3]);
             assert_eq!(near(&[&controller("81"), &controller("01")]), [0, 1, 2, 3]);
-            assert_eq!(near(&[&controller("f0"), "sys/devices/virtual/block"]), []);
+            assert!(near(&[&controller("f0"), "sys/devices/virtual/block"]).is_empty());
 
             let subsystem = "sys/devices/virtual/nvme-subsystem/nvme-subsys0";
             machine.link(&format!("{subsystem}/nvme0"), &controller("81"));

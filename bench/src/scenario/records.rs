@@ -45,7 +45,7 @@ mod tests {
 
     #[test]
     fn finds_a_body_behind_an_ipv6_host_and_refuses_what_is_cut_short() {
-        let mut record = vec![0; 110];
+        let mut record = [0; 110];
         record[..8].copy_from_slice(b"\0\0\0\x6e\xDA\xA3\x20\xA7");
         record[39] = 0x10;
         record[96..102].copy_from_slice(b"\0\0\0\x02hi");

@@ -1,7 +1,7 @@
 //! The broker's log: `tracing` events, written to stderr by a thread of their own.
 
 use std::env;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::anyhow;
@@ -20,7 +20,7 @@ pub(super) fn start() -> anyhow::Result<WorkerGuard> {
             .unwrap_or_default()
             .to_string_lossy(),
     )?;
-    let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
+    let colour = super::output::takes_colour(&io::stderr());
     let (writer, guard) = never_blocking(io::stderr());
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(writer)

@@ -9,6 +9,7 @@ mod consume;
 mod dlq;
 mod doctor;
 mod group;
+mod lag;
 mod logging;
 mod message;
 mod output;
@@ -17,6 +18,7 @@ mod reasons;
 mod retention;
 mod send;
 mod serve;
+mod size;
 mod store;
 mod time;
 mod topic;
@@ -49,6 +51,8 @@ enum Command {
     Message(message::Message),
     Topic(topic::Topic),
     Group(group::Group),
+    Lag(lag::Lag),
+    Size(size::Size),
     Dlq(dlq::Dlq),
     Retention(retention::Retention),
     Store(store::Store),
@@ -67,6 +71,8 @@ pub(crate) fn run() -> ExitCode {
         Command::Message(message) => block_on(message.run()),
         Command::Topic(topic) => block_on(topic.run()),
         Command::Group(group) => block_on(group.run()),
+        Command::Lag(lag) => return lag.run(),
+        Command::Size(size) => return answer(size.run()),
         Command::Dlq(dlq) => block_on(dlq.run()),
         Command::Retention(retention) => retention.run(),
         Command::Store(store) => return answer(store.run()),

@@ -63,6 +63,24 @@ pub(super) fn confirm(yes: bool, action: &str) -> anyhow::Result<()> {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Colour {
+    Red = 31,
+    Yellow = 33,
+}
+
+pub(super) fn takes_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Text that is already escaped, in a colour if stdout is a terminal.
+pub(super) fn paint(text: &str, colour: Option<Colour>) -> String {
+    match colour.filter(|_| takes_colour(&io::stdout())) {
+        Some(colour) => format!("\x1b[{}m{text}\x1b[0m", colour as u8),
+        None => text.to_owned(),
+    }
+}
+
 /// Controls, and the characters that reorder or break a line.
 fn disturbs_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')

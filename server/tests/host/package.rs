@@ -93,7 +93,10 @@ fn it_installs_runs_the_main_job_and_is_purged_without_its_store() {
 fn pack(output: &Path) -> PathBuf {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/build-deb");
     let mut command = Command::new(script);
-    command.arg("--pack").arg(Path::new(ULLAGE).parent().unwrap()).arg(output);
+    command
+        .arg("--pack")
+        .arg(Path::new(ULLAGE).parent().unwrap())
+        .arg(output);
     run(command.env("DPKG_DEB_COMPRESSOR_TYPE", "none"))
         .exits(0)
         .out

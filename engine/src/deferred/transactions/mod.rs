@@ -134,6 +134,21 @@ impl Transactions {
         Ok(self.settle(port, id).await?)
     }
 
+    /// The record of the open half that was first at this offset, wherever it is now.
+    pub async fn record_of(
+        &self,
+        port: &impl Port,
+        id: QueueOffset,
+    ) -> Result<Option<Vec<u8>>, Setback> {
+        if !self.table.borrow().has_seen(id) {
+            self.scan(port).await?;
+        }
+        let Some(current) = self.table.borrow().get(id).map(|half| half.current) else {
+            return Ok(None);
+        };
+        self.fetcher.fetch_one(port, &self.halves, current).await
+    }
+
     /// Takes in new halves. The first time, it also reads the verdicts that the progress lacks.
     async fn scan(&self, port: &impl Port) -> Result<(), Setback> {
         let mut replay = self.scanning.lock().await;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use ullage_engine::LogOffset;
 use ullage_engine::deferred::records::REAL_TOPIC;
 use ullage_engine::record::Record;
+use ullage_engine::{LogOffset, QueueOffset};
 use ullage_protocol::body::{Heartbeat, LockRequest};
 use ullage_protocol::request::*;
 use ullage_protocol::{json, response};
@@ -73,9 +73,13 @@ impl Control {
                 account.check_topic(Record::parse(&bytes).expect("it was verified").topic(), SUB)
             }
             END_TRANSACTION => {
-                let offset = LogOffset(fields.parse("commitLogOffset")?);
-                let bytes = self.record_at(offset).await?;
-                let half = Record::parse(&bytes).expect("it was verified");
+                let id = QueueOffset(fields.parse("tranStateTableOffset")?);
+                let transactions = &self.machines.deferred.transactions;
+                let bytes = transactions.record_of(&*self.node, id).await;
+                let bytes = bytes.map_err(Refused::unavailable)?;
+                let half = bytes.as_deref().and_then(Record::parse);
+                let half =
+                    half.ok_or_else(|| Refused::failed("no half message is open at that offset"))?;
                 account.check_send(half.property(REAL_TOPIC).unwrap_or(half.topic()))
             }
             code => Err(Refused::new(

@@ -47,6 +47,7 @@ var scenarios = map[string]scenario{
 	"request-reply":       requestReply,
 	"trace":               trace,
 	"namespaces":          namespaces,
+	"accounts":            accounts,
 }
 
 func main() {

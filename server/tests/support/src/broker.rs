@@ -157,6 +157,23 @@ impl Broker {
         self.process().output()
     }
 
+    /// `ullage` with these words, aimed at this broker and run in its directory.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        command
+            .args(words.split(' '))
+            .env("NAMESRV_ADDR", self.name_server().to_string())
+            .env("ULLAGE_ADMIN", self.admin_address().to_string())
+            .current_dir(self.directory());
+        command
+    }
+
+    /// Runs [`command`](Self::command).
+    #[track_caller]
+    pub fn cli(&self, words: &str) -> crate::Ran {
+        crate::run(&mut self.command(words))
+    }
+
     pub fn vip_address(&self) -> SocketAddr {
         self.ports.address(0)
     }

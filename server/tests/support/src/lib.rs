@@ -4,21 +4,26 @@
 //! dropped, and shows the process's output if the test is failing.
 
 mod broker;
+mod command;
 mod confine;
 mod disk;
 mod needs;
+mod network;
 mod peers;
 mod ports;
 mod process;
 mod settings;
 mod stock;
+pub mod talk;
 mod wait;
 
 pub use broker::Broker;
+pub use command::{Ran, run};
 pub use confine::Confinement;
 pub use disk::Disk;
 pub use needs::{Need, needs};
-pub use peers::Client;
+pub use network::in_new_network;
+pub use peers::{Client, Running, mqadmin};
 pub use process::Exit;
 pub use rustix::process::Signal;
 pub use stock::Stock;

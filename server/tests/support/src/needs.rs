@@ -10,6 +10,8 @@ pub enum Need {
     Client(Client),
     /// RocketMQ's servers, and root for their network namespace.
     Stock,
+    /// Both versions of RocketMQ's tool.
+    Mqadmin,
     /// A program that `make tools` installs.
     Tool(&'static str),
 }
@@ -60,6 +62,7 @@ impl Need {
             Self::Client(client) => peer(format!("the {client:?} client"), client.program()),
             Self::Stock => peer("stock RocketMQ".to_owned(), "jars/stock5/profile")
                 .or_else(|| Self::Root.missing()),
+            Self::Mqadmin => peer("mqadmin".to_owned(), "jars/tools4/profile"),
             Self::Tool(name) => {
                 let path = env::var_os("PATH").unwrap_or_default();
                 let is_there = env::split_paths(&path).any(|dir| dir.join(name).is_file());

@@ -3,6 +3,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use tempfile::TempDir;
+
 use crate::process::Process;
 
 /// A backstop: scenarios have deadlines of their own, which say what they were waiting for.
@@ -23,29 +25,35 @@ pub enum Client {
 }
 
 impl Client {
-    /// Runs `scenarios` side by side in one process, and panics unless they all pass. The client's
-    /// home is a new directory under `parent`, which is kept for its logs if a scenario fails.
-    ///
-    /// Ask for [`Need::Client`](crate::Need::Client) first.
+    /// Runs `scenarios` side by side in one process, and panics unless they all pass.
     #[track_caller]
     pub fn run(self, name_server: SocketAddr, scenarios: &[&str], parent: impl AsRef<Path>) {
-        let mut home = crate::scratch(parent.as_ref(), "client-");
-        home.disable_cleanup(true);
+        self.start(name_server, scenarios, parent, &[]).finish();
+    }
+
+    /// The client's home is a new directory under `parent`, which is kept for its logs if the test
+    /// fails. `environment` is described in docs/testing.md.
+    ///
+    /// Ask for [`Need::Client`](crate::Need::Client) first.
+    pub fn start(
+        self,
+        name_server: SocketAddr,
+        scenarios: &[&str],
+        parent: impl AsRef<Path>,
+        environment: &[(&str, &str)],
+    ) -> Running {
+        let home = crate::scratch(parent.as_ref(), "client-");
         let mut command = self.command(home.path());
         command.arg(name_server.to_string()).args(scenarios);
         command
+            .envs(environment.iter().copied())
             .env("HOME", home.path())
             .env("STOCK", stock_script())
             .env("NAMESRV_ADDR", name_server.to_string());
-        let mut process = Process::spawn(command, &home.path().join("scenarios.log"));
-        let exit = process.wait(RUN_LIMIT);
-        assert!(
-            exit.status.success(),
-            "the {self:?} client failed; its own logs are in {}/logs",
-            home.path().display()
-        );
-        print!("{}", exit.output);
-        home.disable_cleanup(false);
+        Running {
+            process: Process::spawn(command, &home.path().join("scenarios.log")),
+            home,
+        }
     }
 
     /// What `make peers` builds for this client.
@@ -94,6 +102,65 @@ impl Client {
             });
         command
     }
+}
+
+/// A client that is at its scenarios. It is killed when this is dropped.
+pub struct Running {
+    process: Process,
+    home: TempDir,
+}
+
+impl Running {
+    /// Waits until it prints this line.
+    #[track_caller]
+    pub fn reaches(&mut self, step: &str) {
+        let is_reached = self.process.prints(step, |line| line == step);
+        assert!(is_reached, "the client ended before {step:?}");
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) {
+        let exit = self.process.wait(RUN_LIMIT);
+        assert!(exit.status.success(), "the client failed");
+        print!("{}", exit.output);
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.home.disable_cleanup(true);
+            eprintln!(
+                "the client's own logs are in {}/logs",
+                self.home.path().display()
+            );
+        }
+    }
+}
+
+/// Runs commands of `mqadmin` or `mqadmin4` in one JVM, and returns what each printed, with single
+/// spaces between its words. Ask for [`Need::Mqadmin`](crate::Need::Mqadmin) first.
+#[track_caller]
+pub fn mqadmin(
+    program: &str,
+    home: &Path,
+    name_server: SocketAddr,
+    commands: &[&str],
+) -> Vec<String> {
+    let mut command = Command::new(stock_script());
+    command.arg(program).arg(home).arg(name_server.to_string());
+    command.arg("--each").args(commands);
+    let exit = Process::spawn(command, &home.join("mqadmin.log")).wait(RUN_LIMIT);
+    let sections = exit.output.split("\n>>> next\n").skip(1);
+    let printed =
+        Vec::from_iter(sections.map(|it| Vec::from_iter(it.split_whitespace()).join(" ")));
+    let has_ended_well = exit.status.success() && printed.len() == commands.len();
+    assert!(
+        has_ended_well && !exit.output.contains("Exception"),
+        "{}",
+        exit.output
+    );
+    printed
 }
 
 pub(crate) fn built(path: &str) -> PathBuf {

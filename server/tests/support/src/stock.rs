@@ -5,13 +5,14 @@ use std::path::Path;
 use std::process::Command;
 use std::{panic, thread};
 
+use rustix::process::Signal;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tempfile::TempDir;
 
 use crate::peers;
 use crate::process::Process;
 use crate::settings::Settings;
-use crate::wait::wait_until;
+use crate::wait::{PATIENCE, wait_until};
 
 /// Apache RocketMQ's name server and broker. They listen on every interface, so they run in a
 /// network namespace that has loopback alone; reach them through [`Stock::inside`].
@@ -28,6 +29,12 @@ impl Stock {
     /// Starts both, with their files in a new directory under `parent`, and with `extra` lines in
     /// `broker.conf`.
     pub fn start(parent: impl AsRef<Path>, extra: &[(&str, &str)]) -> Self {
+        let mut stock = Self::start_name_server(parent);
+        stock.start_broker(extra);
+        stock
+    }
+
+    pub fn start_name_server(parent: impl AsRef<Path>) -> Self {
         let directory = crate::scratch(parent.as_ref(), "stock-");
         let mut command = Command::new("unshare");
         command
@@ -41,19 +48,46 @@ impl Stock {
             .arg(directory.path());
         let name_server = boot(command, &directory.path().join("namesrv.log"));
         let namespace = File::open(format!("/proc/{}/ns/net", name_server.pid()));
-        let mut stock = Self {
+        Self {
             broker: None,
             _name_server: name_server,
             namespace: namespace.expect("cannot open the name server's network namespace"),
             directory,
+        }
+    }
+
+    pub fn start_broker(&mut self, extra: &[(&str, &str)]) {
+        let log = self.directory.path().join("logs/rocketmqlogs/namesrv.log");
+        let registrations = || {
+            let text = fs::read_to_string(&log).unwrap_or_default();
+            let lines = text.lines();
+            lines
+                .filter(|it| it.contains("new broker registered") && it.contains(":10911"))
+                .count()
         };
-        stock.broker = Some(stock.inside(|| stock.boot_broker(extra)));
+        let before = registrations();
+        self.broker = Some(self.inside(|| self.boot_broker(extra)));
         // A broker that boots before its first connection is up registers only ten seconds later.
-        let log = stock.directory.path().join("logs/rocketmqlogs/namesrv.log");
         wait_until("the broker to register with the name server", || {
-            fs::read_to_string(&log).is_ok_and(|text| text.contains("new broker registered"))
+            registrations() > before
         });
-        stock
+    }
+
+    /// Waits for its end.
+    pub fn stop_broker(&mut self, signal: Signal) {
+        let mut broker = self.broker.take().expect("the broker was not started");
+        broker.signal(signal);
+        broker.wait(PATIENCE);
+    }
+
+    /// Unless `storePathRootDir` says otherwise, the store is `store` in here.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Valid only [`inside`](Self::inside).
+    pub fn address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, 10911).into()
     }
 
     /// Valid only [`inside`](Self::inside).

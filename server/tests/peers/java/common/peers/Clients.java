@@ -56,6 +56,11 @@ final class Clients {
             sender.setRetryTimesWhenSendFailed(0);
             sender.setRetryTimesWhenSendAsyncFailed(0);
         }
+        String accessKey = System.getenv("ACCESS_KEY");
+        if (accessKey != null) {
+            MQClientManager.getInstance()
+                .getOrCreateMQClientInstance(client, Access.signer(accessKey, System.getenv("SECRET_KEY")));
+        }
         return client;
     }
 

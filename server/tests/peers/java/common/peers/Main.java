@@ -26,6 +26,9 @@ public final class Main {
         scenarios.putAll(Lookups.SCENARIOS);
         scenarios.putAll(Resets.SCENARIOS);
         scenarios.putAll(Extras.SCENARIOS);
+        scenarios.putAll(Access.SCENARIOS);
+        scenarios.putAll(Backlogs.SCENARIOS);
+        scenarios.putAll(TwoBrokers.SCENARIOS);
         scenarios.putAll(Version.SCENARIOS);
 
         List<String> names = List.of(args).subList(Math.min(1, args.length), args.length);

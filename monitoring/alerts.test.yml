@@ -1,0 +1,28 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - series: ullage_consumer_severity{consumer_group="billing",topic="orders",verdict="blocked"}
+        values: 2x10
+      - series: ullage_consumer_severity{consumer_group="audit",topic="orders",verdict="healthy"}
+        values: 0x10
+      - series: ullage_lost_messages_total{node_id="broker-a",reason="expired"}
+        values: 0x4 180x5
+      - series: ullage_lost_messages_total{node_id="broker-a",reason="ttl-expired"}
+        values: 0+10x10
+    alert_rule_test:
+      - alertname: UllageGroupCritical
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, consumer_group: billing, topic: orders, verdict: blocked}
+            exp_annotations:
+              summary: "billing on orders: blocked. Run `ullage lag billing`."
+      - alertname: UllageMessagesLost
+        eval_time: 3m
+      - alertname: UllageMessagesLost
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, node_id: broker-a, reason: expired}
+            exp_annotations:
+              summary: "Messages left broker-a unread (expired). Run `ullage retention losses`."

@@ -1,0 +1,71 @@
+# Prometheus rules for Ullage. docs/operations.md says what to do about each alert.
+groups:
+  - name: ullage
+    rules:
+      - alert: UllageDown
+        expr: up{job="ullage"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. See its log."
+
+      - alert: UllageRefusingSends
+        expr: ullage_accepting_sends == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node_id }} has no room for sends. Run `ullage retention status`."
+
+      - alert: UllageDiskFilling
+        expr: ullage_disk_limit_reached_in_seconds{action="delete-unexpired"} < 86400
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node_id }} will delete unexpired files within a day. Run `ullage retention plan`."
+
+      - alert: UllageDeletionHeldBack
+        expr: ullage_retention_held_back == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node_id }} deletes less than it should. Run `ullage retention status`."
+
+      - alert: UllageMessagesLost
+        expr: increase(ullage_lost_messages_total{reason!~"ttl-expired|topic-deleted"}[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Messages left {{ $labels.node_id }} unread ({{ $labels.reason }}). Run `ullage retention losses`."
+
+      - alert: UllageStoreDamaged
+        expr: increase(ullage_scrub_findings_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The scrub found damage on {{ $labels.node_id }}. See its log, and check the disk."
+
+      - alert: UllageSendsSlow
+        expr: histogram_quantile(0.99, rate(ullage_send_duration_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A send on {{ $labels.node_id }} takes over 100 ms at p99. Run `ullage doctor`."
+
+      - alert: UllageGroupCritical
+        expr: ullage_consumer_severity == 2
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.consumer_group }} on {{ $labels.topic }}: {{ $labels.verdict }}. Run `ullage lag {{ $labels.consumer_group }}`."
+
+      - alert: UllageGroupBehind
+        # Without the verdict, so that a change of verdict does not start the wait again.
+        expr: max without (verdict) (ullage_consumer_severity) >= 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.consumer_group }} is behind on {{ $labels.topic }}. Run `ullage lag {{ $labels.consumer_group }}`."
+
+      - alert: UllageDeadLetters
+        expr: increase(rocketmq_send_to_dlq_messages_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.consumer_group }} has new dead letters. Run `ullage dlq list {{ $labels.consumer_group }}`."

@@ -1,0 +1,8 @@
+//! What someone on call uses: `ullage lag` and `size`, `mqadmin`, the metrics and the status page.
+
+mod kit;
+mod lag;
+mod metrics;
+mod mqadmin;
+mod page;
+mod size;
