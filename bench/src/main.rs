@@ -1,9 +1,10 @@
 //! `ullage-bench`: a load generator for any broker that speaks RocketMQ's remoting protocol.
 //!
 //! A [`scenario`] finds its brokers through [`cluster`], has [`load`] drive the sockets, feeds a
-//! [`meter`] and returns a [`report`], which [`plot`] can draw.
+//! [`meter`] and returns a [`report`], which [`comparison`] sets beside others and [`plot`] draws.
 
 mod cluster;
+mod comparison;
 mod load;
 mod meter;
 mod options;
@@ -16,7 +17,7 @@ mod usage;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
 
 use crate::scenario::{
@@ -34,7 +35,9 @@ Examples:
   ullage-bench group --time 50ms --threads 20    consumers with a slow handler
   ullage-bench produce -n mq1:9876 --json        another cluster, for a script
   ullage-bench deletion --store ./store --json   latency while expired files are deleted
-  ullage-bench plot a.json b.json -o plot.svg    draw such results";
+  ullage-bench plot a.json b.json -o plot.svg    draw such results
+  ullage-bench compare a.json b.json             any results, side by side
+  ullage-bench report *.json -o report           the same as a page, with plots";
 
 /// Loads a RocketMQ-protocol broker and reports throughput and latency
 #[derive(Parser)]
@@ -68,6 +71,10 @@ enum Command {
     Deletion(deletion::Options),
     /// Draw results of `deletion` as latency over time
     Plot(plot::Options),
+    /// Print results side by side, with their ratios
+    Compare(comparison::Files),
+    /// Write results as a Markdown page with plots
+    Report(comparison::PageOptions),
 }
 
 fn main() -> ExitCode {
@@ -90,18 +97,24 @@ fn run(cli: Cli) -> Result<()> {
         Command::Sweep(options) => sweep::run(&options)?,
         Command::Group(options) => group::run(&options)?,
         Command::Deletion(options) => deletion::run(&options)?,
-        Command::Plot(options) => {
-            ensure!(!cli.json, "plot writes SVG, so --json does not apply");
-            return plot::run(&options);
+        _ if cli.json => bail!("--json applies only to the commands that measure"),
+        Command::Plot(options) => return plot::run(&options),
+        Command::Compare(files) => return print(&comparison::tables(&files)?),
+        Command::Report(options) => {
+            return print(&format!("wrote {:?}\n", comparison::write_page(&options)?));
         }
     };
     let text = match cli.json {
         true => serde_json::to_string_pretty(&report)? + "\n",
         false => report.to_string(),
     };
-    io::stdout().write_all(text.as_bytes())?;
+    print(&text)?;
     for warning in &report.warnings {
         eprintln!("warning: {warning}");
     }
     report.verdict()
+}
+
+fn print(text: &str) -> Result<()> {
+    Ok(io::stdout().write_all(text.as_bytes())?)
 }

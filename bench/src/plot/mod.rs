@@ -1,7 +1,10 @@
-//! Draws results of the deletion scenario as one SVG.
+//! Draws results as SVG. The `plot` command draws those of the deletion scenario.
 
 mod axes;
+mod bars;
+mod deletion;
 mod svg;
+mod sweep;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,6 +12,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+pub(crate) use self::bars::Bars;
+pub(crate) use self::sweep::Sweeps;
 use crate::report::Report;
 use crate::report::deletion::Deletion;
 
@@ -35,7 +40,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let runs = options.results.iter().map(|path| {
         read(path).with_context(|| format!("cannot read {path:?} as a result of `deletion --json`"))
     });
-    let picture = svg::Picture::new(runs.collect::<Result<_>>()?).to_string();
+    let picture = deletion::Picture::new(runs.collect::<Result<_>>()?).to_string();
     let output = &options.output;
     fs::write(output, picture).with_context(|| format!("cannot write {output:?}"))
 }

@@ -1,175 +1,44 @@
-//! A line for each run, shifted so that its deletion begins at 0, and below a bar for its span.
+//! What all the pictures share: size, colours, the heading and text.
 
 use std::fmt::{self, Display, Formatter};
 
-use indicatif::HumanBytes;
-
-use super::Run;
-use super::axes::{LatencyAxis, TimeAxis};
-use crate::report::deletion::Phase;
+use super::axes::LatencyAxis;
 
 /// From Okabe and Ito's palette, which colour-blind readers can tell apart.
 pub(super) const COLOURS: [&str; 6] = [
     "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9",
 ];
-const INK: &str = "#1f2328";
-const GRID: &str = "#e3e6ea";
+pub(super) const INK: &str = "#1f2328";
+pub(super) const GRID: &str = "#e3e6ea";
 
 const WIDTH: f64 = 860.0;
-const LEFT: f64 = 72.0;
-const RIGHT: f64 = WIDTH - 24.0;
-const TOP: f64 = 64.0;
-const BOTTOM: f64 = 340.0;
-const KEY_TOP: f64 = BOTTOM + 66.0;
-const KEY_ROW: f64 = 36.0;
+pub(super) const LEFT: f64 = 72.0;
+pub(super) const RIGHT: f64 = WIDTH - 24.0;
 
-pub(super) struct Picture {
-    runs: Vec<Run>,
-    time: TimeAxis,
-    latency: LatencyAxis,
-}
-
-impl Picture {
-    pub(super) fn new(runs: Vec<Run>) -> Self {
-        let points = || runs.iter().flat_map(points);
-        Self {
-            time: TimeAxis::holding(points().map(|(time, _)| time)),
-            latency: LatencyAxis::holding(points().filter_map(|(_, p99)| p99)),
-            runs,
-        }
-    }
-
-    fn x(&self, time: f64) -> f64 {
-        LEFT + self.time.share(time) * (RIGHT - LEFT)
-    }
-
-    fn y(&self, micros: f64) -> f64 {
-        BOTTOM - self.latency.share(micros) * (BOTTOM - TOP)
-    }
-
-    fn draw_axes(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        for micros in self.latency.ticks() {
-            let y = self.y(micros);
-            writeln!(out, r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="{GRID}"/>"#)?;
-            let name = match micros < 1e6 {
-                true => format!("{} ms", micros / 1e3),
-                false => format!("{} s", micros / 1e6),
-            };
-            text(out, (LEFT - 8.0, y + 4.0), "end", name)?;
-        }
-        for time in self.time.ticks() {
-            let x = self.x(time);
-            writeln!(out, r#"<path d="M{x:.1} {BOTTOM}v5" stroke="{INK}"/>"#)?;
-            text(out, (x, BOTTOM + 19.0), "middle", time)?;
-        }
-        let (middle, zero) = ((LEFT + RIGHT) / 2.0, self.x(0.0));
-        text(
-            out,
-            (middle, BOTTOM + 38.0),
-            "middle",
-            "seconds since deletion began",
-        )?;
-        writeln!(
-            out,
-            r#"<path d="M{LEFT} {BOTTOM}H{RIGHT}" stroke="{INK}"/>"#
-        )?;
-        writeln!(
-            out,
-            r#"<path d="M{zero:.1} {TOP}V{BOTTOM}" stroke="{INK}" stroke-dasharray="3 4"/>"#
-        )?;
-        text(out, (zero, TOP - 7.0), "middle", "deletion begins")
-    }
-
-    /// The line breaks where no send succeeded.
-    fn draw_line(&self, out: &mut Formatter<'_>, run: &Run, colour: &str) -> fmt::Result {
-        write!(
-            out,
-            r#"<path fill="none" stroke="{colour}" stroke-width="1.5" "#
-        )?;
-        write!(out, r#"stroke-linejoin="round" stroke-linecap="round" d=""#)?;
-        let mut drawing = false;
-        for (time, p99) in points(run) {
-            match p99.map(|p99| (self.x(time), self.y(p99))) {
-                Some((x, y)) if drawing => write!(out, "L{x:.1} {y:.1}")?,
-                Some((x, y)) => write!(out, "M{x:.1} {y:.1}h0")?,
-                None => {}
-            }
-            drawing = p99.is_some();
-        }
-        writeln!(out, r#""/>"#)
-    }
-
-    fn draw_key(&self, out: &mut Formatter<'_>, run: &Run, colour: &str, y: f64) -> fmt::Result {
-        let (deletion, label) = (&run.deletion, escape(&run.label));
-        let label = format!(r#"<tspan fill="{colour}" font-weight="bold">{label}</tspan>"#);
-        text(out, (LEFT, y), "start", label)?;
-        let mut summary = format!(
-            "freed {} in {:.1} s; p99 {} before, {} during",
-            HumanBytes(deletion.freed_bytes),
-            // It is an upper bound, and never zero.
-            (deletion.seconds * 10.0).ceil() / 10.0,
-            p99(&deletion.before),
-            p99(&deletion.during)
-        );
-        if deletion.during.refused > 0 {
-            summary += &format!("; {} refused", deletion.during.refused);
-        }
-        text(out, (RIGHT, y), "end", summary)?;
-        let (y, zero) = (y + 10.0, self.x(0.0));
-        let end = self.x(deletion.seconds).max(zero + 3.0);
-        writeln!(out, r#"<path d="M{LEFT} {y}H{RIGHT}" stroke="{GRID}"/>"#)?;
-        writeln!(
-            out,
-            r#"<path d="M{zero:.1} {y}H{end:.1}" stroke="{colour}" stroke-width="7"/>"#
-        )
-    }
-}
-
-impl Display for Picture {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let height = KEY_TOP + KEY_ROW * self.runs.len() as f64;
-        writeln!(
-            out,
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{INK}">
+pub(super) fn open(out: &mut Formatter<'_>, height: f64, title: &str, note: &str) -> fmt::Result {
+    writeln!(
+        out,
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{INK}">
 <rect width="100%" height="100%" rx="6" fill="white"/>
-<text x="{LEFT}" y="30" font-size="16" font-weight="bold">Send latency while expired files are deleted</text>"#
-        )?;
-        text(
-            out,
-            (RIGHT, 30.0),
-            "end",
-            "p99 of each quarter second, log scale",
-        )?;
-        self.draw_axes(out)?;
-        for (row, (run, colour)) in self.runs.iter().zip(COLOURS).enumerate() {
-            self.draw_line(out, run, colour)?;
-            self.draw_key(out, run, colour, KEY_TOP + KEY_ROW * row as f64)?;
-        }
-        writeln!(out, "</svg>")
+<text x="{LEFT}" y="30" font-size="16" font-weight="bold">{title}</text>"#
+    )?;
+    text(out, (RIGHT, 30.0), "end", note)
+}
+
+pub(super) fn latency_grid(out: &mut Formatter<'_>, axis: &LatencyAxis, y: impl Fn(f64) -> f64) -> fmt::Result {
+    for micros in axis.ticks() {
+        let y = y(micros);
+        writeln!(out, r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="{GRID}"/>"#)?;
+        let name = match micros < 1e6 {
+            true => format!("{} ms", micros / 1e3),
+            false => format!("{} s", micros / 1e6),
+        };
+        text(out, (LEFT - 8.0, y + 4.0), "end", name)?;
     }
+    Ok(())
 }
 
-/// Seconds since the deletion began, and the p99 then.
-fn points(run: &Run) -> impl Iterator<Item = (f64, Option<f64>)> {
-    run.deletion.series.iter().map(|point| {
-        let p99 = point.latency_us.as_ref().map(|latency| latency.p99 as f64);
-        (point.at - run.deletion.began_at, p99)
-    })
-}
-
-fn p99(phase: &Phase) -> String {
-    match phase
-        .latency_us
-        .as_ref()
-        .map(|latency| latency.p99 as f64 / 1e3)
-    {
-        Some(millis) if millis < 100.0 => format!("{millis:.1} ms"),
-        Some(millis) => format!("{millis:.0} ms"),
-        None => "unknown".into(),
-    }
-}
-
-fn text(
+pub(super) fn text(
     out: &mut Formatter<'_>,
     (x, y): (f64, f64),
     anchor: &str,
@@ -181,7 +50,7 @@ fn text(
     )
 }
 
-fn escape(label: &str) -> String {
+pub(super) fn escape(label: &str) -> String {
     let not_xml = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
     let label = label.replace(not_xml, "\u{fffd}").replace('&', "&amp;");
     label.replace('<', "&lt;").replace('>', "&gt;")

@@ -19,7 +19,7 @@ use self::host::Host;
 pub(crate) use self::results::{Percentiles, Refusal, Results, Verification};
 pub(crate) use self::settings::{ScenarioSettings, Settings};
 use crate::cluster;
-use crate::options::Common;
+use crate::options::{Common, HeaderForm};
 use crate::table::{self, Table};
 
 /// Rises when a field is removed or changes its meaning, but not when one is added.
@@ -91,6 +91,23 @@ impl Report {
 
     pub(crate) fn label(&self) -> &str {
         self.settings.label.as_deref().unwrap_or_default()
+    }
+
+    /// All that must agree for two results to be compared.
+    pub(crate) fn title(&self) -> String {
+        let settings = &self.settings;
+        let flush = self.broker_settings.get("flushDiskType");
+        let header = match settings.header {
+            HeaderForm::Json => "",
+            HeaderForm::Binary => ", binary headers",
+        };
+        format!(
+            "{}: {}{}, {} queues{header}",
+            settings.scenario.name(),
+            flush.map(|mode| format!("{mode}, ")).unwrap_or_default(),
+            settings.load(),
+            HumanCount(settings.queues as u64)
+        )
     }
 
     /// Fails if the run as a whole did.

@@ -90,7 +90,7 @@ mod tests {
         for tick in 1..=ticks {
             meter.total.messages += match ticks - tick {
                 ..6 => 700,
-                ..8640 => 100,
+                6..8640 => 100,
                 _ => 9999,
             };
             meter.tick(tick, TICK * tick as u32);
