@@ -44,21 +44,31 @@ pub(crate) fn write_page(options: &PageOptions) -> Result<PathBuf> {
     let comparisons = read(&options.files)?;
     let directory = &options.output;
     fs::create_dir_all(directory).with_context(|| format!("cannot make {directory:?}"))?;
-    let reports = || comparisons.iter().flat_map(|comparison| &comparison.reports);
+    let reports = || {
+        comparisons
+            .iter()
+            .flat_map(|comparison| &comparison.reports)
+    };
 
     let mut page = String::from("# Results\n\n");
-    let mut hosts: Vec<_> = reports().filter_map(|report| Some(report.host.as_ref()?.to_string())).collect();
+    let mut hosts: Vec<_> = reports()
+        .filter_map(|report| Some(report.host.as_ref()?.to_string()))
+        .collect();
     hosts.sort();
     hosts.dedup();
     for host in hosts {
         writeln!(page, "- {}", table::plain(&host))?;
     }
-    let closed_loops: Vec<_> = comparisons.iter().filter(|comparison| comparison.finds_a_rate()).collect();
+    let closed_loops: Vec<_> = comparisons
+        .iter()
+        .filter(|comparison| comparison.finds_a_rate())
+        .collect();
     if !closed_loops.is_empty() {
         write(directory, "throughput.svg", Bars(closed_loops))?;
         page += "\n![Messages a second](throughput.svg)\n";
     }
-    let is_sweep = |report: &&Report| matches!(report.settings.scenario, ScenarioSettings::Sweep { .. });
+    let is_sweep =
+        |report: &&Report| matches!(report.settings.scenario, ScenarioSettings::Sweep { .. });
     let sweeps: Vec<_> = reports().filter(is_sweep).collect();
     if !sweeps.is_empty() {
         write(directory, "sweep.svg", Sweeps::new(sweeps))?;
@@ -66,8 +76,17 @@ pub(crate) fn write_page(options: &PageOptions) -> Result<PathBuf> {
     }
     for comparison in &comparisons {
         write!(page, "\n## {comparison}")?;
-        for report in comparison.reports.iter().filter(|report| !report.steps.is_empty()) {
-            write!(page, "\n{}:\n\n{}", table::plain(report.label()), report.steps_table())?;
+        for report in comparison
+            .reports
+            .iter()
+            .filter(|report| !report.steps.is_empty())
+        {
+            write!(
+                page,
+                "\n{}:\n\n{}",
+                table::plain(report.label()),
+                report.steps_table()
+            )?;
         }
     }
     write(directory, "report.md", page)
@@ -82,11 +101,18 @@ fn write(directory: &Path, name: &str, content: impl Display) -> Result<PathBuf>
 fn read(files: &Files) -> Result<Vec<Comparison>> {
     let mut comparisons: Vec<Comparison> = Vec::new();
     for path in &files.results {
-        let report = Report::read(path).with_context(|| format!("cannot read {path:?} as a result of --json"))?;
+        let report = Report::read(path)
+            .with_context(|| format!("cannot read {path:?} as a result of --json"))?;
         let title = report.title();
-        match comparisons.iter_mut().find(|comparison| comparison.title == title) {
+        match comparisons
+            .iter_mut()
+            .find(|comparison| comparison.title == title)
+        {
             Some(comparison) => comparison.reports.push(report),
-            None => comparisons.push(Comparison { title, reports: vec![report] }),
+            None => comparisons.push(Comparison {
+                title,
+                reports: vec![report],
+            }),
         }
     }
     Ok(comparisons)
@@ -97,7 +123,10 @@ impl Comparison {
     fn finds_a_rate(&self) -> bool {
         use ScenarioSettings::*;
         let scenario = &self.reports[0].settings.scenario;
-        matches!(scenario, Produce { rate: None, .. } | Consume { .. } | CatchUp { .. } | ManyQueues { .. })
+        matches!(
+            scenario,
+            Produce { rate: None, .. } | Consume { .. } | CatchUp { .. } | ManyQueues { .. }
+        )
     }
 }
 
@@ -111,14 +140,30 @@ impl Display for Comparison {
                 let pair = pick(&report.results).zip(pick(first).filter(|&base| base > 0.0));
                 optional(pair.map(|(value, base)| figure(value / base)))
             };
-            let ratios = [ratio(|results| Some(results.messages_per_second)), ratio(Results::p99_us)];
-            table.push([report.label().into()].into_iter().chain(report.results.cells()).chain(ratios));
+            let ratios = [
+                ratio(|results| Some(results.messages_per_second)),
+                ratio(Results::p99_us),
+            ];
+            table.push(
+                [report.label().into()]
+                    .into_iter()
+                    .chain(report.results.cells())
+                    .chain(ratios),
+            );
         }
         write!(out, "{}\n\n{table}", table::plain(&self.title))?;
         for report in &self.reports {
-            let refusals = report.results.refusals.iter().map(|refusal| format!("refused {refusal}"));
+            let refusals = report
+                .results
+                .refusals
+                .iter()
+                .map(|refusal| format!("refused {refusal}"));
             for warning in report.warnings.iter().cloned().chain(refusals) {
-                writeln!(out, "\n{}", table::plain(&format!("{}: {warning}", report.label())))?;
+                writeln!(
+                    out,
+                    "\n{}",
+                    table::plain(&format!("{}: {warning}", report.label()))
+                )?;
             }
         }
         Ok(())

@@ -287,3 +287,51 @@ fn deletion_fails_if_nothing_is_deleted() {
     assert!(!output.status.success());
     assert!(String::from_utf8_lossy(&output.stderr).contains("nothing was deleted"));
 }
+
+#[test]
+fn results_of_one_load_share_a_table_and_a_plot() {
+    let directory = tempfile::tempdir().unwrap();
+    let broker = Broker::start(|_| Some(0));
+    for (name, options, rate) in [
+        ("slow", "produce -m 10", 100),
+        ("other", "produce -m 10 -s 5", 7),
+        ("fast", "produce -m 10 --label <b>|", 250),
+        (
+            "sweep",
+            "sweep -w 0s -d 300ms --from 100 --p99-limit 1h --max-mib 1",
+            1,
+        ),
+    ] {
+        let output = broker.bench(&format!("{options} --json"));
+        let mut report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        report["results"]["messages_per_second"] = rate.into();
+        fs::write(directory.path().join(name), report.to_string()).unwrap();
+    }
+    let run = |words: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ullage-bench"));
+        command
+            .args(words.split(' '))
+            .current_dir(&directory)
+            .output()
+            .unwrap()
+    };
+    let tables = String::from_utf8(run("compare slow other fast").stdout).unwrap();
+    let ratios = tables
+        .lines()
+        .filter(|line| line.starts_with("| ") && !line.contains("rate"));
+    let ratios = ratios.map(|line| line.rsplit('|').nth(2).unwrap().trim());
+    assert!(ratios.eq(["1.00", "2.50", "1.00"]), "{tables}");
+    assert!(tables.contains(r"\<b>\|"), "{tables}");
+
+    assert!(run("report slow fast sweep -o page").status.success());
+    let read = |name| fs::read_to_string(directory.path().join("page").join(name)).unwrap();
+    assert!(read("report.md").contains("](sweep.svg)") && read("report.md").contains("offered/s"));
+    let bars = read("throughput.svg");
+    assert!(
+        bars.contains(">&lt;b&gt;|<") && bars.contains("250 (2.50×)"),
+        "{bars}"
+    );
+    assert!(read("sweep.svg").contains("<polyline"));
+    let refused = run("compare slow page/report.md");
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("as a result of --json"));
+}

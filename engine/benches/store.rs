@@ -53,7 +53,9 @@ fn encoding(criterion: &mut Criterion) {
     criterion.bench_function("encode a record", |bencher| {
         bencher.iter(|| {
             draft.clear();
-            draft.push(black_box(&message), &[PROPERTIES.as_bytes()]).unwrap();
+            draft
+                .push(black_box(&message), &[PROPERTIES.as_bytes()])
+                .unwrap();
         });
     });
 }

@@ -12,5 +12,12 @@ mod sql;
 mod ttl;
 
 fn main() -> std::process::ExitCode {
+    // A panic is a bug. One shard must not die while the others keep acknowledging. The release
+    // profile sees to that too, but in a debug build it would have every crate compiled twice.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort()
+    }));
     cli::run()
 }

@@ -1,11 +1,30 @@
-//! The calling thread's CPU affinity mask.
+//! Threads' CPU affinity masks.
 
-use std::io;
+use std::{fs, io};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 /// Restricts the calling thread to `cpus`. Threads that it starts afterwards inherit this.
 pub fn pin_current_thread(cpus: &[usize]) -> io::Result<()> {
+    Ok(sched_setaffinity(None, &mask_of(cpus)?)?)
+}
+
+/// The same for every thread that the process has now, as far as `/proc` lists them.
+pub fn pin_process(cpus: &[usize]) -> io::Result<()> {
+    let mask = mask_of(cpus)?;
+    for task in fs::read_dir("/proc/self/task")
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let id = task.file_name().to_str().and_then(|id| id.parse().ok());
+        // It may have ended meanwhile.
+        let _ = sched_setaffinity(id.and_then(Pid::from_raw), &mask);
+    }
+    pin_current_thread(cpus)
+}
+
+fn mask_of(cpus: &[usize]) -> io::Result<CpuSet> {
     let mut mask = CpuSet::new();
     for &cpu in cpus {
         if cpu >= CpuSet::MAX_CPU {
@@ -14,7 +33,7 @@ pub fn pin_current_thread(cpus: &[usize]) -> io::Result<()> {
         }
         mask.set(cpu);
     }
-    Ok(sched_setaffinity(None, &mask)?)
+    Ok(mask)
 }
 
 /// The CPUs that the calling thread may run on, in ascending order.

@@ -15,7 +15,7 @@ mod storage;
 pub mod sysctl;
 mod topology;
 
-pub use affinity::pin_current_thread;
+pub use affinity::{pin_current_thread, pin_process};
 pub use memory::memory_bytes;
 pub use placement::Placement;
 use root::Root;

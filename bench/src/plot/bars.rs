@@ -16,21 +16,59 @@ pub(crate) struct Bars<'a>(pub Vec<&'a Comparison>);
 
 impl Display for Bars<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let heights = self.0.iter().map(|comparison| HEADING + ROW * comparison.reports.len() as f64);
+        let heights = self
+            .0
+            .iter()
+            .map(|comparison| HEADING + ROW * comparison.reports.len() as f64);
         let height = TOP + heights.sum::<f64>() + ROW;
-        svg::open(out, height, "Messages a second", "each load to its own scale")?;
+        svg::open(
+            out,
+            height,
+            "Messages a second",
+            "each load to its own scale",
+        )?;
         let mut y = TOP;
         for comparison in &self.0 {
             y += HEADING;
-            text(out, (LEFT, y - 5.0), "start", format!(r#"<tspan font-weight="bold">{}</tspan>"#, escape(&comparison.title)))?;
-            let rates = comparison.reports.iter().map(|report| report.results.messages_per_second);
+            text(
+                out,
+                (LEFT, y - 5.0),
+                "start",
+                format!(
+                    r#"<tspan font-weight="bold">{}</tspan>"#,
+                    escape(&comparison.title)
+                ),
+            )?;
+            let rates = comparison
+                .reports
+                .iter()
+                .map(|report| report.results.messages_per_second);
             let (first, highest) = (rates.clone().next(), rates.clone().fold(1.0, f64::max));
             for (row, (report, rate)) in comparison.reports.iter().zip(rates).enumerate() {
-                let (length, colour) = (LONGEST_BAR * rate.max(0.0) / highest, COLOURS[row % COLOURS.len()]);
-                text(out, (BAR_LEFT - 8.0, y + 13.0), "end", escape(report.label()))?;
-                writeln!(out, r#"<rect x="{BAR_LEFT}" y="{:.1}" width="{length:.1}" height="14" fill="{colour}"/>"#, y + 2.0)?;
-                let ratio = first.filter(|&first| row > 0 && first > 0.0).map(|first| format!(" ({}×)", figure(rate / first)));
-                text(out, (BAR_LEFT + length + 6.0, y + 13.0), "start", figure(rate) + &ratio.unwrap_or_default())?;
+                let (length, colour) = (
+                    LONGEST_BAR * rate.max(0.0) / highest,
+                    COLOURS[row % COLOURS.len()],
+                );
+                text(
+                    out,
+                    (BAR_LEFT - 8.0, y + 13.0),
+                    "end",
+                    escape(report.label()),
+                )?;
+                writeln!(
+                    out,
+                    r#"<rect x="{BAR_LEFT}" y="{:.1}" width="{length:.1}" height="14" fill="{colour}"/>"#,
+                    y + 2.0
+                )?;
+                let ratio = first
+                    .filter(|&first| row > 0 && first > 0.0)
+                    .map(|first| format!(" ({}×)", figure(rate / first)));
+                text(
+                    out,
+                    (BAR_LEFT + length + 6.0, y + 13.0),
+                    "start",
+                    figure(rate) + &ratio.unwrap_or_default(),
+                )?;
                 y += ROW;
             }
         }

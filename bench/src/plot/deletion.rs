@@ -144,4 +144,3 @@ fn p99(phase: &Phase) -> String {
         None => "unknown".into(),
     }
 }
-

@@ -25,7 +25,11 @@ pub(super) fn open(out: &mut Formatter<'_>, height: f64, title: &str, note: &str
     text(out, (RIGHT, 30.0), "end", note)
 }
 
-pub(super) fn latency_grid(out: &mut Formatter<'_>, axis: &LatencyAxis, y: impl Fn(f64) -> f64) -> fmt::Result {
+pub(super) fn latency_grid(
+    out: &mut Formatter<'_>,
+    axis: &LatencyAxis,
+    y: impl Fn(f64) -> f64,
+) -> fmt::Result {
     for micros in axis.ticks() {
         let y = y(micros);
         writeln!(out, r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="{GRID}"/>"#)?;

@@ -46,19 +46,33 @@ impl<'a> Sweeps<'a> {
         for (rate, p99) in points(report) {
             let (x, y) = (self.x(rate.into()), self.y(p99));
             line += &format!("{x:.1},{y:.1} ");
-            writeln!(out, r#"<circle cx="{x:.1}" cy="{y:.1}" r="3" fill="{colour}"/>"#)?;
+            writeln!(
+                out,
+                r#"<circle cx="{x:.1}" cy="{y:.1}" r="3" fill="{colour}"/>"#
+            )?;
             if report.results.knee_per_second == Some(rate) {
-                writeln!(out, r#"<circle cx="{x:.1}" cy="{y:.1}" r="7" fill="none" stroke="{colour}"/>"#)?;
+                writeln!(
+                    out,
+                    r#"<circle cx="{x:.1}" cy="{y:.1}" r="7" fill="none" stroke="{colour}"/>"#
+                )?;
             }
         }
-        writeln!(out, r#"<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="1.5"/>"#)
+        writeln!(
+            out,
+            r#"<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="1.5"/>"#
+        )
     }
 }
 
 impl Display for Sweeps<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let height = KEY_TOP + KEY_ROW * self.reports.len() as f64;
-        svg::open(out, height, "Send latency at rising rates", "p99, log scales; a ring marks the knee")?;
+        svg::open(
+            out,
+            height,
+            "Send latency at rising rates",
+            "p99, log scales; a ring marks the knee",
+        )?;
         svg::latency_grid(out, &self.latency, |micros| self.y(micros))?;
         for power in self.lowest_power as i32..=self.highest_power as i32 {
             let rate = 10f64.powi(power);
@@ -66,7 +80,12 @@ impl Display for Sweeps<'_> {
             writeln!(out, r#"<path d="M{x:.1} {BOTTOM}v5" stroke="{INK}"/>"#)?;
             text(out, (x, BOTTOM + 19.0), "middle", figure(rate))?;
         }
-        text(out, (LEFT.midpoint(RIGHT), BOTTOM + 38.0), "middle", "sends offered a second")?;
+        text(
+            out,
+            (LEFT.midpoint(RIGHT), BOTTOM + 38.0),
+            "middle",
+            "sends offered a second",
+        )?;
         for (row, report) in self.reports.iter().enumerate() {
             let colour = COLOURS[row % COLOURS.len()];
             self.draw(out, report, colour)?;
@@ -75,7 +94,8 @@ impl Display for Sweeps<'_> {
                 None => "no knee".into(),
             };
             let label = escape(report.label());
-            let key = format!(r#"<tspan fill="{colour}" font-weight="bold">{label}</tspan>: {knee}"#);
+            let key =
+                format!(r#"<tspan fill="{colour}" font-weight="bold">{label}</tspan>: {knee}"#);
             text(out, (LEFT, KEY_TOP + KEY_ROW * row as f64), "start", key)?;
         }
         writeln!(out, "</svg>")
@@ -84,5 +104,9 @@ impl Display for Sweeps<'_> {
 
 fn points(report: &Report) -> impl Iterator<Item = (u32, f64)> {
     let steps = report.steps.iter();
-    steps.filter_map(|step| step.rate.filter(|&rate| rate > 0).zip(step.results.p99_us()))
+    steps.filter_map(|step| {
+        step.rate
+            .filter(|&rate| rate > 0)
+            .zip(step.results.p99_us())
+    })
 }

@@ -102,3 +102,36 @@ impl Serials {
         word.is_some_and(|word| word >> (serial % 64) & 1 == 1)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_fault_is_counted() {
+        let (body, start) = ([9; 40], Instant::now());
+        let mut audit = Audit::new(&body, start).unwrap();
+        let mut sent = [body; 5];
+        for (serial, body) in (0..).zip(&mut sent) {
+            audit.stamp(body, 0, serial, start);
+            audit.acknowledge(serial);
+        }
+        sent[3][39] ^= 1;
+        for serial in [0, 2, 1, 2, 3] {
+            audit.receive(0, &sent[serial]);
+        }
+        assert_eq!(audit.receive(0, &[8; 40]), None, "another run's message");
+        let Verification {
+            received,
+            lost,
+            repeated,
+            reordered,
+            damaged,
+            ..
+        } = audit.tally();
+        assert_eq!(
+            [received, lost, repeated, reordered, damaged],
+            [3, 2, 1, 1, 1]
+        );
+    }
+}

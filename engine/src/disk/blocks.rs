@@ -4,19 +4,33 @@ use std::ops::{Deref, DerefMut, Range};
 
 use super::{BLOCK_BYTES, File, Result, block_ceil, block_floor};
 
-/// Zeroed, block-aligned bytes, a whole number of blocks long. They stay where they are when
+/// Block-aligned bytes, a whole number of blocks long. They stay where they are when
 /// this value moves.
 pub struct Blocks {
     memory: Box<[u8]>,
     start: usize,
+    len: usize,
 }
 
 impl Blocks {
     pub(crate) fn zeroed(at_least: usize) -> Self {
-        let memory = vec![0; at_least.next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES];
-        let memory = memory.into_boxed_slice();
+        let len = at_least.next_multiple_of(BLOCK_BYTES);
+        let memory = vec![0; len + BLOCK_BYTES].into_boxed_slice();
         let start = memory.as_ptr().align_offset(BLOCK_BYTES);
-        Self { memory, start }
+        Self { memory, start, len }
+    }
+
+    /// Takes a new length and keeps its old bytes, if that uses most of its memory.
+    pub(crate) fn refit(&mut self, at_least: usize) -> bool {
+        let (len, room) = (
+            at_least.next_multiple_of(BLOCK_BYTES),
+            self.memory.len() - BLOCK_BYTES,
+        );
+        let fits = (room / 4 * 3..=room).contains(&len);
+        if fits {
+            self.len = len;
+        }
+        fits
     }
 
     /// Reads the blocks that hold `range`, and says where in them it begins. A bad one comes as 0xFF.
@@ -32,7 +46,7 @@ impl Blocks {
     }
 
     fn aligned(&self) -> Range<usize> {
-        self.start..self.start + self.memory.len() - BLOCK_BYTES
+        self.start..self.start + self.len
     }
 }
 

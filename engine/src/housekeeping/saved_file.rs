@@ -72,6 +72,12 @@ impl SavedFile {
         &self.path
     }
 
+    /// For a file that most stores never have, so that its absence is not taken for damage.
+    pub fn was_ever_saved(&self) -> disk::Result<bool> {
+        let disk = self.volume.disk();
+        Ok(disk.exists(&self.path)? || disk.exists(&self.sibling("bak"))?)
+    }
+
     /// `None` if neither the file nor its backup exists.
     pub fn load<T>(
         &self,

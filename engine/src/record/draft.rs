@@ -66,6 +66,10 @@ impl Draft {
         self.bytes.len()
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         Record::all(&self.bytes)
     }

@@ -97,6 +97,11 @@ impl Cache {
         lookup
     }
 
+    /// Whether a load would start at once, and would push out nothing that was loaded lately.
+    pub(super) fn has_slack(&self) -> bool {
+        self.unstarted.is_empty() && self.capacity_bytes >= 4 * MAX_BYTES_IN_FLIGHT
+    }
+
     pub(super) fn is_crowded(&self) -> bool {
         self.unstarted.len() >= CROWDED_LOADS
     }
@@ -135,11 +140,26 @@ impl Cache {
             && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
             && let Some(id) = self.unstarted.pop_front()
         {
-            let (key, file) = &self.loads[&id];
-            let buffer = Blocks::zeroed((key.end - key.start) as usize);
+            let (key, file) = self.loads[&id].clone();
+            let buffer = self.buffer_for((key.end - key.start) as usize);
             self.bytes_in_flight += buffer.len();
-            ring.read(file, key.start, buffer, id);
+            ring.read(&file, key.start, buffer, id);
         }
+    }
+
+    /// Makes room now, so that the memory of an extent that goes can serve again. New memory has to
+    /// be faulted in and zeroed, which costs more than checking the records in it.
+    fn buffer_for(&mut self, len: usize) -> Blocks {
+        while self.bytes + self.bytes_in_flight + len > self.capacity_bytes
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            if let Some(mut blocks) = self.discard(oldest)
+                && blocks.refit(len)
+            {
+                return blocks;
+            }
+        }
+        Blocks::zeroed(len)
     }
 
     pub(super) fn source_of(&self, id: LoadId) -> Source {
@@ -195,10 +215,14 @@ impl Cache {
         self.oldest_first.retain(|key| key.source != source);
     }
 
-    fn discard(&mut self, key: Key) {
-        if let Some(Extent::Ready(blocks)) = self.extents.get(&key) {
-            self.bytes -= blocks.memory_bytes();
-            self.extents.remove(&key);
-        }
+    fn discard(&mut self, key: Key) -> Option<Blocks> {
+        let mut ready = self
+            .extents
+            .extract_if(key..=key, |_, extent| matches!(extent, Extent::Ready(_)));
+        let (_, Extent::Ready(blocks)) = ready.next()? else {
+            return None;
+        };
+        self.bytes -= blocks.memory_bytes();
+        Some(blocks)
     }
 }

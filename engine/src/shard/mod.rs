@@ -2,6 +2,7 @@
 
 mod append;
 mod cache;
+mod loads;
 mod open_file;
 mod queues;
 mod read;

@@ -12,6 +12,11 @@ use crate::record::MARKER_BYTES;
 /// `ASYNC_FLUSH` promises a sync within 500 ms of a write. Half of that is left for the sync.
 const SYNC_DELAY: Duration = Duration::from_millis(250);
 
+/// The first write to an allocated block also changes the file's extents, and on a journal that
+/// takes a commit. So a write this short, which only a light load makes, takes zeros along.
+const LIGHT_WRITE_BYTES: usize = 16 << 10;
+const ZEROED_AHEAD_BYTES: usize = 128 << 10;
+
 /// `durable <= written <= buffered <= allocated`, and `acknowledged <= written`.
 pub(super) struct OpenFile {
     pub(super) start: FileStart,
@@ -29,6 +34,8 @@ pub(super) struct OpenFile {
     pub(super) closing: bool,
     /// Once set, nothing more is written, synced or acknowledged here.
     pub(super) failure: Option<Arc<DiskError>>,
+    /// The blocks before this have been written, if only with zeros.
+    touched: u32,
     /// The end of the write in flight, and when it began.
     writing: Option<(u32, Duration)>,
     /// The end of what the sync in flight covers.
@@ -50,6 +57,7 @@ impl OpenFile {
             expires,
             closing: false,
             failure: None,
+            touched: 0,
             writing: None,
             syncing: None,
             sync_due: None,
@@ -77,7 +85,12 @@ impl OpenFile {
             let from = block_floor(self.written.into()) as u32;
             let buffer = ring.write_buffer();
             let len = buffer.len().min((self.buffered - from) as usize);
-            let padded = len.next_multiple_of(BLOCK_BYTES);
+            let mut padded = len.next_multiple_of(BLOCK_BYTES);
+            if len <= LIGHT_WRITE_BYTES && from + padded as u32 > self.touched {
+                let room = block_floor((self.allocated - from).into()) as usize;
+                padded = ZEROED_AHEAD_BYTES.min(buffer.len()).min(room).max(padded);
+            }
+            self.touched = self.touched.max(from + padded as u32);
             let [first, second] = tail
                 .get(self.start, from, len)
                 .expect("the backlog is shorter than the tail");

@@ -2,10 +2,10 @@
 //! lacks some bytes waits for them and goes on from where it was.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::cache::{Cache, LoadId, Lookup, Source};
+use super::loads::{is_absent, is_near, load_neighbours, range_of};
 use super::queues::Queue;
 use super::unfold::Unfolded;
 use super::{Event, Found, Listed, Log, Outbox, ReadError, ReadRequest};
@@ -23,11 +23,8 @@ const MAX_WAITING_READS: usize = 16_384;
 const MAX_WAITING_BYTES: usize = 2 << 20;
 
 const INDEX_LOAD_ENTRIES: u32 = 1024;
-/// Records are loaded for this many reads like the present one, within `READ_AHEAD_BYTES`.
+/// Records are loaded for this many reads like the present one.
 const READS_AHEAD: u32 = 8;
-const READ_AHEAD_BYTES: u64 = 1 << 20;
-/// Reading across a gap this short is cheaper than another request to the device.
-const MERGE_GAP_BYTES: u64 = 16 << 10;
 
 pub(super) struct Reader<R> {
     cache: Cache,
@@ -48,6 +45,8 @@ struct Read<R> {
     awaited: Option<(QueueOffset, FileStart, Entry)>,
     scanned_entries: u32,
     scanned_bytes: usize,
+    /// The end of the extent that its last record from the disk came from.
+    loaded_to: Option<(FileStart, u64)>,
     /// A load failed, perhaps for a neighbour's sector: ask only for what is needed, and wait for no more.
     narrow: bool,
 }
@@ -95,6 +94,7 @@ impl<R> Reader<R> {
             awaited: None,
             scanned_entries: 0,
             scanned_bytes: 0,
+            loaded_to: None,
             narrow: false,
         };
         self.advance(read, log, outbox);
@@ -143,7 +143,11 @@ impl<R> Reader<R> {
 
     fn advance<A>(&mut self, mut read: Read<R>, log: &Log, outbox: &mut Outbox<A, R>) {
         let outcome = match log.queues.get(read.request.queue.borrowed()) {
-            Some(queue) => self.gather(&mut read, queue, log),
+            Some(queue) => self.gather(&mut read, queue, log).inspect(|()| {
+                if read.found.messages > 1 && !read.narrow && self.cache.has_slack() {
+                    self.read_on(&read, queue, log);
+                }
+            }),
             None => Ok(()),
         };
         let crowded = self.waiting_reads >= MAX_WAITING_READS
@@ -329,6 +333,10 @@ impl<R> Reader<R> {
                     return Err(self.load_records(read, entry, segment, queue, log));
                 }
                 Lookup::Ready(bytes) => {
+                    read.loaded_to = Some((
+                        segment.start,
+                        u64::from(entry.position) + bytes.len() as u64,
+                    ));
                     let ReadRequest { queue, .. } = &read.request;
                     let is_wanted = |record: &Record<'_>| {
                         (record.topic(), record.queue_id(), record.queue_offset())
@@ -371,7 +379,7 @@ impl<R> Reader<R> {
         Ok(())
     }
 
-    /// Loads the record that is needed now and those that will be next, neighbours together.
+    /// Loads the record that is needed now, with those that will be next.
     fn load_records(
         &mut self,
         read: &Read<R>,
@@ -380,43 +388,56 @@ impl<R> Reader<R> {
         queue: &Queue,
         log: &Log,
     ) -> Pause {
-        let source = Source::Log(segment.start);
-        let mut ranges = vec![range_of(needed)];
         let most = read.request.max_messages.saturating_mul(READS_AHEAD);
-        if !read.narrow
-            && !self.cache.is_crowded()
-            && let Ok(Some(window)) =
-                self.window((&read.request.queue, queue), read.found.next, most, log)
-        {
-            let mut total = u64::from(needed.size);
-            let ahead = window.entries.into_iter().skip(1);
-            for entry in ahead.filter(|entry| read.request.filter.admits_tag(entry.tag_hash)) {
-                let (next, last) = (range_of(entry), ranges.last_mut().expect("never empty"));
-                let is_absent = log
-                    .tail
-                    .get(segment.start, entry.position, entry.size as usize)
-                    .is_none()
-                    && matches!(self.cache.get(source, next.clone()), Lookup::Absent);
-                let is_near = (last.end..=last.end + MERGE_GAP_BYTES).contains(&next.start);
-                total += next.end - if is_near { last.end } else { next.start };
-                match (is_absent && total <= READ_AHEAD_BYTES, is_near) {
-                    (false, _) => break,
-                    (true, true) => last.end = next.end,
-                    (true, false) => ranges.push(next),
-                }
-            }
-        }
-        let mut loads = ranges
-            .into_iter()
-            .map(|range| self.cache.load(source, &segment.log, range));
-        let first = loads.next().expect("never empty");
-        loads.for_each(drop);
-        Pause::Wait(first)
+        let ahead = (!read.narrow && !self.cache.is_crowded())
+            .then(|| self.window((&read.request.queue, queue), read.found.next, most, log));
+        let ahead = match ahead {
+            Some(Ok(Some(window))) => window.entries,
+            _ => Vec::new(),
+        };
+        let ahead = ahead.into_iter().skip(1);
+        let wanted = ahead.filter(|entry| read.request.filter.admits_tag(entry.tag_hash));
+        Pause::Wait(load_neighbours(
+            &mut self.cache,
+            range_of(needed),
+            wanted,
+            segment,
+            log,
+        ))
     }
-}
 
-fn range_of(entry: Entry) -> Range<u64> {
-    entry.position.into()..u64::from(entry.position) + u64::from(entry.size)
+    /// Loads what follows the extent that a consumer has reached, so that the disk works while the
+    /// consumer does. Beginning just where that ends leaves out nothing that other queues want.
+    fn read_on(&mut self, read: &Read<R>, queue: &Queue, log: &Log) -> Option<LoadId> {
+        let (file, from) = read.loaded_to?;
+        if !matches!(
+            self.cache.get(Source::Log(file), from..from + 1),
+            Lookup::Absent
+        ) {
+            return None;
+        }
+        let key = (&read.request.queue, queue);
+        let window = self
+            .window(key, read.found.next, INDEX_LOAD_ENTRIES, log)
+            .ok()?;
+        let Window {
+            segment, entries, ..
+        } = window.filter(|it| it.segment.start == file)?;
+        let mut wanted = entries.into_iter().filter(|entry| {
+            u64::from(entry.position) >= from && read.request.filter.admits_tag(entry.tag_hash)
+        });
+        let first = wanted
+            .next()
+            .filter(|&entry| is_near(from, entry) && is_absent(&self.cache, entry, segment, log))?;
+        let range = from..range_of(first).end;
+        Some(load_neighbours(
+            &mut self.cache,
+            range,
+            wanted,
+            segment,
+            log,
+        ))
+    }
 }
 
 impl<R> Read<R> {

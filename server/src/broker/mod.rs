@@ -12,6 +12,7 @@ mod acl;
 mod banner;
 mod clock;
 mod control;
+mod guards;
 mod housekeeping;
 mod http;
 mod intake;
@@ -45,18 +46,20 @@ use ullage_engine::{Store, Volume};
 use crate::config::Settings;
 use clock::Clock;
 use control::{ChangedSettings, Control, Saved};
+use guards::Guards;
+pub(crate) use guards::check as check_guards;
 use housekeeping::{Housekeeping, Scrubber};
 pub(crate) use layout::Layout;
 use listen::Listeners;
 pub(crate) use migration::{ExportPlan, ImportPlan, Moved};
-use node::{Guards, Node};
+use node::Node;
 
 pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     let layout = Layout::plan(&mut settings)?;
     let options = layout.store_options(&settings)?;
     let placement = &layout.placement;
     // Threads inherit this; each shard then moves to its own CPU.
-    ullage_tuning::pin_current_thread(&placement.housekeeping_cpus)
+    ullage_tuning::pin_process(&placement.housekeeping_cpus)
         .context("cannot set the CPU affinity")?;
     raise_open_files_limit();
     let clock = Clock::start();

@@ -15,16 +15,15 @@ use ullage_engine::{Catalog, Filter, Options, QueueKey};
 use ullage_protocol::body::{GroupConfig, PERM_INHERIT, TopicConfig};
 use ullage_protocol::response;
 
-use super::acl::Acl;
 use super::clock::Clock;
 use super::control::Errand;
+use super::guards::Guards;
 use super::housekeeping::{self, ReclaimerHandle};
 use super::names;
 use super::peer::{Peer, UnreadRoom};
 use super::port::Signals;
 use super::refused::{Refused, quote};
 use super::shard::{Mail, Shard};
-use super::tls::Tls;
 use crate::config::Settings;
 use crate::human::counted;
 
@@ -63,27 +62,6 @@ pub(super) struct Node {
     pub(super) reclaimer: ReclaimerHandle,
     shards: Vec<mpsc::UnboundedSender<Vec<Mail>>>,
     control: mpsc::UnboundedSender<Errand>,
-}
-
-/// Each is `None` if it is off.
-pub(super) struct Guards {
-    pub(super) acl: Option<Acl>,
-    pub(super) tls: Option<Tls>,
-}
-
-impl Guards {
-    pub(super) fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let start_acl = |file| Acl::start(file, &settings.cluster_name);
-        Ok(Self {
-            acl: settings
-                .security
-                .acl_file
-                .as_deref()
-                .map(start_acl)
-                .transpose()?,
-            tls: settings.security.tls.as_ref().map(Tls::start).transpose()?,
-        })
-    }
 }
 
 pub(super) struct Subscribed {

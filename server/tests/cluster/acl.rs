@@ -120,7 +120,10 @@ async fn each_class_of_request_is_held_to_the_accounts_topics_and_groups() {
         }
     }
     let reply = Request::new(SEND_REPLY_MESSAGE_V2)
+        .field("a", PRODUCERS)
         .field("b", SECRETS)
+        .field("c", "TBW102")
+        .field("d", 4)
         .field("e", 0)
         .field("f", 0)
         .field("g", 0)

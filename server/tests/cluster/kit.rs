@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ullage_protocol::client::{Connection, Message, NewMessage};
+use ullage_protocol::body::GroupConfig;
+use ullage_protocol::client::{Connection, Message, NewMessage, Request};
+use ullage_protocol::{json, request};
 pub(crate) use ullage_testkit::talk::*;
 use ullage_testkit::{Broker, Ran, Stock, broker, run};
 
@@ -45,6 +47,11 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
         .enable_all()
         .build();
     runtime.unwrap().block_on(work)
+}
+
+pub(crate) async fn create_group(client: &Connection, group: GroupConfig) {
+    let request = Request::new(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
+    ask(client, request.body(json::to_vec(&group))).await;
 }
 
 /// Fifteen of these fill a file.

@@ -4,6 +4,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use ullage_protocol::body::GroupConfig;
 use ullage_protocol::client::Connection;
 use ullage_testkit::{Broker, Disk, Need, Stock, needs};
 
@@ -18,6 +19,7 @@ async fn filled() -> (Broker, Vec<u64>) {
             &send(&client, 0, large(&number.to_string())).await,
         ));
     }
+    create_group(&client, GroupConfig::new(GROUP)).await;
     client.commit_offset(GROUP, TOPIC, 0, 30).await.unwrap();
     assert!(broker.terminate().status.success());
     (broker, places)
@@ -116,18 +118,17 @@ async fn an_import_that_runs_out_of_room_keeps_brokers_out_and_can_be_run_again(
     }
     let (source, _) = filled().await;
     let (stock, disk) = (exported(&source), Disk::ext4(SCRATCH, &[]));
-    let (store, filler) = (disk.root().join("store"), disk.root().join("filler"));
-    let space = rustix::fs::statvfs(disk.root()).unwrap();
-    let all_but_a_file = space.f_bavail * space.f_frsize - FILE_BYTES * 3 / 2;
-    let flags = rustix::fs::FallocateFlags::empty();
-    rustix::fs::fallocate(fs::File::create(&filler).unwrap(), flags, 0, all_but_a_file).unwrap();
+    let (store, room) = (disk.root().join("store"), disk.root().join("room"));
+    fs::write(&room, vec![1; FILE_BYTES as usize * 3 / 2]).unwrap();
+    disk.fill();
+    fs::remove_file(room).unwrap();
 
     migrate("import", &stock, &store, &[])
         .exits(2)
         .says("free some space");
     let mut broker = small_broker().with("storePathRootDir", store.display());
     assert!(broker.start_fails().output.contains("did not finish"));
-    fs::remove_file(filler).unwrap();
+    disk.clear();
     migrate("import", &stock, &store, &[])
         .exits(0)
         .says("0 are linked and 3 copied");

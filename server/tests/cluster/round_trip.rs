@@ -5,7 +5,7 @@ use std::fs;
 
 use ullage_protocol::body::{GroupConfig, GroupTable};
 use ullage_protocol::client::{Connection, Message, Request, Sent};
-use ullage_protocol::{json, request};
+use ullage_protocol::request;
 use ullage_testkit::{Broker, Need, Signal, Stock, needs};
 
 use crate::kit::*;
@@ -126,8 +126,8 @@ async fn write_with_stock(stock: &Stock, account: &mut Account) -> (Sent, Sent) 
         retry_max_times: 3,
         ..GroupConfig::new(GROUP)
     };
-    let request = Request::new(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
-    ask(&client, request.body(json::to_vec(&group))).await;
+    create_group(&client, group).await;
+    create_group(&client, GroupConfig::new("audit")).await;
 
     let oldest = send(
         &client,

@@ -118,3 +118,20 @@ fn dpkg(root: &Path, action: &str, package: impl AsRef<OsStr>) -> Ran {
         .arg(package);
     run(&mut command).exits(0)
 }
+
+#[test]
+fn systemd_accepts_the_unit_and_finds_it_hardened() {
+    if !needs(&[Need::Tool("systemd-analyze")]) {
+        return;
+    }
+    let work = TempDir::new().unwrap();
+    let unit = work.path().join("ullage.service");
+    let text = include_str!("../../../packaging/ullage.service");
+    fs::write(&unit, text.replace("/usr/bin/ullage", ULLAGE)).unwrap();
+    let analyze =
+        |words: &[&str]| run(Command::new("systemd-analyze").args(words).arg(&unit)).exits(0);
+    let complaints = analyze(&["verify", "--man=no"]).err;
+    assert!(!complaints.contains("ullage.service"), "{complaints}");
+    // Of 100, where a unit with no hardening has 96.
+    analyze(&["security", "--offline=true", "--threshold=20"]);
+}

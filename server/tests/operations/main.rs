@@ -1,5 +1,6 @@
 //! What someone on call uses: `ullage lag` and `size`, `mqadmin`, the metrics and the status page.
 
+mod harness;
 mod kit;
 mod lag;
 mod metrics;

@@ -30,6 +30,10 @@ fn it_shows_verdicts_with_no_network_and_keeps_clients_text_as_text() {
                 "--disable-gpu",
                 "--no-proxy-server",
             ])
+            .args([
+                "--disable-background-networking",
+                "--disable-component-update",
+            ])
             .args(["--enable-logging=stderr", "--dump-dom"])
             .arg(format!(
                 "--user-data-dir={}/browser",

@@ -48,16 +48,6 @@
       </dependencies>
     </profile>
     <profile>
-      <id>examples</id>
-      <dependencies>
-        <dependency>
-          <groupId>org.apache.rocketmq</groupId>
-          <artifactId>rocketmq-example</artifactId>
-          <version>5.3.3</version>
-        </dependency>
-      </dependencies>
-    </profile>
-    <profile>
       <id>client4</id>
       <dependencies>
         <dependency>

@@ -152,9 +152,11 @@ impl Control {
 }
 
 fn load(volume: &Volume) -> Result<Changes, SavedError> {
-    Ok(SavedFile::new(volume, FILE)
-        .load_json(VERSION)?
-        .unwrap_or_default())
+    let file = SavedFile::new(volume, FILE);
+    if !file.was_ever_saved()? {
+        return Ok(Changes::new());
+    }
+    Ok(file.load_json(VERSION)?.unwrap_or_default())
 }
 
 fn drop_outdated(changes: &mut Changes, written: &Settings) {

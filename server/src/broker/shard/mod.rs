@@ -9,6 +9,7 @@ mod offsets;
 mod outputs;
 mod pull;
 mod send;
+mod spares;
 mod thread;
 mod waiting;
 
@@ -34,6 +35,7 @@ use offsets::Offsets;
 use outputs::Outputs;
 use pull::Pull;
 use send::Sending;
+use spares::Spares;
 use waiting::Waiting;
 
 pub(super) struct Shard {
@@ -56,7 +58,7 @@ pub(super) struct Shard {
     now: Now,
     topics: Arc<Table<TopicConfig>>,
     gate: Option<Arc<Refused>>,
-    draft: Draft,
+    spares: Spares,
     message_ids: String,
     /// Picks the queue for a send that leaves that to the broker.
     rotation: u32,
@@ -105,7 +107,7 @@ impl Shard {
             now: node.clock.now(),
             topics: Arc::default(),
             gate: None,
-            draft: Draft::default(),
+            spares: Spares::default(),
             message_ids: String::new(),
             rotation: 0,
             on_closed: None,
@@ -131,7 +133,7 @@ impl Shard {
 
     fn handle(&mut self, mail: Mail) {
         match mail {
-            Mail::Append(mut draft, sending) => self.append(&mut draft, sending),
+            Mail::Append(draft, sending) => self.append(draft, sending),
             Mail::Appended(sending, outcome) => self.answer_send(sending, outcome),
             Mail::Pull(pull) => self.begin_pull(pull),
             Mail::Frame(peer, frame) => self.outputs.write_counted(&peer, frame),

@@ -17,9 +17,6 @@ use crate::broker::peer::Ticket;
 use crate::broker::recall::RecallHandle;
 use crate::broker::refused::Refused;
 
-/// The draft is used again for the next send, unless a long message made it larger than this.
-const KEPT_DRAFT_BYTES: usize = 256 << 10;
-
 pub(in crate::broker) struct Sending {
     ticket: Ticket,
     queue_id: u32,
@@ -97,8 +94,7 @@ impl Shard {
             },
             fields.properties.as_bytes(),
         );
-        let mut draft = std::mem::take(&mut self.draft);
-        draft.clear();
+        let mut draft = self.spares.take();
         let (wait, extra) = if fields.batch {
             (
                 None,
@@ -221,17 +217,9 @@ impl Shard {
         })
     }
 
-    fn submit(
-        &mut self,
-        mut draft: Draft,
-        owner: usize,
-        mut sending: Sending,
-    ) -> Result<(), Refused> {
+    fn submit(&mut self, draft: Draft, owner: usize, mut sending: Sending) -> Result<(), Refused> {
         if owner == self.number {
-            self.append(&mut draft, sending);
-            if draft.size() <= KEPT_DRAFT_BYTES {
-                self.draft = draft;
-            }
+            self.append(draft, sending);
             return Ok(());
         }
         if self.away_bytes > self.node.options.shard_memory_bytes / 8 {
@@ -246,9 +234,14 @@ impl Shard {
         Ok(())
     }
 
-    pub(super) fn append(&mut self, draft: &mut Draft, sending: Sending) {
-        self.engine
-            .append(draft, sending.origin, Appending::Send(sending), self.now);
+    pub(super) fn append(&mut self, mut draft: Draft, sending: Sending) {
+        self.engine.append(
+            &mut draft,
+            sending.origin,
+            Appending::Send(sending),
+            self.now,
+        );
+        self.spares.keep(draft);
     }
 
     pub(in crate::broker) fn append_own(

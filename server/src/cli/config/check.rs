@@ -82,6 +82,7 @@ impl Check {
                 });
             }
         }
+        broker::check_guards(&settings, &mut found);
         let layout = broker::Layout::plan(&mut settings)?;
         if let Err(error) = layout.store_options(&settings) {
             let key = "memoryBudget";

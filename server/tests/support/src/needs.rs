@@ -1,11 +1,12 @@
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::{env, io, thread};
 
 use crate::peers::{self, Client};
 
 /// Something that a test needs beyond a Rust toolchain.
 #[derive(Clone, Copy, Debug)]
-pub enum Need {
+pub enum Need<'a> {
     Root,
     Client(Client),
     /// RocketMQ's servers, and root for their network namespace.
@@ -14,6 +15,8 @@ pub enum Need {
     Mqadmin,
     /// A program that `make tools` installs.
     Tool(&'static str),
+    /// A program of another crate, which `cargo test -p` does not build.
+    Built(&'a Path),
 }
 
 /// Whether the test can run. If not, it says why on the terminal, and the test should return.
@@ -21,7 +24,7 @@ pub enum Need {
 /// The test fails instead if a peer is missing under `ULLAGE_TEST_ALL`, or root under `CI`.
 #[must_use]
 #[track_caller]
-pub fn needs(needs: &[Need]) -> bool {
+pub fn needs(needs: &[Need<'_>]) -> bool {
     let Some(missing) = needs.iter().find_map(|need| need.missing()) else {
         return true;
     };
@@ -29,6 +32,10 @@ pub fn needs(needs: &[Need]) -> bool {
         Missing::Root => ("it needs root".to_owned(), is_set("CI")),
         Missing::Tool(name) => (
             format!("it needs {name}, which `make tools` installs"),
+            is_set("ULLAGE_TEST_ALL"),
+        ),
+        Missing::Built(path) => (
+            format!("it needs {path:?}, which `cargo test --workspace` builds"),
             is_set("ULLAGE_TEST_ALL"),
         ),
         Missing::Peer(name) => (
@@ -48,11 +55,12 @@ pub fn needs(needs: &[Need]) -> bool {
 
 enum Missing {
     Root,
+    Built(PathBuf),
     Peer(String),
     Tool(&'static str),
 }
 
-impl Need {
+impl Need<'_> {
     fn missing(self) -> Option<Missing> {
         let peer = |name: String, path: &str| {
             (!peers::built(path).exists()).then_some(Missing::Peer(name))
@@ -63,6 +71,7 @@ impl Need {
             Self::Stock => peer("stock RocketMQ".to_owned(), "jars/stock5/profile")
                 .or_else(|| Self::Root.missing()),
             Self::Mqadmin => peer("mqadmin".to_owned(), "jars/tools4/profile"),
+            Self::Built(path) => (!path.exists()).then(|| Missing::Built(path.to_owned())),
             Self::Tool(name) => {
                 let path = env::var_os("PATH").unwrap_or_default();
                 let is_there = env::split_paths(&path).any(|dir| dir.join(name).is_file());

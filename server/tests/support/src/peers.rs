@@ -149,7 +149,7 @@ pub fn mqadmin(
 ) -> Vec<String> {
     let mut command = Command::new(stock_script());
     command.arg(program).arg(home).arg(name_server.to_string());
-    command.arg("--each").args(commands);
+    command.arg("--each").args(commands).current_dir(home);
     let exit = Process::spawn(command, &home.join("mqadmin.log")).wait(RUN_LIMIT);
     let sections = exit.output.split("\n>>> next\n").skip(1);
     let printed =

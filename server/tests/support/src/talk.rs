@@ -114,6 +114,7 @@ pub fn send_back(log_offset: u64, level: i32) -> Request {
     Request::new(request::CONSUMER_SEND_MSG_BACK)
         .field("group", GROUP)
         .field("offset", log_offset)
+        .field("originTopic", TOPIC)
         .field("delayLevel", level)
 }
 

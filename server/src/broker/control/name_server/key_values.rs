@@ -33,9 +33,7 @@ pub(in crate::broker::control) struct KeyValueTable {
 
 impl KeyValueTable {
     pub(in crate::broker::control) fn load(volume: &Volume) -> Result<Self, SavedError> {
-        // Most stores never have this file, and lack nothing.
-        let path = SavedFile::new(volume, FILE).path().to_owned();
-        if !path.exists() && !path.with_added_extension("bak").exists() {
+        if !SavedFile::new(volume, FILE).was_ever_saved()? {
             return Ok(Self::default());
         }
         Ok(saved::load(volume, FILE, "configTable")?.unwrap_or_default())

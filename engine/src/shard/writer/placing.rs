@@ -1,0 +1,156 @@
+//! Admits a draft, finds it room, and gives it its offsets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Placed, Waiting, Writer};
+use crate::Now;
+use crate::disk::BLOCK_BYTES;
+use crate::index::{Entry, FileIndex, Index, Segment};
+use crate::record::{Draft, MARKER_BYTES, Record};
+use crate::shard::open_file::OpenFile;
+use crate::shard::{Appended, Event, Log, Origin, Outbox, Refusal};
+
+/// A draft that has had no file for this long is refused. Its client has timed out by then.
+const MAX_WAIT: Duration = Duration::from_secs(5);
+
+impl<A> Writer<A> {
+    pub(in crate::shard) fn append<R>(
+        &mut self,
+        draft: &mut Draft,
+        origin: Origin,
+        token: A,
+        now: Now,
+        log: &mut Log,
+        outbox: &mut Outbox<A, R>,
+    ) {
+        let refusal = match self.admit(draft, log) {
+            Err(refusal) => refusal,
+            Ok(slot) if self.waiting.is_empty() && self.make_room(draft.size(), now, log) => {
+                return self.place(draft, slot, (origin, token), now, log);
+            }
+            Ok(slot) => match self.supply.setback(now.steady) {
+                Some(cause) if origin == Origin::Producer => Refusal::Disk(Arc::clone(cause)),
+                _ => {
+                    self.waiting_bytes += draft.size();
+                    let draft = draft.clone();
+                    return self.waiting.push_back(Waiting {
+                        draft,
+                        slot,
+                        origin,
+                        token,
+                        deadline: now.steady + MAX_WAIT,
+                    });
+                }
+            },
+        };
+        outbox
+            .events
+            .push_back(Event::Appended(token, Err(refusal)));
+    }
+
+    /// Returns the slot of the draft's queue.
+    fn admit(&self, draft: &Draft, log: &mut Log) -> Result<usize, Refusal> {
+        let size = draft.size();
+        let limit = (log.tail.capacity() - BLOCK_BYTES)
+            .min((self.options.file_bytes - MARKER_BYTES) as usize);
+        let first = draft.records().next().filter(|_| size <= limit);
+        let queue = first.ok_or(Refusal::Size { size, limit })?.queue();
+        if self.closing {
+            return Err(Refusal::Closing);
+        }
+        let unwritten = self
+            .files
+            .iter()
+            .map(|file| (file.buffered - file.written) as usize);
+        let backlog_bytes = self.waiting_bytes + unwritten.sum::<usize>();
+        if backlog_bytes > 0 && backlog_bytes + size > self.options.backlog_bytes() {
+            return Err(Refusal::Stalled { backlog_bytes });
+        }
+        log.queues.slot(queue).ok_or(Refusal::TooManyQueues)
+    }
+
+    /// Moves on to the next file if need be, and says whether `size` bytes can be placed now.
+    pub(super) fn make_room(&mut self, size: usize, now: Now, log: &mut Log) -> bool {
+        let index_limit = self.options.index_bytes();
+        if let Some(file) = self.files.back_mut().filter(|file| !file.closing) {
+            if file.fits(size, self.options.file_bytes) && file.index_bytes < index_limit {
+                return file.fits(size, file.allocated);
+            }
+            file.closing = true;
+        }
+        let unwritten = self.files.iter().map(|file| &file.index_bytes);
+        let held: usize = unwritten.chain(self.unwritten_indexes.values()).sum();
+        let has_failure = self.files.iter().any(|file| file.failure.is_some());
+        let Some(granted) = self
+            .supply
+            .spare
+            .take_if(|_| held < 2 * index_limit && !has_failure)
+        else {
+            return false;
+        };
+        let (start, index) = (granted.start, Index::Memory(Arc::default()));
+        log.segments.insert(
+            start,
+            Segment {
+                start,
+                log: Arc::clone(&granted.file),
+                checksum: crate::record::Checksum::Whole,
+                index,
+            },
+        );
+        log.tail.begin_file(start);
+        let file = OpenFile::new(granted, now.steady + self.options.max_open_time);
+        let fits = file.fits(size, file.allocated);
+        self.files.push_back(file);
+        fits
+    }
+
+    pub(super) fn place(
+        &mut self,
+        draft: &mut Draft,
+        slot: usize,
+        (origin, token): (Origin, A),
+        now: Now,
+        log: &mut Log,
+    ) {
+        let file = self.files.back_mut().expect("room was made");
+        let (_, queue) = log.queues.at(slot);
+        let appended = Appended {
+            log_offset: file.start.at(file.buffered),
+            queue_offset: queue.next,
+        };
+        self.last_stored_at = self.last_stored_at.max(now.wall);
+        let bytes = draft.stamp(
+            appended.log_offset,
+            appended.queue_offset,
+            self.last_stored_at,
+        );
+        log.tail.push(bytes);
+
+        let (mut records, keys_before) = (0, self.placed_keys.len());
+        for record in Record::all(bytes) {
+            let entry = Entry::of(&record, file.buffered, |key| {
+                self.placed_keys.push_back(key)
+            });
+            self.placed_entries.push_back(entry);
+            file.buffered += entry.size;
+            records += 1;
+        }
+        let keys = (self.placed_keys.len() - keys_before) as u32;
+        file.index_bytes += FileIndex::memory_bytes(records, keys);
+        queue.next = queue.next + records.into();
+        let (end, file) = (file.buffered, file.start);
+        self.placed.push_back(Placed {
+            token,
+            appended,
+            origin,
+            stored_at: self.last_stored_at,
+            slot,
+            file,
+            end,
+            records,
+            keys,
+        });
+    }
+}
