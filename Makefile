@@ -13,11 +13,13 @@ WORKSPACE := --workspace --features hwloc
 SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./fuzz/corpus -o -path ./store \) -prune -o -type f -print0 \
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
-.PHONY: deb faults fuzz simulate test test-install test-stock lint peers tools
+.PHONY: deb faults fuzz simulate test test-install test-stock lint lint-peers lint-rust peers tools
 .DELETE_ON_ERROR:
 
-test: lint peers
-	ULLAGE_TEST_ALL=1 cargo test $(WORKSPACE) --no-fail-fast
+# Fetching the peers and most tests wait more than they compute, so two cores are given three jobs.
+test: tools
+	$(MAKE) --jobs=2 --output-sync lint-rust lint-peers
+	ULLAGE_TEST_ALL=1 cargo test $(WORKSPACE) --no-fail-fast -- --test-threads=$$(($$(nproc) + 1))
 
 test-stock: peers
 	CI=1 ULLAGE_TEST_ALL=1 ULLAGE_TEST_STOCK=1 cargo test -p ullage-server --test clients
@@ -43,12 +45,16 @@ SEEDS ?= $(shell date +%s)000..
 simulate:
 	SEEDS=$(SEEDS) cargo test --profile simulate -p ullage-engine --test simulation -- --nocapture every_promise_holds
 
-lint: tools peers
+lint: lint-rust lint-peers
+
+lint-rust: tools
 	cargo fmt --all --check
 	cd fuzz && cargo fmt --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	@# Clippy needs no libFuzzer, so none is built.
 	cd fuzz && cargo clippy --no-default-features --target-dir ../target -- -D warnings
+
+lint-peers: peers
 	java $(QUICK_JVM) -cp "$$($(SOURCES)/jars checkstyle)/*" com.puppycrawl.tools.checkstyle.Main \
 		-c $(SOURCES)/java/checkstyle.xml $(SOURCES)/java
 	cd $(SOURCES)/go && ! gofmt -d . | grep . && go vet ./...
