@@ -138,3 +138,14 @@ pub(crate) fn halves_done_by<'a>(
     let numbers = list.unwrap_or_default().split(',');
     numbers.filter_map(|number| number.parse().ok().map(QueueOffset))
 }
+
+/// The highest offset of a half that this speaks of, if it is an intent or a done record.
+pub(crate) fn last_half_named_by(record: &Record<'_>) -> Option<QueueOffset> {
+    if record.topic() != VERDICT_TOPIC {
+        return None;
+    }
+    halves_done_by(record).max().or_else(|| {
+        let first = str::from_utf8(record.body()).ok()?.split(',').next()?;
+        first.parse().ok().map(QueueOffset)
+    })
+}

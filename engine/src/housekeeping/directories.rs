@@ -4,26 +4,39 @@
 use std::path::{self, Path};
 use std::{fs, io};
 
+use super::volume::NOTE_NAME;
 use super::{Kind, Volume};
 use crate::OpenError;
-use crate::disk::linux::{ReadOnlyDisk, create_dir_durably, sync_dir};
+use crate::disk::linux::{ReadOnlyDisk, create_dir_durably, sync_dir, wait_for_lock};
 use crate::disk::{Disk, DiskError};
 
-/// Comes before all else that a broker does to a store, so that RocketMQ's is refused untouched.
-pub fn prepare_directories(root: &Path, log: Option<&Path>) -> Result<(), OpenError> {
+/// Comes before all else that a broker does to a store, so that one it must not use is left untouched.
+///
+/// A log that is elsewhere is outside the store's lock, so it gets one of its own, which is returned.
+pub fn prepare_directories(root: &Path, log: Option<&Path>) -> Result<Option<fs::File>, OpenError> {
     let (disk, link) = (ReadOnlyDisk::unlocked(), root.join(Kind::Log.directory()));
     Volume::refuse_foreign(&disk, root)?;
-    if let Some(log) = log {
-        if Volume::holds_foreign_log(&disk, log)? && !is_same(&link, log) {
+    if let Some(log) = log.filter(|log| !is_same(&link, log)) {
+        if Volume::holds_foreign_log(&disk, log)? {
             return Err(OpenError::Foreign(log.to_owned()));
+        }
+        if disk.exists(&log.join(NOTE_NAME))? && !Volume::is_own(&disk, root)? {
+            return Err(OpenError::LogShared(log.to_owned()));
         }
         link_log(root, log)?;
     }
-    // A file cannot be renamed into another file system's trash.
-    if link.is_symlink() && disk.exists(&link)? {
-        create_dir_durably(&link.join("trash"))?;
+    let Ok(log) = fs::read_link(&link).map(|target| root.join(target)) else {
+        return Ok(None);
+    };
+    // Starting would move every queue past its messages, for good.
+    if !disk.exists(&link.join(NOTE_NAME))? && Volume::is_own(&disk, root)? {
+        return Err(OpenError::LogAway(log));
     }
-    Ok(())
+    let lock = fs::File::open(&link).map_err(|cause| DiskError::new("open", &log, cause))?;
+    wait_for_lock(&log, || lock.try_lock()).map_err(|_| OpenError::LogShared(log))?;
+    // A file cannot be renamed into another file system's trash.
+    create_dir_durably(&link.join("trash"))?;
+    Ok(Some(lock))
 }
 
 /// Does nothing if the log is there already.

@@ -12,9 +12,10 @@ use std::sync::Arc;
 
 pub use options::Options;
 
+use crate::deferred::records;
 use crate::disk::{Access, DiskError, File};
 use crate::housekeeping::Kind;
-use crate::housekeeping::checkpoint::Checkpoint;
+use crate::housekeeping::checkpoint::{Checkpoint, SavedQueue};
 use crate::housekeeping::seal::{self, Indexed};
 use crate::index::{Index, Segment};
 use crate::queue::QueueRef;
@@ -23,7 +24,7 @@ use crate::{
     Allocator, Bounds, Catalog, FileStart, Keeper, QueueKey, QueueOffset, SavedError, ShardSeed,
     Volume, shard_of,
 };
-use scan::Scanner;
+use scan::{Scan, Scanner};
 
 /// A recovered store, in the parts that run on different threads.
 pub struct Store {
@@ -60,6 +61,16 @@ pub enum OpenError {
          or move the log's files there and remove {link:?}"
     )]
     LogElsewhere { link: PathBuf, log: PathBuf },
+    #[error(
+        "the log in {0:?} is another store's, or in use by another broker; stop that one, or give \
+         each store its own storePathCommitLog"
+    )]
+    LogShared(PathBuf),
+    #[error(
+        "this store's log is not in {0:?}; mount its disk. If the log is gone for good, make an \
+         empty file named ULLAGE there, and the broker starts without its messages"
+    )]
+    LogAway(PathBuf),
     #[error(
         "the log files in {path:?} are {found} bytes long, but mappedFileSizeCommitLog is \
          {configured}; set it to {found}"
@@ -255,6 +266,7 @@ impl Recovery<'_> {
             .of(self.volume)
             .run(&end_so_far)?;
         self.report.scanned_files += 1;
+        self.keep_named_halves_used(start, &scan)?;
         let mut summary = scan.index.summary(scan.end);
         if summary.newest == crate::Timestamp::default() {
             // What could not be read is kept as long as the records before it.
@@ -283,6 +295,33 @@ impl Recovery<'_> {
             }),
             sealed => Ok(sealed?),
         }
+    }
+
+    /// A bad sector can hide the last half messages and spare their verdicts. A new half at such an
+    /// offset would take that verdict for its own. The end is saved now, since a file that has been
+    /// sealed is not scanned again.
+    fn keep_named_halves_used(&mut self, start: FileStart, scan: &Scan) -> Result<(), OpenError> {
+        let Some(named) = scan.last_named_half else {
+            return Ok(());
+        };
+        let key = records::only_queue(records::HALF_TOPIC);
+        let runs = scan.index.runs(start).into_iter();
+        let ends = runs.filter_map(|(queue, run)| (queue == key).then(|| run.end()));
+        let queue = self.queue(key.clone());
+        let mut ends = ends
+            .chain(queue.spans.stored().map(|it| it.end))
+            .chain([queue.bounds.end]);
+        if ends.any(|end| end > named) {
+            return Ok(());
+        }
+        let bounds = Bounds {
+            end: named + 1,
+            ..Bounds::default()
+        };
+        queue.raise_to(bounds);
+        let mut checkpoint = Checkpoint::load(self.volume)?.unwrap_or_default();
+        checkpoint.queues.push(SavedQueue { key, bounds });
+        Ok(checkpoint.save(self.volume)?)
     }
 
     /// Picks up the trash that the last run left, and adds indexes that have no log file.

@@ -17,6 +17,7 @@
 use std::ops::Range;
 
 use super::window::Window;
+use crate::deferred::records;
 use crate::disk::{self, File, MAX_WRITE_BYTES, SECTOR_BYTES};
 use crate::housekeeping::imported::Imported;
 use crate::index::{Entry, FileIndex};
@@ -37,6 +38,8 @@ pub(crate) struct Scan {
     pub(crate) index: FileIndex,
     /// Where the blank marker is, or belongs: after all that is worth keeping.
     pub(crate) end: u32,
+    /// The last half message that a verdict in this file speaks of.
+    pub(crate) last_named_half: Option<QueueOffset>,
 }
 
 /// What a watcher is shown, in order of position.
@@ -123,7 +126,7 @@ impl<'a> Scanner<'a> {
     }
 
     pub(crate) fn run(mut self, end_so_far: &EndSoFar<'_>) -> disk::Result<Scan> {
-        let (mut at, mut end) = (0, 0);
+        let (mut at, mut end, mut last_named_half) = (0, 0, None);
         loop {
             let offset = self.start.at(at as u32);
             let size = self.header(at)?.map(|header| header.size);
@@ -131,6 +134,7 @@ impl<'a> Scanner<'a> {
                 && let Some(record) =
                     Record::verified(self.window.get(at, size)?, offset, self.checksum)
             {
+                last_named_half = last_named_half.max(records::last_half_named_by(&record));
                 match &mut self.watcher {
                     _ if self.imported.is_some_and(|it| !it.admits(&record)) => {}
                     Some(watcher) => watcher(self.builder.sight(record, at, true)),
@@ -169,6 +173,7 @@ impl<'a> Scanner<'a> {
         Ok(Scan {
             index: self.builder.index,
             end: end as u32,
+            last_named_half,
         })
     }
 

@@ -21,6 +21,8 @@ const MAX_SCANNED_BYTES: usize = 1 << 20;
 const MAX_WAITING_READS: usize = 16_384;
 /// While waiting reads hold this much, a read that has something returns it instead of waiting.
 const MAX_WAITING_BYTES: usize = 2 << 20;
+/// A read that waits keeps no more room than this for records that it does not have yet.
+const WAITING_ROOM_BYTES: usize = 48 << 10;
 
 const INDEX_LOAD_ENTRIES: u32 = 1024;
 /// Records are loaded for this many reads like the present one.
@@ -158,6 +160,7 @@ impl<R> Reader<R> {
                 .push_back(Event::Read(read.token, Ok(read.found))),
             Err(Pause::Wait(_)) if crowded => read.stop(ReadError::Busy, outbox),
             Err(Pause::Wait(id)) => {
+                read.found.records.shrink_to(WAITING_ROOM_BYTES);
                 self.waiting_reads += 1;
                 self.waiting_bytes += read.found.records.capacity();
                 self.waiting.entry(id).or_default().push(read);

@@ -259,3 +259,29 @@ fn a_bad_sector_does_not_fail_a_neighbour_that_is_read_at_the_same_time() {
     served.sort();
     assert_eq!(served, [None, Some(QueueOffset(3))]);
 }
+
+#[test]
+fn a_hidden_half_message_keeps_its_offset_if_its_verdict_survives() {
+    use ullage_engine::deferred::records::{HALF_TOPIC, VERDICT_TOPIC};
+    let [halves, verdicts] = [HALF_TOPIC, VERDICT_TOPIC].map(|topic| QueueKey::new(topic, 0));
+    for (tag, note) in [("d", "0,1"), ("c", "1,0,7")] {
+        let mut rig = Rig::new(options(1));
+        rig.send(&halves, 0..2);
+        rig.send(&queue(0), 0..8);
+        rig.submit(&verdicts, 0, note.as_bytes(), &format!("TAGS\x01{tag}"));
+        rig.outcome().unwrap();
+        let disk = rig.cut_power();
+        disk.spoil_sector(&path("commitlog", 0), 0);
+        // The first start seals the file, and gets no further.
+        let volume = Volume::open(Arc::new(disk.clone()), Path::new(ROOT)).unwrap();
+        drop(Store::open(&volume, options(1), []).unwrap());
+        disk.power_cycle();
+        let mut rig = Rig::open(disk, options(2)).unwrap();
+        rig.submit(&halves, 0, b"new", "");
+        assert_eq!(
+            rig.outcome().unwrap().queue_offset,
+            QueueOffset(2),
+            "{note}"
+        );
+    }
+}

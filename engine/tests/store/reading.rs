@@ -214,3 +214,47 @@ fn queues_times_files_beyond_the_budget_are_read_and_retired_exactly() {
         }
     }
 }
+
+#[test]
+fn queues_that_catch_up_side_by_side_find_their_records_read_ahead_and_read_once() {
+    const EACH: u64 = 4000;
+    let options = Options {
+        file_bytes: 32 << 20,
+        shard_memory_bytes: 64 << 20,
+        ..options(1)
+    };
+    let mut rig = Rig::new(options);
+    for number in 0..4 * EACH {
+        rig.submit(&queue(number as u32 % 4), number, &body(number, 1024), "");
+        if number % 100 == 99 {
+            rig.run_until(|rig| rig.appended.len() as u64 > number);
+        }
+    }
+    let log_bytes = rig
+        .appended
+        .last()
+        .unwrap()
+        .1
+        .as_ref()
+        .unwrap()
+        .log_offset
+        .0;
+    // The tail is given up, and the file stays open.
+    rig.wait(Duration::from_secs(6));
+
+    let (before, mut waits) = (rig.disk.bytes_read(), 0);
+    for (offset, id) in (0..EACH)
+        .step_by(32)
+        .flat_map(|offset| [0, 1, 2, 3].map(|id| (offset, id)))
+    {
+        let request = ReadRequest::new(queue(id), QueueOffset(offset), 32);
+        let at_once = rig.shards[0].read(request, ()).map(|((), found)| found);
+        waits += usize::from(at_once.is_none());
+        let found = at_once.unwrap_or_else(|| rig.next_read()).unwrap();
+        let expected = (offset..offset + 32).map(|offset| 4 * offset + u64::from(id));
+        assert_eq!(numbers(&found), Vec::from_iter(expected));
+        rig.wait(Duration::ZERO);
+    }
+    assert!(waits <= 4, "{waits} reads waited for the disk");
+    assert!(rig.disk.bytes_read() - before < log_bytes * 21 / 20);
+}

@@ -212,6 +212,12 @@ impl Rig {
         self.read_together([request]).remove(0)
     }
 
+    /// The outcome of a read that a shard did not answer at once.
+    pub(crate) fn next_read(&mut self) -> Result<Found, ReadError> {
+        self.run_until(|rig| !rig.reads.is_empty());
+        self.reads.remove(0)
+    }
+
     /// The outcomes are in the order in which the reads ended.
     pub(crate) fn read_together<const N: usize>(
         &mut self,

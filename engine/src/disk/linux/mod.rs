@@ -46,7 +46,7 @@ impl LinuxDisk {
     }
 }
 
-fn wait_for_lock(
+pub(crate) fn wait_for_lock(
     root: &Path,
     try_lock: impl Fn() -> std::result::Result<(), TryLockError>,
 ) -> std::result::Result<(), HostError> {

@@ -48,6 +48,7 @@ impl File for SimFile {
                 return Err(Errno::IO.into());
             }
             state.contents[self.inode].read(buffer, at);
+            state.bytes_read += buffer.len() as u64;
             Ok(())
         })
     }

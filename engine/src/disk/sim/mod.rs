@@ -54,6 +54,7 @@ struct State {
     /// Operations that rings have started and not yet reaped.
     in_flight: usize,
     failed_writes: u64,
+    bytes_read: u64,
 }
 
 impl SimDisk {
@@ -70,6 +71,7 @@ impl SimDisk {
             lie: None,
             in_flight: 0,
             failed_writes: 0,
+            bytes_read: 0,
         })))
     }
 
@@ -138,6 +140,10 @@ impl SimDisk {
     }
 
     /// Every file that holds any bytes.
+    pub fn bytes_read(&self) -> u64 {
+        self.0.lock().bytes_read
+    }
+
     pub fn paths(&self) -> Vec<PathBuf> {
         let state = self.0.lock();
         let files = state.names.files();
