@@ -36,7 +36,8 @@ struct Wishes<'a> {
     timers: [Option<&'a [u8]>; 3],
     /// It has been through the timers, and is being sent again.
     has_fired: bool,
-    cancels: bool,
+    /// The timer that it cancels: a unique key, perhaps after a topic and a `+`.
+    cancels: Option<&'a [u8]>,
 }
 
 impl<'a> Wishes<'a> {
@@ -55,7 +56,7 @@ impl<'a> Wishes<'a> {
                 records::IS_HALF => wishes.is_half = value.eq_ignore_ascii_case(b"true"),
                 records::DELAY_LEVEL => wishes.level = Some(value),
                 records::TIMER_DUE => wishes.has_fired = true,
-                records::TIMER_CANCELS => wishes.cancels = true,
+                records::TIMER_CANCELS => wishes.cancels = Some(value),
                 name => {
                     if let Some(at) = TIMER_PROPERTIES.iter().position(|timer| *timer == name) {
                         wishes.timers[at] = Some(value);
@@ -168,6 +169,17 @@ impl Intake<'_> {
             return Ok(None);
         }
         let wishes = Wishes::of(lists);
+        // The sender's rights were checked for the message's own topic alone.
+        if let Some(target) = wishes.cancels.filter(|_| self.node.guards.acl.is_some())
+            && let Some(plus) = memchr::memchr(b'+', target)
+            && target[..plus] != *message.topic.as_bytes()
+        {
+            let remark = "send a cancellation to the topic of the timer that it cancels";
+            return Err(Refused::new(
+                ullage_protocol::response::NO_PERMISSION,
+                remark,
+            ));
+        }
         let level = wishes
             .level
             .map(|level| number(records::DELAY_LEVEL, level))
@@ -178,7 +190,7 @@ impl Intake<'_> {
             return self.admit_half(lists).map(|()| Some(Wait::Verdict));
         }
         if let Some(level) = level {
-            if wishes.cancels {
+            if wishes.cancels.is_some() {
                 return Err(Refused::illegal(
                     "a cancellation takes a due time, and no delay level",
                 ));
@@ -188,7 +200,7 @@ impl Intake<'_> {
         let due = self
             .due(&wishes)?
             .filter(|&due| due > self.now && !wishes.has_fired);
-        if wishes.cancels && due.is_none() {
+        if wishes.cancels.is_some() && due.is_none() {
             return Err(Refused::illegal(
                 "a cancellation needs the due time of its timer, and that must lie ahead",
             ));

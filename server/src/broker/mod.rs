@@ -65,7 +65,8 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     let clock = Clock::start();
 
     let guards = Guards::start(&settings)?;
-    ullage_engine::prepare_directories(&settings.store_dir, settings.log_dir.as_deref())?;
+    let _log_lock =
+        ullage_engine::prepare_directories(&settings.store_dir, settings.log_dir.as_deref())?;
     let disk = Arc::new(LinuxDisk::lock(&settings.store_dir)?);
     let reclaimer = housekeeping::Reclaimer::start(settings.retention.paced, clock)?;
     let rings = LinuxRing::for_shards(&disk, options.shards)?;
@@ -156,7 +157,8 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
 /// Reads what a start reads from `config/`, and drops it.
 pub(crate) fn load_saved_files(volume: &Volume) -> anyhow::Result<()> {
     Saved::load(volume)?;
-    Ok(ChangedSettings::check(volume)?)
+    ChangedSettings::saved(volume)?;
+    Ok(())
 }
 
 /// The settings with what `updateBrokerConfig` has left in the store. A broker may be running.

@@ -155,11 +155,14 @@ impl Liaison {
                     *old_mask == mask && old.get(name) == Some(config)
                 })
             });
-            for part in Vec::from_iter(changed.map(|(_, config)| config)).chunks(TOPICS_AT_ONCE) {
+            let changed = Vec::from_iter(changed.map(|(_, config)| config));
+            for part in changed.chunks(TOPICS_AT_ONCE) {
                 version.counter += 1;
                 self.register(&connection, version, part, mask).await?;
             }
-            if renewal <= Instant::now() {
+            // With deleteTopicWithBrokerRegistration, it has just dropped all the other topics.
+            let was_partial = (1..topics.len()).contains(&changed.len());
+            if renewal <= Instant::now() || was_partial && topics.len() <= TOPICS_AT_ONCE {
                 renewal = Instant::now() + RENEWAL;
                 for part in Vec::from_iter(topics.values()).chunks(TOPICS_AT_ONCE) {
                     self.register(&connection, version, part, mask).await?;

@@ -119,6 +119,19 @@ async fn each_class_of_request_is_held_to_the_accounts_topics_and_groups() {
             assert_refused(&billing, request, NO_PERMISSION, "on group \"audit\"").await;
         }
     }
+    let cancellation = |target| {
+        timer("cancellation", now_ms() + 60_000)
+            .property("TIMER_DEL_UNIQKEY", target)
+            .request(TOPIC, 0)
+    };
+    assert_refused(
+        &billing,
+        cancellation("secrets+key"),
+        NO_PERMISSION,
+        "topic of the timer",
+    )
+    .await;
+    ask(&billing, cancellation("orders+key")).await;
     let reply = Request::new(SEND_REPLY_MESSAGE_V2)
         .field("a", PRODUCERS)
         .field("b", SECRETS)

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use ullage_protocol::body::GroupConfig;
-use ullage_protocol::client::Connection;
+use ullage_protocol::client::{Connection, Request};
+use ullage_protocol::request;
 use ullage_testkit::{Broker, Disk, Need, Stock, needs};
 
 use crate::kit::*;
@@ -175,6 +176,56 @@ async fn the_log_can_have_a_directory_of_its_own_on_both_sides() {
     broker.set("fileReservedTime", 0).restart();
     broker.cli("retention run --yes").exits(0);
     assert_eq!(files(), 0);
+}
+
+#[tokio::test]
+async fn a_log_elsewhere_is_neither_shared_nor_given_up_while_its_disk_is_away() {
+    let mut broker = small_broker().with("storePathCommitLog", "log").started();
+    send(&with_topic(&broker).await, 0, message("kept")).await;
+    let [log, away] = ["log", "away"].map(|it| broker.directory().join(it));
+    let mut second = small_broker().with("storePathCommitLog", log.display());
+    assert!(second.start_fails().output.contains("another store's"));
+    // As in a copy of the store's directory.
+    fs::create_dir_all(second.store()).unwrap();
+    std::os::unix::fs::symlink(&log, second.store().join("commitlog")).unwrap();
+    assert!(
+        second
+            .start_fails()
+            .output
+            .contains("in use by another broker")
+    );
+
+    assert!(broker.terminate().status.success());
+    fs::rename(&log, &away).unwrap();
+    fs::create_dir(&log).unwrap();
+    assert!(broker.start_fails().output.contains("mount its disk"));
+    fs::rename(&away, &log).unwrap();
+    broker.start();
+    assert_eq!(
+        names(&read(&connect(&broker).await, TOPIC, 0).await),
+        ["kept"]
+    );
+
+    assert!(broker.terminate().status.success());
+    fs::rename(&log, &away).unwrap();
+    fs::create_dir(&log).unwrap();
+    fs::write(log.join("ULLAGE"), "").unwrap();
+    broker.start();
+    let next = send(&connect(&broker).await, 0, message("next")).await;
+    assert_eq!(next.queue_offset, 1);
+}
+
+#[tokio::test]
+async fn an_export_names_the_settings_that_only_the_store_has() {
+    let mut broker = small_broker().started();
+    let update =
+        Request::new(request::UPDATE_BROKER_CONFIG).body("fileReservedTime=720".to_owned());
+    ask(&connect(&broker).await, update).await;
+    assert!(broker.terminate().status.success());
+    broker
+        .cli("store export store stock")
+        .exits(0)
+        .says("fileReservedTime=720");
 }
 
 #[tokio::test]

@@ -87,9 +87,9 @@ impl ChangedSettings {
             .map_err(anyhow::Error::msg)
     }
 
-    /// Reads the file, and drops it.
-    pub(in crate::broker) fn check(volume: &Volume) -> Result<(), SavedError> {
-        load(volume).map(drop)
+    /// The keys and values that the store has.
+    pub(in crate::broker) fn saved(volume: &Volume) -> Result<Texts, SavedError> {
+        load(volume).map(|changes| values(&changes))
     }
 }
 

@@ -11,7 +11,7 @@ use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
 use super::{Moved, TRANSACTION_GROUP};
-use crate::broker::control::{OffsetTable, Row, Saved};
+use crate::broker::control::{ChangedSettings, OffsetTable, Row, Saved};
 use crate::broker::names::{self, TEMPLATE_TOPIC};
 use crate::broker::shard::Committed;
 use crate::ttl;
@@ -28,6 +28,7 @@ pub(crate) struct ExportPlan {
 impl ExportPlan {
     pub(crate) fn read(store: &Inspection) -> anyhow::Result<Self> {
         let (saved, export) = (Saved::load(store.volume())?, Export::open(store)?);
+        let changed = ChangedSettings::saved(store.volume())?;
         // Going on without one would reset groups, or deliver delayed messages again.
         if let Some(damage) = (store.take_config_damage().iter()).find(|it| it.has_no_sound_copy())
         {
@@ -45,6 +46,15 @@ impl ExportPlan {
                 ));
             }
         }
+        // RocketMQ would go back to broker.conf's retention, and delete what was kept beyond that.
+        omissions.extend(changed.iter().map(|(key, value)| match key.as_str() {
+            "retainUnconsumed" | "retentionBytes" => {
+                format!("{key}={value}, set by updateBrokerConfig: RocketMQ has no such setting.")
+            }
+            _ => format!(
+                "{key}={value}, set by updateBrokerConfig: write that into RocketMQ's broker.conf."
+            ),
+        }));
         Ok(Self {
             export,
             topics,

@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 
 pub(super) use cursor::{Cursor, Subscription, TOOLS_GROUP};
 pub(super) use printer::Printer;
-pub(super) use record::{Record, plain_body};
+pub(super) use record::{Body, Record, plain_body};
 
 /// Prints what the queues held at the start, merged by age.
 pub(super) async fn catch_up(cursors: &mut [Cursor], printer: &mut Printer) -> anyhow::Result<()> {

@@ -32,11 +32,18 @@ pub(in crate::cli) struct Record<'a> {
 }
 
 #[derive(Serialize)]
-enum Body<'a> {
+pub(in crate::cli) enum Body<'a> {
     #[serde(rename = "body")]
     Text(&'a str),
     #[serde(rename = "body_base64")]
     Binary(String),
+}
+
+impl<'a> Body<'a> {
+    pub(in crate::cli) fn new(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes)
+            .map_or_else(|_| Self::Binary(BASE64_STANDARD.encode(bytes)), Self::Text)
+    }
 }
 
 impl<'a> Record<'a> {
@@ -57,10 +64,7 @@ impl<'a> Record<'a> {
             tag: message.tag(),
             keys: keys.filter(|key| !key.is_empty()).collect(),
             properties: message.properties().collect(),
-            body: match str::from_utf8(body) {
-                Ok(text) => Body::Text(text),
-                Err(_) => Body::Binary(BASE64_STANDARD.encode(body)),
-            },
+            body: Body::new(body),
         }
     }
 }

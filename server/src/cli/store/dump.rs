@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::ensure;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use ullage_engine::inspection::{Damage, Pace};
 use ullage_engine::record::{Record, properties};
@@ -18,6 +17,7 @@ use ullage_engine::{FileStart, QueueKey, QueueOffset};
 
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table, escape};
+use crate::cli::reading::Body;
 
 /// Lines are written once their records come to this.
 const UNWRITTEN_BYTES: usize = 64 << 10;
@@ -71,14 +71,6 @@ struct Line<'a> {
     properties: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
     #[serde(flatten)]
     body: Body<'a>,
-}
-
-#[derive(Serialize)]
-enum Body<'a> {
-    #[serde(rename = "body")]
-    Text(&'a str),
-    #[serde(rename = "body_base64")]
-    Binary(String),
 }
 
 impl Dump {
@@ -233,9 +225,6 @@ fn json<'a>(file: FileStart, record: &Record<'a>) -> Line<'a> {
         properties: pairs
             .map(|(name, value)| (lossy(name), lossy(value)))
             .collect(),
-        body: match str::from_utf8(message.body) {
-            Ok(text) => Body::Text(text),
-            Err(_) => Body::Binary(BASE64_STANDARD.encode(message.body)),
-        },
+        body: Body::new(message.body),
     }
 }

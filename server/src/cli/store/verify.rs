@@ -52,6 +52,11 @@ impl Verify {
     pub(super) fn run(self) -> anyhow::Result<bool> {
         let mut store = super::open(&self.directory)?;
         broker::load_saved_files(store.volume())?;
+        if let Ok(log) = std::fs::read_link(self.directory.join("commitlog")) {
+            output::note(format_args!(
+                "The log is outside this directory, in {log:?}."
+            ));
+        }
         let files = store.files().to_vec();
         let sizes = files.iter().map(|&file| store.bytes_to_read(file));
         let bar = super::progress_bar("Checking", sizes.sum::<Result<_, _>>()?)?;
