@@ -18,7 +18,7 @@ pub fn prepare_directories(root: &Path, log: Option<&Path>) -> Result<Option<fs:
     Volume::refuse_foreign(&disk, root)?;
     if let Some(log) = log.filter(|log| !is_same(&link, log)) {
         if Volume::holds_foreign_log(&disk, log)? {
-            return Err(OpenError::Foreign(log.to_owned()));
+            return Err(OpenError::ForeignLog(log.to_owned()));
         }
         if disk.exists(&log.join(NOTE_NAME))? && !Volume::is_own(&disk, root)? {
             return Err(OpenError::LogShared(log.to_owned()));

@@ -19,7 +19,7 @@ struct Paced {
 }
 
 pub(super) fn open(disk: &dyn Disk, path: &Path, pace: &Pace) -> disk::Result<Arc<dyn File>> {
-    let (file, pace) = (disk.open(path, Access::Direct)?, Arc::clone(pace));
+    let (file, pace) = (disk.open(path, Access::DirectReadOnly)?, Arc::clone(pace));
     Ok(Arc::new(Paced { file, pace }))
 }
 

@@ -24,8 +24,8 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// `log` is where the log goes, if not into `root`.
-    pub fn claim(root: &Path, log: Option<&Path>, source: &Path) -> Result<Self> {
+    /// Changes nothing. `log` is where the log goes, if not into `root`.
+    pub fn check(root: &Path, log: Option<&Path>, source: &Path) -> Result<()> {
         for inner in [Some(root), log].into_iter().flatten() {
             refuse_nested(inner, source)?;
             refuse_nested(inner, &source.join(Kind::Log.directory()))?;
@@ -39,6 +39,13 @@ impl Destination {
             // The log's directory was left by a try with another root.
             refuse_content(root, &[])?;
         }
+        Ok(())
+    }
+
+    pub fn claim(root: &Path, log: Option<&Path>, source: &Path) -> Result<Self> {
+        Self::check(root, log, source)?;
+        let link = root.join(Kind::Log.directory());
+        let path = link.join(UNFINISHED_NAME);
         match log {
             Some(log) => link_log(root, log)?,
             None => create_dir_durably(&link)?,

@@ -62,8 +62,8 @@ pub enum MigrationError {
     #[error("another import or export is writing to {0:?}; wait for it")]
     Busy(PathBuf),
     #[error(
-        "{0:?} has no sound index, as after a crash; remove that index if it exists, start the \
-         broker once, and stop it with SIGTERM"
+        "{0:?} has no sound index, as after a crash or an import; remove that index if it exists, \
+         start the broker once, and stop it with SIGTERM"
     )]
     Unindexed(PathBuf),
     #[error("the store names a topic {0:?}, which cannot be a directory; restore its config/")]

@@ -18,6 +18,8 @@ use crate::{FileStart, LogOffset, QueueOffset, Timestamp, disk};
 /// RocketMQ rounds a due time down to this, and fires at the end of it.
 pub(super) const TIMER_SLOT_MS: i64 = 1000;
 const ROLLS: &str = "TIMER_ROLL_TIMES";
+/// On a timer that an import or an export appended: the log offset of the record that it replaces.
+const REPLACES: &str = "ULLAGE_REPLACES";
 /// One of these is on each copy that RocketMQ makes of a half.
 const HALF_COPY_MARKS: [&str; 2] = ["TRANSACTION_CHECK_TIMES", "TRAN_PREPARED_QUEUE_OFFSET"];
 
@@ -49,11 +51,24 @@ struct Ledger {
     waiters: BTreeMap<QueueOffset, Waiter>,
     by_identity: HashMap<u128, QueueOffset>,
     by_copy: HashMap<QueueOffset, QueueOffset>,
+    by_place: BTreeMap<LogOffset, QueueOffset>,
 }
 
 impl Waiting {
     /// Shown each message of the log, in order. `is_pending` is asked of timers and halves.
     pub(super) fn see(&mut self, record: &Record<'_>, is_pending: impl FnOnce() -> bool) {
+        // The log of a store that has moved before still has the timers that were handed over.
+        if record.topic() == records::TIMER_TOPIC
+            && let Some(place) = record.property(REPLACES).and_then(|it| it.parse().ok())
+            && let Some(&first) = self.timers.by_place.get(&LogOffset(place))
+            && self
+                .timers
+                .waiters
+                .get(&first)
+                .is_some_and(|it| it.identity == identity(record))
+        {
+            self.timers.remove(first);
+        }
         match record.topic() {
             records::TIMER_TOPIC => match (record.property(TIMER_CANCELS), is_pending()) {
                 (Some(target), true) => {
@@ -112,11 +127,13 @@ impl Ledger {
         };
         let original = self.by_identity.get(&identity).filter(|_| is_copy);
         if let Some(original) = original.and_then(|first| self.waiters.remove(first)) {
+            self.by_place.remove(&original.at);
             (waiter.first, waiter.earlier) = (original.first, original.earlier);
             waiter.earlier.push(original.offset);
             self.by_copy.insert(offset, waiter.first.0);
         }
         self.by_identity.insert(identity, waiter.first.0);
+        self.by_place.insert(waiter.at, waiter.first.0);
         self.waiters.insert(waiter.first.0, waiter);
     }
 
@@ -124,6 +141,7 @@ impl Ledger {
         let first = self.by_copy.get(&any_copy).copied().unwrap_or(any_copy);
         if let Some(waiter) = self.waiters.remove(&first) {
             self.by_identity.remove(&waiter.identity);
+            self.by_place.remove(&waiter.at);
             for copy in waiter.earlier.iter().chain([&waiter.offset]) {
                 self.by_copy.remove(copy);
             }
@@ -155,6 +173,7 @@ pub(super) fn handed_over(bytes: &[u8], due: Option<Timestamp>) -> Option<Draft>
     let record = Record::parse(bytes)?;
     let dropped = [
         records::HALF_ORIGIN,
+        REPLACES,
         ROLLS,
         HALF_COPY_MARKS[1],
         due.map_or("", |_| TIMER_DUE),
@@ -162,6 +181,7 @@ pub(super) fn handed_over(bytes: &[u8], due: Option<Timestamp>) -> Option<Draft>
     let mut kept = properties::without(record.properties(), &dropped);
     if let Some(due) = due {
         properties::push(&mut kept, TIMER_DUE, due.0.to_string());
+        properties::push(&mut kept, REPLACES, record.log_offset().0.to_string());
     }
     Draft::of(&record.message(), &[&kept]).ok()
 }

@@ -54,6 +54,11 @@ pub enum OpenError {
          bring it in with `ullage store import SRC DST`, and set storePathRootDir to DST"
     )]
     Foreign(PathBuf),
+    #[error(
+        "storePathCommitLog names {0:?}, a log that Ullage did not write, probably RocketMQ's; after \
+         `ullage store import`, set it as that command says, or remove it"
+    )]
+    ForeignLog(PathBuf),
     #[error("the import or export into {0:?} did not finish; run that command again")]
     Unfinished(PathBuf),
     #[error(

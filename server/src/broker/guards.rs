@@ -49,7 +49,7 @@ pub(crate) fn check(settings: &Settings, found: &mut Findings) {
         } else {
             &mut found.warnings
         };
-        notes.push(note("tls.server.certPath", format!("{error:#}")));
+        notes.push(note("tls.server.mode", format!("{error:#}")));
     }
     if !settings.name_servers.outside.is_empty()
         && let Err(error) = Dialer::new(&security.outbound)

@@ -57,9 +57,14 @@ impl NameServers {
                 Err(error) => failures.push(format!("{address} ({})", cause(error))),
             }
         }
+        let failures = failures.join(" or ");
+        if failures.contains("certificate") {
+            bail!(
+                "cannot trust {failures}; give its authority as --tls-ca, and a name that its certificate has"
+            );
+        }
         bail!(
-            "no name server at {}; start one with `ullage serve`, or name another with -n HOST:PORT",
-            failures.join(" or ")
+            "no name server at {failures}; start one with `ullage serve`, or name another with -n HOST:PORT"
         )
     }
 }
@@ -143,7 +148,7 @@ pub(super) async fn find_route(
     match name_server.route(topic).await {
         Ok(route) => Ok(Some(route)),
         Err(error) if error.code() == Some(TOPIC_NOT_EXIST) => Ok(None),
-        Err(error) => Err(error).context("cannot get a route; check that -n names a name server"),
+        Err(error) => Err(error).context("cannot get a route; check that -n names a name server, and whether it wants --tls or --tls-cert"),
     }
 }
 

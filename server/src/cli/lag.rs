@@ -90,7 +90,13 @@ impl Lag {
         // A monitor with a misspelt name must not report that all is well.
         anyhow::ensure!(
             !rows.is_empty() || self.group.is_none() && self.topic.is_none(),
-            "no such group reads such a topic on this broker; `ullage lag` lists those that do"
+            "{} reads {} on this broker; `ullage lag` lists those that do",
+            self.group
+                .as_ref()
+                .map_or("no group".into(), |it| format!("no group {it:?}")),
+            self.topic
+                .as_ref()
+                .map_or("anything".into(), |it| format!("{it:?}"))
         );
         Ok(rows)
     }

@@ -3,11 +3,12 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use ullage_protocol::body::GroupConfig;
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::request;
-use ullage_testkit::{Broker, Disk, Need, Stock, needs};
+use ullage_testkit::{Broker, Confinement, Disk, Need, Stock, needs, run};
 
 use crate::kit::*;
 
@@ -132,7 +133,7 @@ async fn an_import_that_runs_out_of_room_keeps_brokers_out_and_can_be_run_again(
     disk.clear();
     migrate("import", &stock, &store, &[])
         .exits(0)
-        .says("0 are linked and 3 copied");
+        .says("0 linked and 3 copied");
     broker.start();
     assert_eq!(
         consume(&connect(&broker).await, TOPIC, 0, 0).await,
@@ -213,6 +214,62 @@ async fn a_log_elsewhere_is_neither_shared_nor_given_up_while_its_disk_is_away()
     broker.start();
     let next = send(&connect(&broker).await, 0, message("next")).await;
     assert_eq!(next.queue_offset, 1);
+}
+
+#[tokio::test]
+async fn what_waits_is_there_once_however_often_the_store_moves() {
+    let mut broker = small_broker().started();
+    let client = with_topic(&broker).await;
+    for name in ["one", "one", "two"] {
+        send(&client, 0, timer(name, now_ms() + 3_600_000)).await;
+    }
+    send(&client, 0, half("open")).await;
+    for _ in 0..3 {
+        assert!(broker.terminate().status.success());
+        let (stock, mut next) = (broker.directory().join("stock"), small_broker());
+        let waiting = "3 timers and 1 half message";
+        migrate("export", &broker.store(), &stock, &[])
+            .exits(0)
+            .says(waiting);
+        let printed = migrate("import", &stock, &next.store(), &[])
+            .exits(0)
+            .says(waiting)
+            .out;
+        for (key, value) in printed
+            .lines()
+            .filter_map(|line| line.trim().split_once('='))
+        {
+            next.set(key, value);
+        }
+        assert!(printed.contains("storePathCommitLog="));
+        broker = next.started();
+    }
+}
+
+#[tokio::test]
+async fn an_imported_file_need_only_be_readable() {
+    if !needs(&[Need::Root]) {
+        return;
+    }
+    let (source, _) = filled().await;
+    let user = Confinement::User {
+        locked_bytes: 8 << 20,
+    };
+    let mut broker = small_broker().confined(user);
+    migrate("import", &exported(&source), &broker.store(), &[]).exits(0);
+    let mut all_but_links = Command::new("find");
+    all_but_links
+        .arg(broker.store())
+        .args("( -type d -o -links 1 ) -exec chmod a+rwX {} +".split(' '));
+    run(&mut all_but_links).exits(0);
+    broker.start();
+    assert_eq!(
+        consume(&connect(&broker).await, TOPIC, 0, 0).await,
+        numbers(30..40, &[])
+    );
+    let scrub = broker.store().join("config/scrub.json");
+    eventually("the scrub", async || scrub.exists()).await;
+    assert!(!broker.output().contains("ERROR"), "{}", broker.output());
 }
 
 #[tokio::test]

@@ -68,6 +68,10 @@ fn rocketmqs_store_is_imported_carried_on_and_handed_back() {
     migrate("import", &first, &broker.store(), &[])
         .exits(2)
         .says("RocketMQ is running");
+    migrate("import", &first, &broker.store(), &["--dry-run"])
+        .exits(0)
+        .says("Everything can");
+    assert!(!broker.store().exists());
     stock.stop_broker(Signal::TERM);
     let untouched = fingerprint(&first);
     let refused = small_broker()
@@ -111,6 +115,8 @@ fn rocketmqs_store_is_imported_carried_on_and_handed_back() {
     let quick = [
         ("messageDelayLevel", "1s 1s 1s"),
         ("transactionCheckInterval", "500"),
+        // It counts checks even while there is no producer to ask.
+        ("transactionCheckMax", "10000"),
     ];
     start_small(&mut stock, &last, &quick);
     stock.inside(|| block_on(finish_with_stock(&stock, &mut account)));

@@ -245,7 +245,10 @@ async fn a_huge_backlog_is_sampled_and_says_so() {
 async fn a_monitor_is_told_when_there_is_no_answer_and_a_watch_goes_on() {
     let mut broker = small_broker().started();
     broker.cli("lag").exits(0).says("No group");
-    broker.cli("lag nobody").exits(3).says("no such group");
+    broker
+        .cli("lag nobody")
+        .exits(3)
+        .says("no group \"nobody\"");
     let mut watch = broker.command("lag --watch --json");
     let mut watch = watch.stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();

@@ -59,6 +59,7 @@ impl StockStore {
         now: Timestamp,
         advance: Advance<'_>,
     ) -> Result<Adopted> {
+        self.refuse_running()?;
         let imported = self.lives(carried)?;
         let checkpoint = Checkpoint {
             file_bytes: self.file_bytes,

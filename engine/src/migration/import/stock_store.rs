@@ -31,6 +31,7 @@ pub struct StockStore {
     pub(super) dispatched: LogOffset,
     /// RocketMQ cannot start while this is held.
     _lock: Option<File>,
+    is_running: bool,
 }
 
 pub(super) struct StockQueue {
@@ -40,7 +41,8 @@ pub(super) struct StockQueue {
 }
 
 impl StockStore {
-    /// `log` is RocketMQ's `storePathCommitLog`, if that was set.
+    /// `log` is RocketMQ's `storePathCommitLog`, if that was set. A running broker's store can be
+    /// looked at, but not imported.
     pub fn open(root: &Path, log: Option<&Path>) -> Result<Self> {
         let log = log.map_or_else(|| root.join("commitlog"), Path::to_owned);
         if log.join(UNFINISHED_NAME).exists() {
@@ -52,8 +54,13 @@ impl StockStore {
         if !log.is_dir() {
             return Err(MigrationError::NoStockStore(root.to_owned()));
         }
+        let (lock, is_running) = match lock(root) {
+            Err(MigrationError::Running(_)) => (None, true),
+            locked => (locked?, false),
+        };
         let mut store = Self {
-            _lock: lock(root)?,
+            _lock: lock,
+            is_running,
             root: root.to_owned(),
             log,
             files: Vec::new(),
@@ -79,7 +86,14 @@ impl StockStore {
     }
 
     pub fn was_killed(&self) -> bool {
-        self.root.join("abort").exists()
+        !self.is_running && self.root.join("abort").exists()
+    }
+
+    pub fn refuse_running(&self) -> Result<()> {
+        match self.is_running {
+            true => Err(MigrationError::Running(self.root.clone())),
+            false => Ok(()),
+        }
     }
 
     /// Each queue, with the number of its messages that have not expired.

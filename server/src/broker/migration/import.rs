@@ -73,6 +73,10 @@ impl ImportPlan {
         Ok(plan)
     }
 
+    pub(crate) fn refuse_running(&self) -> anyhow::Result<()> {
+        Ok(self.store.refuse_running()?)
+    }
+
     pub(crate) fn log_bytes(&self) -> u64 {
         self.store.log_bytes()
     }

@@ -50,7 +50,7 @@ struct Route {
     /// Put the new store's log there, and not into DST
     #[arg(long, value_name = "DIR")]
     dst_commitlog: Option<PathBuf>,
-    /// Only list what cannot be carried over
+    /// Only list what cannot be carried over; RocketMQ may be running
     #[arg(long)]
     dry_run: bool,
     /// Print one JSON object
@@ -68,6 +68,9 @@ struct Report {
 impl Import {
     pub(super) fn run(self) -> anyhow::Result<bool> {
         let plan = ImportPlan::read(&self.route.source, self.src_commitlog.as_deref())?;
+        if !self.route.dry_run {
+            plan.refuse_running()?;
+        }
         let (omissions, bytes) = (plan.omissions.clone(), plan.log_bytes());
         (self.route).follow("Ullage", omissions, bytes, |to, now, advance| {
             plan.run(to, now, advance)
@@ -96,6 +99,8 @@ impl Route {
         log_bytes: u64,
         work: impl FnOnce(&Destination, Timestamp, Advance<'_>) -> anyhow::Result<Moved>,
     ) -> anyhow::Result<bool> {
+        let log = self.dst_commitlog.as_deref();
+        Destination::check(&self.destination, log, &self.source)?;
         if !self.json {
             let lines = not_carried
                 .iter()
@@ -107,7 +112,6 @@ impl Route {
         }
         let mut moved = None;
         if !self.dry_run {
-            let log = self.dst_commitlog.as_deref();
             let destination = Destination::claim(&self.destination, log, &self.source)?;
             let bar = super::progress_bar("Reading", log_bytes)?;
             let now = Timestamp(jiff::Timestamp::now().as_millisecond());
@@ -127,7 +131,7 @@ impl Route {
         let tally = &moved.tally;
         let mut lines = vec![
             format!(
-                "Moved {}, {} and {}. Of the log's files, {} are linked and {} copied.",
+                "Moved {}, {} and {}. Log files: {} linked and {} copied.",
                 counted(tally.messages, "message"),
                 counted(moved.topics, "topic"),
                 counted(moved.groups, "group"),
@@ -156,10 +160,14 @@ impl Route {
         let root = std::path::absolute(&self.destination).unwrap_or(self.destination.clone());
         lines.push(format!("Start {broker} with these lines in broker.conf:"));
         lines.push(format!("  storePathRootDir={}", root.display()));
-        lines.extend(
-            (self.dst_commitlog.iter().flat_map(std::path::absolute))
-                .map(|log| format!("  storePathCommitLog={}", log.display())),
-        );
+        // Also when it is the default, since the file may still name the old log.
+        let log = self
+            .dst_commitlog
+            .iter()
+            .flat_map(std::path::absolute)
+            .next();
+        let log = log.unwrap_or_else(|| root.join("commitlog"));
+        lines.push(format!("  storePathCommitLog={}", log.display()));
         lines.extend(
             moved
                 .file_bytes

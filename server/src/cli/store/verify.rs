@@ -130,8 +130,9 @@ impl Report {
         );
         if self.unsealed_files > 0 {
             let files = counted(self.unsealed_files, "file");
-            text +=
-                &format!("The broker did not stop cleanly; its next start will seal {files}.\n");
+            text += &format!(
+                "The broker did not stop cleanly, or has not run since an import; its next start will seal {files}.\n"
+            );
         }
         if has_bad_index {
             text += "Delete a damaged index, and the next start rebuilds it.\n";

@@ -99,13 +99,22 @@ fn rows(lag: &Lag) -> Markup {
                 tr.why {
                     td colspan="9" {
                         p { (finding.summary) }
-                        @if let Some(remedy) = &finding.remedy { p.quiet { (remedy) } }
+                        @if let Some(remedy) = &finding.remedy { p.quiet { (with_code(remedy)) } }
                         @if !finding.evidence.is_empty() {
                             ul.quiet { @for line in &finding.evidence { li { (line) } } }
                         }
                     }
                 }
             }
+        }
+    }
+}
+
+/// Commands stand between backticks.
+fn with_code(text: &str) -> Markup {
+    html! {
+        @for (number, part) in text.split('`').enumerate() {
+            @if number % 2 == 1 { code { (part) } } @else { (part) }
         }
     }
 }

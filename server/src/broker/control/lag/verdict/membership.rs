@@ -66,7 +66,7 @@ impl Case<'_> {
                 quote(&wanted.expression),
                 self.counts.filtered
             ),
-            None => "no subscription of its is known, so every message counts".to_owned(),
+            None => "its subscription is unknown, so every message counts".to_owned(),
         };
         let finding = finding(
             Verdict::Offline,
