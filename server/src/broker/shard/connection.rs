@@ -21,6 +21,8 @@ use crate::broker::peer::Peer;
 use crate::broker::tls::Unwelcome;
 
 const READ_BYTES: usize = 256 << 10;
+/// A long run of frames is broken off after this much, so that the disk does not stand idle.
+const STRIDE_BYTES: usize = 64 << 10;
 /// A connection that holds this much of one frame counts against the room for long frames.
 const LONG_FRAME_BYTES: usize = 64 << 10;
 /// As in RocketMQ. Clients send a heartbeat every 30 seconds.
@@ -215,7 +217,7 @@ impl<'a> Connection<'a> {
     }
 
     async fn handle_frames(&mut self) -> Result<(), WireError> {
-        let (mut handled, mut created) = (0, None);
+        let (mut handled, mut created, mut paused_at) = (0, None, 0);
         self.local.shard.borrow_mut().begin_batch();
         while !self.peer.is_behind()
             && let Some(frame) = Frame::parse(&self.input[handled..])?
@@ -237,6 +239,10 @@ impl<'a> Connection<'a> {
                     created = Some(control::call(&node, create).await);
                     self.local.shard.borrow_mut().begin_batch();
                 }
+            }
+            if handled - paused_at >= STRIDE_BYTES {
+                paused_at = handled;
+                self.local.tend_the_disk();
             }
         }
         if handled > 0 {

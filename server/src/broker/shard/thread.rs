@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use tokio::io::Interest;
@@ -19,6 +19,11 @@ use super::{Mail, Shard, connection};
 use crate::broker::housekeeping::spawn;
 use crate::broker::node::Node;
 
+/// A yield that takes longer than this went to another program, and not to the kernel's worker.
+const LONG_YIELD: Duration = Duration::from_micros(500);
+/// After one, the shard keeps its core to itself for this long.
+const YIELD_REST: Duration = Duration::from_millis(100);
+
 /// What the tasks of one shard's thread share. No borrow lives across a wait.
 pub(super) struct Local {
     pub(super) shard: RefCell<Shard>,
@@ -30,6 +35,7 @@ pub(super) struct Local {
     pub(super) long_frame_turn: Mutex<()>,
     alarm: Cell<Option<Duration>>,
     alarm_moved: Notify,
+    yields_from: Cell<Instant>,
 }
 
 impl Local {
@@ -39,6 +45,19 @@ impl Local {
         if self.is_before_alarm(shard.deadline()) {
             self.alarm_moved.notify_one();
         }
+    }
+
+    /// A durable write is finished by a worker of the kernel's on this same core, which would
+    /// otherwise wait for the end of a busy shard's time slice.
+    pub(super) fn tend_the_disk(&self) {
+        let began = Instant::now();
+        if began >= self.yields_from.get() {
+            std::thread::yield_now();
+            if began.elapsed() > LONG_YIELD {
+                self.yields_from.set(Instant::now() + YIELD_REST);
+            }
+        }
+        self.settle();
     }
 
     fn is_before_alarm(&self, deadline: Option<Duration>) -> bool {
@@ -79,6 +98,7 @@ pub(in crate::broker) fn start(
             long_frame_turn: Mutex::new(()),
             alarm: Cell::new(None),
             alarm_moved: Notify::new(),
+            yields_from: Cell::new(Instant::now()),
         });
         LocalSet::new().block_on(&runtime, run(local, completions, inbox));
     })
