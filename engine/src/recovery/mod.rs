@@ -2,6 +2,7 @@
 //! where each queue begins and ends.
 
 mod options;
+mod read_ahead;
 pub(crate) mod scan;
 pub(crate) mod window;
 
@@ -269,6 +270,7 @@ impl Recovery<'_> {
         };
         let scan = Scanner::new(&*log, start, &self.options, was_sealed)?
             .of(self.volume)
+            .reading_ahead(&log)
             .run(&end_so_far)?;
         self.report.scanned_files += 1;
         self.keep_named_halves_used(start, &scan)?;

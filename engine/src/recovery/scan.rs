@@ -15,6 +15,7 @@
 //! it, or if it runs to the end of the data and no torn write can have cut it out of one.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::window::Window;
 use crate::deferred::records;
@@ -122,6 +123,12 @@ impl<'a> Scanner<'a> {
     /// Applies what the store knows of the file, if it was imported.
     pub(crate) fn of(mut self, volume: &'a Volume) -> Self {
         (self.checksum, self.imported) = (volume.checksum(self.start), volume.imported(self.start));
+        self
+    }
+
+    /// For a start, which has the disk to itself.
+    pub(super) fn reading_ahead(mut self, file: &Arc<dyn File>) -> Self {
+        self.window.read_ahead(file);
         self
     }
 

@@ -1,5 +1,8 @@
 //! A sliding view of a file, for reading it from front to back.
 
+use std::sync::Arc;
+
+use super::read_ahead::ReadAhead;
 use crate::disk::{self, Blocks, File};
 
 const READ_BYTES: usize = 4 << 20;
@@ -11,6 +14,7 @@ pub(crate) struct Window<'a> {
     blocks: Blocks,
     start: usize,
     end: usize,
+    ahead: Option<ReadAhead>,
 }
 
 impl<'a> Window<'a> {
@@ -22,7 +26,13 @@ impl<'a> Window<'a> {
             blocks: Blocks::zeroed(0),
             start: 0,
             end: 0,
+            ahead: None,
         })
+    }
+
+    /// `file` is this window's, in a form that other threads can hold.
+    pub(super) fn read_ahead(&mut self, file: &Arc<dyn File>) {
+        self.ahead = ReadAhead::new(file, self.data_end);
     }
 
     /// `len` bytes from `at`; zeros where they pass the file's end.
@@ -35,7 +45,15 @@ impl<'a> Window<'a> {
                 self.blocks = Blocks::zeroed(wanted);
             }
             self.end = self.start;
-            disk::read_around_bad_blocks(self.file, &mut self.blocks[..wanted], self.start as u64)?;
+            let buffer = &mut self.blocks[..wanted];
+            if self
+                .ahead
+                .as_mut()
+                .and_then(|it| it.fill(buffer, self.start))
+                .is_none()
+            {
+                disk::read_around_bad_blocks(self.file, buffer, self.start as u64)?;
+            }
             self.end += wanted;
         }
         Ok(&self.blocks[at - self.start..][..len])

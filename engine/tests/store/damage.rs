@@ -285,3 +285,22 @@ fn a_hidden_half_message_keeps_its_offset_if_its_verdict_survives() {
         );
     }
 }
+
+#[test]
+fn a_long_file_is_scanned_whole_but_for_its_damage() {
+    let options = Options {
+        file_bytes: 32 << 20,
+        ..options(1)
+    };
+    let mut rig = Rig::new(options);
+    let positions = Vec::from_iter((0..2000).map(|number| {
+        rig.submit(&queue(0), number, &body(number, 15_000), "");
+        rig.outcome().unwrap().log_offset.0
+    }));
+    let disk = rig.cut_power();
+    disk.spoil_sector(&path("commitlog", 0), positions[300] + 7000);
+    disk.flip_bit(&path("commitlog", 0), positions[1500] + 7000, 1);
+    let (messages, holes) = Rig::open(disk, options).unwrap().read_all(&queue(0));
+    assert_eq!(holes, [300, 1500]);
+    assert!(messages.len() == 1998 && messages.iter().all(|(offset, number)| offset == number));
+}
