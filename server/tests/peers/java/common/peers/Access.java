@@ -44,7 +44,8 @@ final class Access {
         refused(clients, null, "orders", "not signed");
     }
 
-    private static void refused(Clients clients, RPCHook signer, String topic, String cause) throws Exception {
+    private static void refused(Clients clients, RPCHook signer, String topic,
+            String cause) throws Exception {
         var refusal = Check.refused("a send", MQBrokerException.class, () -> send(clients, signer, topic));
         Check.equal("code", NO_PERMISSION, refusal.getResponseCode());
         Check.that(refusal.getErrorMessage().contains(cause), refusal.getErrorMessage());

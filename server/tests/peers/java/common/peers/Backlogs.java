@@ -95,7 +95,8 @@ final class Backlogs {
         }
     }
 
-    private DefaultMQPushConsumer consume(String topic, String tags, int threads, Predicate<MessageExt> handler)
+    private DefaultMQPushConsumer consume(String topic, String tags, int threads,
+            Predicate<MessageExt> handler)
         throws Exception {
         DefaultMQPushConsumer consumer = clients.pushConsumer(topic);
         consumer.setConsumeThreadMax(64);

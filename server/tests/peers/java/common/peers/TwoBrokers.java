@@ -66,7 +66,8 @@ final class TwoBrokers {
 
     private static Set<String> routed(Clients clients) throws Exception {
         var route = clients.api().getTopicRouteInfoFromNameServer(TOPIC, Clients.TIMEOUT_MILLIS);
-        return route.getQueueDatas().stream().map(queues -> queues.getBrokerName()).collect(Collectors.toSet());
+        return route.getQueueDatas().stream()
+                .map(queues -> queues.getBrokerName()).collect(Collectors.toSet());
     }
 
     /** By default a client takes half a minute to notice a new route. */
