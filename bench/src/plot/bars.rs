@@ -1,4 +1,4 @@
-//! A bar for each result's rate. Each load has a scale of its own.
+//! A bar for each result's rate. Each load has a scale of its own, and each label a colour.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -27,7 +27,7 @@ impl Display for Bars<'_> {
             "Messages a second",
             "each load to its own scale",
         )?;
-        let mut y = TOP;
+        let (mut y, mut labels) = (TOP, Vec::new());
         for comparison in &self.0 {
             y += HEADING;
             text(
@@ -45,10 +45,12 @@ impl Display for Bars<'_> {
                 .map(|report| report.results.messages_per_second);
             let (first, highest) = (rates.clone().next(), rates.clone().fold(1.0, f64::max));
             for (row, (report, rate)) in comparison.reports.iter().zip(rates).enumerate() {
-                let (length, colour) = (
-                    LONGEST_BAR * rate.max(0.0) / highest,
-                    COLOURS[row % COLOURS.len()],
-                );
+                if !labels.contains(&report.label()) {
+                    labels.push(report.label());
+                }
+                let earlier = labels.iter().take_while(|&&label| label != report.label());
+                let colour = COLOURS[earlier.count() % COLOURS.len()];
+                let length = LONGEST_BAR * rate.max(0.0) / highest;
                 text(
                     out,
                     (BAR_LEFT - 8.0, y + 13.0),
