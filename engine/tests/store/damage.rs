@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ullage_engine::disk::sim::SimDisk;
 use ullage_engine::disk::{Access, Disk};
+use ullage_engine::record::Record;
 use ullage_engine::*;
 
 use crate::rig::*;
@@ -290,6 +291,7 @@ fn a_hidden_half_message_keeps_its_offset_if_its_verdict_survives() {
 fn a_long_file_is_scanned_whole_but_for_its_damage() {
     let options = Options {
         file_bytes: 32 << 20,
+        shard_memory_bytes: 16 << 20,
         ..options(1)
     };
     let mut rig = Rig::new(options);
@@ -297,10 +299,18 @@ fn a_long_file_is_scanned_whole_but_for_its_damage() {
         rig.submit(&queue(0), number, &body(number, 15_000), "");
         rig.outcome().unwrap().log_offset.0
     }));
+    assert!(positions[1999] < 32 << 20, "all are in the open file");
     let disk = rig.cut_power();
     disk.spoil_sector(&path("commitlog", 0), positions[300] + 7000);
     disk.flip_bit(&path("commitlog", 0), positions[1500] + 7000, 1);
-    let (messages, holes) = Rig::open(disk, options).unwrap().read_all(&queue(0));
-    assert_eq!(holes, [300, 1500]);
-    assert!(messages.len() == 1998 && messages.iter().all(|(offset, number)| offset == number));
+    let mut rig = Rig::open(disk, options).unwrap();
+    for offset in 0..2000 {
+        let outcome = rig.read(ReadRequest::new(queue(0), QueueOffset(offset), 1));
+        let served = outcome.map(|found| Record::all(&found.records).next().map(|it| number(&it)));
+        match offset {
+            300 => assert!(matches!(served, Err(ReadError::Disk(_)))),
+            1500 => assert_eq!(served.unwrap(), Some(1501)),
+            _ => assert_eq!(served.unwrap(), Some(offset)),
+        }
+    }
 }
