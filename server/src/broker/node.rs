@@ -56,6 +56,8 @@ pub(super) struct Node {
     /// The allocator's last request found no room.
     pub(super) starved: AtomicBool,
     pub(super) unread_room: UnreadRoom,
+    /// For each shard, the bytes of frames for its connections that it has yet to take from its mail.
+    pub(super) frames_away: Vec<AtomicUsize>,
     pub(super) connections: AtomicUsize,
     pub(super) scrub_findings: AtomicU64,
     pub(super) housekeeping: housekeeping::Mailboxes,
@@ -113,6 +115,7 @@ impl Node {
             unread_room: Arc::new(
                 ((options.shard_memory_bytes * options.shards / 8) as isize).into(),
             ),
+            frames_away: (0..options.shards).map(|_| AtomicUsize::new(0)).collect(),
             connections: AtomicUsize::new(0),
             scrub_findings: AtomicU64::new(0),
             housekeeping,
@@ -206,8 +209,14 @@ impl Node {
 
     /// Sends an encoded frame to a peer, from off its shard.
     pub(super) fn write_to(&self, peer: &Arc<Peer>, frame: Vec<u8>) {
+        self.post(peer.home, vec![self.frame_mail(peer, frame)]);
+    }
+
+    /// Counts a frame against its peer and that peer's shard, to which it must then be posted.
+    pub(super) fn frame_mail(&self, peer: &Arc<Peer>, frame: Vec<u8>) -> Mail {
         peer.unsent_bytes.fetch_add(frame.len(), Ordering::Relaxed);
-        self.post(peer.home, vec![Mail::Frame(Arc::clone(peer), frame)]);
+        self.frames_away[peer.home].fetch_add(frame.len(), Ordering::Relaxed);
+        Mail::Frame(Arc::clone(peer), frame)
     }
 
     /// Runs `call` on a shard. It is posted at once, so calls keep their order.

@@ -119,6 +119,7 @@ async fn open(node: &Node, socket: std::net::TcpStream) -> Result<Link, End> {
         socket,
         tls,
         changed: Notify::new(),
+        is_paused: Cell::new(false),
     })
 }
 
@@ -142,10 +143,11 @@ impl<'a> Connection<'a> {
             }
             let is_blocked = self.local.shard.borrow().outputs.is_blocked(self.peer);
             let has_frame = !matches!(Frame::parse(&self.input), Ok(None));
-            let mut has_read = false;
+            let (is_behind, mut has_read) = (self.peer.is_behind(), false);
+            link.is_paused.set(is_behind);
             tokio::select! {
-                () = std::future::ready(()), if has_frame && !self.peer.is_behind() => {}
-                ready = link.socket.readable(), if !has_frame && !self.peer.is_behind() => {
+                () = std::future::ready(()), if has_frame && !is_behind => {}
+                ready = link.socket.readable(), if !has_frame && !is_behind => {
                     ready?;
                     has_read = self.receive()?;
                 }
@@ -166,6 +168,7 @@ impl<'a> Connection<'a> {
                     check.as_mut().reset(deadline);
                 }
             }
+            link.is_paused.set(false);
             self.handle_frames().await?;
             self.local.settle();
             self.keep_rest().await;

@@ -14,6 +14,7 @@ mod thread;
 mod waiting;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -70,7 +71,7 @@ pub(super) enum Mail {
     Append(Draft, Sending),
     Appended(Sending, Result<Appended, Refusal>),
     Pull(Box<Pull>),
-    /// Already counted in the peer's unsent bytes.
+    /// Made by [`Node::frame_mail`].
     Frame(Arc<Peer>, Vec<u8>),
     Notice(Notice),
     Call(Box<dyn FnOnce(&mut Shard) + Send>),
@@ -136,7 +137,10 @@ impl Shard {
             Mail::Append(draft, sending) => self.append(draft, sending),
             Mail::Appended(sending, outcome) => self.answer_send(sending, outcome),
             Mail::Pull(pull) => self.begin_pull(pull),
-            Mail::Frame(peer, frame) => self.outputs.write_counted(&peer, frame),
+            Mail::Frame(peer, frame) => {
+                self.node.frames_away[self.number].fetch_sub(frame.len(), Relaxed);
+                self.outputs.write_counted(&peer, frame);
+            }
             Mail::Notice(notice) => self.engine.handle_notice(notice, self.now),
             Mail::Call(call) => call(self),
             Mail::Connection(..) | Mail::Stop => unreachable!("the thread's loop takes these"),
@@ -149,30 +153,42 @@ impl Shard {
         while let Some(pull) = self.waiting.pop_expired(self.now.steady) {
             self.read_for(pull);
         }
-        loop {
-            self.engine.drive(self.now);
-            while let Some(job) = self.engine.poll_job() {
-                self.node.housekeeping.submit(job);
-            }
-            // Events can start reads, which the engine must then be driven for.
-            let mut handled = false;
-            while let Some(event) = self.engine.poll_event() {
-                self.handle_event(event);
-                handled = true;
-            }
-            if !handled {
-                break;
-            }
+        self.drive_engine();
+        while self.handle_events() {
+            // Events can start reads. While many wait, each round ends more, so answers leave now.
+            self.drive_engine();
+            self.send_off();
         }
         if !self.losses.is_empty() {
             self.node
                 .tell_control(Errand::Lost(std::mem::take(&mut self.losses)));
         }
-        self.post_outboxes();
-        self.outputs.flush();
+        self.send_off();
         if let Some(reply) = self.on_closed.take_if(|_| self.engine.is_closed()) {
             let _ = reply.send(());
         }
+    }
+
+    fn drive_engine(&mut self) {
+        self.engine.drive(self.now);
+        while let Some(job) = self.engine.poll_job() {
+            self.node.housekeeping.submit(job);
+        }
+    }
+
+    fn send_off(&mut self) {
+        self.post_outboxes();
+        self.outputs.flush();
+    }
+
+    /// Says whether there were any.
+    fn handle_events(&mut self) -> bool {
+        let mut handled = false;
+        while let Some(event) = self.engine.poll_event() {
+            self.handle_event(event);
+            handled = true;
+        }
+        handled
     }
 
     fn handle_event(&mut self, event: Event<Appending, Reading>) {
@@ -234,9 +250,7 @@ impl Shard {
         } else {
             let mut frame = Vec::new();
             write(&mut frame);
-            peer.unsent_bytes
-                .fetch_add(frame.len(), std::sync::atomic::Ordering::Relaxed);
-            self.outboxes[peer.home].push(Mail::Frame(Arc::clone(peer), frame));
+            self.outboxes[peer.home].push(self.node.frame_mail(peer, frame));
         }
     }
 

@@ -1,6 +1,7 @@
 //! What is yet to be written to each of a shard's connections. Replies gather here, and go out in
 //! one system call for each connection.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
@@ -27,6 +28,8 @@ pub(super) struct Link {
     pub(super) tls: Option<Box<Session>>,
     /// Tells the connection's task that the socket is full, has drained or has failed.
     pub(super) changed: Notify,
+    /// That task has stopped reading until more is sent. Whether it would stop now may differ.
+    pub(super) is_paused: Cell<bool>,
 }
 
 struct Output {
@@ -113,7 +116,7 @@ impl Outputs {
 
 impl Output {
     fn flush(&mut self) {
-        let (was_blocked, was_behind) = (self.blocked, self.peer.is_behind());
+        let was_blocked = self.blocked;
         let outcome = self.write();
         (self.touched, self.blocked) = (false, outcome.is_err());
         if outcome.is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
@@ -125,7 +128,7 @@ impl Output {
             self.bytes.drain(..std::mem::take(&mut self.sent));
         }
         self.count(self.bytes.len());
-        if self.blocked != was_blocked || was_behind || self.peer.is_closed() {
+        if self.blocked != was_blocked || self.link.is_paused.get() || self.peer.is_closed() {
             self.link.changed.notify_one();
         }
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ullage_engine::retention::{Loss, Reason};
@@ -12,7 +13,7 @@ use ullage_protocol::response::*;
 
 use super::{Mail, Reading, Shard};
 use crate::broker::node::check_queue_id;
-use crate::broker::peer::{Hold, Ticket};
+use crate::broker::peer::{Hold, Peer, Ticket};
 use crate::broker::refused::Refused;
 use crate::broker::{names, subscription};
 
@@ -23,6 +24,8 @@ const HAS_SUBSCRIPTION: i32 = 4;
 
 const MAX_MESSAGES: i32 = 1024;
 const MAX_WAIT: Duration = Duration::from_secs(60);
+/// However small the budget, this much may be on its way to a shard.
+const MIN_AWAY_BYTES: usize = 1 << 20;
 
 pub(in crate::broker) struct Pull {
     ticket: Ticket,
@@ -188,7 +191,7 @@ impl Shard {
                 bounds,
                 &[],
             );
-        } else if pull.ticket.peer.is_behind() {
+        } else if self.is_congested(&pull.ticket.peer) {
             self.answer_pull(&pull, PULL_RETRY_IMMEDIATELY, *from, bounds, &[]);
         } else {
             self.read(pull.request.clone(), Reading::Pull(pull));
@@ -200,7 +203,7 @@ impl Shard {
             Ok(found) => found,
             Err(error) => return self.answer(&pull.ticket, Err(error.into())),
         };
-        if pull.ticket.peer.is_behind() {
+        if self.is_congested(&pull.ticket.peer) {
             return self.answer_pull(
                 &pull,
                 PULL_RETRY_IMMEDIATELY,
@@ -237,6 +240,13 @@ impl Shard {
             PULL_RETRY_IMMEDIATELY
         };
         self.answer_pull(&pull, code, found.next, found.bounds, &found.records);
+    }
+
+    /// Whether messages for this peer would only pile up, at its socket or on the way to its shard.
+    fn is_congested(&self, peer: &Peer) -> bool {
+        let room = (self.node.options.shard_memory_bytes / 16).max(MIN_AWAY_BYTES);
+        peer.is_behind()
+            || peer.home != self.number && self.node.frames_away[peer.home].load(Relaxed) >= room
     }
 
     fn note_progress(&mut self, Pull { group, request, .. }: &Pull, found: &Found) {
