@@ -101,6 +101,19 @@ async fn a_waiting_pull_wakes_for_a_message_that_it_wants() {
 }
 
 #[tokio::test]
+async fn answers_that_do_not_fit_between_shards_at_once_all_come() {
+    let broker = (broker!().with("shards", 2).with("memoryBudget", "64MiB")).started();
+    let client = with_topic(&broker).await;
+    let request = waiting(0, 0, LONG).request();
+    let wires = [(); 32].map(|()| park(&broker, 0, &request));
+    let message = NewMessage::new("x".repeat(400 << 10));
+    client.send(TOPIC, 0, &message).await.unwrap();
+    for mut wire in wires {
+        assert_eq!(summary(wire.next().unwrap()), (SUCCESS, 1, vec![0]));
+    }
+}
+
+#[tokio::test]
 async fn a_waiting_pull_ends_at_its_own_timeout() {
     let broker = broker!().started();
     let client = with_topic(&broker).await;

@@ -4,6 +4,7 @@
 mod connection;
 mod cursor;
 mod dispatch;
+mod held_back;
 mod inflow;
 mod offsets;
 mod outputs;
@@ -31,6 +32,7 @@ use super::control::Errand;
 use super::node::{Node, Table};
 use super::peer::{Answer, Peer, Ticket};
 use super::refused::Refused;
+use held_back::HeldBack;
 use inflow::Inflow;
 use offsets::Offsets;
 use outputs::Outputs;
@@ -48,6 +50,8 @@ pub(super) struct Shard {
     /// Answered with no message, since they were last gathered.
     pub(super) empty_pulls: u64,
     waiting: Waiting,
+    /// By the shard of their connections.
+    held_back: Vec<HeldBack>,
     outputs: Outputs,
     /// For each other shard, the mail that goes to it at the next [`settle`](Self::settle).
     outboxes: Vec<Vec<Mail>>,
@@ -101,6 +105,7 @@ impl Shard {
             inflow: Inflow::default(),
             empty_pulls: 0,
             waiting: Waiting::default(),
+            held_back: (0..node.options.shards).map(|_| HeldBack::new()).collect(),
             outputs: Outputs::default(),
             outboxes: (0..node.options.shards).map(|_| Vec::new()).collect(),
             losses: Vec::new(),

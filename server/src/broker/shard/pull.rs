@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ullage_engine::retention::{Loss, Reason};
@@ -13,7 +12,7 @@ use ullage_protocol::response::*;
 
 use super::{Mail, Reading, Shard};
 use crate::broker::node::check_queue_id;
-use crate::broker::peer::{Hold, Peer, Ticket};
+use crate::broker::peer::{Hold, Ticket};
 use crate::broker::refused::Refused;
 use crate::broker::{names, subscription};
 
@@ -24,8 +23,6 @@ const HAS_SUBSCRIPTION: i32 = 4;
 
 const MAX_MESSAGES: i32 = 1024;
 const MAX_WAIT: Duration = Duration::from_secs(60);
-/// However small the budget, this much may be on its way to a shard.
-const MIN_AWAY_BYTES: usize = 1 << 20;
 
 pub(in crate::broker) struct Pull {
     ticket: Ticket,
@@ -44,6 +41,11 @@ pub(in crate::broker) struct Pull {
 impl Pull {
     pub(super) fn is_abandoned(&self) -> bool {
         self.ticket.peer.is_closed()
+    }
+
+    /// The shard of its connection.
+    pub(super) fn home(&self) -> usize {
+        self.ticket.peer.home
     }
 }
 
@@ -191,8 +193,10 @@ impl Shard {
                 bounds,
                 &[],
             );
-        } else if self.is_congested(&pull.ticket.peer) {
+        } else if pull.ticket.peer.is_behind() {
             self.answer_pull(&pull, PULL_RETRY_IMMEDIATELY, *from, bounds, &[]);
+        } else if *from < bounds.end && self.is_way_full(pull.home()) {
+            self.hold_back(pull);
         } else {
             self.read(pull.request.clone(), Reading::Pull(pull));
         }
@@ -203,7 +207,7 @@ impl Shard {
             Ok(found) => found,
             Err(error) => return self.answer(&pull.ticket, Err(error.into())),
         };
-        if self.is_congested(&pull.ticket.peer) {
+        if pull.ticket.peer.is_behind() {
             return self.answer_pull(
                 &pull,
                 PULL_RETRY_IMMEDIATELY,
@@ -211,6 +215,9 @@ impl Shard {
                 found.bounds,
                 &[],
             );
+        }
+        if found.messages > 0 && self.is_way_full(pull.home()) {
+            return self.hold_back(pull);
         }
         for hole in &found.holes {
             self.note_loss(&pull, hole, Reason::Damaged);
@@ -240,13 +247,6 @@ impl Shard {
             PULL_RETRY_IMMEDIATELY
         };
         self.answer_pull(&pull, code, found.next, found.bounds, &found.records);
-    }
-
-    /// Whether messages for this peer would only pile up, at its socket or on the way to its shard.
-    fn is_congested(&self, peer: &Peer) -> bool {
-        let room = (self.node.options.shard_memory_bytes / 16).max(MIN_AWAY_BYTES);
-        peer.is_behind()
-            || peer.home != self.number && self.node.frames_away[peer.home].load(Relaxed) >= room
     }
 
     fn note_progress(&mut self, Pull { group, request, .. }: &Pull, found: &Found) {
