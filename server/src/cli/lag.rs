@@ -127,6 +127,7 @@ fn summary(rows: &[admin::Lag]) -> String {
         let counts = row.counts;
         let drains = match (counts.backlog, row.drain_seconds, row.rate_out) {
             (0, ..) | (_, None, None) => "-".to_owned(),
+            (_, None, _) if row.finding.verdict == Verdict::Healthy => "-".to_owned(),
             (_, None, _) => "never".to_owned(),
             (_, seconds, _) => age(seconds),
         };
