@@ -102,6 +102,10 @@ impl Cache {
         self.unstarted.is_empty() && self.capacity_bytes >= 4 * MAX_BYTES_IN_FLIGHT
     }
 
+    pub(super) fn is_loading(&self) -> bool {
+        !self.loads.is_empty()
+    }
+
     pub(super) fn is_crowded(&self) -> bool {
         self.unstarted.len() >= CROWDED_LOADS
     }

@@ -38,6 +38,8 @@ use writer::Writer;
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 /// After this long with no append, the newest records are read from the disk like any other.
 const TAIL_LIFETIME: Duration = Duration::from_secs(5);
+/// How long reads wait for a light write. One that takes longer is stalled, and they need not be.
+const WRITE_HEAD_START: Duration = Duration::from_millis(2);
 const SUBMIT_RETRY: Duration = Duration::from_millis(1);
 
 /// The writer and the reader of the queues that one shard owns.
@@ -57,6 +59,7 @@ pub struct Shard<A, R> {
     report_due: Option<Duration>,
     release_due: Option<Duration>,
     submit_due: Option<Duration>,
+    head_start_ends: Option<Duration>,
 }
 
 /// What recovery hands to a shard's thread.
@@ -119,6 +122,7 @@ impl<A, R> Shard<A, R> {
             report_due: None,
             release_due: None,
             submit_due: None,
+            head_start_ends: None,
         }
     }
 
@@ -248,9 +252,13 @@ impl<A, R> Shard<A, R> {
             outbox,
             ..
         } = self;
+        let mut wrote = false;
         while let Some(completion) = ring.reap() {
             match completion {
-                Completion::Wrote(result) => writer.handle_wrote(result, now, log, outbox),
+                Completion::Wrote(result) => {
+                    writer.handle_wrote(result, now, log, outbox);
+                    wrote = true;
+                }
                 Completion::Synced(result) => writer.handle_synced(result, outbox),
                 Completion::Read { id, buffer, result } => {
                     reader.handle_loaded(id, buffer, result, log, outbox);
@@ -258,7 +266,14 @@ impl<A, R> Shard<A, R> {
             }
         }
         let sealed = writer.drive(now, &mut **ring, log, outbox);
-        reader.start_loads(&mut **ring, self.release_due.is_some());
+        self.head_start_ends = writer
+            .light_write_began()
+            .map(|began| began + WRITE_HEAD_START)
+            .filter(|&end| now.steady < end && reader.is_loading());
+        // Reads have a turn after every write, or a steady producer would starve them.
+        if wrote || self.head_start_ends.is_none() {
+            reader.start_loads(&mut **ring, self.release_due.is_some());
+        }
         self.submit_due = (!ring.submit()).then(|| now.steady + SUBMIT_RETRY);
 
         if self.writer.take_grown() {
@@ -284,10 +299,16 @@ impl<A, R> Shard<A, R> {
             self.report_due,
             self.release_due,
             self.submit_due,
+            self.head_start_ends,
         ]
         .into_iter()
         .flatten()
         .min()
+    }
+
+    /// Whether reads of the disk are giving way to a write, as other work on the core should too.
+    pub fn is_writing_ahead_of_reads(&self) -> bool {
+        self.head_start_ends.is_some()
     }
 
     pub fn poll_event(&mut self) -> Option<Event<A, R>> {

@@ -12,9 +12,10 @@ use crate::record::MARKER_BYTES;
 /// `ASYNC_FLUSH` promises a sync within 500 ms of a write. Half of that is left for the sync.
 const SYNC_DELAY: Duration = Duration::from_millis(250);
 
-/// The first write to an allocated block also changes the file's extents, and on a journal that
-/// takes a commit. So a write this short, which only a light load makes, takes zeros along.
+/// Only a light load makes a write this short.
 const LIGHT_WRITE_BYTES: usize = 16 << 10;
+/// The first write to an allocated block also changes the file's extents, and on a journal that
+/// takes a commit. So a light write takes zeros along.
 const ZEROED_AHEAD_BYTES: usize = 128 << 10;
 
 /// `durable <= written <= buffered <= allocated`, and `acknowledged <= written`.
@@ -138,6 +139,12 @@ impl OpenFile {
             }
         }
         now.saturating_sub(began)
+    }
+
+    /// When the write in flight began, if there is one and it is light.
+    pub(super) fn light_write_began(&self) -> Option<Duration> {
+        let (end, began) = self.writing?;
+        ((end - self.written) as usize <= LIGHT_WRITE_BYTES).then_some(began)
     }
 
     pub(super) fn sync_now(&mut self) {

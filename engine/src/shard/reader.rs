@@ -102,6 +102,10 @@ impl<R> Reader<R> {
         self.advance(read, log, outbox);
     }
 
+    pub(super) fn is_loading(&self) -> bool {
+        self.cache.is_loading()
+    }
+
     pub(super) fn start_loads(&mut self, ring: &mut dyn Ring, beside_writes: bool) {
         self.cache.start_loads(ring, beside_writes);
     }

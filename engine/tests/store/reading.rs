@@ -258,3 +258,48 @@ fn queues_that_catch_up_side_by_side_find_their_records_read_ahead_and_read_once
     assert!(waits <= 4, "{waits} reads waited for the disk");
     assert!(rig.disk.bytes_read() - before < log_bytes * 21 / 20);
 }
+
+/// A write is in flight on a disk that stands still, and then a read needs that disk.
+fn a_read_behind_a_write() -> Rig {
+    let mut rig = Rig::new(options(1));
+    rig.send(&queue(0), 0..10);
+    rig.wait(Duration::from_secs(6));
+    rig.disk.set_faults(Faults {
+        slow: 1.0,
+        ..Faults::default()
+    });
+    rig.submit(&queue(1), 1, &body(1, 100), "");
+    rig.drive(0);
+    assert!(rig.shards[0].read(from(0, 1), ()).is_none());
+    rig.drive(0);
+    rig
+}
+
+/// Ends all that is in flight, and says whether that read anything.
+fn lets_a_read_end(rig: &mut Rig) -> bool {
+    let before = rig.disk.bytes_read();
+    rig.disk.set_faults(Faults::default());
+    rig.drive(0);
+    rig.disk.bytes_read() > before
+}
+
+#[test]
+fn a_read_waits_for_a_light_write_but_not_for_the_next() {
+    let mut rig = a_read_behind_a_write();
+    rig.submit(&queue(1), 2, &body(2, 100), "");
+    assert!(!lets_a_read_end(&mut rig));
+    assert_eq!(rig.appended.len(), 1);
+    assert!(lets_a_read_end(&mut rig));
+    assert_eq!(numbers(&rig.next_read().unwrap()), [0]);
+}
+
+#[test]
+fn a_read_does_not_wait_for_a_stalled_write() {
+    let mut rig = a_read_behind_a_write();
+    let wait = rig.shards[0].deadline().unwrap() - rig.now.steady;
+    assert!(wait <= Duration::from_millis(2));
+    rig.now = rig.now + wait;
+    rig.drive(0);
+    assert!(lets_a_read_end(&mut rig));
+    assert_eq!(numbers(&rig.next_read().unwrap()), [0]);
+}

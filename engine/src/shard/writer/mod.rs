@@ -231,6 +231,10 @@ impl<A> Writer<A> {
         self.files.iter().all(|file| file.written == file.buffered)
     }
 
+    pub(super) fn light_write_began(&self) -> Option<Duration> {
+        self.files.front()?.light_write_began()
+    }
+
     /// Whether any queue has grown since this was last asked.
     pub(super) fn take_grown(&mut self) -> bool {
         std::mem::take(&mut self.grew)

@@ -2,6 +2,7 @@
 //! queue crosses over once, and its reply once.
 
 mod connection;
+mod courtesy;
 mod cursor;
 mod dispatch;
 mod held_back;
@@ -32,6 +33,7 @@ use super::control::Errand;
 use super::node::{Node, Table};
 use super::peer::{Answer, Peer, Ticket};
 use super::refused::Refused;
+use courtesy::Courtesy;
 use held_back::HeldBack;
 use inflow::Inflow;
 use offsets::Offsets;
@@ -64,6 +66,7 @@ pub(super) struct Shard {
     topics: Arc<Table<TopicConfig>>,
     gate: Option<Arc<Refused>>,
     spares: Spares,
+    courtesy: Courtesy,
     message_ids: String,
     /// Picks the queue for a send that leaves that to the broker.
     rotation: u32,
@@ -114,6 +117,7 @@ impl Shard {
             topics: Arc::default(),
             gate: None,
             spares: Spares::default(),
+            courtesy: Courtesy::default(),
             message_ids: String::new(),
             rotation: 0,
             on_closed: None,
@@ -176,6 +180,9 @@ impl Shard {
 
     fn drive_engine(&mut self) {
         self.engine.drive(self.now);
+        if self.engine.is_writing_ahead_of_reads() {
+            self.courtesy.yield_core();
+        }
         while let Some(job) = self.engine.poll_job() {
             self.node.housekeeping.submit(job);
         }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
 use tokio::io::Interest;
@@ -19,11 +19,6 @@ use super::{Mail, Shard, connection};
 use crate::broker::housekeeping::spawn;
 use crate::broker::node::Node;
 
-/// A yield that takes longer than this went to another program, and not to the kernel's worker.
-const LONG_YIELD: Duration = Duration::from_micros(500);
-/// After one, the shard keeps its core to itself for this long.
-const YIELD_REST: Duration = Duration::from_millis(100);
-
 /// What the tasks of one shard's thread share. No borrow lives across a wait.
 pub(super) struct Local {
     pub(super) shard: RefCell<Shard>,
@@ -35,7 +30,6 @@ pub(super) struct Local {
     pub(super) long_frame_turn: Mutex<()>,
     alarm: Cell<Option<Duration>>,
     alarm_moved: Notify,
-    yields_from: Cell<Instant>,
 }
 
 impl Local {
@@ -47,16 +41,9 @@ impl Local {
         }
     }
 
-    /// A durable write is finished by a worker of the kernel's on this same core, which would
-    /// otherwise wait for the end of a busy shard's time slice.
+    /// Lets a write end and the next begin, in the middle of a long stretch of work.
     pub(super) fn tend_the_disk(&self) {
-        let began = Instant::now();
-        if began >= self.yields_from.get() {
-            std::thread::yield_now();
-            if began.elapsed() > LONG_YIELD {
-                self.yields_from.set(Instant::now() + YIELD_REST);
-            }
-        }
+        self.shard.borrow_mut().courtesy.yield_core();
         self.settle();
     }
 
@@ -98,7 +85,6 @@ pub(in crate::broker) fn start(
             long_frame_turn: Mutex::new(()),
             alarm: Cell::new(None),
             alarm_moved: Notify::new(),
-            yields_from: Cell::new(Instant::now()),
         });
         LocalSet::new().block_on(&runtime, run(local, completions, inbox));
     })
