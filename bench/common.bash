@@ -113,6 +113,12 @@ has_booted() {
   grep -q 'boot success' "$log"
 }
 
+# A broker whose first registration timed out has booted all the same, and tries again later.
+has_registered() {
+  has_booted &&
+    [[ $(STOCK_JAVA_OPTS='' "$stock" mqadmin "$work/admin" 127.0.0.1:9876 clusterList 2>&1) == *broker-a* ]]
+}
+
 is_listening() {
   (: <>/dev/tcp/127.0.0.1/9876 <>/dev/tcp/127.0.0.1/10911) 2>/dev/null
 }
@@ -208,7 +214,7 @@ END
   printf '%s\n' "$@" >>"$work/rocketmq.conf"
   STOCK_JAVA_OPTS='' start namesrv "$load_cpu" has_booted "$stock" namesrv "$work/namesrv"
   STOCK_JAVA_OPTS=${STOCK_JAVA_OPTS:-$jvm_options} \
-    start rocketmq "$broker_cpu" has_booted "$stock" broker "$work/broker" "$work/rocketmq.conf"
+    start rocketmq "$broker_cpu" has_registered "$stock" broker "$work/broker" "$work/rocketmq.conf"
 }
 
 # start_ullage KEY=VALUE...
