@@ -36,7 +36,7 @@ fn its_scenarios_account_for_every_message() {
 
     bench("produce -t work -m 100");
     bench("group -t work -g workers --members 2 --threads 5 --time 10ms --until-drained");
-    let lag = broker.cli("lag workers -t work --json").exits(0).json();
-    // Those that were in a handler's hands at the end are not committed.
+    let lag = broker.cli("lag workers -t work --json").json();
+    // Those that were in a handler's hands at the end are not committed, and `lag` warns of them.
     assert!(lag[0]["backlog"].as_u64().unwrap() <= 10, "{lag}");
 }
