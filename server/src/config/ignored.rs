@@ -32,7 +32,7 @@ pub(super) const REASONS: &[(&str, &str)] = &[
         "requests wait out a slow disk and are not failed after a set time",
     ),
     (
-        "transientStorePool* warmMapedFileEnable transferMsgByHeap accessMessageInMemory* \
+        "transientStorePool* warmMapedFileEnable transferMsgByHeap accessMessageInMemoryHotRatio \
          *LeastPages *ThoroughInterval flushInterval* commitIntervalCommitLog flushCommitLogTimed",
         "Ullage bypasses the page cache; see flushDiskType and memoryBudget",
     ),

@@ -13,6 +13,7 @@ mod ignored;
 mod in_force;
 mod name_servers;
 mod properties;
+mod pulls;
 mod reader;
 mod retention;
 mod safeties;

@@ -13,6 +13,7 @@ use super::admin::{self, Secret};
 use super::features::Features;
 use super::host::Host;
 use super::name_servers::NameServers;
+use super::pulls::Pulls;
 use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
 use super::retention::Retention;
@@ -60,6 +61,8 @@ pub(crate) struct Settings {
     pub(crate) admin_token: Option<Secret>,
     pub(crate) retention: Retention,
     pub(crate) features: Features,
+    #[expect(dead_code, reason = "pulls do not apply these yet")]
+    pub(crate) pulls: Pulls,
 }
 
 const FLUSH_TYPES: &[(&str, bool)] = &[("SYNC_FLUSH", true), ("ASYNC_FLUSH", false)];
@@ -101,6 +104,7 @@ impl Settings {
             admin_token,
             retention: Retention::read(file, file_bytes),
             features: Features::read(file),
+            pulls: Pulls::read(file),
         };
         file.settle("brokerIP1", &settings.advertised_host);
         file.settle("bindAddress", settings.bind_address);
