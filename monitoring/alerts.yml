@@ -31,7 +31,7 @@ groups:
           summary: "{{ $labels.node_id }} deletes less than it should. Run `ullage retention status`."
 
       - alert: UllageMessagesLost
-        expr: increase(ullage_lost_messages_total{reason!~"ttl-expired|topic-deleted"}[15m]) > 0
+        expr: increase(ullage_lost_messages_total{reason!~"ttl-expired|topic-deleted|reset|group-deleted"}[15m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "Messages left {{ $labels.node_id }} unread ({{ $labels.reason }}). Run `ullage retention losses`."

@@ -156,6 +156,8 @@ pub(super) fn lose(port: &impl Port, queue: &QueueKey, range: Range<QueueOffset>
             to,
             reason: Reason::Damaged,
             time: port.now(),
+            by: None,
+            undelivered: None,
         });
     }
 }
@@ -178,6 +180,8 @@ pub(super) fn addressed<'a>(port: &impl Port, record: &Record<'a>) -> Option<Mes
             to: from + 1,
             reason,
             time: port.now(),
+            by: None,
+            undelivered: None,
         });
     }
     Some(Message {

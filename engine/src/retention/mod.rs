@@ -6,13 +6,15 @@
 mod forecast;
 mod ledger;
 mod limits;
+mod loss;
 mod policy;
 mod reclaim;
 mod window;
 
 pub use forecast::{IngestHistory, time_to_limit};
-pub use ledger::{Ledger, Loss, Readers, Reason, unread};
+pub use ledger::{Ledger, LedgerContents};
 pub use limits::{Level, Limits};
+pub use loss::{Loss, Readers, Reason, Undelivered, unread};
 pub use policy::{Decision, Obstacle, Policy, Rules, Survey};
 pub use reclaim::{Load, Reclaim, Step, Urgency};
 pub use window::Windows;

@@ -180,6 +180,8 @@ impl Control {
                 to: hole.end,
                 reason: Reason::Damaged,
                 time: node.now(),
+                by: None,
+                undelivered: None,
             });
         }
         // A client's commit takes a while to come back.

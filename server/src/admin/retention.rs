@@ -117,4 +117,10 @@ pub(crate) struct Loss {
     pub(crate) messages: u64,
     pub(crate) reason: Reason,
     pub(crate) time: Timestamp,
+    /// Who asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) by: Option<String>,
+    /// The system topic in which undelivered messages waited. The queue and the offsets are its.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) waited_in: Option<String>,
 }

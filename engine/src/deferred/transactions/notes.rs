@@ -70,6 +70,8 @@ pub(super) fn record_loss(port: &impl Port, half: QueueOffset, reason: Reason) {
         to: half + 1,
         reason,
         time: port.now(),
+        by: None,
+        undelivered: None,
     });
 }
 

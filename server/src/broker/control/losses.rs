@@ -54,7 +54,7 @@ impl Losses {
         if !self.unsaved.take() {
             return Ok(());
         }
-        let (ledger, volume) = (self.ledger.borrow().clone(), self.volume.clone());
+        let (ledger, volume) = (self.ledger.borrow().contents(), self.volume.clone());
         Ok(blocking(move || ledger.save(&volume))
             .await
             .inspect_err(|_| self.unsaved.set(true))?)

@@ -275,6 +275,8 @@ impl Shard {
             to: range.end,
             reason,
             time: self.now.wall,
+            by: None,
+            undelivered: None,
         });
     }
 

@@ -45,7 +45,7 @@ impl Losses {
         let status: admin::Status = api.get(admin::STATUS)?;
         if status.forgotten_messages > 0 {
             output::note(format_args!(
-                "The ledger is full. Its oldest entries, of {}, are only in the broker's log.",
+                "The ledger is full. Entries of {} gave way to newer ones, and are only counted.",
                 counted(status.forgotten_messages, "message")
             ));
         }
@@ -73,8 +73,19 @@ fn table(losses: &[Loss]) -> String {
             &loss.from,
             &loss.to,
             &loss.messages,
-            &loss.reason,
+            &reason(loss),
         ]);
     }
     table.take_lines()
+}
+
+fn reason(loss: &Loss) -> String {
+    let by = loss.by.iter().map(|by| format!(", by {by}"));
+    let waited_in = loss.waited_in.iter().map(|it| format!(", waiting in {it}"));
+    String::from_iter(
+        [loss.reason.to_string()]
+            .into_iter()
+            .chain(by)
+            .chain(waited_in),
+    )
 }

@@ -164,12 +164,17 @@ fn deletion(
 fn loss(loss: &Loss) -> api::Loss {
     api::Loss {
         group: loss.group.as_deref().map(str::to_owned),
-        topic: loss.queue.topic.to_string(),
+        topic: loss.topic().to_string(),
         queue: loss.queue.id,
         from: loss.from.0,
         to: loss.to.0,
         messages: loss.messages(),
         reason: loss.reason,
         time: civil(loss.time),
+        by: loss.by.as_deref().map(str::to_owned),
+        waited_in: loss
+            .undelivered
+            .as_ref()
+            .map(|_| loss.queue.topic.to_string()),
     }
 }
