@@ -20,13 +20,10 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
         Err(error) => return assert!(!error.to_string().contains(char::is_control)),
     };
     assert_eq!(outcome(&format!("/* */ {text} ")).unwrap(), matches);
-    // As in RocketMQ, text after a whole expression is not read, and here that could close a
-    // parenthesis. Wrapping may also pass the limit on depth.
-    if !text.contains(['(', ')'])
-        && let Ok(wrapped) = outcome(&format!("({text})"))
-    {
+    // Wrapping may pass the limits on depth and length. The line end closes a comment.
+    if let Ok(wrapped) = outcome(&format!("({text}\n)")) {
         assert_eq!(wrapped, matches);
-        let negated = outcome(&format!("NOT ({text})"));
+        let negated = outcome(&format!("NOT ({text}\n)"));
         assert!(!(matches && negated.is_ok_and(|negated| negated)));
     }
 });

@@ -1,4 +1,4 @@
-//! Cuts an expression into tokens, on demand: text that the parser never reaches is not checked.
+//! Cuts an expression into tokens, on demand.
 
 use super::{Fault, Located};
 
@@ -54,11 +54,8 @@ impl<'a> Lexer<'a> {
     fn skip_blanks_and_comments(&mut self) {
         loop {
             self.rest = self.rest.trim_ascii_start();
-            // With no line end after it, `--` is two minus signs.
-            let line = self
-                .rest
-                .strip_prefix("--")
-                .and_then(|c| c.split_once(['\n', '\r']));
+            let line = (self.rest.strip_prefix("--"))
+                .map(|c| c.split_once(['\n', '\r']).unwrap_or_default());
             let block = self
                 .rest
                 .strip_prefix("/*")
@@ -81,7 +78,7 @@ fn token(text: &str) -> Result<(Token<'_>, usize), Fault> {
     }
     match text.as_bytes() {
         [b'\'', ..] => quoted(text),
-        [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => Ok(number(text)),
+        [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => number(text),
         [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$', ..] => Ok(word(text)),
         [b'/', b'*', ..] => Err(Fault::OpenComment),
         _ => Err(Fault::Character(first)),
@@ -106,7 +103,7 @@ fn quoted(text: &str) -> Result<(Token<'_>, usize), Fault> {
     Ok((Token::Quoted(&text[1..end - 1]), end))
 }
 
-fn number(text: &str) -> (Token<'_>, usize) {
+fn number(text: &str) -> Result<(Token<'_>, usize), Fault> {
     let bytes = text.as_bytes();
     let digits_from = |at: usize| {
         at + bytes[at..]
@@ -127,12 +124,11 @@ fn number(text: &str) -> (Token<'_>, usize) {
         _ => fraction,
     };
     if end > whole {
-        (Token::Decimal(&text[..end]), end)
-    } else if bytes[0] == b'0' {
-        // An integer has no leading zeros: 07 is two tokens.
-        (Token::Integer("0"), 1)
+        Ok((Token::Decimal(&text[..end]), end))
+    } else if bytes[0] == b'0' && whole > 1 {
+        Err(Fault::LeadingZero)
     } else {
         let suffix = matches!(bytes.get(whole), Some(b'l' | b'L'));
-        (Token::Integer(&text[..whole]), whole + usize::from(suffix))
+        Ok((Token::Integer(&text[..whole]), whole + usize::from(suffix)))
     }
 }

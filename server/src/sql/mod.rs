@@ -1,7 +1,8 @@
 //! RocketMQ's SQL92 filter on message properties.
 //!
-//! Clients do not check this filter again, so it decides which messages an application sees. It
-//! therefore follows RocketMQ 5.3.3 in its oddities too; docs/filters.md lists them.
+//! Clients do not check this filter again, so it decides which messages an application sees. An
+//! accepted filter takes every message that RocketMQ 5.3.3 takes. One that RocketMQ would read as
+//! something other than was written is refused; docs/filters.md lists those.
 
 mod lexer;
 mod node;
@@ -31,9 +32,9 @@ impl Expression {
         })
     }
 
-    /// Whether the filter is true of a message. Unknown, or a value of the wrong kind, is no match.
+    /// Whether the filter is true of a message. Unknown is no match.
     pub(crate) fn matches<'m>(&self, property: impl Fn(&str) -> Option<&'m str>) -> bool {
-        matches!(self.0.truth(&|name| property(name)), Ok(Some(true)))
+        self.0.truth(&|name| property(name)) == Some(true)
     }
 }
 
@@ -64,6 +65,23 @@ enum Fault {
     IntegerRange,
     #[error("a decimal must be above zero and below 1.8E308; write zero as 0")]
     DecimalRange,
+    #[error("an integer has no leading zeros; drop them, or put it in quotes to compare text")]
+    LeadingZero,
+    #[error("there is no LIKE; write STARTSWITH, ENDSWITH or CONTAINS, with no wildcard")]
+    Like,
+    #[error("there is no arithmetic, and a name has no + or - in it; only a number takes a sign")]
+    Arithmetic,
+    #[error("this parenthesis closes nothing; remove it")]
+    StrayParenthesis,
+    #[error(
+        "a property alone is never true; write name = TRUE or name IS NOT NULL, and put what \
+         follows NOT in parentheses"
+    )]
+    BareProperty,
+    #[error("this is a string, and not a property; write a property's name without quotes")]
+    QuotedName,
+    #[error("an empty string is never found; write name IS NOT NULL")]
+    EmptySearch,
     #[error("expected {0}")]
     Expected(&'static str),
     #[error("this is a value, not a condition; compare it with something")]
@@ -75,12 +93,14 @@ enum Fault {
     Unordered,
     #[error("nothing equals NULL; write IS NULL or IS NOT NULL")]
     EqualsNull,
-    #[error("TRUE and FALSE cannot equal a number or a string; compare with a property")]
+    #[error("a condition cannot equal a number or a string; join conditions with AND or OR")]
     BooleanEqualsOther,
     #[error("the first bound of BETWEEN is above the second; swap them")]
     BoundsReversed,
-    #[error("IN needs a property's name before it; for the opposite, write name NOT IN (...)")]
-    InWithoutProperty,
+    #[error(
+        "write a property's name here, without quotes; its NOT goes after it, as in name NOT IN (...)"
+    )]
+    PropertyNeeded,
 }
 
 fn cure_for(character: char) -> &'static str {

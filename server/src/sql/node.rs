@@ -1,21 +1,18 @@
 //! The compiled tree and its evaluation, in three-valued logic.
-//!
-//! An error anywhere fails the whole filter, so it matters which operands are skipped.
 
-use super::value::{Mismatch, Value};
+use super::value::Value;
 
 /// Looks up one of the message's properties.
 type Properties<'p, 'a> = &'p dyn Fn(&str) -> Option<&'a str>;
 
 /// `None` is SQL's unknown.
-type Truth = Result<Option<bool>, Mismatch>;
+type Truth = Option<bool>;
 
 #[derive(Debug)]
 pub(super) enum Node {
     Constant(Value<'static>),
     Text(Box<str>),
     Property(Box<str>),
-    Negate(Box<Node>),
     Not(Box<Node>),
     Chain(Junction, Vec<Node>),
     Equal(Box<[Node; 2]>),
@@ -32,7 +29,7 @@ pub(super) enum Node {
         negated: bool,
     },
     Search {
-        haystack: Box<Node>,
+        name: Box<str>,
         place: Search,
         needle: Box<str>,
         negated: bool,
@@ -65,45 +62,48 @@ impl Node {
     pub(super) fn is_condition(&self) -> bool {
         match self {
             Self::Constant(value) => matches!(value, Value::Bool(_) | Value::Null),
-            Self::Text(_) | Self::Property(_) | Self::Negate(_) => false,
+            Self::Text(_) | Self::Property(_) => false,
             _ => true,
         }
     }
 
-    /// A bare property is false when present, even if it reads "true".
-    pub(super) fn truth<'a>(&'a self, properties: Properties<'_, 'a>) -> Truth {
-        Ok(match self.value(properties)? {
-            Value::Null => None,
-            value => Some(matches!(value, Value::Bool(true))),
-        })
+    /// Whether it is a number or a string, written out.
+    pub(super) fn is_datum(&self) -> bool {
+        matches!(
+            self,
+            Self::Text(_) | Self::Constant(Value::Integer(_) | Value::Double(_))
+        )
     }
 
-    fn value<'a>(&'a self, properties: Properties<'_, 'a>) -> Result<Value<'a>, Mismatch> {
+    pub(super) fn truth<'a>(&'a self, properties: Properties<'_, 'a>) -> Truth {
+        match self.value(properties) {
+            Value::Bool(truth) => Some(truth),
+            _ => None,
+        }
+    }
+
+    fn value<'a>(&'a self, properties: Properties<'_, 'a>) -> Value<'a> {
+        let value = |node: &'a Node| node.value(properties);
         let truth = match self {
-            Self::Constant(value) => return Ok(*value),
-            Self::Text(text) => return Ok(Value::Text(text)),
-            Self::Property(name) => return Ok(properties(name).map_or(Value::Null, Value::Text)),
-            Self::Negate(operand) => return Ok(operand.value(properties)?.negated()),
-            Self::Not(operand) => operand.truth(properties)?.map(|truth| !truth),
+            Self::Constant(value) => return *value,
+            Self::Text(text) => return Value::Text(text),
+            Self::Property(name) => return properties(name).map_or(Value::Null, Value::Text),
+            Self::Not(operand) => operand.truth(properties).map(|truth| !truth),
             Self::Chain(junction, nodes) => {
-                junction.join(nodes.iter().map(|node| node.truth(properties)))?
+                junction.join(nodes.iter().map(|node| node.truth(properties)))
             }
-            Self::Equal(operands) => operands[0]
-                .value(properties)?
-                .equals(operands[1].value(properties)?)?,
-            Self::IsNull(operand) => operand.value(properties)?.equals(Value::Null)?,
+            Self::Equal(operands) => value(&operands[0]).equals(value(&operands[1])),
+            Self::IsNull(operand) => value(operand).equals(Value::Null),
             Self::Order(relation, operands) => {
-                relation.holds(operands[0].value(properties)?, &operands[1], properties)?
+                relation.holds(value(&operands[0]), value(&operands[1]))
             }
             Self::Between { operands, negated } => {
-                let [value, bounds @ ..] = &**operands;
-                let value = value.value(properties)?;
-                let (junction, relations) = match negated {
-                    false => (Junction::And, [Relation::AtLeast, Relation::AtMost]),
-                    true => (Junction::Or, [Relation::Below, Relation::Above]),
-                };
-                let sides = relations.into_iter().zip(bounds);
-                junction.join(sides.map(|(side, bound)| side.holds(value, bound, properties)))?
+                let [tested, low, high] = operands.each_ref().map(value);
+                let sides = [
+                    Relation::AtLeast.holds(tested, low),
+                    Relation::AtMost.holds(tested, high),
+                ];
+                (Junction::And.join(sides.into_iter())).map(|within| within != *negated)
             }
             Self::In {
                 name,
@@ -112,16 +112,13 @@ impl Node {
             } => properties(name)
                 .map(|text| sorted.binary_search_by(|item| (**item).cmp(text)).is_ok() != *negated),
             Self::Search {
-                haystack,
+                name,
                 place,
                 needle,
                 negated,
-            } => match haystack.value(properties)? {
-                Value::Text(text) => Some(place.finds(needle, text) != *negated),
-                _ => Some(false),
-            },
+            } => Some(properties(name).is_some_and(|text| place.finds(needle, text) != *negated)),
         };
-        Ok(truth.map_or(Value::Null, Value::Bool))
+        truth.map_or(Value::Null, Value::Bool)
     }
 }
 
@@ -131,31 +128,25 @@ impl Junction {
         let settling = self == Self::Or;
         let mut answer = Some(!settling);
         for operand in operands {
-            match operand? {
-                Some(truth) if truth == settling => return Ok(Some(settling)),
+            match operand {
+                Some(truth) if truth == settling => return Some(settling),
                 Some(_) => {}
                 None => answer = None,
             }
         }
-        Ok(answer)
+        answer
     }
 }
 
 impl Relation {
-    fn holds<'a>(self, left: Value<'a>, right: &'a Node, properties: Properties<'_, 'a>) -> Truth {
-        if matches!(left, Value::Null) {
-            return Ok(None);
-        }
-        let order = match right.value(properties)? {
-            Value::Null => return Ok(None),
-            right => left.compare(right)?,
-        };
-        Ok(Some(match self {
+    fn holds<'a>(self, left: Value<'a>, right: Value<'a>) -> Truth {
+        let order = left.compare(right)?;
+        Some(match self {
             Self::Below => order.is_lt(),
             Self::AtMost => order.is_le(),
             Self::AtLeast => order.is_ge(),
             Self::Above => order.is_gt(),
-        }))
+        })
     }
 }
 

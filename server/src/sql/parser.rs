@@ -1,4 +1,4 @@
-//! The grammar, and the checks that RocketMQ makes while it compiles. From loosest to tightest:
+//! The grammar, and the checks that a filter means what it says. From loosest to tightest:
 //!
 //! ```text
 //! or         = and {OR and}
@@ -20,8 +20,6 @@ pub(super) const DEPTH_MAX: usize = 64;
 
 type Parsed<T> = Result<T, Located>;
 
-/// Like RocketMQ, this stops at the first token that cannot continue the expression, and ignores
-/// the rest.
 pub(super) fn parse(text: &str) -> Parsed<Node> {
     let mut lexer = Lexer::new(text);
     let (token, at) = lexer.next_token()?;
@@ -31,7 +29,12 @@ pub(super) fn parse(text: &str) -> Parsed<Node> {
         at,
         depth: 0,
     };
-    Ok(parser.or()?.into_condition()?.node)
+    let whole = parser.or()?;
+    match parser.token {
+        Token::End => Ok(whole.into_condition()?.node),
+        Token::Fixed(")") => Err(Fault::StrayParenthesis.at(parser.at)),
+        _ => Err(Fault::Expected("AND, OR or the end").at(parser.at)),
+    }
 }
 
 struct Parser<'a> {
@@ -86,7 +89,7 @@ impl Parser<'_> {
             } else if self.accept("IS")? {
                 let negated = self.accept("NOT")?;
                 self.expect("NULL", "NULL or NOT NULL after IS; compare values with =")?;
-                let is_null = left.wrap(Node::IsNull)?;
+                let is_null = left.into_unquoted()?.wrap(Node::IsNull)?;
                 if negated {
                     is_null.wrap(Node::Not)?
                 } else {
@@ -112,7 +115,16 @@ impl Parser<'_> {
                 (Token::Fixed("CONTAINS"), _) => self.search(left, Search::Anywhere, negated)?,
                 (Token::Fixed("STARTSWITH"), _) => self.search(left, Search::Start, negated)?,
                 (Token::Fixed("ENDSWITH"), _) => self.search(left, Search::End, negated)?,
-                (_, false) => return Ok(left),
+                (Token::Name(word), _) if word.eq_ignore_ascii_case("LIKE") => {
+                    return Err(Fault::Like.at(self.at));
+                }
+                (Token::Fixed("=" | "<>" | "IS" | "AND" | "OR" | ")") | Token::End, false) => {
+                    return Ok(left);
+                }
+                (Token::Fixed("+" | "-"), false) => return Err(Fault::Arithmetic.at(self.at)),
+                (_, false) => {
+                    return Err(Fault::Expected("an operator, such as =, AND or OR").at(self.at));
+                }
                 (_, true) => {
                     let wanted = "BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH after NOT";
                     return Err(Fault::Expected(wanted).at(self.at));
@@ -133,8 +145,8 @@ impl Parser<'_> {
         let (value, low) = (value.into_ordered()?, self.unary()?.into_ordered()?);
         self.expect("AND", "AND, then the upper bound of BETWEEN")?;
         let high = self.unary()?.into_ordered()?;
-        if let (Node::Constant(from), Node::Constant(to), false) = (&low.node, &high.node, negated)
-            && to.compare(*from).is_ok_and(|order| order.is_lt())
+        if let (Node::Constant(from), Node::Constant(to)) = (&low.node, &high.node)
+            && to.compare(*from).is_some_and(|order| order.is_lt())
         {
             return Err(Fault::BoundsReversed.at(low.at));
         }
@@ -144,9 +156,7 @@ impl Parser<'_> {
     }
 
     fn membership(&mut self, left: Term, negated: bool) -> Parsed<Term> {
-        let Node::Property(name) = left.node else {
-            return Err(Fault::InWithoutProperty.at(left.at));
-        };
+        let (name, at) = left.into_name()?;
         self.advance()?;
         self.expect("(", "a list in parentheses after IN, such as ('a', 'b')")?;
         let mut sorted = vec![self.string()?];
@@ -155,30 +165,27 @@ impl Parser<'_> {
         }
         self.expect(")", "a comma, or ) to close the list")?;
         sorted.sort_unstable();
-        Term::above(
-            left.height,
-            left.at,
-            Node::In {
-                name,
-                sorted,
-                negated,
-            },
-        )
+        let node = Node::In {
+            name,
+            sorted,
+            negated,
+        };
+        Term::above(0, at, node)
     }
 
     fn search(&mut self, left: Term, place: Search, negated: bool) -> Parsed<Term> {
+        let (name, at) = left.into_name()?;
         self.advance()?;
-        let needle = self.string()?;
-        if needle.is_empty() {
-            // False even when negated, and whatever the operand is.
-            return left.wrap(|_| Node::Chain(Junction::Or, Vec::new()));
+        if self.token == Token::Quoted("") {
+            return Err(Fault::EmptySearch.at(self.at));
         }
-        left.wrap(|haystack| Node::Search {
-            haystack,
+        let node = Node::Search {
+            name,
             place,
-            needle,
+            needle: self.string()?,
             negated,
-        })
+        };
+        Term::above(0, at, node)
     }
 
     fn unary(&mut self) -> Parsed<Term> {
@@ -199,7 +206,16 @@ impl Parser<'_> {
         self.advance()?;
         let term = match opener {
             "+" => self.unary()?,
-            "-" => self.unary()?.wrap(Node::Negate)?,
+            "-" => {
+                let term = self.unary()?;
+                // A literal is unsigned, so this cannot overflow.
+                let node = Node::Constant(match term.node {
+                    Node::Constant(Value::Integer(number)) => Value::Integer(-number),
+                    Node::Constant(Value::Double(number)) => Value::Double(-number),
+                    _ => return Err(Fault::Arithmetic.at(at)),
+                });
+                Term { node, ..term }
+            }
             "NOT" => self.unary()?.into_condition()?.wrap(Node::Not)?,
             _ => {
                 let inner = self.or()?;
@@ -246,8 +262,8 @@ fn leaf(token: Token) -> Result<Node, Fault> {
         Token::Name(name) => Node::Property(name.into()),
         Token::Quoted(text) => Node::Text(unquote(text)),
         Token::Integer(digits) => {
-            let long: i64 = digits.parse().map_err(|_| Fault::IntegerRange)?;
-            Node::Constant(i32::try_from(long).map_or(Value::Long(long), Value::Int))
+            let number: i64 = digits.parse().map_err(|_| Fault::IntegerRange)?;
+            Node::Constant(Value::Integer(number.into()))
         }
         Token::Decimal(text) => {
             let number = text
@@ -275,11 +291,14 @@ fn equal(left: Term, right: Term) -> Parsed<Term> {
     match (&left.node, &right.node) {
         (Node::Constant(Value::Null), _) => Err(Fault::EqualsNull.at(left.at)),
         (_, Node::Constant(Value::Null)) => Err(Fault::EqualsNull.at(right.at)),
-        (Node::Constant(Value::Bool(_)), other @ (Node::Constant(_) | Node::Text(_)))
-            if !other.is_condition() =>
-        {
+        (condition, value) | (value, condition) if condition.is_condition() && value.is_datum() => {
             Err(Fault::BooleanEqualsOther.at(right.at))
         }
+        // Generated filters begin with 'x' = 'x'.
+        (Node::Text(one), Node::Text(other)) if one == other => {
+            Term::above(0, left.at, Node::Constant(Value::Bool(true)))
+        }
+        (Node::Text(_), other) if other.is_datum() => Err(Fault::QuotedName.at(left.at)),
         _ => {
             let node = Node::Equal(Box::new([left.node, right.node]));
             Term::above(left.height.max(right.height), left.at, node)
@@ -313,10 +332,26 @@ impl Term {
     }
 
     fn into_condition(self) -> Parsed<Self> {
-        if self.node.is_condition() || matches!(self.node, Node::Property(_)) {
-            return Ok(self);
+        match self.node {
+            Node::Property(_) => Err(Fault::BareProperty.at(self.at)),
+            _ if self.node.is_condition() => Ok(self),
+            _ => Err(Fault::NotACondition.at(self.at)),
         }
-        Err(Fault::NotACondition.at(self.at))
+    }
+
+    /// Also says where the name starts.
+    fn into_name(self) -> Parsed<(Box<str>, usize)> {
+        match self.node {
+            Node::Property(name) => Ok((name, self.at)),
+            _ => Err(Fault::PropertyNeeded.at(self.at)),
+        }
+    }
+
+    fn into_unquoted(self) -> Parsed<Self> {
+        match self.node {
+            Node::Text(_) => Err(Fault::QuotedName.at(self.at)),
+            _ => Ok(self),
+        }
     }
 
     fn into_ordered(self) -> Parsed<Self> {

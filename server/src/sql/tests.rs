@@ -30,7 +30,6 @@ enum Outcome {
     True,
     False,
     Unknown,
-    Error,
 }
 
 /// Tells the outcomes apart as a subscriber could.
@@ -39,7 +38,6 @@ fn outcome(text: &str) -> Outcome {
         [true, false, true] => Outcome::True,
         [false, true, true] => Outcome::False,
         [false, false, true] => Outcome::Unknown,
-        [false, false, false] => Outcome::Error,
         other => panic!("{text}: {other:?}"),
     }
 }
@@ -65,35 +63,41 @@ fn every_operator_selects() {
             "who NOT CONTAINS 'x' AND who NOT STARTSWITH 'n' AND who NOT ENDSWITH 'l'",
             "n = 5 OR n = 6 AND n = 7",
             "n /* five */ = -- or so\n 5L",
+            "1 = 1 AND 'x' = 'x' AND n > 0L",
         ],
     );
     assert_all(
         Outcome::False,
         &["n > 5", "n BETWEEN 6 AND 7", "TAGS IN ('a')", "n IS NULL"],
     );
+    assert!(matches("n = 5 -- with no line end"));
 }
 
 #[test]
-fn a_property_takes_the_kind_of_what_it_meets() {
+fn numbers_compare_by_value_however_they_are_written() {
     assert_all(
         Outcome::True,
         &[
             "price > 9.0 AND price = 95E-1 AND n = 5. AND padded = 2.5",
-            "big > 4000000000 AND big > 1.0",
-            "n < ten AND n <> '05'",
-            "flag = TRUE AND TAGS = FALSE",
+            "price > 9 AND price < 10 AND price BETWEEN 9 AND 10 AND price <> 9",
+            "big > 4000000000 AND big > 1.0 AND big > 0",
+            "n < ten AND n <> '05' AND n > -1.5",
+            "flag = TRUE AND TRUE = flag AND TAGS = FALSE",
         ],
     );
+    let expression = Expression::parse("id = 9223372036854775807").unwrap();
+    assert!(expression.matches(|_| Some("9223372036854775807")));
+    assert!(!expression.matches(|_| Some("9223372036854775808")));
+}
+
+#[test]
+fn text_that_is_no_number_leaves_only_its_own_comparison_unknown() {
     assert_all(
-        Outcome::Error,
-        &[
-            "price > 9",
-            "big > 1",
-            "TAGS = 1",
-            "TAGS < n",
-            "TRUE = flag",
-        ],
+        Outcome::Unknown,
+        &["TAGS = 1", "TAGS <> 1", "TAGS < n", "padded > 1"],
     );
+    assert_all(Outcome::True, &["n = 5 OR TAGS > 1", "TAGS > 1 OR n = 5"]);
+    assert_all(Outcome::False, &["TAGS > 1 AND n = 6"]);
 }
 
 #[test]
@@ -107,8 +111,6 @@ fn a_missing_property_is_mostly_unknown() {
             "1 > absent",
             "absent NOT IN ('a')",
             "absent NOT BETWEEN 1 AND 2",
-            "absent",
-            "-n = -5",
             "NULL AND TRUE",
             "NULL OR FALSE",
         ],
@@ -121,28 +123,6 @@ fn a_missing_property_is_mostly_unknown() {
         Outcome::True,
         &["absent = missing", "1 <> absent", "NULL OR TRUE"],
     );
-}
-
-#[test]
-fn an_error_counts_only_if_evaluation_reaches_it() {
-    assert_all(Outcome::True, &["n = 5 OR TAGS > 1"]);
-    assert_all(
-        Outcome::False,
-        &["n = 6 AND TAGS > 1", "(TAGS > 1) CONTAINS ''"],
-    );
-    assert_all(
-        Outcome::Error,
-        &["TAGS > 1 OR n = 5", "absent = 1 AND TAGS > 1"],
-    );
-}
-
-#[test]
-fn the_oddities_of_rocketmq_are_kept() {
-    assert_all(
-        Outcome::False,
-        &["flag", "NOT n = 6", "who NOT CONTAINS ''"],
-    );
-    assert!(matches("n = 5 ADN n = 6") && matches("n = 5) !") && !matches("TAGS LIKE 'p%'"));
 }
 
 #[test]
@@ -160,15 +140,34 @@ fn refusals_name_the_character_and_the_cure() {
         ("(a = 1", 7, "close the parenthesis"),
         ("a = 1 AND 2", 11, "not a condition"),
         ("a > '1'", 5, "drop the quotes"),
-        ("NOT a > 1", 1, "in parentheses"),
+        ("NOT a > 1", 5, "in parentheses"),
         ("1 < a < 3", 1, "BETWEEN"),
         ("a = NULL", 5, "IS NULL"),
         ("TRUE = 1", 8, "cannot equal a number"),
         ("a BETWEEN 2 AND 1.5", 11, "swap them"),
         ("a IN (1)", 7, "single quotes"),
-        ("NOT a IN ('x')", 1, "NOT IN"),
+        ("'a' IN ('x')", 1, "without quotes"),
         ("a IS 1", 6, "NULL or NOT NULL"),
         ("a NOT LIKE 'x'", 7, "CONTAINS"),
+        ("a = 1 AND name like 'x%'", 16, "no LIKE"),
+        ("a = 1 ADN b = 2", 7, "AND or OR"),
+        ("a IS NULL b", 11, "AND, OR or the end"),
+        ("a = 'x' 'y'", 9, "AND or OR"),
+        ("a = 0x10", 6, "AND or OR"),
+        ("a = 1) OR (b = 2", 6, "closes nothing"),
+        ("a = 007", 5, "leading zeros"),
+        ("order-type = 'x'", 6, "no arithmetic"),
+        ("a > b + 1", 7, "no arithmetic"),
+        ("-a = 1", 1, "no arithmetic"),
+        ("urgent", 1, "name = TRUE"),
+        ("NOT a = 3", 5, "in parentheses"),
+        ("'region' = 'eu'", 1, "without quotes"),
+        ("'region' IS NOT NULL", 1, "without quotes"),
+        ("'name' CONTAINS 'x'", 1, "without quotes"),
+        ("a CONTAINS ''", 12, "never found"),
+        ("a = b = 1", 9, "cannot equal a number"),
+        ("a BETWEEN -1 AND -5", 11, "swap them"),
+        ("a NOT BETWEEN 5 AND 1", 15, "swap them"),
     ] {
         let error = Expression::parse(text).unwrap_err().to_string();
         assert!(
@@ -229,7 +228,7 @@ proptest! {
     })]
 
     #[test]
-    fn de_morgan_holds_through_unknowns_and_errors(a in condition(), b in condition()) {
+    fn de_morgan_holds_through_unknowns(a in condition(), b in condition()) {
         prop_assert_eq!(
             outcome(&format!("NOT (({a}) AND ({b}))")),
             outcome(&format!("NOT ({a}) OR NOT ({b})"))
@@ -237,7 +236,7 @@ proptest! {
     }
 
     #[test]
-    fn integers_order_as_they_do_in_rust(value: i32, low in -9..9, span in 0..i32::MAX - 9) {
+    fn integers_order_as_they_do_in_rust(value: i64, low in -9..9_i64, span in 0..i64::MAX - 9) {
         let (high, text) = (low + span, value.to_string());
         let expression = Expression::parse(&format!("v BETWEEN {low} AND {high}")).unwrap();
         prop_assert_eq!(expression.matches(|_| Some(&text)), (low..=high).contains(&value));
