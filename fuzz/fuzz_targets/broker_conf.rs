@@ -19,6 +19,10 @@ static FILE: LazyLock<File> =
     LazyLock::new(|| memfd_create("conf", MemfdFlags::CLOEXEC).unwrap().into());
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // That key would have any file of this host read.
+    if config::decode(bytes).contains("config.file") {
+        return;
+    }
     FILE.write_all_at(bytes, 0).unwrap();
     FILE.set_len(bytes.len() as u64).unwrap();
     let path = PathBuf::from(format!("/proc/self/fd/{}", FILE.as_raw_fd()));

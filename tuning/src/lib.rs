@@ -19,3 +19,4 @@ pub use affinity::{pin_current_thread, pin_process};
 pub use memory::memory_bytes;
 pub use placement::Placement;
 use root::Root;
+pub use storage::Medium;

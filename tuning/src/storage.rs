@@ -8,6 +8,24 @@ use crate::root::file_name;
 /// Deeper than any real stack of device mapper, RAID and partitions.
 const LAYERS_MAX: usize = 16;
 
+/// What becomes of a synced write when the power fails.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Medium {
+    Disk,
+    /// The mount has no barriers, so the write lasts only if the disk's cache has a battery.
+    DiskCache,
+    Memory,
+}
+
+impl Medium {
+    /// Of a directory that need not exist yet. What the kernel does not show counts as a disk.
+    pub fn of(directory: &Path) -> Self {
+        let root = Root::host();
+        let mount = Mount::of(&root, &nearest_existing(directory));
+        mount.map_or(Self::Disk, |mount| mount.medium(&root))
+    }
+}
+
 pub(crate) struct Mount {
     pub(crate) point: PathBuf,
     pub(crate) file_system: String,
@@ -76,6 +94,19 @@ impl Mount {
         (options.iter().copied()).find(|option| self.options.iter().any(|own| own == option))
     }
 
+    pub(crate) fn medium(&self, root: &Root) -> Medium {
+        let is_memory = |disk: &PathBuf| file_name(disk).trim_start_matches('z').starts_with("ram");
+        if matches!(&*self.file_system, "tmpfs" | "ramfs" | "devtmpfs")
+            || self.disks(root).iter().any(is_memory)
+        {
+            return Medium::Memory;
+        }
+        match self.option(&["nobarrier", "barrier=0"]) {
+            Some(_) => Medium::DiskCache,
+            None => Medium::Disk,
+        }
+    }
+
     /// The sysfs directories of the whole disks at the bottom of its stack.
     pub(crate) fn disks(&self, root: &Root) -> Vec<PathBuf> {
         let mut layer = Vec::from_iter(self.device.clone());
@@ -101,6 +132,30 @@ impl Mount {
 mod tests {
     use super::*;
     use crate::fake::Machine;
+
+    #[test]
+    fn memory_is_told_from_a_disk_also_under_a_file_system() {
+        let machine = Machine::new();
+        machine
+            .write(
+                "proc/self/mountinfo",
+                "1 0 8:0 / / rw - ext4 /dev/sda rw\n\
+                 2 1 0:9 / /tmp rw - tmpfs tmpfs rw\n\
+                 3 1 252:0 / /zram rw - ext4 /dev/zram0 rw\n\
+                 4 1 8:0 / /fast rw - ext4 /dev/sda rw,nobarrier",
+            )
+            .link("sys/dev/block/8:0", "sys/devices/sda")
+            .link("sys/dev/block/252:0", "sys/devices/zram0");
+        for (path, medium) in [
+            ("/data", Medium::Disk),
+            ("/tmp/store", Medium::Memory),
+            ("/zram", Medium::Memory),
+            ("/fast", Medium::DiskCache),
+        ] {
+            let mount = Mount::of(&machine.root, Path::new(path)).unwrap();
+            assert_eq!(mount.medium(&machine.root), medium, "{path}");
+        }
+    }
 
     #[test]
     fn a_directory_leads_through_its_mount_and_every_layer_to_whole_disks() {

@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 
 use ullage_engine::Report;
 use ullage_engine::retention::{Level, Rules};
-use ullage_tuning::Placement;
+use ullage_tuning::{Medium, Placement};
 
+use super::medium;
 use super::node::Node;
-use crate::config::Settings;
+use crate::config::{Origin, Settings};
 
 pub(super) fn print(node: &Node, placement: &Placement, report: &Report) {
     let Settings {
@@ -27,10 +28,6 @@ pub(super) fn print(node: &Node, placement: &Placement, report: &Report) {
             ..
         } => format!("log files: {files}, recovered: {scanned_files}"),
     };
-    let flush = match node.options.sync_flush {
-        true => "SYNC_FLUSH: acknowledged messages survive power loss",
-        false => "ASYNC_FLUSH: acknowledged messages survive kill -9, and power loss after 500 ms",
-    };
     let lines = [
         format!("Ullage {}", env!("CARGO_PKG_VERSION")),
         format!("name server  {}", name_servers(&node.settings)),
@@ -40,6 +37,7 @@ pub(super) fn print(node: &Node, placement: &Placement, report: &Report) {
             listen_port - 2,
             node.advertised_address()
         ),
+        format!("reach        {}", reach(&node.settings)),
         format!("security     {}", security(&node.settings)),
         format!("admin API    http://{}", node.settings.admin_address),
         format!("store        {store_dir:?} ({store})"),
@@ -49,7 +47,7 @@ pub(super) fn print(node: &Node, placement: &Placement, report: &Report) {
             placement.shard_cpus,
             node.options.shard_memory_bytes >> 20
         ),
-        format!("flush        {flush}"),
+        format!("flush        {}", flush(&node.settings)),
         format!(
             "retention    {}",
             retention(&node.settings.retention.rules).join("\n             ")
@@ -59,6 +57,31 @@ pub(super) fn print(node: &Node, placement: &Placement, report: &Report) {
     warn_of_open_doors(&node.settings);
     // A closed stdout is no reason to stop serving.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), lines.join("\n").as_bytes());
+}
+
+fn reach(settings: &Settings) -> &'static str {
+    let is_local = settings.bind_address.to_canonical().is_loopback();
+    match (is_local, settings.in_force.origin("bindAddress")) {
+        (false, _) => "other machines too",
+        (true, Origin::Default) => "this host only; set brokerIP1 to serve other machines",
+        (true, _) => "this host only; change bindAddress to serve other machines",
+    }
+}
+
+fn flush(settings: &Settings) -> String {
+    let (mode, survived) = match settings.sync_flush {
+        true => ("SYNC_FLUSH", "power loss"),
+        false => ("ASYNC_FLUSH", "kill -9, and power loss after 500 ms"),
+    };
+    match medium::weakest(settings).0 {
+        Medium::Disk => format!("{mode}: acknowledged messages survive {survived}"),
+        Medium::DiskCache => format!(
+            "{mode}, on a mount without barriers: power loss costs messages, unless the disk's cache has a battery"
+        ),
+        Medium::Memory => {
+            format!("{mode}, but the store is in memory: a reboot loses every message")
+        }
+    }
 }
 
 fn name_servers(settings: &Settings) -> String {
@@ -89,21 +112,23 @@ fn security(settings: &Settings) -> String {
     } else {
         ""
     };
-    format!("{acl}, TLS {mode}{certificate}")
+    let file = settings.security.tls_file.as_ref();
+    let file = file.map_or(String::new(), |file| format!(", with {file:?}"));
+    format!("{acl}, TLS {mode}{certificate}{file}")
 }
 
 fn warn_of_open_doors(settings: &Settings) {
-    let has_acl = settings.security.acl_file.is_some();
-    if !has_acl && !settings.bind_address.to_canonical().is_loopback() {
+    let is_guarded = settings.security.keeps_strangers_out();
+    if !is_guarded && !settings.bind_address.to_canonical().is_loopback() {
         tracing::warn!(
             "listening on {} with no ACL: any client that gets in can read, send and delete every \
              message; set aclEnable=true, or bindAddress=127.0.0.1",
             settings.bind_address
         );
     }
-    if has_acl && settings.admin_token.is_none() {
+    if is_guarded && settings.admin_token.is_none() {
         tracing::warn!(
-            "the ACL does not cover the admin API, which every user of this host can reach; set adminToken"
+            "every user of this host can read the admin API, and none can change anything through it; set adminToken"
         );
     }
 }

@@ -18,7 +18,9 @@ mod http;
 mod intake;
 mod layout;
 mod listen;
+mod medium;
 mod migration;
+mod modes;
 mod names;
 mod node;
 mod peer;
@@ -51,7 +53,9 @@ pub(crate) use guards::check as check_guards;
 use housekeeping::{Housekeeping, Scrubber};
 pub(crate) use layout::Layout;
 use listen::Listeners;
+pub(crate) use medium::refusal as medium_refusal;
 pub(crate) use migration::{ExportPlan, ImportPlan, Moved};
+pub(crate) use modes::create_privately;
 use node::Node;
 
 pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
@@ -71,6 +75,7 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     let reclaimer = housekeeping::Reclaimer::start(settings.retention.paced, clock)?;
     let rings = LinuxRing::for_shards(&disk, options.shards)?;
     let volume = Volume::open(disk, &settings.store_dir)?;
+    modes::close_store(&settings.store_dir);
     let (changes, mut settings) = ChangedSettings::restore(&volume, settings)?;
     let options = layout.store_options(&settings)?;
     let saved = Saved::load(&volume)?;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use ullage_protocol::body::{DataVersion, MASTER_ID, RegisterBroker, TopicConfig, TopicTable};
@@ -17,6 +17,7 @@ use ullage_protocol::request::{REGISTER_BROKER, UNREGISTER_BROKER};
 use super::housekeeping::spawn;
 use super::node::{Node, Table};
 use super::refused::quote;
+use crate::config::Origin;
 use crate::dial::Dialer;
 
 /// Name servers forget a broker after four of these.
@@ -40,6 +41,13 @@ struct Wanted {
     is_leaving: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the broker at {holder} is already called {name}")]
+struct NameTaken {
+    holder: String,
+    name: String,
+}
+
 impl Registrar {
     pub(super) fn start(node: &Arc<Node>) -> anyhow::Result<Self> {
         let addresses = &node.settings.name_servers.outside;
@@ -60,6 +68,7 @@ impl Registrar {
                 address: address.clone(),
                 number,
                 wanted: registrar.wanted.subscribe(),
+                orders: registrar.wanted.clone(),
                 reached: registrar.reached.clone(),
                 complaint: None,
             });
@@ -100,6 +109,8 @@ struct Liaison {
     address: String,
     number: usize,
     wanted: watch::Receiver<Wanted>,
+    /// Makes the broker leave the other name servers too.
+    orders: watch::Sender<Wanted>,
     reached: watch::Sender<Vec<Option<u64>>>,
     /// The last failure, which is not logged twice.
     complaint: Option<String>,
@@ -109,7 +120,20 @@ impl Liaison {
     async fn run(mut self) {
         let _ = self.wanted.wait_for(|wanted| wanted.edition > 0).await;
         while let Err(error) = self.stay_registered().await {
-            let complaint = format!("{error:#}");
+            let mut complaint = format!("{error:#}");
+            if error.is::<NameTaken>() {
+                // Nobody chose a default name, so it must not be taken over when its holder restarts.
+                if self.node.settings.in_force.origin("brokerName") == Origin::Default {
+                    tracing::error!(
+                        "giving up on every outside name server, since {} says that {complaint}; \
+                         set a brokerName, and restart",
+                        self.address
+                    );
+                    self.orders.send_modify(|wanted| wanted.is_leaving = true);
+                    break;
+                }
+                complaint += "; stop it, or give each its own brokerName";
+            }
             if self.complaint.as_ref() != Some(&complaint) {
                 tracing::warn!(
                     "not registered with name server {}, and trying again: {complaint}",
@@ -131,7 +155,6 @@ impl Liaison {
     /// Returns once the broker has left.
     async fn stay_registered(&mut self) -> anyhow::Result<()> {
         let connection = self.dialer.connect(&self.address).await?;
-        self.check_name(&connection).await?;
         let mut version = DataVersion {
             timestamp: self.node.clock.now().wall.0,
             ..DataVersion::default()
@@ -140,13 +163,16 @@ impl Liaison {
         let mut renewal = Instant::now() + RENEWAL;
         loop {
             let wanted = *self.wanted.borrow_and_update();
+            let name = self.check_name(&connection).await;
             if wanted.is_leaving {
-                connection
-                    .call(self.request(UNREGISTER_BROKER))
-                    .await?
-                    .success()?;
+                // RocketMQ 4 unregisters whoever has the name.
+                if name.is_ok() {
+                    let request = self.request(UNREGISTER_BROKER);
+                    connection.call(request).await?.success()?;
+                }
                 return Ok(());
             }
+            name?;
             // RocketMQ's name server takes in the listed topics only under a new version, and that
             // undoes a wipeWritePerm for them. So only what has changed gets a new one.
             let (topics, mask) = (self.node.topics.load_full(), self.node.perm_mask());
@@ -189,10 +215,8 @@ impl Liaison {
             .get(name)
             .and_then(|data| data.master_address());
         if let Some(holder) = holder.filter(|&holder| holder != self.node.advertised_address()) {
-            bail!(
-                "the broker at {} is already called {name}; stop it, or give each its own brokerName",
-                quote(holder)
-            );
+            let (holder, name) = (quote(holder).to_string(), name.clone());
+            return Err(NameTaken { holder, name }.into());
         }
         Ok(())
     }

@@ -64,7 +64,11 @@ enum Command {
 }
 
 pub(crate) fn run() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let command = Cli::parse().command;
+    if matches!(command, Command::Serve(_) | Command::Store(_)) {
+        crate::broker::create_privately();
+    }
+    let outcome = match command {
         Command::Serve(serve) => serve.run(),
         Command::Send(send) => block_on(send.run()),
         Command::Consume(consume) => block_on(consume.run()),

@@ -2,7 +2,7 @@
 
 use super::config::Sources;
 use super::logging;
-use crate::config;
+use crate::{broker, config};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,6 +27,9 @@ impl Serve {
             tracing::warn!("{warning}");
         }
         tracing::debug!(?settings);
-        crate::broker::serve(settings)
+        if let Some((_, refusal)) = broker::medium_refusal(&settings) {
+            anyhow::bail!(refusal);
+        }
+        broker::serve(settings)
     }
 }

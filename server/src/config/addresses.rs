@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::Settings;
 use super::host::Host;
+use super::name_servers::Listed;
 use super::reader::Key::RocketMq;
 use super::reader::Reader;
 use super::value::{self, ip_address, ip_literal};
@@ -15,24 +16,25 @@ pub(super) struct Addresses {
 }
 
 impl Addresses {
-    pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
+    pub(super) fn read(file: &mut Reader, host: &Host, name_servers: &Listed) -> Self {
         let loopback = IpAddr::from(Ipv4Addr::LOCALHOST);
         let bind = file.optional(RocketMq("bindAddress"), ip_address);
-        let bind = bind.or((!file.has_file()).then_some(loopback));
-        let advertised_host = file
-            .optional(RocketMq("brokerIP1"), value::host)
-            .unwrap_or_else(|| {
-                let specific = bind.filter(|ip| !ip.is_unspecified());
-                let found = specific.or_else(|| outward_address(host, bind));
-                if found.is_none() {
-                    let cure = "set it if clients run on other machines";
-                    file.warn(
-                        "brokerIP1",
-                        format!("no outside address found, using {loopback}; {cure}"),
-                    );
-                }
-                found.unwrap_or(loopback).to_string()
-            });
+        let advertised_host = file.optional(RocketMq("brokerIP1"), value::host);
+        // Administration is open to whoever connects, so it takes a sign that others are expected.
+        let is_local = advertised_host.is_none() && !name_servers.invites_others(file);
+        let bind = bind.or(is_local.then_some(loopback));
+        let advertised_host = advertised_host.unwrap_or_else(|| {
+            let specific = bind.filter(|ip| !ip.is_unspecified());
+            let found = specific.or_else(|| outward_address(host, bind));
+            if found.is_none() {
+                let cure = "set it if clients run on other machines";
+                file.warn(
+                    "brokerIP1",
+                    format!("no outside address found, using {loopback}; {cure}"),
+                );
+            }
+            found.unwrap_or(loopback).to_string()
+        });
 
         let advertised = ip_literal(&advertised_host);
         let bind_address = bind.unwrap_or(match advertised {

@@ -87,8 +87,13 @@ impl Settings {
         Ok(changed)
     }
 
-    /// Refuses a change that would be accepted and then do nothing, or something else.
+    /// Refuses a new change that is forbidden, or that would do nothing or something else.
     pub(crate) fn check_effect(&self, changes: &Texts) -> Result<(), String> {
+        if let Some(key) = (self.fixed_keys.iter()).find(|key| changes.contains_key(*key)) {
+            return Err(format!(
+                "{key} is in configBlackList; edit broker.conf and restart the broker"
+            ));
+        }
         let keys = super::retention::RATIO_KEYS.iter().enumerate();
         for (level, key) in keys.filter(|(_, key)| changes.contains_key(**key)) {
             match self.retention.rules.limits {

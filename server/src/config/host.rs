@@ -8,6 +8,10 @@ pub(super) struct Host {
     pub(super) name: String,
     pub(super) home: Option<PathBuf>,
     pub(super) rocketmq_home: Option<PathBuf>,
+    /// Where RocketMQ looks for tls.properties by default.
+    pub(super) rocketmq_etc: PathBuf,
+    /// The flags that RocketMQ's start scripts would give its JVM.
+    pub(super) java_options: String,
     /// In the kernel's order, without loopback.
     pub(super) addresses: Vec<InterfaceAddress>,
 }
@@ -46,6 +50,10 @@ impl Host {
             rocketmq_home: env::var_os("ROCKETMQ_HOME")
                 .filter(|home| !home.is_empty())
                 .map(PathBuf::from),
+            rocketmq_etc: "/etc/rocketmq".into(),
+            java_options: ["JAVA_OPT", "JAVA_OPT_EXT"]
+                .map(|name| env::var(name).unwrap_or_default())
+                .join(" "),
             addresses: addresses.collect(),
         }
     }

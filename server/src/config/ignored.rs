@@ -1,5 +1,12 @@
 //! Why a key has no effect.
 
+use super::properties::Entry;
+
+/// Passing over one of these could expose the broker, or cost messages.
+const VITAL: &str = "aclEnable aclFile adminToken authenticationEnabled authorizationEnabled \
+     bindAddress brokerRole fileReservedTime retainUnconsumed storePathRootDir tls.config.file \
+     tls.enable tls.server.mode tls.server.need.client.auth";
+
 /// RocketMQ's keys that Ullage does without, and why. A `*` at either end stands for any text.
 pub(super) const REASONS: &[(&str, &str)] = &[
     (
@@ -50,8 +57,20 @@ pub(super) const REASONS: &[(&str, &str)] = &[
         "Ullage does not replicate",
     ),
     (
-        "fetchNamesrvAddr* fetchNameSrvAddr*",
+        "fetchNamesrvAddrInterval",
         "list the name servers in namesrvAddr",
+    ),
+    (
+        "disableConsumeIfConsumerReadSlowly consumerFallbehindThreshold coldData* *ColdRead*",
+        "a consumer that is far behind gives way to producers, and is never cut off",
+    ),
+    (
+        "checkCRCOnRecover enabledAppendPropCRC forceVerifyPropCRC",
+        "the whole of every record has a checksum, which is always checked",
+    ),
+    (
+        "metrics* metricGrpc* metricLogging*",
+        "Prometheus metrics are at /metrics of adminListenAddress",
     ),
     (
         "registerNameServerPeriod registerBrokerTimeoutMills forceRegister compressedRegister",
@@ -62,14 +81,13 @@ pub(super) const REASONS: &[(&str, &str)] = &[
         "the broker makes a certificate if tls.server.certPath names none",
     ),
     (
-        "tls.server.authClient tls.client.authServer",
-        "the other side is verified whenever a trustCertPath is in use",
+        "tls.server.authClient",
+        "a client's certificate is verified whenever tls.server.need.client.auth asks for one",
     ),
     (
         "tls.server.keyPassword tls.client.keyPassword",
         "a key may have no password; take it off with `openssl pkey`",
     ),
-    ("tls.config.file", "write the tls keys in this file"),
 ];
 
 /// Explains a key that is not among the `known` ones.
@@ -77,13 +95,22 @@ pub(super) fn why(key: &str, known: &[&str]) -> String {
     if let Some(reason) = listed_reason(key) {
         return reason.into();
     }
+    match nearest(key, known) {
+        Some((0, name)) => format!("keys are case-sensitive; did you mean {name}?"),
+        Some((_, name)) => format!("there is no such key; did you mean {name}?"),
+        None => "Ullage has no such setting".into(),
+    }
+}
+
+/// The key that was probably meant, and how many letters differ.
+fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<(usize, &'a str)> {
     let listed = REASONS.iter().flat_map(|(keys, _)| keys.split_whitespace());
     let candidates = known
         .iter()
         .copied()
         .chain(listed.filter(|name| !name.contains('*')));
     let lower = key.to_ascii_lowercase();
-    let nearest = candidates
+    candidates
         .filter(|name| name.len().abs_diff(key.len()) <= name.len() / 4)
         .map(|name| {
             (
@@ -92,12 +119,7 @@ pub(super) fn why(key: &str, known: &[&str]) -> String {
             )
         })
         .filter(|(distance, name)| *distance <= (name.len() / 4).min(3))
-        .min();
-    match nearest {
-        Some((0, name)) => format!("keys are case-sensitive; did you mean {name}?"),
-        Some((_, name)) => format!("there is no such key; did you mean {name}?"),
-        None => "Ullage has no such setting".into(),
-    }
+        .min()
 }
 
 fn listed_reason(key: &str) -> Option<&'static str> {
@@ -113,12 +135,27 @@ fn listed_reason(key: &str) -> Option<&'static str> {
     found.map(|&(_, reason)| reason)
 }
 
-/// The refusal for a known key that runs into its value, as with the `＝` of a CJK keyboard.
-/// A warning would not do: the line was plainly meant, and it may ask for a safety.
-pub(super) fn mistyped_separator(key: &str, known: &[&str]) -> Option<String> {
-    let (name, rest) = key.split_at(key.find(|c: char| !c.is_ascii())?);
-    let found = rest.chars().next()?.escape_debug();
-    known
-        .contains(&name)
-        .then(|| format!("{name} is followed by {found}; write a plain ="))
+/// The cure for a line that sets no known key, where a warning would not do: it was plainly meant,
+/// and it may ask for a safety.
+pub(super) fn plainly_meant(
+    entry: &Entry,
+    known: &[&str],
+    is_set: impl Fn(&str) -> bool,
+) -> Option<String> {
+    let key = &*entry.key;
+    // A known key runs into its value, as with the `＝` of a CJK keyboard.
+    if let Some((at, found)) = key.char_indices().find(|(_, c)| !c.is_ascii())
+        && known.contains(&&key[..at])
+    {
+        let found = found.escape_debug();
+        return Some(format!("the key is followed by {found}; write a plain ="));
+    }
+    let meant = match key {
+        "export" | "set" => entry.value.as_deref()?.split('=').next()?.trim(),
+        _ if listed_reason(key).is_some() => return None,
+        "enableAcl" | "enableACL" => "aclEnable",
+        _ => nearest(key.strip_prefix("-D").unwrap_or(key), known)?.1,
+    };
+    (VITAL.split_whitespace().any(|vital| vital == meant) && !is_set(meant))
+        .then(|| format!("there is no such key; write {meant}, or remove this line"))
 }

@@ -28,6 +28,8 @@ pub(crate) enum Origin {
     Default,
     /// With the variable's name.
     Environment(&'static str),
+    /// With the name of the file, fit for a terminal, and the line in it.
+    TlsFile(String, usize),
     Line(usize),
     /// With the flag as it is typed.
     Flag(&'static str),
@@ -99,6 +101,7 @@ impl Display for Origin {
             Self::Default => f.write_str("default"),
             Self::Environment(name) | Self::Flag(name) => f.write_str(name),
             Self::Update => f.write_str("updateBrokerConfig"),
+            Self::TlsFile(file, line) => write!(f, "{file}:{line}"),
             Self::Line(line) => write!(f, "line {line}"),
         }
     }

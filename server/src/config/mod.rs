@@ -2,7 +2,7 @@
 //!
 //! `properties` reads the syntax, `settings` lists the keys, and `reader` applies the parsers of
 //! `value` to them. What a file asks for and cannot have is refused by `safeties`, or explained by
-//! `ignored`. What each key came to, and why, is kept in `in_force`.
+//! `ignored`, and `units` questions a number. What each key came to, and why, is kept in `in_force`.
 
 mod addresses;
 mod admin;
@@ -21,6 +21,8 @@ mod security;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod tls_file;
+mod units;
 mod value;
 
 use std::fs::File;
@@ -31,6 +33,7 @@ pub(crate) use changes::{Texts, parse_changes, to_properties};
 pub(crate) use features::Features;
 use host::Host;
 pub(crate) use in_force::{Given, InForce, Origin};
+pub(crate) use properties::decode;
 use reader::Reader;
 pub(crate) use reader::{Findings, Note};
 pub(crate) use security::{ClientTls, Identity, Outbound, ServerTls};
@@ -88,6 +91,7 @@ fn open(path: Option<&Path>, given: Vec<Given>) -> Result<Reader, ConfigError> {
 fn examine(mut reader: Reader, host: &Host) -> (Settings, Findings) {
     let mut settings = Settings::read(&mut reader, host);
     safeties::refuse_missing(&mut reader);
+    units::question(&mut reader);
     settings.in_force = reader.take_in_force();
     (settings, reader.finish())
 }

@@ -18,18 +18,26 @@ pub(crate) struct NameServers {
     own: Vec<String>,
 }
 
-impl NameServers {
-    pub(super) fn read(
-        file: &mut Reader,
-        host: &Host,
-        advertised_host: &str,
-        own_port: u16,
-    ) -> Self {
+/// What `namesrvAddr` lists, before it is known which of them is the broker's own.
+pub(super) struct Listed {
+    servers: Vec<(String, u16)>,
+    /// Whether they come from `NAMESRV_ADDR`.
+    is_inherited: bool,
+}
+
+impl Listed {
+    pub(super) fn read(file: &mut Reader) -> Self {
+        // The variable is also how every client on this host finds its name server, so it may not
+        // have been meant for this broker. It adds name servers, and never stops a start.
+        if file.written("brokerName").is_none() {
+            file.ignore_variable(
+                KEY,
+                "the variable may be meant for clients; to join that cluster, set brokerName",
+            );
+        }
         let parsed = file.optional(RocketMq(KEY), |value: &mut Value| {
             Ok(list(host_and_port)(value))
         });
-        // The variable is also how every client on this host finds its name server, so it may not
-        // have been meant for this broker. It adds name servers, and never stops a start.
         let is_inherited = matches!(file.origin(KEY), Origin::Environment(_));
         let mut servers = match parsed.unwrap_or(Ok(Vec::new())) {
             Ok(servers) if servers.len() <= MAX_NAME_SERVERS => servers,
@@ -46,7 +54,32 @@ impl NameServers {
         };
         servers.sort();
         servers.dedup();
+        Self {
+            servers,
+            is_inherited,
+        }
+    }
 
+    /// Whether the broker is meant to serve other machines. A name server on loopback says so only
+    /// as part of a broker's own configuration, since RocketMQ's listens on every interface.
+    pub(super) fn invites_others(&self, file: &Reader) -> bool {
+        let is_configured = file.has_file() && !self.is_inherited;
+        (self.servers.iter()).any(|(name, _)| is_configured || !is_loopback(name))
+    }
+}
+
+impl NameServers {
+    pub(super) fn read(
+        file: &mut Reader,
+        host: &Host,
+        listed: Listed,
+        advertised_host: &str,
+        own_port: u16,
+    ) -> Self {
+        let Listed {
+            mut servers,
+            is_inherited,
+        } = listed;
         // Names are compared and not resolved: starting must not wait on DNS.
         let is_this_host = |name: &str| {
             [&host.name, advertised_host]

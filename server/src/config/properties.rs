@@ -1,4 +1,4 @@
-//! The syntax of `java.util.Properties`, read from bytes so that comments may be in any encoding.
+//! The syntax of `java.util.Properties`. Bytes that are not UTF-8 do no harm in a comment.
 //!
 //! It departs from Java in three ways: byte-order marks are honoured, text is UTF-8 and not
 //! Latin-1, and a `#` after a blank starts a comment.
@@ -17,6 +17,8 @@ pub(super) struct Entry {
     pub(super) value: Option<String>,
     /// Why Java would have read another value, if it would.
     pub(super) unlike_java: Option<&'static str>,
+    /// Whether it was written with a backslash that the syntax takes away, as in `data\store`.
+    pub(super) lost_backslash: bool,
 }
 
 #[derive(Debug)]
@@ -27,8 +29,8 @@ pub(super) struct SyntaxError {
 
 /// The file's entries in order, duplicates included.
 pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Entry>, SyntaxError> {
-    let bytes = without_utf16(bytes);
-    let mut lines = (1..).zip(split_lines(&bytes));
+    let text = decode(bytes);
+    let mut lines = (1..).zip(split_lines(text.as_bytes()));
     let mut entries = Vec::new();
     while let Some((line, text)) = lines.next() {
         let error = |problem| SyntaxError { line, problem };
@@ -37,8 +39,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Entry>, SyntaxError> {
         if text.contains(&0) {
             return Err(error("this is not text; save the file as UTF-8"));
         }
-        // 0x1A is the end-of-file mark of DOS editors.
-        if matches!(text[..], [] | [b'#' | b'!', ..] | [0x1A]) {
+        if matches!(text[..], [] | [b'#' | b'!', ..]) {
             continue;
         }
         let mut continues = ends_in_escape(&text);
@@ -77,20 +78,18 @@ fn entry(line: usize, text: &[u8]) -> Result<Entry, &'static str> {
     Ok(Entry {
         line,
         key: String::from_utf8_lossy(&unescape(key)?).into_owned(),
-        value: String::from_utf8(unescape(value)?).ok(),
+        value: String::from_utf8(unescape(value)?)
+            .ok()
+            .filter(|value| !value.contains(char::REPLACEMENT_CHARACTER)),
         unlike_java,
+        lost_backslash: unescaped(value)
+            .any(|at| matches!(value[at..], [b'\\', next, ..] if !b"\\u:=#! ".contains(&next))),
     })
 }
 
-/// Converts what Notepad and PowerShell call "Unicode" to UTF-8.
-fn without_utf16(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
-        [0xFF, 0xFE, rest @ ..] => (u16::from_le_bytes, rest),
-        [0xFE, 0xFF, rest @ ..] => (u16::from_be_bytes, rest),
-        _ => return Cow::Borrowed(bytes),
-    };
-    let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-    Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
+/// UTF-8, or what a byte-order mark names. What cannot be decoded becomes U+FFFD.
+pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 /// Lines end in LF, CRLF or CR.
@@ -203,7 +202,7 @@ mod tests {
         };
         for file in [
             &b"a=1\r!\rb=2\r"[..],
-            b"\xEF\xBB\xBFa=1\r\n\r\n\xEF\xBB\xBFb=2\r\n\x1A",
+            b"\xEF\xBB\xBFa=1\r\n\r\n\xEF\xBB\xBFb=2\r\n",
             b"a=1\n# GBK, ending in the byte of a backslash: \xD6\xD0\x95\x5C\nb=2",
             b"a=1 # \xD6\xD0\n\nb=2\t#\\u",
             &utf16(u16::to_le_bytes),

@@ -28,9 +28,9 @@ impl Key {
 pub(super) struct Reader {
     /// The file's name, fit for a terminal.
     file: Option<String>,
-    directory: PathBuf,
-    /// The last entry for each key.
-    entries: HashMap<String, Entry>,
+    path: Option<PathBuf>,
+    /// The entry that counts for each key, from this file or from tls.properties.
+    entries: HashMap<String, (Origin, Entry)>,
     /// Flags and variables.
     given: Vec<Given>,
     in_force: InForce,
@@ -91,34 +91,64 @@ impl Reader {
         })?;
         let mut reader = Self {
             file: Some(file),
-            directory: path.parent().unwrap_or(path).into(),
+            path: Some(path.into()),
             ..Self::default()
         };
-        for mut entry in entries {
-            // Text copied from a web page brings no-break spaces with it.
-            entry.key = entry.key.trim().into();
-            if let Some(earlier) = reader.entries.get(&entry.key)
-                && earlier.value != entry.value
-            {
-                let key = excerpt(&entry.key, EXCERPT_CHARS);
-                let text = format!("{key} is ignored here: line {} sets it again", entry.line);
-                let origin = Origin::Line(earlier.line);
-                reader.ignored.push(Note { key, origin, text });
-            }
-            reader.entries.insert(entry.key.clone(), entry);
+        for entry in entries {
+            reader.enter(Origin::Line(entry.line), entry);
         }
         Ok(reader)
+    }
+
+    /// Adds the lines of a tls.properties, below those of broker.conf. Call it before the first of
+    /// their keys is asked for.
+    pub(super) fn include_tls(&mut self, path: &Path, entries: Vec<Entry>) {
+        let file = excerpt(&path.to_string_lossy(), usize::MAX);
+        for entry in entries {
+            let origin = Origin::TlsFile(file.clone(), entry.line);
+            if entry.key.contains("tls.") {
+                self.enter(origin, entry);
+            } else {
+                let key = shown_key(&entry.key);
+                let text = format!("{key} is ignored: this file is read for tls keys alone");
+                self.ignored.push(Note { key, origin, text });
+            }
+        }
+    }
+
+    /// Of two entries for one key, the one with the stronger origin stays.
+    fn enter(&mut self, origin: Origin, mut entry: Entry) {
+        // Text copied from a web page brings no-break spaces with it.
+        entry.key = entry.key.trim().into();
+        let mut kept = (origin, entry);
+        if let Some(mut other) = self.entries.remove(&kept.1.key) {
+            if other.0 > kept.0 {
+                std::mem::swap(&mut other, &mut kept);
+            }
+            if other.1.value != kept.1.value {
+                let key = shown_key(&kept.1.key);
+                let text = match (&other.0, &kept.0) {
+                    (Origin::TlsFile(..), Origin::Line(_)) => {
+                        format!("{key} is ignored here: broker.conf sets it again")
+                    }
+                    _ => format!("{key} is ignored here: line {} sets it again", kept.1.line),
+                };
+                let origin = other.0;
+                self.ignored.push(Note { key, origin, text });
+            }
+        }
+        self.entries.insert(kept.1.key.clone(), kept);
     }
 
     /// Adds values from outside the file. Call it before the first key is asked for.
     pub(super) fn give(&mut self, given: Vec<Given>) {
         for Given { key, value, origin } in &given {
-            if let (Origin::Flag(flag), Some(entry)) = (origin, self.entries.get(*key))
+            if let (Origin::Flag(flag), Some((place, entry))) = (origin, self.entries.get(*key))
                 && entry.value.as_deref().map(str::trim) != Some(value.trim())
             {
                 self.ignored.push(Note {
                     key: (*key).into(),
-                    origin: Origin::Line(entry.line),
+                    origin: place.clone(),
                     text: format!("{key} is ignored here: {flag} sets it again"),
                 });
             }
@@ -126,14 +156,33 @@ impl Reader {
         self.given = given;
     }
 
+    pub(super) fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
     /// Where the file is.
     pub(super) fn directory(&self) -> &Path {
-        &self.directory
+        self.path().and_then(Path::parent).unwrap_or(Path::new(""))
     }
 
     /// Of a key that has been asked for.
     pub(super) fn origin(&self, key: &str) -> Origin {
         self.in_force.origin(key)
+    }
+
+    /// The text that sets a key, and where it is from, whether or not the key has been asked for.
+    pub(super) fn written(&self, key: &str) -> Option<(Origin, &str)> {
+        let (origin, text) = self.strongest(key)?;
+        Some((origin, text?.trim())).filter(|(_, text)| !text.is_empty())
+    }
+
+    /// Drops what a variable gives the key, and says why.
+    pub(super) fn ignore_variable(&mut self, key: &'static str, why: &str) {
+        if let Some((origin @ Origin::Environment(_), _)) = self.strongest(key) {
+            self.given.retain(|given| given.key != key);
+            let (text, key) = (format!("{key} is ignored: {why}"), key.into());
+            self.ignored.push(Note { key, origin, text });
+        }
     }
 
     pub(super) fn has_file(&self) -> bool {
@@ -175,7 +224,10 @@ impl Reader {
             self.refuse(name, "the value is not UTF-8; save the file as UTF-8");
             return None;
         };
+        let entry = self.entries.get(name).filter(|(place, _)| *place == origin);
+        let unlike_java = entry.map(|(_, entry)| entry.unlike_java);
         let mut value = Value::new(&raw);
+        value.lost_backslash = entry.is_some_and(|(_, entry)| entry.lost_backslash);
         if value.text.is_empty() {
             self.warn(name, "it has no value, so the default applies");
             return None;
@@ -183,9 +235,8 @@ impl Reader {
         let parsed = parse(&mut value)
             .map_err(|cure| self.refuse(name, cure))
             .ok()?;
-        if let (Key::RocketMq(_), Origin::Line(_)) = (key, &origin)
-            && let Some(entry) = self.entries.get(name)
-            && let Some(why) = entry.unlike_java.or(value.unlike_rocketmq)
+        if let (Key::RocketMq(_), Some(unlike_java)) = (key, unlike_java)
+            && let Some(why) = unlike_java.or(value.unlike_rocketmq)
         {
             self.warn(name, format!("read as shown, but {why}"));
         }
@@ -199,7 +250,7 @@ impl Reader {
         let written = self.entries.get(key);
         given
             .map(|given| (given.origin.clone(), Some(&*given.value)))
-            .chain(written.map(|entry| (Origin::Line(entry.line), entry.value.as_deref())))
+            .chain(written.map(|(origin, entry)| (origin.clone(), entry.value.as_deref())))
             .max()
     }
 
@@ -233,15 +284,16 @@ impl Reader {
     /// Adds a note for each key that nobody asked for.
     pub(super) fn finish(mut self) -> Findings {
         let known: Vec<&str> = self.asked.iter().map(|&(name, _)| name).collect();
-        for entry in self
-            .entries
-            .values()
-            .filter(|entry| !known.contains(&&*entry.key))
-        {
+        let is_set = |key: &str| self.entries.contains_key(key);
+        let unread = self.entries.values();
+        for (origin, entry) in unread.filter(|(_, entry)| !known.contains(&&*entry.key)) {
             // The value stays out of the log: it may be a password.
-            let (key, origin) = (excerpt(&entry.key, EXCERPT_CHARS), Origin::Line(entry.line));
-            match ignored::mistyped_separator(&entry.key, &known) {
-                Some(text) => self.refusals.push(Note { key, origin, text }),
+            let (key, origin) = (shown_key(&entry.key), origin.clone());
+            match ignored::plainly_meant(entry, &known, is_set) {
+                Some(cure) => {
+                    let text = format!("{key}: {cure}");
+                    self.refusals.push(Note { key, origin, text });
+                }
                 None => {
                     let text = format!("{key} is ignored: {}", ignored::why(&entry.key, &known));
                     self.ignored.push(Note { key, origin, text });
@@ -253,7 +305,6 @@ impl Reader {
         }
         Findings {
             file: self.file,
-
             ignored: self.ignored,
             warnings: self.warnings,
             refusals: self.refusals,
@@ -262,6 +313,15 @@ impl Reader {
 }
 
 const EXCERPT_CHARS: usize = 100;
+
+/// A secret's key may run into its value, where the separator was mistyped.
+fn shown_key(key: &str) -> String {
+    let is_foreign = |c: char| !c.is_ascii_alphanumeric() && c != '.';
+    let name = key.trim_start_matches(is_foreign);
+    let end = (name.find(is_foreign).filter(|_| in_force::is_secret(key)))
+        .map_or(key.len(), |at| key.len() - name.len() + at);
+    excerpt(&key[..end], EXCERPT_CHARS)
+}
 
 /// The start of `text`, with whatever would be invisible spelt out.
 pub(super) fn excerpt(text: &str, chars_max: usize) -> String {

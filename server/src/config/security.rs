@@ -8,8 +8,12 @@ use super::host::Host;
 use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
 use super::value::{self, Value, boolean, choice};
+use super::{Origin, tls_file};
 
 const ACL_FILE: &str = "plain_acl.yml";
+const MODE_KEY: &str = "tls.server.mode";
+const CLIENT_AUTH_KEY: &str = "tls.server.need.client.auth";
+const AUTHORITIES_KEY: &str = "tls.server.trustCertPath";
 /// Whether it is on, and if so whether it is the only way in.
 const TLS_MODES: &[(&str, Option<bool>)] = &[
     ("disabled", None),
@@ -28,6 +32,8 @@ pub(crate) struct Security {
     /// Set if access control is on.
     pub(crate) acl_file: Option<PathBuf>,
     pub(crate) tls: Option<ServerTls>,
+    /// The tls.properties that was read.
+    pub(crate) tls_file: Option<PathBuf>,
     /// How the broker reaches outside name servers.
     pub(crate) outbound: Outbound,
 }
@@ -64,11 +70,21 @@ pub(crate) struct Identity {
 
 impl Security {
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
-        Self {
+        let security = Self {
+            tls_file: tls_file::include(file, host),
             acl_file: acl_file(file, host),
             tls: server_tls(file),
             outbound: outbound(file),
-        }
+        };
+        refuse_unsaid_mode(file, host);
+        security
+    }
+
+    /// Whether a client must prove who it is, by an account or by a certificate.
+    pub(crate) fn keeps_strangers_out(&self) -> bool {
+        let needs_certificate =
+            |tls: &ServerTls| tls.is_enforced && tls.requires_client_certificate;
+        self.acl_file.is_some() || self.tls.as_ref().is_some_and(needs_certificate)
     }
 }
 
@@ -94,12 +110,39 @@ fn acl_file(file: &mut Reader, host: &Host) -> Option<PathBuf> {
     Some(path)
 }
 
+/// RocketMQ takes the mode from a flag of its JVM and never from a file. So where the files show that
+/// TLS was set up, the default could let in plain clients that were kept out before.
+fn refuse_unsaid_mode(file: &mut Reader, host: &Host) {
+    if file.written(MODE_KEY).is_some() {
+        return;
+    }
+    let is_inherited = |key: &&str| matches!(file.origin(key), Origin::TlsFile(..));
+    let requires_certificate = file
+        .written(CLIENT_AUTH_KEY)
+        .is_some_and(|(_, text)| text.eq_ignore_ascii_case("require"));
+    let sign = ["tls.server.certPath", CLIENT_AUTH_KEY, AUTHORITIES_KEY]
+        .into_iter()
+        .find(is_inherited)
+        .or(requires_certificate.then_some(CLIENT_AUTH_KEY));
+    let cure = "write tls.server.mode=enforcing in broker.conf, or permissive to let them in";
+    let is_flagged = host.java_options.contains("-Dtls.server.mode=enforcing")
+        || host.java_options.contains("-Dtls.config.file=")
+            && file.written("tls.config.file").is_none();
+    match sign {
+        Some(key) => file.refuse(key, format!("nothing says whether clients without TLS get in; {cure}")),
+        None if is_flagged && file.has_file() => file.refuse(
+            MODE_KEY,
+            format!("JAVA_OPT or JAVA_OPT_EXT has TLS flags, which Ullage does not take and which may keep plain clients out; {cure}"),
+        ),
+        None => {}
+    }
+}
+
 fn server_tls(file: &mut Reader) -> Option<ServerTls> {
-    const CLIENT_AUTH_KEY: &str = "tls.server.need.client.auth";
-    let mode = file.get(RocketMq("tls.server.mode"), "permissive", choice(TLS_MODES));
+    let mode = file.get(RocketMq(MODE_KEY), "permissive", choice(TLS_MODES));
     let identity = identity(file, "tls.server.certPath", "tls.server.keyPath");
     let client_auth = file.get(RocketMq(CLIENT_AUTH_KEY), "none", choice(CLIENT_AUTH));
-    let authorities = file.optional(RocketMq("tls.server.trustCertPath"), value::path);
+    let authorities = file.optional(RocketMq(AUTHORITIES_KEY), value::path);
     let is_enforced = mode?;
     let identity = identity.and_then(|identity| match (client_auth, &authorities) {
         (Some(_), None) => Err((
@@ -135,6 +178,7 @@ fn server_tls(file: &mut Reader) -> Option<ServerTls> {
 
 fn outbound(file: &mut Reader) -> Outbound {
     const CREDENTIALS_KEY: &str = "innerClientAuthenticationCredentials";
+    const VERIFY_KEY: &str = "tls.client.authServer";
     let parsed = file.optional(RocketMq(CREDENTIALS_KEY), |value: &mut Value| {
         Ok(credentials(value.text))
     });
@@ -145,7 +189,15 @@ fn outbound(file: &mut Reader) -> Outbound {
         );
     }
     let uses_tls = file.get(RocketMq("tls.enable"), "false", boolean);
-    let authorities = file.optional(RocketMq("tls.client.trustCertPath"), value::path);
+    let mut authorities = file.optional(RocketMq("tls.client.trustCertPath"), value::path);
+    match file.optional(RocketMq(VERIFY_KEY), boolean) {
+        Some(true) if uses_tls && authorities.is_none() => file.refuse(
+            VERIFY_KEY,
+            "Ullage has no authorities of its own to verify with; set tls.client.trustCertPath",
+        ),
+        Some(false) => authorities = None,
+        _ => {}
+    }
     let identity = identity(file, "tls.client.certPath", "tls.client.keyPath").unwrap_or_else(
         |(key, cure)| {
             file.warn(key, format!("it is ignored; {cure}"));

@@ -12,19 +12,21 @@ use super::addresses::{self, Addresses};
 use super::admin::{self, Secret};
 use super::features::Features;
 use super::host::Host;
-use super::name_servers::NameServers;
+use super::name_servers::{Listed, NameServers};
 use super::pulls::Pulls;
 use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
 use super::retention::Retention;
 use super::security::Security;
-use super::value::{self, Value, boolean, byte_size, choice, integer, millis, name};
+use super::value::{self, Value, boolean, byte_size, choice, integer, list, millis, name};
 
 /// What the broker runs with. Every value has been checked.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     /// All of the below as keys and text, for showing.
     pub(crate) in_force: InForce,
+    /// The broker.conf, if there is one.
+    pub(crate) file: Option<PathBuf>,
     pub(crate) cluster_name: String,
     pub(crate) broker_name: String,
     /// What routes tell clients to connect to, as it was written: a host name, an IPv4 address,
@@ -59,6 +61,8 @@ pub(crate) struct Settings {
     pub(crate) offset_save_interval: Duration,
     pub(crate) admin_address: SocketAddr,
     pub(crate) admin_token: Option<Secret>,
+    /// The keys that `updateBrokerConfig` may not change.
+    pub(crate) fixed_keys: Vec<String>,
     pub(crate) retention: Retention,
     pub(crate) features: Features,
     #[expect(dead_code, reason = "pulls do not apply these yet")]
@@ -70,14 +74,16 @@ const FLUSH_TYPES: &[(&str, bool)] = &[("SYNC_FLUSH", true), ("ASYNC_FLUSH", fal
 impl Settings {
     #[rustfmt::skip]
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
-        let Addresses { advertised_host, bind_address } = Addresses::read(file, host);
+        let listed = Listed::read(file);
+        let Addresses { advertised_host, bind_address } = Addresses::read(file, host, &listed);
         let (admin_address, admin_token) = admin::read(file);
         let file_bytes = file.get(RocketMq("mappedFileSizeCommitLog"), "1GiB", file_size);
         let (auto_create_topics, default_queue_count, auto_create_groups) = on_demand(file);
         let namesrv_port = file.get(Ullage("namesrvListenPort"), "9876", integer(0..=u16::MAX));
-        let name_servers = NameServers::read(file, host, &advertised_host, namesrv_port);
+        let name_servers = NameServers::read(file, host, listed, &advertised_host, namesrv_port);
         let settings = Self {
             in_force: InForce::default(),
+            file: file.path().map(PathBuf::from),
             cluster_name: file.get(RocketMq("brokerClusterName"), "DefaultCluster", name),
             broker_name: file.get(RocketMq("brokerName"), "broker-a", name),
             advertised_host,
@@ -102,6 +108,7 @@ impl Settings {
             offset_save_interval: file.get(RocketMq("flushConsumerOffsetInterval"), "5000", millis(1..=3_600_000)),
             admin_address,
             admin_token,
+            fixed_keys: file.optional(RocketMq("configBlackList"), list(name)).unwrap_or_default(),
             retention: Retention::read(file, file_bytes),
             features: Features::read(file),
             pulls: Pulls::read(file),

@@ -12,6 +12,8 @@ pub(super) struct Value<'a> {
     /// Without the blanks around it.
     pub(super) text: &'a str,
     padded: bool,
+    /// See [`super::properties::Entry::lost_backslash`].
+    pub(super) lost_backslash: bool,
     /// Set by a parser that accepts what RocketMQ would not.
     pub(super) unlike_rocketmq: Option<&'static str>,
     /// Set by a parser that accepts several spellings of one value.
@@ -24,6 +26,7 @@ impl<'a> Value<'a> {
         Self {
             text,
             padded: text != raw,
+            lost_backslash: false,
             unlike_rocketmq: None,
             canonical: None,
         }
@@ -165,6 +168,14 @@ pub(super) fn path(value: &mut Value) -> Result<PathBuf, String> {
     let text = value.text;
     if text.starts_with(['"', '\'', '“', '~', '$']) || text.contains("${") {
         return Err("quotes, ~ and variables mean nothing here; write the plain path".into());
+    }
+    let has_drive = matches!(text.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', b':', ..]);
+    let has_variable = text.starts_with('%');
+    if has_drive || has_variable || value.lost_backslash || text.contains('\\') {
+        return Err(
+            "this looks like a Windows path; write one of this host, with / between directories"
+                .into(),
+        );
     }
     if text.contains(char::is_control) {
         return Err("the path has a control character; separate directories with /".into());

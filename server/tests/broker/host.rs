@@ -112,7 +112,10 @@ fn a_file_system_without_o_direct_is_named_with_better_ones() {
     if !needs(&[Need::Root]) {
         return;
     }
-    let exit = broker!().confined(Confinement::RamfsStore).start_fails();
+    let exit = broker!()
+        .with("flushDiskType", "ASYNC_FLUSH")
+        .confined(Confinement::RamfsStore)
+        .start_fails();
     assert_eq!(exit.status.code(), Some(1));
     assert_says(&exit.output, &["O_DIRECT", "storePathRootDir", "ext4"]);
 }

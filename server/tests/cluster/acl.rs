@@ -238,3 +238,16 @@ fn the_official_clients_sign_in() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_admin_api_is_no_way_round_the_accounts() {
+    let (mut broker, _) = guarded(broker!()).await;
+    broker.cli("retention status").exits(0);
+    broker.cli("retention run").exits(1).says("set adminToken");
+    broker
+        .set("adminToken", "a-token-of-the-operator")
+        .restart();
+    broker
+        .cli("retention run --token a-token-of-the-operator")
+        .exits(0);
+}

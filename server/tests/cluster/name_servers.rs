@@ -123,3 +123,67 @@ async fn one_ullage_joins_another_is_drained_and_leaves() {
     second.terminate();
     routes_become(&name_server, &["broker-a"]).await;
 }
+
+#[tokio::test]
+async fn a_default_name_is_given_up_for_good_after_a_clash() {
+    let hub = broker!().with("brokerName", "hub").started();
+    let spare = broker!().with("brokerName", "spare").started();
+    let mut real = joining("broker-a", hub.name_server()).started();
+    with_topic(&real).await;
+    let at_hub = Connection::connect(hub.name_server()).await.unwrap();
+    routes_become(&at_hub, &["broker-a"]).await;
+
+    let both = format!("{};{}", hub.name_server(), spare.name_server());
+    let trial = broker!().with("namesrvAddr", both).started();
+    with_topic(&trial).await;
+    eventually("a complaint", async || {
+        trial.output().contains("already called broker-a")
+    })
+    .await;
+    assert!(trial.output().contains("giving up"));
+    let at_spare = Connection::connect(spare.name_server()).await.unwrap();
+    routes_become(&at_spare, &[]).await;
+
+    real.terminate();
+    // Longer than a broker waits before it tries again.
+    pass(1500).await;
+    assert!(at_hub.route(TOPIC).await.is_err());
+}
+
+#[tokio::test]
+async fn the_name_is_checked_before_every_registration() {
+    let hub = broker!().with("brokerName", "hub").started();
+    let second = joining("broker-b", hub.name_server()).started();
+    let client = with_topic(&second).await;
+    let name_server = Connection::connect(hub.name_server()).await.unwrap();
+    routes_become(&name_server, &["broker-b"]).await;
+
+    // RocketMQ's name server hands a name over like this whenever another broker asks for it.
+    let about = |code, address: &str| {
+        Request::new(code)
+            .field("clusterName", "DefaultCluster")
+            .field("brokerName", "broker-b")
+            .field("brokerAddr", address)
+            .field("brokerId", 0)
+    };
+    ask(
+        &name_server,
+        about(UNREGISTER_BROKER, &second.address().to_string()),
+    )
+    .await;
+    ask(&name_server, about(REGISTER_BROKER, "127.0.0.1:1")).await;
+    client.create_topic("another", 1).await.unwrap();
+    eventually("a complaint", async || {
+        second.output().contains("trying again")
+    })
+    .await;
+    let output = second.output();
+    let first = output
+        .lines()
+        .find(|line| line.contains("trying again"))
+        .unwrap();
+    assert!(
+        first.contains(r#"again: the broker at "127.0.0.1:1""#),
+        "{first}"
+    );
+}

@@ -100,6 +100,29 @@ fn an_enforcing_broker_takes_only_its_own_authoritys_clients() {
 }
 
 #[test]
+fn rocketmqs_tls_properties_is_honoured_or_the_start_is_refused() {
+    let mut broker = broker!();
+    issue(broker.directory(), "ours", &["server", "client"]);
+    let file = "tls.test.mode.enable=false\ntls.server.need.client.auth=require\n\
+        tls.server.keyPath=server.key\ntls.server.certPath=server.pem\n\
+        tls.server.authClient=true\ntls.server.trustCertPath=ours.pem\n";
+    fs::write(broker.directory().join("tls.properties"), file).unwrap();
+    assert!(
+        broker
+            .start_fails()
+            .output
+            .contains("write tls.server.mode=enforcing")
+    );
+
+    broker.set("tls.server.mode", "enforcing").start();
+    broker.cli("send orders hello").exits(1);
+    broker.cli("send orders hello --tls").exits(1);
+    broker
+        .cli("send orders hello --tls-ca ours.pem --tls-cert client.pem --tls-key client.key")
+        .exits(0);
+}
+
+#[test]
 fn java_clients_verify_the_broker_and_show_their_certificate() {
     if !needs(&[Need::Client(Client::Java5)]) {
         return;

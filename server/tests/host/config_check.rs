@@ -1,4 +1,5 @@
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 use tempfile::TempDir;
@@ -10,7 +11,9 @@ use crate::kit::{command, row, run, scratch, ullage};
 
 fn with_file(text: impl AsRef<[u8]>) -> TempDir {
     let directory = scratch();
-    fs::write(directory.path().join("b.conf"), text).unwrap();
+    let path = directory.path().join("b.conf");
+    fs::write(&path, text).unwrap();
+    fs::set_permissions(path, Permissions::from_mode(0o640)).unwrap();
     directory
 }
 
@@ -57,10 +60,14 @@ fn it_shows_each_value_with_its_origin_and_no_secret() {
 
 #[test]
 fn a_flag_and_a_variable_are_named_as_origins() {
-    let directory = scratch();
+    let directory = with_file("brokerName=b");
     let check =
         |arguments| run(command(directory.path(), arguments).env("NAMESRV_ADDR", "localhost:9876"));
     check("config check")
+        .exits(0)
+        .says("namesrvAddr default (none)")
+        .says("NAMESRV_ADDR: namesrvAddr is ignored");
+    check("config check b.conf")
         .exits(0)
         .says("namesrvAddr NAMESRV_ADDR localhost:9876");
     check("config check -n 127.0.0.1:9876")
@@ -90,6 +97,29 @@ fn the_exit_code_says_whether_a_broker_would_accept_it() {
     ullage(directory.path(), "config check none.conf")
         .exits(2)
         .says("cannot read \"none.conf\"");
+}
+
+#[test]
+fn it_questions_a_unit_and_a_windows_path() {
+    let directory = with_file("transactionCheckInterval=10\nstorePathRootDir=D:\\store");
+    ullage(directory.path(), "config check b.conf")
+        .says("b.conf:1: transactionCheckInterval=10: this is in milliseconds")
+        .says("b.conf:2: storePathRootDir=D:store: this looks like a Windows path")
+        .exits(1);
+}
+
+#[test]
+fn it_names_a_secret_that_every_user_can_read() {
+    let directory = TempDir::new_in(crate::installed::OUTSIDE).unwrap();
+    let path = directory.path().join("b.conf");
+    fs::write(&path, "adminToken=hunter2hunter2hunter2").unwrap();
+    for (of_directory, of_file, warnings) in
+        [(0o755, 0o644, 1), (0o750, 0o644, 0), (0o755, 0o640, 0)]
+    {
+        fs::set_permissions(&directory, Permissions::from_mode(of_directory)).unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(of_file)).unwrap();
+        ullage(directory.path(), "config check b.conf").says(&format!("and {warnings} warning"));
+    }
 }
 
 #[tokio::test]

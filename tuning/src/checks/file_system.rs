@@ -3,7 +3,7 @@
 use super::{Check, Verdict, ok_or_warn};
 use crate::Root;
 use crate::root::file_name;
-use crate::storage::Mount;
+use crate::storage::{Medium, Mount};
 
 pub(super) fn check(root: &Root, mount: Option<&Mount>) -> [Check; 3] {
     let kind = Check::new(
@@ -51,10 +51,10 @@ fn judge_kind(root: &Root, mount: &Mount) -> (Verdict, String) {
     let journal = (mount.device.as_deref())
         .and_then(|device| root.read(format!("sys/fs/ext4/{}/journal_task", file_name(device))));
     match &*mount.file_system {
+        name if mount.medium(root) == Medium::Memory => (Verdict::Fail, name.into()),
         "ext4" if journal.as_deref() == Some("<none>") => {
             (Verdict::Warn, "ext4 without a journal".into())
         }
-        name @ ("tmpfs" | "ramfs") => (Verdict::Fail, name.into()),
         name => (ok_or_warn(matches!(name, "ext4" | "xfs")), name.into()),
     }
 }

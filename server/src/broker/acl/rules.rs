@@ -13,9 +13,10 @@ use super::address::Pattern;
 use super::yaml::{self, Fault, Node};
 use crate::broker::names::RETRY_PREFIX;
 use crate::broker::refused::quote;
-use crate::config::read_bounded;
+use crate::config::{decode, read_bounded};
 
 const MIN_KEY_CHARS: usize = 7;
+const SAMPLE_SECRET: &str = "12345678";
 /// Files and folders under `acl/`.
 const MAX_ENTRIES: usize = 1024;
 
@@ -76,7 +77,7 @@ impl Rules {
             })?;
             let place = |Fault { line, problem }| format!("{path:?}, line {line}: {problem}");
             has_content |= reading
-                .add(&String::from_utf8_lossy(&bytes))
+                .add(&decode(&bytes))
                 .map_err(|fault| anyhow!(place(fault)))?;
             warnings.extend(reading.warnings.drain(..).map(place));
         }
@@ -112,7 +113,7 @@ impl Reading {
                     .iter()
                     .try_for_each(|item| self.add_account(item))?,
                 "dataVersion" => {}
-                _ => self.ignore(key),
+                _ => self.ignore(key, value)?,
             }
         }
         Ok(true)
@@ -145,7 +146,7 @@ impl Reading {
                             .insert(name.to_owned(), self.rights(item, rights));
                     }
                 }
-                _ => self.ignore(key),
+                _ => self.ignore(key, value)?,
             }
         }
         if [access_key, secret_key]
@@ -159,6 +160,10 @@ impl Reading {
             self.warnings
                 .push(node.fault(format!("account {name} is ignored here: it came before")));
             return Ok(());
+        }
+        if secret_key == SAMPLE_SECRET {
+            let problem = format!("account {name} has the secret of RocketMQ's sample; change it");
+            self.warnings.push(node.fault(problem));
         }
         if !is_admin && !white_list.is_empty() {
             let problem = format!(
@@ -194,9 +199,14 @@ impl Reading {
         }
     }
 
-    fn ignore(&mut self, key: &Node) {
+    /// A list under an unknown key is probably misspelt or misplaced, and may hold a denial.
+    fn ignore(&mut self, key: &Node, value: &Node) -> Result<(), Fault> {
+        if value.list().is_ok_and(|items| !items.is_empty()) {
+            return Err(key.fault("no list has this key here; check its spelling and its indent"));
+        }
         self.warnings
             .push(key.fault("this key is unknown, and is ignored"));
+        Ok(())
     }
 }
 
@@ -246,11 +256,11 @@ mod tests {
     #[test]
     fn lists_beat_defaults_and_bind_an_admin_that_has_them() {
         let Reading { rules, warnings } = read(
-            "\u{FEFF}accounts:\r\n\
+            "accounts:\r\n\
              - !!org.apache.rocketmq.common.PlainAccessConfig\r\n  accessKey: billing\r\n  secretKey: 00123456\r\n  \
                whiteRemoteAddress:\r\n  defaultTopicPerm: SUB\r\n  topicPerms: &shared [a=DENY, ' b = PUB ', '%RETRY%g=SUB']\r\n\
-             - {accessKey: bounded, secretKey: 12345678, admin: true, topicPerms: *shared}\r\n\
-             - {accessKey: operator, secretKey: 12345678, admin: true, defaultTopicPerm: DENY}\r\n\
+             - {accessKey: bounded, secretKey: 23456789, admin: true, topicPerms: *shared}\r\n\
+             - {accessKey: operator, secretKey: 23456789, admin: true, defaultTopicPerm: DENY}\r\n\
              dataVersion: [{counter: 1}]",
         )
         .unwrap();
@@ -293,7 +303,14 @@ mod tests {
             ),
             ("  admin: \"hunter2hunter2", true, "not YAML"),
             ("  defaultTopicPerm: pub", false, "read as DENY"),
-            ("  topicPerm: [a=DENY]", false, "unknown"),
+            ("  topicPerm: [a=DENY]", true, "spelling"),
+            ("topicPerms: [a=DENY]", true, "indent"),
+            ("  colour: red", false, "unknown"),
+            (
+                "- {accessKey: RocketMQ, secretKey: 12345678}",
+                false,
+                "sample",
+            ),
             (
                 "- {accessKey: billing, secretKey: hunter2hunter2}",
                 false,

@@ -30,7 +30,7 @@ pub(super) struct Fault {
 
 /// `None` if there is nothing but comments.
 pub(super) fn parse(text: &str) -> Result<Option<Rc<Node>>, Fault> {
-    let mut parser = Parser::new_from_str(text.trim_start_matches('\u{FEFF}'));
+    let mut parser = Parser::new_from_str(text);
     let (mut anchors, mut open, mut items) = (HashMap::new(), Vec::new(), Vec::new());
     loop {
         let (event, at) = parser.next_token().map_err(|error| Fault {

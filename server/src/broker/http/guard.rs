@@ -61,6 +61,13 @@ pub(super) async fn admit(State(node): State<Arc<Node>>, request: Request, next:
                 "address the admin API as localhost or by IP address, or set adminToken",
             );
         }
+        // Whoever is kept from the broker's port must not delete its messages from here.
+        None if !request.method().is_safe() && node.settings.security.keeps_strangers_out() => {
+            return failure(
+                StatusCode::FORBIDDEN,
+                "this broker checks its clients, so a change needs a token too; set adminToken",
+            );
+        }
         None => {}
     }
     next.run(request).await

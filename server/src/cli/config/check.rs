@@ -84,12 +84,13 @@ impl Check {
         }
         broker::check_guards(&settings, &mut found);
         let layout = broker::Layout::plan(&mut settings)?;
-        if let Err(error) = layout.store_options(&settings) {
-            let key = "memoryBudget";
+        let budget = layout.store_options(&settings).err();
+        let budget = budget.map(|error| ("memoryBudget", error.to_string()));
+        for (key, text) in budget.into_iter().chain(broker::medium_refusal(&settings)) {
             found.refusals.push(Note {
                 key: key.into(),
                 origin: settings.in_force.origin(key),
-                text: error.to_string(),
+                text,
             });
         }
         output::print_aside(&match self.json {
@@ -137,6 +138,7 @@ fn place(origin: &Origin) -> Place {
     let (origin, line) = match *origin {
         Origin::Default => ("default", None),
         Origin::Environment(_) => ("environment", None),
+        Origin::TlsFile(_, line) => ("tls.config.file", Some(line)),
         Origin::Line(line) => ("file", Some(line)),
         Origin::Flag(_) => ("flag", None),
         Origin::Update => ("update", None),

@@ -2,6 +2,7 @@
 
 mod network;
 mod retention;
+mod security;
 mod syntax;
 
 use std::time::Duration;
@@ -19,6 +20,8 @@ fn host() -> Host {
         name: "mq1".into(),
         home: Some("/home/mq".into()),
         rocketmq_home: None,
+        rocketmq_etc: "/dev/null".into(),
+        java_options: String::new(),
         addresses: vec![
             address("172.17.0.1", false),
             address("2001:db8::5", true),
@@ -102,7 +105,7 @@ fn defaults_that_the_host_cannot_supply_are_reported() {
             .to_string()
             .contains("no home directory")
     );
-    let loaded = read_on(&bare, "storePathRootDir=/data").unwrap();
+    let loaded = read_on(&bare, "storePathRootDir=/data\nbindAddress=0.0.0.0").unwrap();
     assert_eq!(loaded.settings.advertised_host, "127.0.0.1");
     assert!(loaded.warnings[0].contains("no outside address"));
 }
@@ -136,7 +139,7 @@ fn the_record_has_each_value_as_rocketmq_would_need_it_and_its_origin() {
             Some("1073741824"),
             Origin::Default,
         ),
-        ("brokerIP1", Some("10.0.0.5"), Origin::Default),
+        ("brokerIP1", Some("127.0.0.1"), Origin::Default),
         ("storePathRootDir", Some("/home/mq/store"), Origin::Default),
         ("retentionBytes", None, Origin::Default),
     ] {

@@ -5,7 +5,10 @@ use super::*;
 #[test]
 fn the_two_addresses_default_from_each_other() {
     for (file, bound, advertised) in [
-        ("", "0.0.0.0", "10.0.0.5"),
+        ("", "127.0.0.1", "127.0.0.1"),
+        ("memoryBudget=1G", "127.0.0.1", "127.0.0.1"),
+        ("namesrvAddr=namesrv:9876", "0.0.0.0", "10.0.0.5"),
+        ("namesrvAddr=localhost:9876", "0.0.0.0", "10.0.0.5"),
         ("bindAddress=127.0.0.1", "127.0.0.1", "127.0.0.1"),
         ("bindAddress=::1", "::1", "::1"),
         ("bindAddress=10.0.0.6", "10.0.0.6", "10.0.0.6"),
@@ -90,36 +93,69 @@ fn the_embedded_name_server_runs_unless_only_others_are_named() {
     ] {
         assert_eq!(servers(read(file)), (runs, outside.into()), "{file}");
     }
-
-    // The variable may have been meant for clients.
-    for (file, value, outside, warnings) in [
-        ("", "namesrv:9876", "namesrv:9876", 0),
-        ("bindAddress=127.0.0.1", "namesrv:9876", "", 1),
-        ("", "http://namesrv/list", "", 1),
-    ] {
-        let mut reader = Reader::new(Path::new("broker.conf"), file.as_bytes()).unwrap();
-        let origin = Origin::Environment("NAMESRV_ADDR");
-        reader.give(vec![Given {
-            key: "namesrvAddr",
-            value: value.into(),
-            origin,
-        }]);
-        let loaded = interpret(reader, &host()).unwrap();
-        assert_eq!(loaded.warnings.len(), warnings, "{value}");
-        assert_eq!(servers(loaded), (true, outside.into()), "{value}");
-    }
 }
 
 #[test]
-fn half_of_the_tls_keys_stop_a_start_only_if_tls_is_enforced() {
-    for (line, cure) in [
-        ("tls.server.certPath=/a", "tls.server.keyPath"),
+fn the_variable_counts_only_for_a_broker_that_has_a_name() {
+    for (file, value, outside, bound, warning) in [
+        ("", "namesrv:9876", "", "127.0.0.1", Some("set brokerName")),
         (
-            "tls.server.need.client.auth=require",
-            "tls.server.trustCertPath",
+            "brokerName=",
+            "namesrv:9876",
+            "",
+            "127.0.0.1",
+            Some("set brokerName"),
+        ),
+        (
+            "brokerIP1=10.0.0.5",
+            "namesrv:9876",
+            "",
+            "0.0.0.0",
+            Some("set brokerName"),
+        ),
+        (
+            "brokerName=b",
+            "namesrv:9876",
+            "namesrv:9876",
+            "0.0.0.0",
+            None,
+        ),
+        (
+            "brokerName=b",
+            "localhost:9877",
+            "localhost:9877",
+            "127.0.0.1",
+            None,
+        ),
+        (
+            "brokerName=b\nbindAddress=127.0.0.1",
+            "namesrv:9876",
+            "",
+            "127.0.0.1",
+            Some("cannot reach"),
+        ),
+        (
+            "brokerName=b",
+            "http://namesrv/list",
+            "",
+            "127.0.0.1",
+            Some("host:port"),
         ),
     ] {
-        assert!(assert_one_warning(line, cure).security.tls.is_none());
-        assert!(refusal(format!("tls.server.mode=enforcing\n{line}")).contains(cure));
+        let mut reader = Reader::new(Path::new("broker.conf"), file.as_bytes()).unwrap();
+        reader.give(vec![Given {
+            key: "namesrvAddr",
+            value: value.into(),
+            origin: Origin::Environment("NAMESRV_ADDR"),
+        }]);
+        let Loaded { settings, warnings } = interpret(reader, &host()).unwrap();
+        let case = format!("{file:?} with {value}: {warnings:?}");
+        match warning {
+            Some(words) => assert!(warnings[0].contains(words), "{case}"),
+            None => assert!(warnings.is_empty(), "{case}"),
+        }
+        assert!(settings.name_servers.runs_embedded, "{case}");
+        assert_eq!(settings.name_servers.outside.join(";"), outside, "{case}");
+        assert_eq!(settings.bind_address.to_string(), bound, "{case}");
     }
 }

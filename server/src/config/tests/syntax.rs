@@ -84,6 +84,11 @@ fn bad_values_and_missing_safeties_are_refused_by_line() {
         ("enableDLegerCommitLog=true", "does not replicate"),
         ("enableControllerMode=TRUE", "does not replicate"),
         ("authenticationEnabled=true", "has aclEnable"),
+        ("fetchNamesrvAddrByAddressServer=true", "namesrvAddr lists"),
+        ("enableLmq=true", "light message queues"),
+        ("litePullMessageEnable=false", "pull consumer"),
+        ("messageStorePlugIn=Tiered", "tiered storage"),
+        ("traceOn=false", "trace"),
         ("namesrvListenPort=0", "needs a namesrvAddr"),
     ] {
         let error = refusal(format!("# first\n{line}"));
@@ -101,6 +106,83 @@ fn bad_values_and_missing_safeties_are_refused_by_line() {
             .count(),
         3
     );
+}
+
+#[test]
+fn a_windows_path_is_refused_for_every_key_that_takes_a_path() {
+    let mut reader = Reader::without_file();
+    Settings::read(&mut reader, &host());
+    let keys = reader.asked().iter().map(|&(key, _)| key);
+    let is_path = |key: &&str| key.contains("Path") || key.to_lowercase().ends_with("file");
+    let keys = Vec::from_iter(keys.filter(is_path));
+    assert!(keys.len() >= 10, "{keys:?}");
+    for key in keys {
+        for path in [
+            r"D:\store",
+            r"D\:\\store",
+            "d:/store",
+            r"data\store",
+            r".\temp",
+            r"\\\\nas\\mq",
+            "%HOME%/store",
+        ] {
+            let error = refusal(format!("{key}={path}"));
+            assert!(error.contains("Windows path"), "{key}={path}: {error}");
+        }
+    }
+    let escaped = read(r"storePathRootDir=/my\ data/a\:b/\u4e2d")
+        .settings
+        .store_dir;
+    assert_eq!(escaped, Path::new("/my data/a:b/中"));
+}
+
+#[test]
+fn a_number_in_another_unit_is_questioned() {
+    for (line, question) in [
+        (
+            "transactionCheckInterval=10",
+            "if seconds were meant, write 10000",
+        ),
+        ("transactionTimeOut=6", "if seconds were meant, write 6000"),
+        (
+            "flushConsumerOffsetInterval=5",
+            "if seconds were meant, write 5000",
+        ),
+        (
+            "cleanResourceInterval=10",
+            "if seconds were meant, write 10000",
+        ),
+        ("fileReservedTime=7", "if days were meant, write 168"),
+        ("fileReservedTime=259200", "if seconds were meant, write 72"),
+        (
+            "fileReservedTime=259200000",
+            "if milliseconds were meant, write 72",
+        ),
+        ("timerMaxDelaySec=3", "if days were meant, write 259200"),
+        (
+            "timerMaxDelaySec=259200000",
+            "if milliseconds were meant, write 259200",
+        ),
+        ("maxMessageSize=4", "if MiB were meant, write 4194304"),
+        ("maxMessageSize=4096", "if KiB were meant, write 4194304"),
+        (
+            "maxTransferBytesOnMessageInDisk=64",
+            "if KiB were meant, write 65536",
+        ),
+        ("scrubBytesPerSecond=8", "if MiB were meant, write 8388608"),
+    ] {
+        assert_one_warning(line, question);
+    }
+    let usual = "transactionTimeOut=0\nscrubBytesPerSecond=8B\nfileReservedTime=48";
+    assert_eq!(read(usual).warnings, [""; 0]);
+    for key in [
+        "memoryBudget",
+        "mappedFileSizeCommitLog",
+        "diskMinFreeBytes",
+        "retentionBytes",
+    ] {
+        assert!(refusal(format!("{key}=1024")).contains(key));
+    }
 }
 
 #[test]
