@@ -2,6 +2,7 @@
 
 SOURCES := server/tests/peers
 BUILT := target/peers
+VENV := $(BUILT)/python
 QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 # Left out: two warnings about the clients' jars and not about our code.
 JAVAC := javac $(addprefix -J,$(QUICK_JVM)) -encoding UTF-8 -proc:none -Xlint:all,-path,-classfile -Werror
@@ -58,9 +59,12 @@ lint-peers: peers
 	java $(QUICK_JVM) -cp "$$($(SOURCES)/jars checkstyle)/*" com.puppycrawl.tools.checkstyle.Main \
 		-c $(SOURCES)/java/checkstyle.xml $(SOURCES)/java
 	cd $(SOURCES)/go && ! gofmt -d . | grep . && go vet ./...
+	$(VENV)/bin/ruff check --no-cache $(SOURCES)/python
+	$(VENV)/bin/ruff format --no-cache --diff $(SOURCES)/python
+	$(VENV)/bin/mypy --config-file $(SOURCES)/python/pyproject.toml --cache-dir $(BUILT)/mypy $(SOURCES)/python
 	shellcheck $(SCRIPTS)
 
-peers: $(BUILT)/java4.jar $(BUILT)/java5.jar $(BUILT)/spring.jar $(BUILT)/go | tools
+peers: $(BUILT)/java4.jar $(BUILT)/java5.jar $(BUILT)/spring.jar $(BUILT)/go $(VENV)/installed | tools
 	$(SOURCES)/stock fetch
 
 tools:
@@ -83,3 +87,8 @@ $(BUILT)/spring.jar: $(JAVA_INPUTS) | tools
 
 $(BUILT)/go: $(wildcard $(SOURCES)/go/*) | tools
 	cd $(SOURCES)/go && go build -buildvcs=false -o "$(CURDIR)/$@" .
+
+$(VENV)/installed: $(SOURCES)/python/requirements.txt | tools
+	python3 -m venv --clear $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --only-binary=:all: --requirement $<
+	touch $@

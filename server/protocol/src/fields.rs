@@ -1,7 +1,8 @@
 use std::fmt;
-use std::str::FromStr;
 
 use arrayvec::ArrayVec;
+
+use crate::{MessageId, coerce};
 
 /// Stock clients send about two dozen at most; the rest is room for applications' own hooks.
 pub(crate) const MAX_FIELDS: usize = 256;
@@ -73,15 +74,13 @@ impl<'a> Fields<'a> {
     }
 
     /// A field that must be present and well-formed.
-    pub fn parse<T: FromStr>(&self, name: &str) -> Result<T, FieldError> {
+    pub fn parse<T: FromField>(&self, name: &str) -> Result<T, FieldError> {
         parse_value(name, self.text(name)?)
     }
 
-    /// A field that must be well-formed if it is present.
-    pub fn optional<T: FromStr>(&self, name: &str) -> Result<Option<T>, FieldError> {
-        self.get(name)
-            .map(|value| parse_value(name, value))
-            .transpose()
+    /// A field that must be well-formed unless it is absent, empty or `null`.
+    pub fn optional<T: FromField>(&self, name: &str) -> Result<Option<T>, FieldError> {
+        parse_optional(name, self.get(name))
     }
 
     #[inline]
@@ -118,9 +117,45 @@ impl fmt::Debug for Fields<'_> {
 }
 
 #[inline]
-pub(crate) fn parse_value<T: FromStr>(name: &str, value: &str) -> Result<T, FieldError> {
-    value.parse().map_err(|_| FieldError::invalid(name, value))
+pub(crate) fn parse_value<T: FromField>(name: &str, value: &str) -> Result<T, FieldError> {
+    T::from_field(value).ok_or_else(|| FieldError::invalid(name, value))
 }
+
+#[inline]
+pub(crate) fn parse_optional<T: FromField>(
+    name: &str,
+    value: Option<&str>,
+) -> Result<Option<T>, FieldError> {
+    let value = value.filter(|value| !coerce::is_blank(value));
+    value.map(|value| parse_value(name, value)).transpose()
+}
+
+/// A type that a header field can hold.
+pub trait FromField: Sized {
+    fn from_field(text: &str) -> Option<Self>;
+}
+
+/// Any other text is false, as in Java. RocketMQ takes the C++ client's `1` for false too, and so
+/// stores its batches as one unreadable message.
+impl FromField for bool {
+    #[inline]
+    fn from_field(text: &str) -> Option<Self> {
+        Some(text == "1" || text.eq_ignore_ascii_case("true"))
+    }
+}
+
+macro_rules! parsed_fields {
+    ($($parsed:ty)*) => {$(
+        impl FromField for $parsed {
+            #[inline]
+            fn from_field(text: &str) -> Option<Self> {
+                text.parse().ok()
+            }
+        }
+    )*};
+}
+
+parsed_fields!(i32 i64 u32 u64 usize String MessageId);
 
 /// A header field that is absent or unreadable. Its text is safe to log and to send as a remark.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]

@@ -16,10 +16,9 @@ macro_rules! languages {
             }
 
             pub(crate) fn from_name(name: &str) -> Self {
-                match name {
-                    $($name => Self::$variant,)*
-                    _ => Self::Other,
-                }
+                let mut all = [$(Self::$variant,)*].into_iter();
+                let found = all.find(|it| it.name().eq_ignore_ascii_case(name));
+                found.unwrap_or(Self::Other)
             }
 
             pub(crate) fn from_code(code: u8) -> Self {

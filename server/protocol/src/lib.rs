@@ -11,6 +11,7 @@ pub mod request;
 pub mod response;
 pub mod signature;
 
+mod coerce;
 mod error;
 mod fields;
 mod frame;
@@ -23,7 +24,7 @@ mod send;
 mod writer;
 
 pub use error::WireError;
-pub use fields::{FieldError, Fields};
+pub use fields::{FieldError, Fields, FromField};
 pub use frame::{Form, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES};
 pub use header::Header;
 pub use language::Language;

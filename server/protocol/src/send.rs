@@ -1,7 +1,5 @@
-use std::str::FromStr;
-
-use crate::fields::parse_value;
-use crate::{FieldError, Fields, request};
+use crate::fields::{parse_optional, parse_value};
+use crate::{FieldError, Fields, FromField, request};
 
 /// The long names, in the order of the letters `a` to `m` that stand for them.
 const NAMES: [&str; 13] = [
@@ -20,7 +18,10 @@ const NAMES: [&str; 13] = [
     "batch",
 ];
 
-/// The header fields of any kind of send.
+/// What clients ask for unless they are told otherwise.
+const USUAL_QUEUE_COUNT: i32 = 4;
+
+/// The header fields of any kind of send. Those that RocketMQ can do without may be absent.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct SendFields<'a> {
     pub producer_group: &'a str,
@@ -57,10 +58,10 @@ impl<'a> SendFields<'a> {
             }
         }
         Ok(Self {
-            producer_group: values.text(b'a')?,
+            producer_group: values.get(b'a').unwrap_or_default(),
             topic: values.text(b'b')?,
-            default_topic: values.text(b'c')?,
-            default_queue_count: values.number(b'd')?,
+            default_topic: values.get(b'c').unwrap_or_default(),
+            default_queue_count: values.optional(b'd')?.unwrap_or(USUAL_QUEUE_COUNT),
             queue_id: values.number(b'e')?,
             sys_flag: values.number(b'f')?,
             born_timestamp: values.number(b'g')?,
@@ -68,10 +69,7 @@ impl<'a> SendFields<'a> {
             properties: values.get(b'i').unwrap_or_default(),
             reconsume_times: values.optional(b'j')?.unwrap_or(0),
             max_reconsume_times: values.optional(b'l')?,
-            // As Java reads a boolean: all else is false, the `0` of C++ clients included.
-            batch: values
-                .get(b'm')
-                .is_some_and(|text| text.eq_ignore_ascii_case("true")),
+            batch: values.optional(b'm')?.unwrap_or(false),
         })
     }
 }
@@ -92,13 +90,13 @@ impl<'a> Values<'a> {
     }
 
     #[inline]
-    fn number<T: FromStr>(&self, letter: u8) -> Result<T, FieldError> {
+    fn number<T: FromField>(&self, letter: u8) -> Result<T, FieldError> {
         parse_value(NAMES[index_of(letter)], self.text(letter)?)
     }
 
     #[inline]
-    fn optional<T: FromStr>(&self, letter: u8) -> Result<Option<T>, FieldError> {
-        self.get(letter).map(|_| self.number(letter)).transpose()
+    fn optional<T: FromField>(&self, letter: u8) -> Result<Option<T>, FieldError> {
+        parse_optional(NAMES[index_of(letter)], self.get(letter))
     }
 }
 

@@ -20,6 +20,7 @@ scenarios!(sending, DEFAULTS, {
     java4: Java4 [&SENDING[..], &["vip-channel"]].concat(),
     java5: Java5 [&SENDING[..], &["vip-channel"]].concat(),
     go: Go SENDING,
+    python: Python ["sync", "one-way", "large-bodies", "non-ascii"],
 });
 
 scenarios!(topics, DEFAULTS, {
@@ -32,6 +33,7 @@ scenarios!(push_consumers, DEFAULTS, {
     java4: Java4 CONSUMING,
     java5: Java5 CONSUMING,
     go: Go CONSUMING,
+    python: Python ["push", "tags", "broadcast"],
 });
 
 scenarios!(two_members_share_and_one_leaves, DEFAULTS, {
@@ -43,6 +45,10 @@ scenarios!(two_members_share_and_one_leaves, DEFAULTS, {
 scenarios!(lite_pull_consumers, DEFAULTS, {
     java4: Java4 LITE_PULL,
     java5: Java5 LITE_PULL,
+});
+
+scenarios!(pull_consumers, DEFAULTS, {
+    python: Python ["pull", "pull-tags"],
 });
 
 scenarios!(binary_headers, DEFAULTS, {

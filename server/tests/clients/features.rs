@@ -18,18 +18,21 @@ scenarios!(order, DEFAULTS, {
     java4: Java4 ["global-order", "partitioned-order", "locks"],
     java5: Java5 ["global-order", "partitioned-order", "locks"],
     go: Go ["global-order", "partitioned-order"],
+    python: Python ["partitioned-order"],
 });
 
 scenarios!(retries_and_dead_letters, QUICK_RETRIES, {
     java4: Java4 RETRIES,
     java5: Java5 RETRIES,
     go: Go RETRIES,
+    python: Python ["retry"],
 });
 
 scenarios!(delays, [TWO_LEVELS, ("recallMessageEnable", "true")], {
     java4: Java4 ["delay-levels"],
     java5: Java5 ["delay-levels", "timers", "timer-cancel", "timer-recall"],
     go: Go ["delay-levels"],
+    python: Python ["delay-levels"],
 });
 
 scenarios!(transactions, QUICK_CHECKS, {

@@ -1,4 +1,4 @@
-//! The official RocketMQ clients against a broker with two shards.
+//! RocketMQ's clients against a broker with two shards.
 //!
 //! The scenarios, and their assertions, are in `../peers`. With `ULLAGE_TEST_STOCK` set they run
 //! against stock RocketMQ instead, which shows that they ask for what RocketMQ does.
@@ -25,6 +25,7 @@ macro_rules! scenarios {
 }
 
 mod basics;
+mod dialect;
 mod features;
 
 fn run(client: Client, scenarios: &[&str], settings: &[(&str, &str)]) {

@@ -10,7 +10,9 @@ use anyhow::{Context, Result, bail};
 use futures_util::future::{LocalBoxFuture, select_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use ullage_protocol::body::{ConsumerData, Heartbeat, MessageQueue, Subscription};
+use ullage_protocol::body::{
+    ConsumeFromWhere, ConsumerData, Heartbeat, MessageQueue, Subscription,
+};
 use ullage_protocol::client::{BrokerRequest, ClientError, Connection, Message, Request, Response};
 use ullage_protocol::{request, response};
 
@@ -175,7 +177,7 @@ impl<'a> Member<'a> {
             producer_data_set: Vec::new(),
             consumer_data_set: vec![ConsumerData {
                 group_name: self.options.group.clone(),
-                consume_from_where: "CONSUME_FROM_FIRST_OFFSET".into(),
+                consume_from_where: Some(ConsumeFromWhere::FirstOffset),
                 subscription_data_set: vec![self.subscription.clone()],
                 ..ConsumerData::default()
             }],

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MASTER_ID, PERM_READ, PERM_WRITE};
+use super::{MASTER_ID, PERM_READ, PERM_WRITE, TopicFilterType};
 
 /// The shape of `topics.json`.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
@@ -21,7 +21,7 @@ pub struct TopicConfig {
     pub read_queue_nums: u32,
     pub write_queue_nums: u32,
     pub perm: u32,
-    pub topic_filter_type: String,
+    pub topic_filter_type: TopicFilterType,
     pub topic_sys_flag: i32,
     pub order: bool,
     pub attributes: BTreeMap<String, String>,
@@ -35,7 +35,7 @@ impl TopicConfig {
             read_queue_nums: queue_count,
             write_queue_nums: queue_count,
             perm: PERM_READ | PERM_WRITE,
-            topic_filter_type: "SINGLE_TAG".into(),
+            topic_filter_type: TopicFilterType::SingleTag,
             topic_sys_flag: 0,
             order: false,
             attributes: BTreeMap::new(),

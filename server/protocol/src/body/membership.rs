@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::MessageQueue;
+use super::{ConsumeFromWhere, ConsumeType, MessageModel, MessageQueue};
 
 const TAG: &str = "TAG";
 
@@ -30,31 +30,11 @@ pub struct ConsumerData {
     pub group_name: String,
     pub consume_type: ConsumeType,
     pub message_model: MessageModel,
-    /// Such as `CONSUME_FROM_LAST_OFFSET`. Clients act on it; a broker only reports it.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub consume_from_where: String,
+    /// Clients act on it; a broker only reports it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consume_from_where: Option<ConsumeFromWhere>,
     pub subscription_data_set: Vec<Subscription>,
     pub unit_mode: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
-pub enum ConsumeType {
-    #[serde(rename = "CONSUME_ACTIVELY")]
-    Pull,
-    #[serde(rename = "CONSUME_POP")]
-    Pop,
-    #[default]
-    #[serde(rename = "CONSUME_PASSIVELY", other)]
-    Push,
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum MessageModel {
-    Broadcasting,
-    #[default]
-    #[serde(other)]
-    Clustering,
 }
 
 /// What a group wants from a topic.
@@ -149,8 +129,8 @@ pub struct ConsumerConnection {
     pub subscription_table: BTreeMap<String, Subscription>,
     pub consume_type: ConsumeType,
     pub message_model: MessageModel,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub consume_from_where: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consume_from_where: Option<ConsumeFromWhere>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]

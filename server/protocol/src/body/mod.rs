@@ -3,6 +3,7 @@
 //! Unknown members are ignored and missing ones take RocketMQ's defaults.
 
 mod config;
+mod constants;
 mod membership;
 mod queue;
 mod route;
@@ -10,9 +11,10 @@ mod running;
 mod stats;
 
 pub use config::{DataVersion, GroupConfig, GroupTable, TopicConfig, TopicTable};
+pub use constants::{ConsumeFromWhere, ConsumeType, MessageModel, TopicFilterType};
 pub use membership::{
-    CheckFilter, ConnectionInfo, ConsumeType, ConsumerConnection, ConsumerData, ConsumerIdList,
-    GroupList, Heartbeat, LockRequest, LockResponse, MessageModel, ProducerData, Subscription,
+    CheckFilter, ConnectionInfo, ConsumerConnection, ConsumerData, ConsumerIdList, GroupList,
+    Heartbeat, LockRequest, LockResponse, ProducerData, Subscription,
 };
 pub use queue::MessageQueue;
 pub use route::{BrokerData, ClusterInfo, QueueData, RegisterBroker, TopicList, TopicRoute};

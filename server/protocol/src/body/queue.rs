@@ -9,12 +9,11 @@ pub struct MessageQueue {
     pub queue_id: i32,
 }
 
-/// For `#[serde(with)]` on a table whose keys are queues, written as objects.
+/// For `#[serde(serialize_with)]` on a table whose keys are queues, written as objects.
 pub(super) mod keyed {
     use std::collections::BTreeMap;
 
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use serde::{Serialize, Serializer};
 
     use super::MessageQueue;
     use crate::json;
@@ -29,15 +28,5 @@ pub(super) mod keyed {
             .collect();
         // `json::to_vec` copies a byte string to its output as it is.
         serializer.serialize_bytes(&[b"{", &members.join(&b',')[..], b"}"].concat())
-    }
-
-    pub(in crate::body) fn deserialize<'de, V: Deserialize<'de>, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<BTreeMap<MessageQueue, V>, D::Error> {
-        // `json::from_slice` has turned each key into a string that holds its text.
-        BTreeMap::<String, V>::deserialize(deserializer)?
-            .into_iter()
-            .map(|(key, value)| Ok((serde_json::from_str(&key).map_err(Error::custom)?, value)))
-            .collect()
     }
 }

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::queue::{MessageQueue, keyed};
+use super::MessageQueue;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RunningInfo {
-    /// Its settings. Not every client gives them all as strings.
-    properties: BTreeMap<String, serde_json::Value>,
+    /// Its settings.
+    properties: BTreeMap<String, String>,
     /// The queues that it has, on all brokers.
-    #[serde(deserialize_with = "keyed::deserialize")]
     pub mq_table: BTreeMap<MessageQueue, QueueState>,
     /// By topic.
     pub status_table: BTreeMap<String, ConsumeStatus>,
@@ -20,7 +19,7 @@ pub struct RunningInfo {
 
 impl RunningInfo {
     pub fn property(&self, name: &str) -> Option<&str> {
-        self.properties.get(name)?.as_str()
+        self.properties.get(name).map(String::as_str)
     }
 }
 

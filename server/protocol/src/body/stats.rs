@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::queue::{MessageQueue, keyed};
+use crate::{Language, json};
 
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TopicStats {
-    #[serde(with = "keyed")]
+    #[serde(serialize_with = "keyed::serialize")]
     pub offset_table: BTreeMap<MessageQueue, QueueStats>,
 }
 
@@ -25,7 +26,7 @@ pub struct QueueStats {
 #[serde(default, rename_all = "camelCase")]
 pub struct ConsumeStats {
     pub consume_tps: f64,
-    #[serde(with = "keyed")]
+    #[serde(serialize_with = "keyed::serialize")]
     pub offset_table: BTreeMap<MessageQueue, QueueProgress>,
 }
 
@@ -44,6 +45,24 @@ pub struct QueueProgress {
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ResetOffsets {
-    #[serde(with = "keyed")]
+    #[serde(serialize_with = "keyed::serialize")]
     pub offset_table: BTreeMap<MessageQueue, i64>,
+}
+
+impl ResetOffsets {
+    /// The body that tells a member. The C++ client reads only a list.
+    pub fn to_vec_for(&self, member: Language) -> Vec<u8> {
+        #[derive(Serialize)]
+        struct Row<'a> {
+            #[serde(flatten)]
+            queue: &'a MessageQueue,
+            offset: i64,
+        }
+        if member != Language::Cpp {
+            return json::to_vec(self);
+        }
+        let rows = self.offset_table.iter();
+        let rows = Vec::from_iter(rows.map(|(queue, &offset)| Row { queue, offset }));
+        json::to_vec(&BTreeMap::from([("offsetTable", rows)]))
+    }
 }

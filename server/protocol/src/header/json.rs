@@ -4,9 +4,18 @@ use std::borrow::Cow;
 
 use crate::fields::Text;
 use crate::scan::{Problem, Scanner};
-use crate::{Fields, Header, Language, WireError};
+use crate::{Fields, Header, Language, WireError, coerce};
 
-/// How deep a value under an unknown key may nest.
+const KEYS: [&str; 7] = [
+    "code",
+    "flag",
+    "opaque",
+    "version",
+    "extFields",
+    "language",
+    "remark",
+];
+/// How deep a value may nest.
 const MAX_DEPTH: usize = 16;
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Header<'_>, WireError> {
@@ -43,7 +52,7 @@ fn read_header<'a>(scanner: &mut Scanner<'a>, header: &mut Header<'a>) -> Result
         let decoded = &mut header.fields.decoded;
         let key = scanner.string(decoded)?;
         scanner.colon()?;
-        match key.resolve(decoded) {
+        match usual_key(key.resolve(decoded)) {
             "code" => header.code = integer(scanner, decoded)?,
             "flag" => header.flag = integer(scanner, decoded)?,
             "opaque" => header.opaque = integer(scanner, decoded)?,
@@ -63,16 +72,27 @@ fn read_header<'a>(scanner: &mut Scanner<'a>, header: &mut Header<'a>) -> Result
                     unescaped => Cow::Owned(unescaped.resolve(decoded).to_owned()),
                 });
             }
-            _ => skip(scanner, MAX_DEPTH)?,
+            _ => drop(scanner.raw_value(MAX_DEPTH)?),
         }
         more = scanner.more(b'}')?;
     }
     scanner.end()
 }
 
+#[inline(always)]
+fn usual_key(key: &str) -> &str {
+    // Java sends the last with every request, and it means nothing.
+    if KEYS.contains(&key) || key == "serializeTypeCurrentRPC" {
+        return key;
+    }
+    let usual = KEYS.into_iter().find(|name| coerce::is_key_of(name, key));
+    usual.unwrap_or(key)
+}
+
 fn read_fields<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Result<(), Problem> {
-    if scanner.null() {
-        return Ok(());
+    if scanner.peek() != Some(b'{') {
+        let is_null = coerce::is_null(scanner.raw_value(MAX_DEPTH)?);
+        return is_null.then_some(()).ok_or("expected an object");
     }
     let mut more = scanner.open(b'{', b'}')?;
     while more {
@@ -86,42 +106,25 @@ fn read_fields<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Result
     Ok(())
 }
 
-/// A string, or the text of a bare number or boolean, which some clients send in its place.
+/// A string, or the text of another value, which some clients send in its place.
 #[inline(always)]
 fn scalar<'a>(
     scanner: &mut Scanner<'a>,
     decoded: &mut String,
 ) -> Result<Option<Text<'a>>, Problem> {
-    if scanner.peek() == Some(b'"') {
+    if let Some(b'"' | b'\'') = scanner.peek() {
         return scanner.string(decoded).map(Some);
     }
-    let word = scanner.word()?;
-    Ok((word != "null").then_some(Text::Frame(word)))
+    let text = scanner.raw_value(MAX_DEPTH)?;
+    Ok((!coerce::is_null(text)).then_some(Text::Frame(text)))
 }
 
 fn integer(scanner: &mut Scanner<'_>, decoded: &mut String) -> Result<i32, Problem> {
-    scalar(scanner, decoded)?.map_or(Ok(0), |text| {
-        let parsed = text.resolve(decoded).parse();
-        parsed.map_err(|_| "expected a 32-bit integer")
+    let text = scalar(scanner, decoded)?.map_or("", |text| text.resolve(decoded));
+    text.parse().or_else(|_| match coerce::is_blank(text) {
+        true => Ok(0),
+        false => coerce::integer(text)
+            .and_then(|number| number.try_into().ok())
+            .ok_or("expected a 32-bit integer"),
     })
-}
-
-fn skip(scanner: &mut Scanner<'_>, depth_left: usize) -> Result<(), Problem> {
-    let (open, close) = match scanner.peek() {
-        Some(b'"') => return scanner.raw_string().map(drop),
-        Some(b'{') => (b'{', b'}'),
-        Some(b'[') => (b'[', b']'),
-        _ => return scanner.word().map(drop),
-    };
-    let depth_left = depth_left.checked_sub(1).ok_or("nested too deeply")?;
-    let mut more = scanner.open(open, close)?;
-    while more {
-        if open == b'{' {
-            scanner.raw_string()?;
-            scanner.colon()?;
-        }
-        skip(scanner, depth_left)?;
-        more = scanner.more(close)?;
-    }
-    Ok(())
 }

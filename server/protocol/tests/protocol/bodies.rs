@@ -88,11 +88,7 @@ fn missing_settings_take_rocketmqs_defaults() {
 
 #[test]
 fn nesting_and_error_text_are_bounded() {
-    for text in [
-        "[".repeat(100_000),
-        "{".repeat(100_000),
-        "{{{}:1}:1}".into(),
-    ] {
+    for text in ["[", "{", "Set["].map(|it| it.repeat(100_000)) {
         let outcome = json::from_slice::<Value>(text.as_bytes());
         assert!(matches!(outcome, Err(JsonError::Syntax { .. })));
     }

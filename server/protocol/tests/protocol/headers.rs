@@ -76,7 +76,7 @@ proptest! {
                 }
             }
         }
-        let is_closed = bytes.trim_ascii_end().ends_with(b"}");
+        let is_closed = bytes.contains(&b'}');
         prop_assert!(ours.is_err() || is_closed);
     }
 
@@ -137,7 +137,7 @@ fn a_bad_field_is_named_and_its_value_made_safe() {
     );
     assert_eq!(
         error(request::SEND_MESSAGE),
-        "the header lacks the field producerGroup"
+        "the header lacks the field topic"
     );
     assert!(fields.optional::<i32>("e").is_err());
     assert_eq!(fields.optional::<i32>("z"), Ok(None));
@@ -158,6 +158,41 @@ fn tolerates_the_habits_of_other_clients() {
         (header.language, header.fields.iter().count()),
         (Language::Other, 0)
     );
+}
+
+#[test]
+fn a_header_is_read_as_fastjson_reads_it() {
+    let header = parse(concat!(
+        "\u{FEFF}",
+        r#"{"CODE":10.0, Opaque:'7', "flag":true, "version":"", "language":"cpp", /* why */"#,
+        r#""ext_fields":{a:1.50,'b':'\'\x41\1"',,"c":{"d":1},5:6,"e":undefined},}"#,
+        "\0"
+    ));
+    let numbers = [header.code, header.opaque, header.flag, header.version];
+    assert_eq!((numbers, header.language), ([10, 7, 1, 0], Language::Cpp));
+    assert_eq!(
+        Vec::from_iter(header.fields.iter()),
+        [
+            ("a", "1.50"),
+            ("b", "'A\u{1}\""),
+            ("c", r#"{"d":1}"#),
+            ("5", "6")
+        ]
+    );
+}
+
+#[test]
+fn a_boolean_is_never_invalid_and_a_blank_field_is_absent() {
+    let fields = parse(r#"{"extFields":{"a":"TRUE","b":"1","c":"no","d":"","e":"null"}}"#).fields;
+    let booleans = ["a", "b", "c"].map(|name| fields.parse(name).ok());
+    assert_eq!(booleans, [true, true, false].map(Some));
+    for name in ["d", "e"] {
+        assert_eq!(fields.optional::<i64>(name), Ok(None));
+    }
+
+    let fields = parse(r#"{"extFields":{"b":"t","e":0,"f":0,"g":1,"h":0,"l":""}}"#).fields;
+    let send = SendFields::parse(request::SEND_MESSAGE_V2, &fields).unwrap();
+    assert_eq!((send.topic, send.max_reconsume_times), ("t", None));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 mod bodies;
 mod client;
+mod dialect;
 mod frames;
 mod headers;
 mod messages;

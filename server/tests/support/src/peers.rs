@@ -10,7 +10,7 @@ use crate::process::Process;
 /// A backstop: scenarios have deadlines of their own, which say what they were waiting for.
 const RUN_LIMIT: Duration = Duration::from_secs(240);
 
-/// An official RocketMQ client, driven by the scenario programs in `server/tests/peers`.
+/// A RocketMQ client, driven by the scenario programs in `server/tests/peers`.
 #[derive(Clone, Copy, Debug)]
 pub enum Client {
     Java4,
@@ -22,10 +22,12 @@ pub enum Client {
     /// A Spring Boot application on rocketmq-spring-boot-starter.
     Spring,
     Go,
+    /// Apache's C++ client, through PyPI's `rocketmq`.
+    Python,
 }
 
 impl Client {
-    /// Runs `scenarios` side by side in one process, and panics unless they all pass.
+    /// Runs `scenarios` side by side, and panics unless they all pass.
     #[track_caller]
     pub fn run(self, name_server: SocketAddr, scenarios: &[&str], parent: impl AsRef<Path>) {
         self.start(name_server, scenarios, parent, &[]).finish();
@@ -63,6 +65,7 @@ impl Client {
             Self::Java5 | Self::Java5Binary => "java5.jar",
             Self::Spring => "spring.jar",
             Self::Go => "go",
+            Self::Python => "python/installed",
         }
     }
 
@@ -75,6 +78,12 @@ impl Client {
             Self::Java5Binary => ("client5", "ROCKETMQ"),
             Self::Spring => ("spring", "JSON"),
             Self::Go => return Command::new(program),
+            Self::Python => {
+                let mut command = Command::new(built("python/bin/python"));
+                let main = workspace().join("server/tests/peers/python/main.py");
+                command.arg("-B").arg(main);
+                return command;
+            }
         };
         let mut command = Command::new("java");
         command
