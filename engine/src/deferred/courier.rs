@@ -1,7 +1,5 @@
 //! Reads waiting records and appends their copies, so that no bad one holds up the rest.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures_util::future::join_all;
@@ -9,25 +7,17 @@ use futures_util::future::join_all;
 use super::{Port, Setback, records};
 use crate::record::{Draft, Message, Record};
 use crate::retention::{Loss, Reason};
-use crate::{Found, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal};
+use crate::{Found, QueueKey, QueueOffset, ReadRequest, Refusal};
 
 /// One step of a machine moves this much at most.
 pub(super) const BATCH_MESSAGES: usize = 512;
 pub(super) const BATCH_BYTES: usize = 1 << 20;
-/// A record that the disk refuses to read this often is given up as damaged.
-const READ_ATTEMPTS: u32 = 20;
-/// With more such records than this, the counting begins again.
-const MAX_UNREADABLE: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Courier {
     /// Copies that the log has yet to take. A machine's progress counts only while there are none.
     unsent: Vec<(Draft, QueueKey, QueueOffset)>,
 }
-
-/// The records that could not be read lately, with how often.
-#[derive(Default)]
-pub(super) struct Fetcher(RefCell<BTreeMap<(QueueKey, QueueOffset), u32>>);
 
 impl Courier {
     pub(super) fn add(&mut self, source: &Record<'_>, copy: Option<Draft>) {
@@ -67,83 +57,43 @@ impl Courier {
     }
 }
 
-impl Fetcher {
-    /// Reads from `offsets`, as many as fit a batch. What is damaged or gone goes in the ledger.
-    pub(super) async fn fetch(
-        &self,
-        port: &impl Port,
-        queue: &QueueKey,
-        offsets: Range<QueueOffset>,
-    ) -> Result<Found, Setback> {
-        let count = (offsets.end - offsets.start).min(BATCH_MESSAGES as u64) as u32;
-        let request = ReadRequest::new(queue.clone(), offsets.start, count);
-        let mut found = self
-            .read(
-                port,
-                ReadRequest {
-                    max_bytes: BATCH_BYTES,
-                    ..request
-                },
-            )
-            .await?;
-        // A read makes up for holes with records from further on.
-        found.next = found.next.clamp(offsets.start + 1, offsets.end);
-        let (mut expected, mut bytes) = (offsets.start, 0);
-        for record in
-            Record::all(&found.records).take_while(|record| record.queue_offset() < found.next)
-        {
-            lose(port, queue, expected..record.queue_offset());
-            expected = record.queue_offset() + 1;
-            bytes += record.bytes().len();
-        }
-        lose(port, queue, expected..found.next);
-        found.records.truncate(bytes);
-        Ok(found)
+/// Reads from `offsets`, as many as fit a batch. What is damaged or gone goes in the ledger.
+pub(super) async fn fetch(
+    port: &impl Port,
+    queue: &QueueKey,
+    offsets: Range<QueueOffset>,
+) -> Result<Found, Setback> {
+    let count = (offsets.end - offsets.start).min(BATCH_MESSAGES as u64) as u32;
+    let request = ReadRequest::new(queue.clone(), offsets.start, count);
+    let mut found = port
+        .read(ReadRequest {
+            max_bytes: BATCH_BYTES,
+            ..request
+        })
+        .await?;
+    // A read makes up for holes with records from further on.
+    found.next = found.next.clamp(offsets.start + 1, offsets.end);
+    let (mut expected, mut bytes) = (offsets.start, 0);
+    for record in
+        Record::all(&found.records).take_while(|record| record.queue_offset() < found.next)
+    {
+        lose(port, queue, expected..record.queue_offset());
+        expected = record.queue_offset() + 1;
+        bytes += record.bytes().len();
     }
+    lose(port, queue, expected..found.next);
+    found.records.truncate(bytes);
+    Ok(found)
+}
 
-    /// `None` if it is damaged or gone.
-    pub(super) async fn fetch_one(
-        &self,
-        port: &impl Port,
-        queue: &QueueKey,
-        offset: QueueOffset,
-    ) -> Result<Option<Vec<u8>>, Setback> {
-        let records = self.fetch(port, queue, offset..offset + 1).await?.records;
-        Ok((!records.is_empty()).then_some(records))
-    }
-
-    /// Steps over a record that has failed too often. Its count stays, for a caller that starts over.
-    pub(super) async fn read(
-        &self,
-        port: &impl Port,
-        request: ReadRequest,
-    ) -> Result<Found, Setback> {
-        let key = (request.queue.clone(), request.from);
-        match port.read(request).await {
-            Ok(found) => {
-                self.0.borrow_mut().remove(&key);
-                Ok(found)
-            }
-            Err(ReadError::Disk(_)) if self.has_failed_enough(key.clone()) => {
-                let found = port.read(ReadRequest::listing(key.0, key.1, 0)).await?;
-                Ok(Found {
-                    next: found.next.max(key.1 + 1),
-                    ..found
-                })
-            }
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn has_failed_enough(&self, key: (QueueKey, QueueOffset)) -> bool {
-        let mut failures = self.0.borrow_mut();
-        if failures.len() > MAX_UNREADABLE {
-            failures.clear();
-        }
-        let count = failures.entry(key).or_default();
-        *count += 1;
-        *count >= READ_ATTEMPTS
-    }
+/// `None` if it is damaged or gone.
+pub(super) async fn fetch_one(
+    port: &impl Port,
+    queue: &QueueKey,
+    offset: QueueOffset,
+) -> Result<Option<Vec<u8>>, Setback> {
+    let records = fetch(port, queue, offset..offset + 1).await?.records;
+    Ok((!records.is_empty()).then_some(records))
 }
 
 pub(super) fn lose(port: &impl Port, queue: &QueueKey, range: Range<QueueOffset>) {

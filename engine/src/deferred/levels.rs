@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::lock::Mutex;
 
-use super::courier::{self, BATCH_MESSAGES, Courier, Fetcher};
+use super::courier::{self, BATCH_MESSAGES, Courier};
 use super::records::{self, SCHEDULE_TOPIC, Wait};
 use super::{Port, Setback};
 use crate::record::{Draft, Record};
@@ -31,7 +31,6 @@ struct Level {
     /// offset are then due by this time, which is a whole delay after they were first seen.
     ceiling: Option<(QueueOffset, Timestamp)>,
     courier: Courier,
-    fetcher: Fetcher,
 }
 
 impl Levels {
@@ -49,7 +48,6 @@ impl Levels {
                 head_due: None,
                 ceiling: None,
                 courier: Courier::default(),
-                fetcher: Fetcher::default(),
             })
         };
         Self {
@@ -94,10 +92,7 @@ impl Levels {
             level.courier.send(port).await?;
             level.list(port, 0).await?;
             if level.next < end {
-                let found = level
-                    .fetcher
-                    .fetch(port, &level.queue, level.next..end)
-                    .await?;
+                let found = courier::fetch(port, &level.queue, level.next..end).await?;
                 for record in Record::all(&found.records) {
                     let due = record.stored_at().min(port.now()) + level.delay;
                     level.courier.add(&record, as_timer(port, &record, due));
@@ -135,10 +130,7 @@ impl Level {
         let Some(&(last, _)) = dues.iter().take_while(|(_, due)| *due <= now).last() else {
             return Ok(self.head_due);
         };
-        let found = self
-            .fetcher
-            .fetch(port, &self.queue, self.next..last + 1)
-            .await?;
+        let found = courier::fetch(port, &self.queue, self.next..last + 1).await?;
         Record::all(&found.records)
             .for_each(|record| self.courier.add(&record, courier::delivery(port, &record)));
         self.next = found.next;

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::courier::{self, BATCH_BYTES, BATCH_MESSAGES, Courier, Fetcher};
+use super::courier::{self, BATCH_BYTES, BATCH_MESSAGES, Courier};
 use super::records::{self, CANCEL_REACH, TIMER_CANCELS, TIMER_TOPIC};
 use super::{Port, Setback};
 use crate::record::{Draft, Record, properties};
@@ -50,7 +50,6 @@ struct State {
     /// If some did not fit: the first key and the lowest offset among those.
     left_out: Option<(Key, QueueOffset)>,
     courier: Courier,
-    fetcher: Fetcher,
     settled_at: Timestamp,
 }
 
@@ -89,7 +88,6 @@ impl Timers {
             capacity,
             left_out: None,
             courier: Courier::default(),
-            fetcher: Fetcher::default(),
             settled_at: Timestamp::default(),
         };
         Self {
@@ -306,7 +304,7 @@ impl State {
     async fn fetch(&self, port: &impl Port, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>, Setback> {
         let reads = keys
             .iter()
-            .map(|&(_, offset)| self.fetcher.fetch_one(port, &self.queue, offset));
+            .map(|&(_, offset)| courier::fetch_one(port, &self.queue, offset));
         join_all(reads).await.into_iter().collect()
     }
 }

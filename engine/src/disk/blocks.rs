@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-use super::{BLOCK_BYTES, File, Result, block_ceil, block_floor};
+use super::{BLOCK_BYTES, File, Result, block_ceil, block_floor, read_around_bad_blocks};
 
 /// Block-aligned bytes, a whole number of blocks long. They stay where they are when
 /// this value moves.
@@ -35,9 +35,18 @@ impl Blocks {
 
     /// Reads the blocks that hold `range`, and says where in them it begins. A bad one comes as 0xFF.
     pub(crate) fn read(file: &dyn File, range: Range<u64>) -> Result<(Self, usize)> {
+        Self::read_with_witness(file, range, None)
+    }
+
+    /// See [`read_around_bad_blocks`] for the witness.
+    pub(crate) fn read_with_witness(
+        file: &dyn File,
+        range: Range<u64>,
+        witness: Option<&dyn File>,
+    ) -> Result<(Self, usize)> {
         let start = block_floor(range.start);
         let mut blocks = Self::zeroed((block_ceil(range.end) - start) as usize);
-        read_around_bad_blocks(file, &mut blocks, start)?;
+        read_around_bad_blocks(file, &mut blocks, start, witness)?;
         Ok((blocks, (range.start - start) as usize))
     }
 
@@ -113,37 +122,4 @@ impl<'a> BlockWriter<'a> {
         self.filled = 0;
         Ok(())
     }
-}
-
-/// Reads like [`File::read_at`], but fills a block that the disk cannot read with bytes that are
-/// no record, so that one bad sector costs only what it held. Many bad blocks mean that the disk
-/// is failing, or away for the moment, and that is an error.
-pub(crate) fn read_around_bad_blocks(file: &dyn File, buffer: &mut [u8], at: u64) -> Result<()> {
-    const ATTEMPTS: usize = 8;
-    const MAX_BAD_BLOCKS: usize = 8;
-    let Err(error) = file.read_at(buffer, at) else {
-        return Ok(());
-    };
-    // The read was called off.
-    if error.cause.kind() == std::io::ErrorKind::Interrupted {
-        return Err(error);
-    }
-    let mut bad_blocks = 0;
-    for (block, at) in buffer
-        .chunks_mut(BLOCK_BYTES)
-        .zip((at..).step_by(BLOCK_BYTES))
-    {
-        if (0..ATTEMPTS).all(|_| file.read_at(block, at).is_err()) {
-            bad_blocks += 1;
-            if bad_blocks > MAX_BAD_BLOCKS || file.sync().is_err() {
-                return Err(error);
-            }
-            tracing::error!(
-                "cannot read the block at byte {at} of {:?}; taking it as damaged",
-                file.path()
-            );
-            block.fill(0xFF);
-        }
-    }
-    Ok(())
 }

@@ -1,8 +1,11 @@
 //! The one seam to the disk. [`Disk`] and [`File`] block, and serve start-up and housekeeping;
 //! a [`Ring`] never blocks, and serves one shard.
 
+pub(crate) mod bad_blocks;
 mod blocks;
 pub mod linux;
+mod on_demand;
+mod retry;
 #[cfg(feature = "sim")]
 pub mod sim;
 
@@ -12,8 +15,14 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
+pub(crate) use bad_blocks::read_around_bad_blocks;
+pub(crate) use blocks::BlockWriter;
 pub use blocks::Blocks;
-pub(crate) use blocks::{BlockWriter, read_around_bad_blocks};
+pub(crate) use on_demand::OnDemandFile;
+pub(crate) use retry::RetryingRing;
+pub use retry::retry_delay;
 
 /// Direct I/O is done in whole blocks of this size, at multiples of it.
 pub const BLOCK_BYTES: usize = 4096;
@@ -21,7 +30,7 @@ pub const BLOCK_BYTES: usize = 4096;
 pub(crate) const SECTOR_BYTES: usize = 512;
 /// No single write to the log is longer.
 pub(crate) const MAX_WRITE_BYTES: usize = 2 << 20;
-/// A ring has room for this many reads, beside its one write and one sync.
+/// A ring has room for this many reads and opens, beside its one write and one sync.
 pub(crate) const MAX_READS_IN_FLIGHT: usize = 126;
 
 pub type Result<T> = std::result::Result<T, DiskError>;
@@ -39,6 +48,8 @@ pub trait Disk: Send + Sync {
     /// Swaps two names in one step.
     fn exchange(&self, one: &Path, other: &Path) -> Result<()>;
     fn remove(&self, path: &Path) -> Result<()>;
+    /// Frees a range of a file's blocks, durably. The file keeps its length.
+    fn punch(&self, path: &Path, range: Range<u64>) -> Result<()>;
     fn sync_dir(&self, directory: &Path) -> Result<()>;
     fn space(&self, directory: &Path) -> Result<Space>;
 }
@@ -59,7 +70,8 @@ pub trait File: Any + Send + Sync {
 }
 
 /// Operations are queued, start at [`Ring::submit`] and may end in any order. The caller keeps to
-/// one write, one sync and `MAX_READS_IN_FLIGHT` reads at a time.
+/// one write, one sync and `MAX_READS_IN_FLIGHT` reads or opens at a time. A ring reports each
+/// result as it is, even a short or an interrupted one, and holds an operation's file until then.
 pub trait Ring {
     /// Where the next write's bytes go. Not to be called while a write is in flight.
     fn write_buffer(&mut self) -> &mut [u8];
@@ -67,6 +79,8 @@ pub trait Ring {
     fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool);
     fn sync(&mut self, file: &Arc<dyn File>);
     fn read(&mut self, file: &Arc<dyn File>, at: u64, buffer: Blocks, id: u64);
+    /// Opens a file as [`Access::DirectReadOnly`] does.
+    fn open(&mut self, path: &Path, id: u64);
     /// Returns false if some operations could not be started yet: call again shortly.
     fn submit(&mut self) -> bool;
     fn reap(&mut self) -> Option<Completion>;
@@ -79,6 +93,10 @@ pub enum Completion {
         id: u64,
         buffer: Blocks,
         result: Result<usize>,
+    },
+    Opened {
+        id: u64,
+        result: Result<Arc<dyn File>>,
     },
 }
 
@@ -145,8 +163,27 @@ impl DiskError {
         self.cause.kind() == ErrorKind::NotFound
     }
 
+    /// Whether the disk could not deliver the bytes, as a bad sector, a failed checksum of the
+    /// device or the file system, or a file that was cut short would cause.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        self.cause.kind() == ErrorKind::UnexpectedEof
+            || matches!(
+                Errno::from_io_error(&self.cause),
+                Some(Errno::IO | Errno::NODATA | Errno::ILSEQ | Errno::BADMSG | Errno::UCLEAN)
+            )
+    }
+
+    /// Whether the failure can be the fault of the file, and not of a limit or a permission.
+    pub(crate) fn may_be_damage(&self) -> bool {
+        self.is_unreadable() || self.is_not_found()
+    }
+
+    /// Whether the file is an index that a rebuilt one is replacing.
+    pub(crate) fn is_replaced(&self) -> bool {
+        self.cause.kind() == ErrorKind::ResourceBusy
+    }
+
     fn cure(&self) -> &'static str {
-        use rustix::io::Errno;
         match self.cause.kind() {
             ErrorKind::StorageFull => "; free some space on that file system",
             ErrorKind::QuotaExceeded => "; raise the quota, or free some space",

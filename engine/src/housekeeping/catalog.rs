@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::disk::{self, Blocks, block_ceil};
+use crate::disk::{self, Blocks, File};
 use crate::index::{Index, Run, Segment, Summary, key_hash};
-use crate::record::{Header, MARKER_BYTES, MAX_HEADER_BYTES, Record};
+use crate::record::{Header, MAX_HEADER_BYTES, Record};
 use crate::{FileStart, LogOffset, QueueKey, ReadError, Timestamp};
 
 #[derive(Clone)]
 pub struct Catalog {
     file_bytes: u32,
+    witness: Arc<dyn File>,
     files: Arc<Mutex<Files>>,
 }
 
@@ -48,9 +49,10 @@ pub struct LogFile {
 pub struct Listing(pub(crate) Vec<(QueueKey, Run)>);
 
 impl Catalog {
-    pub(crate) fn new(file_bytes: u32, next: FileStart) -> Self {
+    pub(crate) fn new(file_bytes: u32, next: FileStart, witness: Arc<dyn File>) -> Self {
         Self {
             file_bytes,
+            witness,
             files: Arc::new(Mutex::new(Files {
                 next,
                 listed: BTreeMap::new(),
@@ -89,21 +91,23 @@ impl Catalog {
         let describe = |Listed {
                             segment, summary, ..
                         }: Listed| {
-            let stat = segment.log.stat()?;
+            let (allocated_bytes, links) = match segment.log.stat() {
+                // A file that someone has deleted must not keep the others from expiring.
+                Err(error) if error.is_not_found() => (0, 0),
+                stat => stat.map(|stat| (stat.allocated_bytes, stat.links))?,
+            };
             let index_bytes = match &segment.index {
-                Index::Stored(index) => index.queues.file.stat()?.len + index.keys.file.stat()?.len,
+                Index::Stored(index) => index.bytes,
                 Index::Memory(_) => 0,
             };
             // A sealed file's unused tail is the reclaimer's, which counts it as trash.
-            let used_bytes = summary.map_or(u64::MAX, |summary| {
-                block_ceil((summary.end + MARKER_BYTES).into())
-            });
+            let used_bytes = summary.map_or(u64::MAX, |summary| summary.used_bytes());
             Ok(LogFile {
                 start: segment.start,
                 oldest: summary.map(|summary| summary.oldest),
                 newest: summary.map(|summary| summary.newest),
-                bytes: stat.allocated_bytes.min(used_bytes) + index_bytes,
-                linked: stat.links > 1,
+                bytes: allocated_bytes.min(used_bytes) + index_bytes,
+                linked: links > 1,
             })
         };
         self.snapshot().into_iter().map(describe).collect()
@@ -112,25 +116,38 @@ impl Catalog {
     /// In the order of the log.
     pub fn listings(&self, files: &[FileStart]) -> Result<Vec<Listing>, ReadError> {
         let files = std::collections::BTreeSet::from_iter(files);
-        let list = |Listed {
-                        segment: Segment { start, index, .. },
-                        ..
-                    }| match index {
-            Index::Memory(index) => Ok(Listing(index.runs(start))),
+        let list = |Listed { segment, .. }| {
+            let runs = match &segment.index {
+                Index::Memory(index) => Ok(Some(index.runs(segment.start))),
+                Index::Stored(index) => index.queues.read_runs(segment.start),
+            };
             // An index that cannot be read must not keep its file for ever.
-            Index::Stored(index) => index
-                .queues
-                .read_runs(start)
-                .ok()
-                .flatten()
-                .map(Listing)
-                .ok_or_else(|| self.rebuild(start)),
+            match self.rebuild_unless_read(segment.start, runs) {
+                Err(_) if segment.log.stat().is_err_and(|it| it.is_not_found()) => {
+                    Ok(Listing(Vec::new()))
+                }
+                runs => runs.map(Listing),
+            }
         };
         files
             .into_iter()
             .filter_map(|&start| self.get(start))
             .map(list)
             .collect()
+    }
+
+    /// Passes on what was read from an index, or has it rebuilt if it is damaged or gone.
+    fn rebuild_unless_read<T>(
+        &self,
+        start: FileStart,
+        read: disk::Result<Option<T>>,
+    ) -> Result<T, ReadError> {
+        match read {
+            Ok(Some(value)) => Ok(value),
+            Err(error) if error.is_replaced() => Err(ReadError::Rebuilding(start)),
+            Err(error) if !error.may_be_damage() => Err(ReadError::Disk(Arc::new(error))),
+            Ok(None) | Err(_) => Err(self.rebuild(start)),
+        }
     }
 
     /// Has the keeper rebuild a file's indexes at its next tick.
@@ -149,7 +166,10 @@ impl Catalog {
         let Some(Listed { segment, .. }) = self.get(FileStart(offset.0 - position)) else {
             return Ok(None);
         };
-        let read = |len: usize| Blocks::read(&*segment.log, position..position + len as u64);
+        let read = |len: usize| {
+            let range = position..position + len as u64;
+            Blocks::read_with_witness(&*segment.log, range, Some(&*self.witness))
+        };
         let (mut blocks, at) = read(MAX_HEADER_BYTES)?;
         let Some(header) = Header::parse(&blocks[at..]) else {
             return Ok(None);
@@ -190,9 +210,7 @@ impl Catalog {
             }
             let below = (before.0 - start.0).min(u32::MAX.into()) as u32;
             let found = index.keys.find(hash, below, limit - offsets.len());
-            let Some(positions) = found.map_err(|error| ReadError::Disk(Arc::new(error)))? else {
-                return Err(self.rebuild(start));
-            };
+            let positions = self.rebuild_unless_read(start, found)?;
             offsets.extend(positions.into_iter().map(|position| start.at(position)));
             if offsets.len() >= limit {
                 break;

@@ -8,15 +8,12 @@ use std::sync::{Arc, Weak};
 use super::catalog::Listed;
 use super::checkpoint::{Checkpoint, SavedQueue};
 use super::seal::{self, Indexed};
+use super::unused::unused_space;
 use super::{Catalog, Chore, Kind, Need, News, Notice, Output, Task, Upkeep, Volume};
-use crate::disk::{self, Access, BLOCK_BYTES, File, block_ceil};
+use crate::disk::{self, Access, BLOCK_BYTES, File, OnDemandFile};
 use crate::index::{Index, Segment};
-use crate::record::MARKER_BYTES;
 use crate::recovery::scan::Scanner;
 use crate::{Bounds, FileStart, Options, QueueKey, QueueOffset, Timestamp};
-
-/// A file system's own bookkeeping for a file may take this much beyond its data.
-const OVERHEAD_BYTES: u64 = 64 << 10;
 
 pub struct Keeper {
     volume: Volume,
@@ -163,14 +160,10 @@ impl Keeper {
             segment, summary, ..
         }: &Indexed,
     ) -> disk::Result<()> {
-        let stat = segment.log.stat()?;
-        let used = block_ceil((summary.end + MARKER_BYTES).into());
-        let unused = stat.allocated_bytes.saturating_sub(used);
-        if unused > OVERHEAD_BYTES && stat.links == 1 && matches!(segment.index, Index::Stored(_)) {
-            let (path, range) = (
-                segment.log.path().to_owned(),
-                used..stat.len.min(used + unused),
-            );
+        if matches!(segment.index, Index::Stored(_))
+            && let Some(range) = unused_space(segment.log.stat()?, summary.used_bytes())
+        {
+            let path = segment.log.path().to_owned();
             self.output.chores.push(Chore {
                 path,
                 range,
@@ -190,9 +183,14 @@ impl Keeper {
     fn finish(
         &mut self,
         Listed {
-            segment, summary, ..
+            mut segment,
+            summary,
+            ..
         }: Listed,
     ) -> disk::Result<()> {
+        if OnDemandFile::of(&*segment.log).is_some() {
+            segment.log = self.volume.open_log(segment.start)?;
+        }
         let (index, summary) = match (&segment.index, summary) {
             (Index::Memory(index), Some(summary)) => (Arc::clone(index), summary),
             _ => {
@@ -201,7 +199,8 @@ impl Keeper {
                     segment.log.path()
                 );
                 let scanner = Scanner::new(&*segment.log, segment.start, &self.options, true)?
-                    .of(&self.volume);
+                    .of(&self.volume)
+                    .with_old_index(&self.volume)?;
                 let scan = scanner.run(&|_| None)?;
                 let summary = scan.index.summary(scan.end);
                 (Arc::new(scan.index), summary)
@@ -253,18 +252,22 @@ impl Keeper {
         let Some(Listed { segment, .. }) = self.catalog.lock().listed.remove(&start) else {
             return;
         };
-        let [queues, keys] = match &segment.index {
-            Index::Stored(index) => [Some(&index.queues.file), Some(&index.keys.file)],
-            Index::Memory(_) => [None; 2],
-        };
-        for (kind, file) in Kind::ALL
-            .into_iter()
-            .zip([Some(&segment.log), queues, keys])
-        {
+        for kind in Kind::ALL {
+            let file = match kind {
+                Kind::Log => Some(&segment.log),
+                _ => seal::stored_file(&segment.index, kind),
+            };
             let path = self.volume.path(kind, start);
+            if let Some(file) = file.and_then(|file| OnDemandFile::of(&**file)) {
+                file.will_move_to(self.trash_path(&path));
+            }
             self.doomed.insert(path.with_extension("tmp"), None);
             self.doomed.insert(path, file.map(Arc::downgrade));
         }
+    }
+
+    fn trash_path(&self, path: &Path) -> PathBuf {
+        self.volume.trash_for(path).join(trash_name(path))
     }
 
     /// Sends a file that nothing reads to the trash, at the next tick.
@@ -278,7 +281,7 @@ impl Keeper {
         }
         let disk = self.volume.disk();
         for path in self.doomed.keys() {
-            let target = self.volume.trash_for(path).join(trash_name(path));
+            let target = self.trash_path(path);
             match self
                 .volume
                 .with_reserve(Need::Vital, || disk.rename(path, &target))
@@ -293,10 +296,7 @@ impl Keeper {
         }
         disk.sync_dir(&self.volume.directory(Kind::Log))?;
         while let Some((path, in_use)) = self.doomed.first_key_value() {
-            self.reclaim(
-                self.volume.trash_for(path).join(trash_name(path)),
-                in_use.clone(),
-            )?;
+            self.reclaim(self.trash_path(path), in_use.clone())?;
             self.doomed.pop_first();
         }
         Ok(())

@@ -8,6 +8,7 @@ pub(crate) mod imported;
 mod keeper;
 mod saved_file;
 pub(crate) mod seal;
+mod unused;
 mod volume;
 
 use std::ops::Range;
@@ -20,6 +21,7 @@ pub(crate) use directories::link_log;
 pub use directories::prepare_directories;
 pub use keeper::Keeper;
 pub use saved_file::{SavedError, SavedFile, Unreadable};
+pub(crate) use unused::free_unused_space;
 pub use volume::Volume;
 pub(crate) use volume::{Kind, NOTE_NAME, Need, UNFINISHED_NAME};
 

@@ -122,7 +122,14 @@ impl SavedFile {
         };
         self.volume.with_reserve(Need::Vital, || {
             loop {
-                self.volume.overwrite(&spare, bytes)?;
+                match self.volume.overwrite(&spare, bytes) {
+                    // A bad block would fail every save, so the spare is made anew.
+                    Err(error) if error.is_unreadable() => {
+                        disk.remove(&spare).map_err(|_| error)?;
+                        self.volume.overwrite(&spare, bytes)?;
+                    }
+                    outcome => outcome?,
+                }
                 promote(&spare, &backup)?;
                 promote(&backup, &self.path)?;
                 disk.sync_dir(&self.volume.root().join("config"))?;
@@ -211,7 +218,8 @@ impl SavedFile {
             return Ok(Some(Err(format!("it is {len} bytes long"))));
         }
         let mut bytes = vec![0; len as usize];
-        disk::read_around_bad_blocks(&*file, &mut bytes, 0)?;
+        let witness = self.volume.witness();
+        disk::read_around_bad_blocks(&*file, &mut bytes, 0, Some(&*witness))?;
         match parse(&bytes) {
             Ok(value) => Ok(Some(Ok(value))),
             Err(Unreadable::Damaged(why)) => Ok(Some(Err(why))),

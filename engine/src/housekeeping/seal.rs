@@ -5,9 +5,12 @@ use std::sync::Arc;
 use super::{Kind, Need, Volume};
 use crate::FileStart;
 use crate::QueueKey;
-use crate::disk::{self, Access, Blocks, DiskError, File, block_floor};
+use crate::disk::{self, Access, Blocks, DiskError, File, OnDemandFile, block_floor};
 use crate::index::queue_file::Loaded;
-use crate::index::{FileIndex, Index, Run, Segment, StoredIndex, Summary, key_file, queue_file};
+use crate::index::{
+    FileIndex, Index, Run, Segment, StoredIndex, Summary, claimed_fingerprint, key_file, queue_file,
+};
+use crate::inspection::indexes::each_entry;
 use crate::record::{Checksum, MARKER_BYTES, blank_marker};
 
 /// A closed file with all that shards need to read it.
@@ -24,7 +27,7 @@ pub(crate) fn seal(
         start,
         log,
         checksum,
-        ..
+        index: old_index,
     }: &Segment,
     index: &FileIndex,
     summary: Summary,
@@ -48,22 +51,32 @@ pub(crate) fn seal(
         volume.with_reserve(Need::Useful, || {
             let file = volume.disk().create(&unfinished, Access::Direct)?;
             write(&*file, *start, fingerprint, index, summary)?;
+            if let Some(old) = stored_file(old_index, kind).and_then(|it| OnDemandFile::of(&**it)) {
+                old.will_be_replaced();
+            }
             volume.disk().rename(&unfinished, &path)
         })?;
     }
-    load(volume, *start, log)?.ok_or_else(|| {
+    load(volume, *start, &**log)?.ok_or_else(|| {
         let cause = std::io::Error::other("it does not read back as it was written");
         DiskError::new("write", &volume.path(Kind::QueueIndex, *start), cause)
     })
+}
+
+/// Returns `None` for the log, and for an index that is in memory.
+pub(crate) fn stored_file(index: &Index, kind: Kind) -> Option<&Arc<dyn File>> {
+    match (index, kind) {
+        (Index::Stored(index), Kind::QueueIndex) => Some(&index.queues.file),
+        (Index::Stored(index), Kind::KeyIndex) => Some(&index.keys.file),
+        _ => None,
+    }
 }
 
 fn write_marker(log: &dyn File, end: u32, file_bytes: u32) -> disk::Result<()> {
     let marker = blank_marker(file_bytes - end);
     let (mut blocks, at) = Blocks::read(log, end.into()..(end + MARKER_BYTES).into())?;
     // A block that cannot be read is left as it is: its records may yet be rescued.
-    let is_bad = blocks
-        .chunks(disk::BLOCK_BYTES)
-        .any(|block| block.iter().all(|&byte| byte == 0xFF));
+    let is_bad = blocks.chunks(disk::BLOCK_BYTES).any(is_bad);
     let (place, after) = blocks[at..].split_at_mut(marker.len());
     if *place != marker && !is_bad {
         place.copy_from_slice(&marker);
@@ -73,50 +86,104 @@ fn write_marker(log: &dyn File, end: u32, file_bytes: u32) -> disk::Result<()> {
     log.sync()
 }
 
-/// `None` if an index is missing, damaged or another file's.
+/// Returns `None` if an index is missing, damaged or another file's. The result holds no descriptor.
 pub(crate) fn load(
     volume: &Volume,
     start: FileStart,
-    log: &Arc<dyn File>,
+    log: &dyn File,
 ) -> disk::Result<Option<Indexed>> {
-    let open = |kind| match volume
-        .disk()
-        .open(&volume.path(kind, start), Access::Direct)
-    {
-        Err(error) if error.is_not_found() => Ok(None),
-        opened => opened.map(Some),
-    };
-    let (Some(queues), Some(keys)) = (open(Kind::QueueIndex)?, open(Kind::KeyIndex)?) else {
+    let Some((loaded, fingerprint)) = load_queue_index(volume, start, log)? else {
         return Ok(None);
     };
-    let fingerprint = fingerprint(&**log)?;
+    let keys = open_index(volume, Kind::KeyIndex, start)?;
+    let keys = keys.map(|file| key_file::load(file, start, fingerprint));
+    let Some(mut keys) = keys.transpose()?.flatten() else {
+        return Ok(None);
+    };
+    let Loaded {
+        mut queues,
+        summary,
+        runs,
+    } = loaded;
+    let bytes = queues.file.stat()?.len + keys.file.stat()?.len;
+    let on_demand = |kind| volume.on_demand(volume.path(kind, start));
+    (queues.file, keys.file) = (on_demand(Kind::QueueIndex), on_demand(Kind::KeyIndex));
+    let segment = Segment {
+        start,
+        log: on_demand(Kind::Log),
+        checksum: volume.checksum(start),
+        index: Index::Stored(StoredIndex {
+            queues,
+            keys,
+            bytes,
+        }),
+    };
+    Ok(Some(Indexed {
+        segment,
+        summary,
+        runs,
+    }))
+}
+
+/// Where records begin, in ascending order, as far as the file's queue index can still tell.
+pub(crate) fn indexed_positions(
+    volume: &Volume,
+    start: FileStart,
+    log: &dyn File,
+) -> disk::Result<Vec<u32>> {
+    let mut positions = Vec::new();
+    let read = load_queue_index(volume, start, log).and_then(|loaded| {
+        let Some((loaded, _)) = loaded else {
+            return Ok(None);
+        };
+        each_entry(&loaded, |_, _, entry| {
+            positions.push(entry.position);
+            Ok(())
+        })
+    });
+    match read {
+        Err(error) if !error.is_unreadable() => return Err(error),
+        _ => positions.sort_unstable(),
+    }
+    Ok(positions)
+}
+
+/// Also returns the fingerprint by which it was accepted.
+fn load_queue_index(
+    volume: &Volume,
+    start: FileStart,
+    log: &dyn File,
+) -> disk::Result<Option<(Loaded, u32)>> {
+    let Some(file) = open_index(volume, Kind::QueueIndex, start)? else {
+        return Ok(None);
+    };
+    let (first, _) = Blocks::read(log, 0..1)?;
+    // A bad first block must not cost the index, which alone knows whose records it held.
+    let fingerprint = match is_bad(&first) {
+        true => claimed_fingerprint(&*file)?,
+        false => crc32fast::hash(&first),
+    };
     let len = log.stat()?.len;
-    let loaded = queue_file::load(queues, start, fingerprint)?;
-    Ok(loaded
-        .filter(|loaded| loaded.summary.fits(len))
-        .zip(key_file::load(keys, start, fingerprint)?)
-        .map(|(loaded, keys)| {
-            let Loaded {
-                queues,
-                summary,
-                runs,
-            } = loaded;
-            let index = Index::Stored(StoredIndex { queues, keys });
-            Indexed {
-                segment: Segment {
-                    start,
-                    log: Arc::clone(log),
-                    checksum: volume.checksum(start),
-                    index,
-                },
-                summary,
-                runs,
-            }
-        }))
+    let loaded = queue_file::load(file, start, fingerprint)?;
+    let loaded = loaded.filter(|loaded| loaded.summary.fits(len));
+    Ok(loaded.map(|loaded| (loaded, fingerprint)))
+}
+
+fn open_index(
+    volume: &Volume,
+    kind: Kind,
+    start: FileStart,
+) -> disk::Result<Option<Arc<dyn File>>> {
+    match (volume.disk()).open(&volume.path(kind, start), Access::DirectReadOnly) {
+        Err(error) if error.is_not_found() => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+fn is_bad(block: &[u8]) -> bool {
+    block.iter().all(|&byte| byte == 0xFF)
 }
 
 pub(crate) fn fingerprint(log: &dyn File) -> disk::Result<u32> {
-    let mut first = Blocks::zeroed(1);
-    disk::read_around_bad_blocks(log, &mut first, 0)?;
-    Ok(crc32fast::hash(&first))
+    Ok(crc32fast::hash(&Blocks::read(log, 0..1)?.0))
 }

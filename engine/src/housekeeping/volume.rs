@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::imported::{self, Imported};
-use crate::disk::{self, Access, Disk, Space};
+use crate::disk::{self, Access, Disk, File, OnDemandFile, Space};
 use crate::inspection::Damage;
 use crate::record::Checksum;
 use crate::{FileStart, OpenError, SavedError};
@@ -238,6 +238,25 @@ impl Volume {
 
     pub(crate) fn path(&self, kind: Kind, start: FileStart) -> PathBuf {
         self.directory(kind).join(start.to_string())
+    }
+
+    /// The file, with no descriptor until it is read.
+    pub(crate) fn on_demand(&self, path: PathBuf) -> Arc<dyn File> {
+        Arc::new(OnDemandFile::new(Arc::clone(&self.disk), path))
+    }
+
+    /// A file that is always on the log's disk. If it reads, that disk is not away.
+    pub(crate) fn witness(&self) -> Arc<dyn File> {
+        self.on_demand(self.note())
+    }
+
+    /// Opens a log file for sealing. An imported one is never changed.
+    pub(crate) fn open_log(&self, start: FileStart) -> disk::Result<Arc<dyn File>> {
+        let access = match self.imported(start) {
+            Some(_) => Access::DirectReadOnly,
+            None => Access::Direct,
+        };
+        self.disk.open(&self.path(Kind::Log, start), access)
     }
 
     fn log_trash(&self) -> PathBuf {

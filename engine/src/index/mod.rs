@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 pub(crate) use header::claimed_fingerprint;
 
 use crate::deferred::records;
-use crate::disk::File;
+use crate::disk::{File, block_ceil};
 use crate::record::{Checksum, MARKER_BYTES, Record, properties};
 use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
 
@@ -85,6 +85,8 @@ struct MemoryRun {
 pub(crate) struct StoredIndex {
     pub(crate) queues: queue_file::QueueFile,
     pub(crate) keys: key_file::KeyFile,
+    /// The length of both files together.
+    pub(crate) bytes: u64,
 }
 
 /// What is known of a file once nothing more will be written to it.
@@ -96,7 +98,25 @@ pub(crate) struct Summary {
     pub(crate) newest: Timestamp,
 }
 
+impl Index {
+    /// How far the log file is known to be written.
+    pub(crate) fn records_end(&self) -> u32 {
+        match self {
+            Self::Stored(index) => index.queues.end,
+            Self::Memory(index) => {
+                let last = index.runs.iter().filter_map(|run| run.entries.last());
+                last.map(|it| it.position + it.size).max().unwrap_or(0)
+            }
+        }
+    }
+}
+
 impl Summary {
+    /// The whole blocks that the records and the marker take.
+    pub(crate) fn used_bytes(&self) -> u64 {
+        block_ceil(u64::from(self.end) + u64::from(MARKER_BYTES))
+    }
+
     pub(crate) fn fits(&self, file_bytes: u64) -> bool {
         u64::from(self.end) + u64::from(MARKER_BYTES) <= file_bytes
     }

@@ -20,7 +20,7 @@ pub(crate) struct QueueFile {
     fingerprint: u32,
     directory_crc: u32,
     /// Where the log file's records end.
-    end: u32,
+    pub(super) end: u32,
 }
 
 pub(crate) struct Loaded {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::indexes::{self, Indexes, Sums};
 use super::paced::{self, Pace};
 use super::{Damage, Part};
-use crate::disk::{self, BLOCK_BYTES, Blocks, File, MAX_WRITE_BYTES, block_floor};
+use crate::disk::{self, BLOCK_BYTES, Blocks, File, MAX_WRITE_BYTES};
 use crate::housekeeping::{Kind, seal};
 use crate::index::queue_file::Loaded;
 use crate::index::{Entry, Run};
@@ -286,10 +286,7 @@ impl Check<'_> {
 
 /// The blocks that hold so many bytes, and where in them those begin.
 fn read(log: &dyn File, position: u32, len: usize) -> disk::Result<(Blocks, usize)> {
-    let at = position as usize % BLOCK_BYTES;
-    let mut blocks = Blocks::zeroed(at + len);
-    disk::read_around_bad_blocks(log, &mut blocks, block_floor(position.into()))?;
-    Ok((blocks, at))
+    Blocks::read(log, position.into()..u64::from(position) + len as u64)
 }
 
 impl Scanned {

@@ -15,9 +15,9 @@ pub use options::Options;
 
 use crate::deferred::records;
 use crate::disk::{Access, DiskError, File};
-use crate::housekeeping::Kind;
 use crate::housekeeping::checkpoint::{Checkpoint, SavedQueue};
 use crate::housekeeping::seal::{self, Indexed};
+use crate::housekeeping::{Kind, free_unused_space};
 use crate::index::{Index, Segment};
 use crate::queue::QueueRef;
 use crate::shard::Queues;
@@ -133,7 +133,7 @@ impl Store {
             .0
             .max(after_last)
             .next_multiple_of(options.file_bytes.into());
-        let catalog = Catalog::new(options.file_bytes, FileStart(next));
+        let catalog = Catalog::new(options.file_bytes, FileStart(next), volume.witness());
         let mut recovery = Recovery {
             volume,
             options,
@@ -180,6 +180,7 @@ impl Store {
             options,
             queues,
             segments: segments.clone(),
+            witness: volume.witness(),
             last_stored_at,
         };
         Ok(Self {
@@ -208,13 +209,9 @@ impl Recovery<'_> {
     fn open_file(&mut self, start: FileStart) -> Result<(), OpenError> {
         let path = self.volume.path(Kind::Log, start);
         let is_imported = self.volume.imported(start).is_some();
-        let access = if is_imported {
-            Access::DirectReadOnly
-        } else {
-            Access::Direct
-        };
-        let log = self.volume.disk().open(&path, access)?;
+        let log = self.volume.open_log(start)?;
         if log.data_end()? == 0 {
+            free_unused_space(self.volume.disk(), &path, 0);
             self.keeper.throw_away(path);
             return Ok(());
         }
@@ -228,10 +225,13 @@ impl Recovery<'_> {
                 log.set_len(file_bytes)?;
             }
         }
-        let indexed = match seal::load(self.volume, start, &log)? {
+        let indexed = match seal::load(self.volume, start, &*log)? {
             Some(indexed) => indexed,
             None => self.scan_and_seal(start, log)?,
         };
+        if !is_imported {
+            free_unused_space(self.volume.disk(), &path, indexed.summary.used_bytes());
+        }
         self.keeper.adopt(&indexed)?;
         for (key, run) in indexed.runs {
             self.queue(key).insert(run);
@@ -270,6 +270,7 @@ impl Recovery<'_> {
         };
         let scan = Scanner::new(&*log, start, &self.options, was_sealed)?
             .of(self.volume)
+            .with_old_index(self.volume)?
             .reading_ahead(&log)
             .run(&end_so_far)?;
         self.report.scanned_files += 1;
@@ -296,7 +297,10 @@ impl Recovery<'_> {
         ) {
             // The keeper tries again; until then the index stays in memory.
             Err(error) if error.is_full() => Ok(Indexed {
-                segment,
+                segment: Segment {
+                    log: self.volume.on_demand(segment.log.path().to_owned()),
+                    ..segment
+                },
                 summary,
                 runs: index.runs(start),
             }),
@@ -331,14 +335,16 @@ impl Recovery<'_> {
         Ok(checkpoint.save(self.volume)?)
     }
 
-    /// Picks up the trash that the last run left, and adds indexes that have no log file.
+    /// Picks up the trash that the last run left, and adds the indexes that are unfinished or have
+    /// no log file.
     fn sweep(&mut self) -> Result<(), OpenError> {
         let disk = self.volume.disk();
         for kind in [Kind::QueueIndex, Kind::KeyIndex] {
             let directory = self.volume.directory(kind);
             for name in disk.list(&directory)? {
                 let start = FileStart::from_name(name.trim_end_matches(".tmp"));
-                if start.is_some_and(|start| !self.segments.contains_key(&start)) {
+                let is_unfinished = name.ends_with(".tmp");
+                if start.is_some_and(|start| is_unfinished || !self.segments.contains_key(&start)) {
                     self.keeper.throw_away(directory.join(name));
                 }
             }
@@ -346,7 +352,15 @@ impl Recovery<'_> {
         for trash in self.volume.trashes() {
             disk.sync_dir(&trash)?;
             for name in disk.list(&trash)? {
-                if let Err(error) = self.keeper.reclaim(trash.join(name), None) {
+                let path = trash.join(name);
+                // A stop leaves each shard's next file here, allocated and never written.
+                let end = disk
+                    .open(&path, Access::DirectReadOnly)
+                    .and_then(|it| it.data_end());
+                if end.is_ok_and(|end| end == 0) {
+                    free_unused_space(disk, &path, 0);
+                }
+                if let Err(error) = self.keeper.reclaim(path, None) {
                     tracing::warn!("{error}; leaving it in the trash");
                 }
             }

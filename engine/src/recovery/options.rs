@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::disk::BLOCK_BYTES;
 use crate::record::MAX_PROPERTIES_BYTES;
 use crate::retention::Limits;
+use crate::shard::MAX_OPEN_SEALED_FILES;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -27,6 +28,12 @@ impl Options {
     /// The longest record, or batch of records, that is stored.
     pub fn max_draft_bytes(&self) -> usize {
         self.max_message_bytes as usize + 2 * MAX_PROPERTIES_BYTES
+    }
+
+    /// The descriptors that the shards hold at most: the sealed files that they read, and each
+    /// one's open file, its next file and the two that may wait to be sealed.
+    pub fn max_open_files(&self) -> usize {
+        self.shards * (MAX_OPEN_SEALED_FILES + 4)
     }
 
     /// The newest records, written or not.

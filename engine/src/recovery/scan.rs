@@ -12,7 +12,8 @@
 //! | no sound header | unreadable; the scan searches on | |
 //!
 //! A body may imitate records, so the search trusts a chain of records only if no body could hold
-//! it, or if it runs to the end of the data and no torn write can have cut it out of one.
+//! it, if it runs to the end of the data and no torn write can have cut it out of one, or if what is
+//! left of the file's old index lists its first record.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use super::window::Window;
 use crate::deferred::records;
 use crate::disk::{self, File, MAX_WRITE_BYTES, SECTOR_BYTES};
 use crate::housekeeping::imported::Imported;
+use crate::housekeeping::seal;
 use crate::index::{Entry, FileIndex};
 use crate::queue::QueueRef;
 use crate::record::{self, Checksum, Header, MARKER_BYTES, MAX_HEADER_BYTES, Record};
@@ -60,6 +62,8 @@ pub(crate) struct Scanner<'a> {
     /// No body can hold a chain of records this long, even with a torn write beside it.
     trusted_chain_bytes: usize,
     was_sealed: bool,
+    /// Where records are known to begin, in ascending order.
+    indexed: Vec<u32>,
     checksum: Checksum,
     imported: Option<&'a Imported>,
     builder: Builder,
@@ -89,6 +93,7 @@ impl<'a> Scanner<'a> {
             file_bytes: options.file_bytes as usize,
             trusted_chain_bytes: options.max_draft_bytes() + MAX_WRITE_BYTES,
             was_sealed,
+            indexed: Vec::new(),
             checksum: Checksum::Whole,
             imported: None,
             builder: Builder::default(),
@@ -112,6 +117,7 @@ impl<'a> Scanner<'a> {
             trusted_chain_bytes: USUAL_DRAFT_BYTES + MAX_WRITE_BYTES,
             // Sealing leaves torn writes where they are.
             was_sealed: false,
+            indexed: Vec::new(),
             checksum: Checksum::Whole,
             imported: None,
             builder: Builder::default(),
@@ -123,7 +129,14 @@ impl<'a> Scanner<'a> {
     /// Applies what the store knows of the file, if it was imported.
     pub(crate) fn of(mut self, volume: &'a Volume) -> Self {
         (self.checksum, self.imported) = (volume.checksum(self.start), volume.imported(self.start));
+        self.window.witness = Some(volume.witness());
         self
+    }
+
+    /// Lets the index that is being replaced vouch for the records between two damaged places.
+    pub(crate) fn with_old_index(mut self, volume: &Volume) -> disk::Result<Self> {
+        self.indexed = seal::indexed_positions(volume, self.start, self.file)?;
+        Ok(self)
     }
 
     /// For a start, which has the disk to itself.
@@ -299,6 +312,7 @@ impl<'a> Scanner<'a> {
             };
             let is_last = has_end && self.window.next_nonzero(after)?.is_none();
             if chain_end - candidate > self.trusted_chain_bytes
+                || self.indexed.binary_search(&(candidate as u32)).is_ok()
                 || is_last && (records == 0 || !may_be_torn)
             {
                 break candidate.min(self.file_bytes - MARKER);

@@ -11,6 +11,8 @@ pub(crate) struct Window<'a> {
     file: &'a dyn File,
     /// The file holds only zeros from here on.
     pub(crate) data_end: usize,
+    /// See [`disk::read_around_bad_blocks`].
+    pub(crate) witness: Option<Arc<dyn File>>,
     blocks: Blocks,
     start: usize,
     end: usize,
@@ -23,6 +25,7 @@ impl<'a> Window<'a> {
         Ok(Self {
             file,
             data_end,
+            witness: None,
             blocks: Blocks::zeroed(0),
             start: 0,
             end: 0,
@@ -52,7 +55,8 @@ impl<'a> Window<'a> {
                 .and_then(|it| it.fill(buffer, self.start))
                 .is_none()
             {
-                disk::read_around_bad_blocks(self.file, buffer, self.start as u64)?;
+                let witness = self.witness.as_deref();
+                disk::read_around_bad_blocks(self.file, buffer, self.start as u64, witness)?;
             }
             self.end += wanted;
         }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::descriptors::DiskRead;
 use crate::FileStart;
-use crate::disk::{self, Blocks, DiskError, File, MAX_READS_IN_FLIGHT, Ring, block_floor};
+use crate::disk::{Blocks, DiskError, File, MAX_READS_IN_FLIGHT, block_floor};
 
 /// Reads and appends share the device. With no more than this ahead of it, an append hardly waits.
 const MAX_BYTES_IN_FLIGHT: usize = 2 << 20;
@@ -134,21 +135,32 @@ impl Cache {
         id
     }
 
-    pub(super) fn start_loads(&mut self, ring: &mut dyn Ring, beside_writes: bool) {
+    /// The next load, if it may start now.
+    pub(super) fn poll_load(&mut self, beside_writes: bool) -> Option<DiskRead> {
         let most = if beside_writes {
             MAX_READS_BESIDE_WRITES
         } else {
-            MAX_READS_IN_FLIGHT
+            // The last is left for the probe of a bad block.
+            MAX_READS_IN_FLIGHT - 1
         };
-        while self.loads.len() - self.unstarted.len() < most
-            && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
-            && let Some(id) = self.unstarted.pop_front()
-        {
-            let (key, file) = self.loads[&id].clone();
-            let buffer = self.buffer_for((key.end - key.start) as usize);
-            self.bytes_in_flight += buffer.len();
-            ring.read(&file, key.start, buffer, id);
-        }
+        let has_room = self.loads.len() - self.unstarted.len() < most
+            && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT;
+        let id = self.unstarted.pop_front_if(|_| has_room)?;
+        let (key, file) = self.loads[&id].clone();
+        let buffer = self.buffer_for((key.end - key.start) as usize);
+        self.bytes_in_flight += buffer.len();
+        Some(DiskRead {
+            source: self.is_wanted(key, id).then_some(key.source),
+            file,
+            at: key.start,
+            buffer,
+            id,
+        })
+    }
+
+    /// Returns false if the load's source has been forgotten since it was lined up.
+    fn is_wanted(&self, key: Key, id: LoadId) -> bool {
+        matches!(self.extents.get(&key), Some(Extent::Loading(wanted)) if *wanted == id)
     }
 
     /// Makes room now, so that the memory of an extent that goes can serve again. New memory has to
@@ -166,28 +178,26 @@ impl Cache {
         Blocks::zeroed(len)
     }
 
-    pub(super) fn source_of(&self, id: LoadId) -> Source {
-        self.loads[&id].0.source
+    pub(super) fn place_of(&self, id: LoadId) -> (Source, Range<u64>) {
+        let (key, _) = self.loads[&id];
+        (key.source, key.start..key.end)
     }
 
     pub(super) fn handle_loaded(
         &mut self,
         id: LoadId,
         buffer: Blocks,
-        result: disk::Result<usize>,
-    ) -> disk::Result<()> {
+        result: Result<usize, Arc<DiskError>>,
+    ) -> Result<(), Arc<DiskError>> {
         let (key, file) = self.loads.remove(&id).expect("a load ends once");
         self.bytes_in_flight -= buffer.len();
-        if !matches!(self.extents.get(&key), Some(Extent::Loading(wanted)) if *wanted == id) {
+        if !self.is_wanted(key, id) {
             return Ok(());
         }
         self.extents.remove(&key);
         if (result? as u64) < key.end - key.start {
-            return Err(DiskError::new(
-                "read",
-                file.path(),
-                std::io::ErrorKind::UnexpectedEof,
-            ));
+            let cause = std::io::ErrorKind::UnexpectedEof;
+            return Err(Arc::new(DiskError::new("read", file.path(), cause)));
         }
         self.bytes += buffer.memory_bytes();
         while self.bytes > self.capacity_bytes

@@ -2,6 +2,7 @@
 
 mod append;
 mod cache;
+mod descriptors;
 mod loads;
 mod open_file;
 mod queues;
@@ -11,17 +12,20 @@ mod spans;
 mod supply;
 mod tail;
 mod unfold;
+mod unreadable;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use append::{Appended, Origin, Refusal};
+pub(crate) use descriptors::MAX_OPEN_SEALED_FILES;
 pub(crate) use queues::{Queue, Queues};
 pub use read::{Filter, Found, Listed, ReadError, ReadRequest};
 
-use crate::disk::{Completion, Ring};
+use crate::disk::{Completion, File, RetryingRing, Ring};
 use crate::housekeeping::{News, Task};
 use crate::index::{Index, Run, Segment, key_hash};
 use crate::queue::QueueRef;
@@ -54,7 +58,7 @@ pub struct Shard<A, R> {
     log: Log,
     writer: Writer<A>,
     reader: Reader<R>,
-    ring: Box<dyn Ring>,
+    ring: RetryingRing,
     outbox: Outbox<A, R>,
     report_due: Option<Duration>,
     release_due: Option<Duration>,
@@ -68,6 +72,7 @@ pub struct ShardSeed {
     pub(crate) options: Options,
     pub(crate) queues: Queues,
     pub(crate) segments: BTreeMap<FileStart, Segment>,
+    pub(crate) witness: Arc<dyn File>,
     pub(crate) last_stored_at: Timestamp,
 }
 
@@ -102,6 +107,7 @@ impl<A, R> Shard<A, R> {
             options,
             queues,
             segments,
+            witness,
             last_stored_at,
         } = seed;
         Self {
@@ -113,8 +119,8 @@ impl<A, R> Shard<A, R> {
                 tail: Tail::new(options.tail_bytes()),
             },
             writer: Writer::new(number, &options, last_stored_at),
-            reader: Reader::new(options.cache_bytes()),
-            ring,
+            reader: Reader::new(options.cache_bytes(), witness),
+            ring: RetryingRing::new(ring),
             outbox: Outbox {
                 events: VecDeque::new(),
                 jobs: VecDeque::new(),
@@ -252,6 +258,7 @@ impl<A, R> Shard<A, R> {
             outbox,
             ..
         } = self;
+        ring.set_time(now.steady);
         let mut wrote = false;
         while let Some(completion) = ring.reap() {
             match completion {
@@ -261,18 +268,23 @@ impl<A, R> Shard<A, R> {
                 }
                 Completion::Synced(result) => writer.handle_synced(result, outbox),
                 Completion::Read { id, buffer, result } => {
-                    reader.handle_loaded(id, buffer, result, log, outbox);
+                    let result = result.map_err(Arc::new);
+                    reader.handle_loaded((id, buffer), result, now.steady, log, outbox);
+                }
+                Completion::Opened { id, result } => {
+                    reader.handle_opened((id, result), ring, now.steady, log, outbox);
                 }
             }
         }
-        let sealed = writer.drive(now, &mut **ring, log, outbox);
+        let sealed = writer.drive(now, ring, log, outbox);
+        reader.drive(ring, now.steady);
         self.head_start_ends = writer
             .light_write_began()
             .map(|began| began + WRITE_HEAD_START)
             .filter(|&end| now.steady < end && reader.is_loading());
         // Reads have a turn after every write, or a steady producer would starve them.
         if wrote || self.head_start_ends.is_none() {
-            reader.start_loads(&mut **ring, self.release_due.is_some());
+            reader.start_loads(ring, self.release_due.is_some());
         }
         self.submit_due = (!ring.submit()).then(|| now.steady + SUBMIT_RETRY);
 
@@ -296,6 +308,8 @@ impl<A, R> Shard<A, R> {
     pub fn deadline(&self) -> Option<Duration> {
         [
             self.writer.deadline(),
+            self.reader.deadline(),
+            self.ring.deadline(),
             self.report_due,
             self.release_due,
             self.submit_due,

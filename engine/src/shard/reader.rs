@@ -3,13 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::cache::{Cache, LoadId, Lookup, Source};
+use super::descriptors::{Descriptors, DiskRead};
 use super::loads::{is_absent, is_near, load_neighbours, range_of};
 use super::queues::Queue;
 use super::unfold::Unfolded;
+use super::unreadable::{Damaged, PROBE_ID, Unreadable};
 use super::{Event, Found, Listed, Log, Outbox, ReadError, ReadRequest};
-use crate::disk::{self, Blocks, Ring};
+use crate::disk::{self, Blocks, DiskError, File, Ring};
 use crate::housekeeping::Task;
 use crate::index::{Entry, Index, Segment};
 use crate::record::Record;
@@ -30,6 +33,8 @@ const READS_AHEAD: u32 = 8;
 
 pub(super) struct Reader<R> {
     cache: Cache,
+    descriptors: Descriptors,
+    unreadable: Unreadable,
     unfolded: Unfolded,
     waiting: BTreeMap<LoadId, Vec<Read<R>>>,
     waiting_reads: usize,
@@ -51,6 +56,8 @@ struct Read<R> {
     loaded_to: Option<(FileStart, u64)>,
     /// A load failed, perhaps for a neighbour's sector: ask only for what is needed, and wait for no more.
     narrow: bool,
+    /// Confirmed damage that has just failed this read too. Its records are stepped over.
+    damaged: Option<Damaged>,
 }
 
 pub(super) enum Pause {
@@ -66,9 +73,11 @@ struct Window<'a> {
 }
 
 impl<R> Reader<R> {
-    pub(super) fn new(cache_bytes: usize) -> Self {
+    pub(super) fn new(cache_bytes: usize, witness: Arc<dyn File>) -> Self {
         Self {
             cache: Cache::new(cache_bytes),
+            descriptors: Descriptors::default(),
+            unreadable: Unreadable::new(witness),
             unfolded: Unfolded::default(),
             waiting: BTreeMap::new(),
             waiting_reads: 0,
@@ -98,6 +107,7 @@ impl<R> Reader<R> {
             scanned_bytes: 0,
             loaded_to: None,
             narrow: false,
+            damaged: None,
         };
         self.advance(read, log, outbox);
     }
@@ -107,31 +117,61 @@ impl<R> Reader<R> {
     }
 
     pub(super) fn start_loads(&mut self, ring: &mut dyn Ring, beside_writes: bool) {
-        self.cache.start_loads(ring, beside_writes);
+        while let Some(read) = self.cache.poll_load(beside_writes) {
+            self.descriptors.read(read, ring);
+        }
+    }
+
+    /// Goes on with the reads that have left the cache's line, and with the probes.
+    pub(super) fn drive(&mut self, ring: &mut dyn Ring, now: Duration) {
+        self.descriptors.drive(ring);
+        if let Some(probe) = self.unreadable.poll_probe(now) {
+            self.descriptors.read(probe, ring);
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.unreadable.deadline()
+    }
+
+    pub(super) fn handle_opened<A>(
+        &mut self,
+        (id, result): (u64, disk::Result<Arc<dyn File>>),
+        ring: &mut dyn Ring,
+        now: Duration,
+        log: &Log,
+        outbox: &mut Outbox<A, R>,
+    ) {
+        if let Err((error, reads)) = self.descriptors.handle_opened(id, result, ring) {
+            let error = Arc::new(error);
+            for DiskRead { id, buffer, .. } in reads {
+                self.handle_loaded((id, buffer), Err(Arc::clone(&error)), now, log, outbox);
+            }
+        }
     }
 
     pub(super) fn handle_loaded<A>(
         &mut self,
-        id: LoadId,
-        buffer: Blocks,
-        result: disk::Result<usize>,
+        (id, buffer): (LoadId, Blocks),
+        result: Result<usize, Arc<DiskError>>,
+        now: Duration,
         log: &Log,
         outbox: &mut Outbox<A, R>,
     ) {
-        let source = self.cache.source_of(id);
-        let failure = self
-            .cache
-            .handle_loaded(id, buffer, result)
-            .err()
-            .map(Arc::new);
+        if id == PROBE_ID {
+            let result = result.as_ref().copied().map_err(Arc::as_ref);
+            return self.unreadable.handle_probed(result, now);
+        }
+        let (source, bytes) = self.cache.place_of(id);
+        let failure = self.cache.handle_loaded(id, buffer, result).err();
+        if let (Source::Log(file), None) = (source, &failure) {
+            self.unreadable.handle_read(file, &bytes);
+        }
         for mut read in self.waiting.remove(&id).unwrap_or_default() {
             self.waiting_reads -= 1;
             self.waiting_bytes -= read.found.records.capacity();
             match &failure {
-                Some(error) if read.narrow => match source {
-                    Source::Index(file) => self.rebuild(file, read, outbox),
-                    Source::Log(_) => read.stop(ReadError::Disk(Arc::clone(error)), outbox),
-                },
+                Some(error) if read.narrow => self.fail(read, source, error, log, outbox),
                 _ => {
                     read.narrow |= failure.is_some();
                     self.advance(read, log, outbox);
@@ -140,10 +180,43 @@ impl<R> Reader<R> {
         }
     }
 
+    /// The very bytes that the read needs could not be loaded.
+    fn fail<A>(
+        &mut self,
+        mut read: Read<R>,
+        source: Source,
+        error: &Arc<DiskError>,
+        log: &Log,
+        outbox: &mut Outbox<A, R>,
+    ) {
+        match (source, read.awaited) {
+            (Source::Index(file), _) if error.is_replaced() => {
+                return read.stop(ReadError::Rebuilding(file), outbox);
+            }
+            (Source::Index(file), _) if error.may_be_damage() => {
+                return self.rebuild(file, read, outbox);
+            }
+            (Source::Log(file), Some((.., entry))) => {
+                read.damaged = log.segments.get(&file).and_then(|segment| {
+                    self.unreadable
+                        .handle_failed_read(segment, range_of(entry), error)
+                });
+                if read.damaged.is_some() {
+                    return self.advance(read, log, outbox);
+                }
+            }
+            _ => {}
+        }
+        read.stop(ReadError::Disk(Arc::clone(error)), outbox);
+    }
+
     pub(super) fn forget(&mut self, file: FileStart) {
-        self.cache.forget(Source::Log(file));
-        self.cache.forget(Source::Index(file));
+        for source in [Source::Log(file), Source::Index(file)] {
+            self.cache.forget(source);
+            self.descriptors.forget(source);
+        }
         self.unfolded.forget(file);
+        self.unreadable.forget(file);
         self.rebuilding.remove(&file);
     }
 
@@ -334,6 +407,10 @@ impl<R> Reader<R> {
         let size = entry.size as usize;
         let pieces = match log.tail.get(segment.start, entry.position, size) {
             Some(pieces) => pieces,
+            None if read.is_unreadable(segment.start, entry) => {
+                read.found.add_hole(read.found.next..read.found.next + 1);
+                return Ok(());
+            }
             None => match self.cache.get(Source::Log(segment.start), range_of(entry)) {
                 Lookup::Loading(id) if !read.narrow => return Err(Pause::Wait(id)),
                 Lookup::Loading(_) | Lookup::Absent => {
@@ -452,6 +529,11 @@ impl<R> Read<R> {
         self.found.messages < self.request.max_messages
             && self.scanned_entries < MAX_SCANNED_ENTRIES
             && self.scanned_bytes < MAX_SCANNED_BYTES.max(self.request.max_bytes)
+    }
+
+    fn is_unreadable(&self, file: FileStart, entry: Entry) -> bool {
+        let damaged = self.damaged.as_ref();
+        damaged.is_some_and(|it| it.overlaps(file, &range_of(entry)))
     }
 
     fn has_room_for(&self, entry: Entry) -> bool {

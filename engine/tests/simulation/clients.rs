@@ -12,9 +12,6 @@ use ullage_engine::*;
 use crate::control::Control;
 use crate::messages::*;
 
-/// A pull of a record on a bad sector fails until someone moves the group past it.
-const OPERATOR_PATIENCE: u32 = 20;
-
 impl Control {
     pub(crate) fn start_machines(self: &Rc<Self>) {
         self.spawn(async |control| {
@@ -196,29 +193,14 @@ impl Control {
     }
 
     async fn pull(&self, queue: &QueueKey, from: QueueOffset, most: u32) -> Found {
-        let mut failures = 0;
-        while failures < OPERATOR_PATIENCE {
-            match self
-                .node
-                .read(ReadRequest::new(queue.clone(), from, most))
-                .await
-            {
+        loop {
+            let request = ReadRequest::new(queue.clone(), from, most);
+            match self.node.read(request).await {
                 Ok(found) => return found,
-                Err(ReadError::Disk(_)) => failures += 1,
+                Err(ReadError::Disk(_)) => self.node.sleep(Duration::from_millis(500)).await,
                 Err(_) => self.node.sleep(Duration::from_millis(50)).await,
             }
         }
-        let nothing = ReadRequest::listing(queue.clone(), from, 0);
-        let mut found = self.node.read(nothing).await.unwrap();
-        if found.next == from {
-            found.next = from + 1;
-            found.holes.push(from..found.next);
-            self.node
-                .world
-                .model()
-                .stepped_over(queue, from..found.next);
-        }
-        found
     }
 
     /// Reads all there is, and has the model account for what is not.

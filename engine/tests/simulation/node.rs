@@ -236,9 +236,7 @@ impl Node {
         let outcome = match reclaim.poll(Urgency::Prompt, Load::default(), now) {
             Err(due) => return self.reclaim_due.set(due),
             Ok(Step::Unlink(path)) => disk.remove(&path),
-            Ok(Step::PunchAndSync(path, range)) => disk
-                .punch(&path, range)
-                .and_then(|()| disk.open(&path, disk::Access::Buffered)?.sync()),
+            Ok(Step::PunchAndSync(path, range)) => disk.punch(&path, range),
         };
         match outcome {
             Err(error) if !error.is_not_found() => reclaim.handle_failed(now),

@@ -169,7 +169,7 @@ impl Life {
         self.control.start_machines();
         self.complete(async |control| {
             let node = &control.node;
-            // A search for a commit's copy tries each record on a bad sector twenty times.
+            // It takes ten seconds to confirm each bad block.
             let patience = 400 + 10 * node.world.model().hidden_records();
             for second in 0.. {
                 node.sleep(Duration::from_secs(1)).await;

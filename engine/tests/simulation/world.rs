@@ -132,6 +132,8 @@ impl World {
         let (short_write, slow) = (self.pick(&[0.0, 0.3]), self.pick(&[0.0, 0.5]));
         self.set_faults(Faults {
             short_write,
+            short_read: short_write,
+            interruption: short_write / 10.0,
             slow,
             ..Faults::default()
         });

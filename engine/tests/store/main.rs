@@ -1,9 +1,13 @@
 //! The whole engine on the simulated disk.
 
+mod bad_blocks;
 mod damage;
+mod descriptors;
 mod inspection;
+mod interruptions;
 mod parsers;
 mod reading;
 mod retention;
 mod rig;
+mod space;
 mod writing;

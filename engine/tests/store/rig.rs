@@ -169,14 +169,29 @@ impl Rig {
     }
 
     pub(crate) fn run_until(&mut self, done: impl Fn(&Self) -> bool) {
+        let mut idle_turns = 0;
         for _ in 0..100_000 {
             (0..self.shards.len()).for_each(|shard| self.drive(shard));
             if done(self) {
                 return;
             }
+            let is_idle = self.jobs.is_empty() && !self.disk.is_busy();
+            idle_turns = if is_idle { idle_turns + 1 } else { 0 };
+            // Only the clock can start a retry.
+            if idle_turns > 2 {
+                self.now = self.now + Duration::from_millis(1);
+            }
             self.do_one_job();
         }
         panic!("the store makes no progress");
+    }
+
+    /// The shard hears nothing from the others meanwhile.
+    pub(crate) fn run_shard_until_idle(&mut self, shard: usize) {
+        self.drive(shard);
+        while self.disk.is_busy() {
+            self.drive(shard);
+        }
     }
 
     /// Lets time pass, and finishes all that falls due.

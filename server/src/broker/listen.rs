@@ -20,7 +20,7 @@ use crate::config::Settings;
 const BIND_PATIENCE: Duration = Duration::from_secs(2);
 const BACKLOG: u32 = 4096;
 const MAX_CONNECTIONS: usize = 65_536;
-/// Kept from clients, so that the store can open its next files. The admin API may take half.
+/// Kept from clients, beside those of the shards, for housekeeping. The admin API may take half.
 const SPARE_DESCRIPTORS: u64 = 128;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
@@ -155,9 +155,10 @@ async fn accept(
 
 fn check_room(node: &Node, socket: &impl std::os::fd::AsRawFd) -> io::Result<()> {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let spare = SPARE_DESCRIPTORS + node.options.max_open_files() as u64;
     // The kernel gives out the lowest free number, so a high one means that few are left.
     if let Some(limit) =
-        limit.filter(|&limit| socket.as_raw_fd() as u64 + SPARE_DESCRIPTORS.min(limit / 2) >= limit)
+        limit.filter(|&limit| socket.as_raw_fd() as u64 + spare.min(limit / 2) >= limit)
     {
         return Err(io::Error::other(format!(
             "the limit of {limit} open files is near; raise LimitNOFILE"

@@ -178,7 +178,7 @@ fn tell_systemd(state: NotifyState) {
     }
 }
 
-/// Each log file takes three descriptors, and the usual soft limit is 1024.
+/// Each connection takes a descriptor, and the usual soft limit is 1024.
 fn raise_open_files_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(

@@ -4,6 +4,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 use std::{fs, thread};
 
+use futures_util::{StreamExt, stream};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use ullage_protocol::client::{NewMessage, Pull, Request};
 use ullage_protocol::response::{FLOW_CONTROL, SUCCESS, SYSTEM_BUSY};
@@ -132,6 +133,34 @@ async fn descriptors_do_not_grow_with_queues() {
     futures_util::future::try_join_all(sends).await.unwrap();
     // A file of the configuration may be open for a moment.
     wait_until("as few descriptors as before", || count() <= before);
+}
+
+#[tokio::test]
+async fn log_files_may_outnumber_the_limit_of_open_files() {
+    const FILES: u64 = 100;
+    let mut broker = small_broker()
+        .with("mappedFileSizeCommitLog", "1MiB")
+        .started();
+    let client = connect(&broker).await;
+    limit_open_files(&broker, Some(96));
+    for number in 0..FILES {
+        let message = NewMessage::new(vec![number as u8; 600 << 10]);
+        client.send(TOPIC, 0, &message).await.unwrap();
+    }
+    for _before_and_after_a_restart in 0..2 {
+        let client = &connect(&broker).await;
+        let pulls = (0..FILES).map(async |offset| {
+            let pull = Pull::new(GROUP, TOPIC, 0, offset);
+            let pulled = client.pull(&pull).await.unwrap();
+            pulled.messages.first().map(|message| message.body[0])
+        });
+        // A few at a time, since a connection's unread answers are bounded.
+        let firsts: Vec<_> = stream::iter(pulls).buffered(4).collect().await;
+        assert_eq!(firsts, Vec::from_iter((0..FILES as u8).map(Some)));
+        let open = fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap();
+        assert!(open.count() < 64);
+        broker.restart();
+    }
 }
 
 fn ping() -> Request {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::sleep;
-use ullage_protocol::client::NewMessage;
+use ullage_protocol::client::{NewMessage, Pull};
 use ullage_protocol::response::SERVICE_NOT_AVAILABLE;
 use ullage_protocol::{Form, MessageId};
 use ullage_testkit::wait_until;
@@ -34,6 +34,38 @@ async fn nothing_is_acknowledged_while_the_disk_fails_and_what_came_before_is_wh
     let client = connect(&broker).await;
     send_all(&client, 100..101).await;
     assert_eq!(read_all(&client).await, at_own_offsets(0..101));
+}
+
+#[tokio::test]
+async fn a_bad_block_costs_its_own_messages_and_they_are_in_the_ledger() {
+    let Some(disk) = own_disk() else { return };
+    let mut broker = on_disk(small_broker(), &disk).started();
+    let client = connect(&broker).await;
+    let mut starts = Vec::new();
+    for number in 0..100 {
+        let sent = client.send(TOPIC, 0, &numbered(number)).await.unwrap();
+        starts.push(sent.message_id.parse::<MessageId>().unwrap().log_offset);
+    }
+    broker.terminate();
+    disk.spoil_block(&broker.store().join(format!("commitlog/{:020}", 0)), 10);
+    let first_from = |byte| starts.partition_point(|&start| start < byte) as u64;
+    let lost = first_from(10 * 4096 + 1) - 1..first_from(11 * 4096);
+
+    broker.start();
+    let client = connect(&broker).await;
+    let pull = Pull::new(GROUP, TOPIC, 0, lost.start);
+    let refused = client.pull(&pull).await.unwrap_err().to_string();
+    assert!(refused.contains("check the disk"), "{refused}");
+    wait_until("the block to be given up", || {
+        broker.output().contains("consumers will step over")
+    });
+    let mut expected = at_own_offsets(0..100);
+    expected.retain(|offset, _| !lost.contains(offset));
+    assert_eq!(read_all(&client).await, expected);
+    let losses = broker.cli("retention losses --json").json();
+    let entry = &losses[0];
+    assert_eq!(entry["reason"], "damaged", "{losses}");
+    assert_eq!([&entry["from"], &entry["to"]], [lost.start, lost.end]);
 }
 
 #[tokio::test]

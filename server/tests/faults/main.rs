@@ -5,5 +5,6 @@ mod failing_disk;
 mod kit;
 mod limits;
 mod mixed;
+mod restarts;
 #[path = "../broker/wire.rs"]
 mod wire;

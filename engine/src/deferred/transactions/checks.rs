@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use super::table::{Fate, Half};
 use super::{HALVES_AT_ONCE, Transactions};
+use crate::deferred::courier;
 use crate::deferred::records::{self, UNDECIDED_TOPIC};
 use crate::deferred::{Port, Setback};
 use crate::record::{Draft, Record, properties};
@@ -87,10 +88,7 @@ impl Transactions {
         }
         let mut was_sent = false;
         if has_producer(&half.group) {
-            let bytes = self
-                .fetcher
-                .fetch_one(port, &self.halves, half.current)
-                .await?;
+            let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
             let Some(mut draft) = bytes
                 .as_deref()
                 .and_then(Record::parse)

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::table::{Half, Landing};
 use super::{COMMITTED, Transactions};
+use crate::deferred::courier;
 use crate::deferred::{Port, Setback, records};
 use crate::record::Record;
 use crate::{Filter, QueueKey, ReadRequest};
@@ -29,10 +30,7 @@ impl Transactions {
         for &id in &ids {
             self.unclaimed(id).await;
             self.with_half(id, async |half| {
-                let bytes = self
-                    .fetcher
-                    .fetch_one(port, &self.halves, half.current)
-                    .await?;
+                let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
                 if let Some(record) = bytes.as_deref().and_then(Record::parse)
                     && let Some(mut landing) = half.landing
                 {
@@ -72,7 +70,7 @@ impl Transactions {
         );
         request.filter = Filter::Content(Arc::new(is_copy));
         let floor = loop {
-            let found = self.fetcher.read(port, request.clone()).await?;
+            let found = port.read(request.clone()).await?;
             if found.messages > 0 {
                 return Ok(Search::Found);
             }

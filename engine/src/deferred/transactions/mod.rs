@@ -20,7 +20,7 @@ use futures_util::lock::Mutex;
 pub use checks::CheckBack;
 pub(super) use table::TransactionProgress;
 
-use super::courier::{self, Fetcher};
+use super::courier;
 use super::records::{self, HALF_ORIGIN, HALF_TOPIC, UNDECIDED_TOPIC};
 use super::{Port, Setback};
 use crate::record::{Draft, Message, Record, properties};
@@ -67,7 +67,6 @@ pub struct Transactions {
     table: RefCell<Table>,
     /// Held while reading new halves. Until the table has recovered, it holds the last run's verdicts.
     scanning: Mutex<Option<Replay>>,
-    fetcher: Fetcher,
     /// Tasks that wait for another to let go of a half.
     waiting: RefCell<Vec<Waker>>,
 }
@@ -82,7 +81,6 @@ impl Transactions {
             halves: records::only_queue(HALF_TOPIC),
             scanning: Mutex::new(Some(Replay::new(progress.next_note))),
             table: Table::new(progress).into(),
-            fetcher: Fetcher::default(),
             waiting: RefCell::default(),
         }
     }
@@ -146,14 +144,14 @@ impl Transactions {
         let Some(current) = self.table.borrow().get(id).map(|half| half.current) else {
             return Ok(None);
         };
-        self.fetcher.fetch_one(port, &self.halves, current).await
+        courier::fetch_one(port, &self.halves, current).await
     }
 
     /// Takes in new halves. The first time, it also reads the verdicts that the progress lacks.
     async fn scan(&self, port: &impl Port) -> Result<(), Setback> {
         let mut replay = self.scanning.lock().await;
         if let Some(replay) = &mut *replay {
-            replay.catch_up(port, &self.fetcher).await?;
+            replay.catch_up(port).await?;
         }
         let bounds = port
             .read(ReadRequest::listing(self.halves.clone(), QueueOffset(0), 0))
@@ -164,10 +162,7 @@ impl Transactions {
             if from >= bounds.end {
                 break;
             }
-            let found = self
-                .fetcher
-                .fetch(port, &self.halves, from..bounds.end)
-                .await?;
+            let found = courier::fetch(port, &self.halves, from..bounds.end).await?;
             let halves = Record::all(&found.records)
                 .map(|record| Half::of(&record, &self.rules, port.now()));
             self.table
@@ -227,10 +222,7 @@ impl Transactions {
 
     /// Returns why the message is lost, if it is.
     async fn deliver(&self, port: &impl Port, half: &Half) -> Result<Option<Reason>, Setback> {
-        let bytes = self
-            .fetcher
-            .fetch_one(port, &self.halves, half.current)
-            .await?;
+        let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
         let Some(record) = bytes.as_deref().and_then(Record::parse) else {
             return Ok(Some(Reason::Damaged));
         };
@@ -322,10 +314,7 @@ impl Transactions {
     }
 
     async fn carry(&self, port: &impl Port, half: &Half) -> Result<u64, Setback> {
-        let bytes = self
-            .fetcher
-            .fetch_one(port, &self.halves, half.current)
-            .await?;
+        let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
         let draft = bytes.as_deref().and_then(Record::parse).and_then(|record| {
             let mut properties = properties::without(record.properties(), &[HALF_ORIGIN]);
             properties::push(&mut properties, HALF_ORIGIN, half.origin());

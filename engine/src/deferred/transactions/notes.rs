@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use super::copies::Search;
 use super::table::Landing;
-use crate::deferred::courier::Fetcher;
 use crate::deferred::records::{self, DONE_TAG, VERDICT_TOPIC};
 use crate::deferred::{Port, Setback};
 use crate::record::{Draft, Message, Record, properties};
@@ -84,14 +83,10 @@ impl Replay {
     }
 
     /// Reads to the topic's end. After a setback it goes on from where it was.
-    pub(super) async fn catch_up(
-        &mut self,
-        port: &impl Port,
-        fetcher: &Fetcher,
-    ) -> Result<(), Setback> {
+    pub(super) async fn catch_up(&mut self, port: &impl Port) -> Result<(), Setback> {
         loop {
             let request = ReadRequest::new(records::only_queue(VERDICT_TOPIC), self.end, 1024);
-            let found = fetcher.read(port, request).await?;
+            let found = port.read(request).await?;
             Record::all(&found.records).for_each(|record| self.add(port, &record));
             self.end = found.next;
             if found.next >= found.bounds.end {

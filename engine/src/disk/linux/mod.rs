@@ -149,6 +149,15 @@ impl Disk for LinuxDisk {
         fs::remove_file(path).map_err(failed("remove", path))
     }
 
+    fn punch(&self, path: &Path, range: Range<u64>) -> Result<()> {
+        let file = open(path, Access::Buffered, false)?;
+        let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let len = range.end - range.start;
+        retry_on_intr(|| rustix::fs::fallocate(&file.file, mode, range.start, len))
+            .map_err(failed("free space in", path))?;
+        file.sync()
+    }
+
     fn sync_dir(&self, directory: &Path) -> Result<()> {
         sync_dir(directory)
     }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -78,6 +79,10 @@ impl Disk for ReadOnlyDisk {
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
+        refuse(path)
+    }
+
+    fn punch(&self, path: &Path, _: Range<u64>) -> Result<()> {
         refuse(path)
     }
 

@@ -2,9 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
+use std::ffi::{CString, OsStr};
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use io_uring::{IoUring, opcode, squeue, types};
@@ -29,15 +32,18 @@ pub struct LinuxRing {
     free_slots: Vec<usize>,
 }
 
-struct InFlight {
-    file: Arc<dyn File>,
-    operation: Operation,
-}
-
-enum Operation {
-    Write,
-    Sync,
-    Read { id: u64, buffer: Blocks },
+enum InFlight {
+    Write(Arc<dyn File>),
+    Sync(Arc<dyn File>),
+    Read {
+        file: Arc<dyn File>,
+        id: u64,
+        buffer: Blocks,
+    },
+    Open {
+        path: CString,
+        id: u64,
+    },
 }
 
 /// Runs `create`, which sets up a ring of its own, and explains a failure as the host allows.
@@ -129,18 +135,16 @@ impl LinuxRing {
     }
 
     /// `entry` may point only at `write_buffer`, with `writing` set, or into `operation`.
-    fn push(&mut self, entry: squeue::Entry, file: &Arc<dyn File>, operation: Operation) {
+    fn push(&mut self, entry: squeue::Entry, operation: InFlight) {
         let slot = self
             .free_slots
             .pop()
             .expect("the caller bounds operations in flight");
-        self.slots[slot] = Some(InFlight {
-            file: Arc::clone(file),
-            operation,
-        });
+        self.slots[slot] = Some(operation);
         // SAFETY: The kernel uses the descriptor and the bytes until it posts the completion.
-        // The file and a read's buffer stay in the slot, and `writing` bars access to the write
-        // buffer, until `reap` sees that completion. `Drop` waits for them all, or leaks them.
+        // The file, a read's buffer and an open's path stay in the slot, and `writing` bars access
+        // to the write buffer, until `reap` sees that completion. `Drop` waits for them all, or
+        // leaks them.
         unsafe { self.ring.submission().push(&entry.user_data(slot as u64)) }
             .expect("the submission queue has an entry for each slot");
     }
@@ -190,21 +194,29 @@ impl Ring for LinuxRing {
                 .build(),
         };
         self.writing = true;
-        self.push(entry, file, Operation::Write);
+        self.push(entry, InFlight::Write(Arc::clone(file)));
     }
 
     fn sync(&mut self, file: &Arc<dyn File>) {
         let entry = opcode::Fsync::new(descriptor(file)).flags(types::FsyncFlags::DATASYNC);
-        self.push(entry.build(), file, Operation::Sync);
+        self.push(entry.build(), InFlight::Sync(Arc::clone(file)));
     }
 
     fn read(&mut self, file: &Arc<dyn File>, at: u64, mut buffer: Blocks, id: u64) {
         let entry = opcode::Read::new(descriptor(file), buffer.as_mut_ptr(), buffer.len() as u32);
+        let file = Arc::clone(file);
         self.push(
             entry.offset(at).build(),
-            file,
-            Operation::Read { id, buffer },
+            InFlight::Read { file, id, buffer },
         );
+    }
+
+    fn open(&mut self, path: &Path, id: u64) {
+        let path = CString::new(path.as_os_str().as_bytes())
+            .expect("the store was opened by this path, so it holds no NUL");
+        let entry = opcode::OpenAt::new(types::Fd(libc::AT_FDCWD), path.as_ptr())
+            .flags(libc::O_RDONLY | libc::O_DIRECT | libc::O_CLOEXEC);
+        self.push(entry.build(), InFlight::Open { path, id });
     }
 
     fn submit(&mut self) -> bool {
@@ -215,28 +227,35 @@ impl Ring for LinuxRing {
     fn reap(&mut self) -> Option<Completion> {
         let entry = self.ring.completion().next()?;
         let slot = entry.user_data() as usize;
-        let InFlight { file, operation } = self.slots[slot].take().expect("one completion each");
+        let operation = self.slots[slot].take().expect("one completion each");
         self.free_slots.push(slot);
-        let result = |action| {
+        let result = |action, path: &Path| {
             usize::try_from(entry.result()).map_err(|_| {
-                DiskError::new(
-                    action,
-                    file.path(),
-                    io::Error::from_raw_os_error(-entry.result()),
-                )
+                DiskError::new(action, path, io::Error::from_raw_os_error(-entry.result()))
             })
         };
         Some(match operation {
-            Operation::Write => {
+            InFlight::Write(file) => {
                 self.writing = false;
-                Completion::Wrote(result("write"))
+                Completion::Wrote(result("write", file.path()))
             }
-            Operation::Sync => Completion::Synced(result("sync").map(drop)),
-            Operation::Read { id, buffer } => Completion::Read {
+            InFlight::Sync(file) => Completion::Synced(result("sync", file.path()).map(drop)),
+            InFlight::Read { file, id, buffer } => Completion::Read {
                 id,
                 buffer,
-                result: result("read"),
+                result: result("read", file.path()),
             },
+            InFlight::Open { path, id } => {
+                let path = Path::new(OsStr::from_bytes(path.as_bytes()));
+                let result = result("open", path).map(|_| -> Arc<dyn File> {
+                    // SAFETY: The result of an open that succeeded is a new descriptor. Its
+                    // completion is seen once, so nothing else owns it.
+                    let file = unsafe { std::fs::File::from_raw_fd(entry.result()) };
+                    let path = path.to_owned();
+                    Arc::new(LinuxFile { file, path })
+                });
+                Completion::Opened { id, result }
+            }
         })
     }
 }

@@ -14,8 +14,8 @@ pub(super) struct Content {
     /// Each version of each sector written since it was last synced, oldest first.
     unsynced: Vec<(u64, [u8; SECTOR_BYTES])>,
     allocated_blocks: BTreeSet<u64>,
-    /// Where a sector that cannot be read begins.
-    bad_sector: Option<u64>,
+    /// Where the sectors that cannot be read begin.
+    bad_sectors: BTreeSet<u64>,
 }
 
 /// A file of `len` bytes, which are zeros beyond `bytes`.
@@ -89,7 +89,7 @@ impl Content {
 
     pub(super) fn set_len(&mut self, len: u64) {
         self.current.set_len(len);
-        self.bad_sector.take_if(|bad| *bad >= len);
+        self.bad_sectors.split_off(&len);
         self.allocated_blocks.split_off(&len.div_ceil(BLOCK));
     }
 
@@ -101,7 +101,7 @@ impl Content {
         self.current.write(bytes, at);
         let first = at - at % SECTOR_BYTES as u64;
         for start in (first..at + bytes.len() as u64).step_by(SECTOR_BYTES) {
-            self.bad_sector.take_if(|bad| *bad == start);
+            self.bad_sectors.remove(&start);
             let mut sector = [0; SECTOR_BYTES];
             self.current.read(&mut sector, start);
             self.unsynced.push((start, sector));
@@ -149,11 +149,15 @@ impl Content {
     }
 
     pub(super) fn spoil(&mut self, at: u64) {
-        self.bad_sector = Some(at - at % SECTOR_BYTES as u64);
+        self.bad_sectors.insert(at - at % SECTOR_BYTES as u64);
+    }
+
+    pub(super) fn heal(&mut self) {
+        self.bad_sectors.clear();
     }
 
     pub(super) fn is_spoilt(&self, range: Range<u64>) -> bool {
-        self.bad_sector.is_some_and(|bad| range.contains(&bad))
+        self.bad_sectors.range(range).next().is_some()
     }
 
     pub(super) fn damage(&mut self, change: impl Fn(&mut [u8])) {

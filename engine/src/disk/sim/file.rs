@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::io::Errno;
 
 use super::SimDisk;
-use crate::disk::{Access, BLOCK_BYTES, File, Result, Stat};
+use crate::disk::{Access, BLOCK_BYTES, File, Result, Stat, block_ceil, block_floor};
 
 pub(super) struct SimFile {
     pub(super) disk: SimDisk,
     pub(super) inode: usize,
     pub(super) path: PathBuf,
     pub(super) access: Access,
+    pub(super) _descriptor: Arc<()>,
 }
 
 impl SimFile {
@@ -44,7 +46,10 @@ impl File for SimFile {
         self.check_alignment(buffer, at);
         self.disk.operate("read", &self.path, |state| {
             state.may_fail(state.faults.read_error)?;
-            if state.contents[self.inode].is_spoilt(at..at + buffer.len() as u64) {
+            state.reads += 1;
+            if state.outage.contains(&(state.reads - 1))
+                || state.contents[self.inode].is_spoilt(at..at + buffer.len() as u64)
+            {
                 return Err(Errno::IO.into());
             }
             state.contents[self.inode].read(buffer, at);
@@ -56,7 +61,12 @@ impl File for SimFile {
     fn write_at(&self, bytes: &[u8], at: u64) -> Result<()> {
         self.check_alignment(bytes, at);
         self.disk.operate("write", &self.path, |state| {
-            state.allocate(self.inode, at..at + bytes.len() as u64)?;
+            let end = at + bytes.len() as u64;
+            // To write part of a block, the kernel reads the rest of it first.
+            if state.contents[self.inode].is_spoilt(block_floor(end)..block_ceil(end)) {
+                return Err(Errno::IO.into());
+            }
+            state.allocate(self.inode, at..end)?;
             let outcome = state.may_fail_write(state.faults.write_error);
             // A failed write may have got any distance.
             let len = match outcome {

@@ -30,6 +30,9 @@ pub struct Faults {
     pub sync_error: f64,
     pub read_error: f64,
     pub short_write: f64,
+    pub short_read: f64,
+    /// That a ring's operation ends with `EAGAIN`, `EINTR` or `ECANCELED`, or writes nothing.
+    pub interruption: f64,
     /// That a ring has nothing to reap although operations are in flight.
     pub slow: f64,
 }
@@ -55,6 +58,12 @@ struct State {
     in_flight: usize,
     failed_writes: u64,
     bytes_read: u64,
+    reads: u64,
+    /// The reads with these numbers fail.
+    outage: Range<u64>,
+    /// Each open file holds a clone.
+    descriptors: Arc<()>,
+    max_open_files: usize,
 }
 
 impl SimDisk {
@@ -72,6 +81,10 @@ impl SimDisk {
             in_flight: 0,
             failed_writes: 0,
             bytes_read: 0,
+            reads: 0,
+            outage: 0..0,
+            descriptors: Arc::default(),
+            max_open_files: usize::MAX,
         })))
     }
 
@@ -97,6 +110,21 @@ impl SimDisk {
     /// Lets this many more operations happen; all later ones fail and change nothing.
     pub fn cut_power_after(&self, operations: u64) {
         self.0.lock().fuse = Some(operations);
+    }
+
+    /// Fails these of the coming reads, counted from 0, whatever they ask for.
+    pub fn fail_reads(&self, reads: Range<u64>) {
+        let mut state = self.0.lock();
+        state.outage = state.reads + reads.start..state.reads + reads.end;
+    }
+
+    /// Refuses to open a file while this many are open.
+    pub fn limit_open_files(&self, limit: usize) {
+        self.0.lock().max_open_files = limit;
+    }
+
+    pub fn open_files(&self) -> usize {
+        Arc::strong_count(&self.0.lock().descriptors) - 1
     }
 
     pub fn has_power(&self) -> bool {
@@ -169,6 +197,11 @@ impl SimDisk {
         self.behind_its_back(path, |content| content.spoil(at));
     }
 
+    /// Lets a file's spoilt sectors be read again, with the bytes that they had.
+    pub fn heal_sectors(&self, path: &Path) {
+        self.behind_its_back(path, Content::heal);
+    }
+
     fn behind_its_back<T>(&self, path: &Path, act: impl FnOnce(&mut Content) -> T) -> T {
         let mut state = self.0.lock();
         let inode = state.inode(path).expect("the file exists");
@@ -178,15 +211,6 @@ impl SimDisk {
     /// Changes a file's stored bytes behind its user's back.
     pub fn damage(&self, path: &Path, change: impl Fn(&mut [u8])) {
         self.behind_its_back(path, |content| content.damage(change));
-    }
-
-    /// Frees a range of a file, as the reclaimer does.
-    pub fn punch(&self, path: &Path, range: Range<u64>) -> Result<()> {
-        self.operate("punch", path, |state| {
-            let inode = state.inode(path)?;
-            state.contents[inode].punch(range);
-            Ok(())
-        })
     }
 
     fn powered(&self) -> io::Result<MutexGuard<'_, State>> {
@@ -209,13 +233,18 @@ impl SimDisk {
         result.map_err(|cause| DiskError::new(action, path, cause))
     }
 
-    fn file(&self, inode: usize, path: &Path, access: Access) -> Arc<dyn File> {
-        Arc::new(SimFile {
+    fn file(&self, inode: usize, path: &Path, access: Access) -> Result<Arc<dyn File>> {
+        let limit = self.0.lock().max_open_files;
+        if self.open_files() >= limit {
+            return Err(DiskError::new("open", path, Errno::MFILE));
+        }
+        Ok(Arc::new(SimFile {
             disk: self.clone(),
             inode,
             path: path.to_owned(),
             access,
-        })
+            _descriptor: Arc::clone(&self.0.lock().descriptors),
+        }))
     }
 }
 
@@ -268,7 +297,7 @@ impl State {
 impl Disk for SimDisk {
     fn open(&self, path: &Path, access: Access) -> Result<Arc<dyn File>> {
         let inode = self.operate("open", path, |state| state.inode(path))?;
-        Ok(self.file(inode, path, access))
+        self.file(inode, path, access)
     }
 
     fn create(&self, path: &Path, access: Access) -> Result<Arc<dyn File>> {
@@ -282,7 +311,7 @@ impl Disk for SimDisk {
             }
             state.inode(path)
         })?;
-        Ok(self.file(inode, path, access))
+        self.file(inode, path, access)
     }
 
     fn create_dir(&self, path: &Path) -> Result<()> {
@@ -332,6 +361,15 @@ impl Disk for SimDisk {
             state.names.change(&[(path, None)]);
             Ok(())
         })
+    }
+
+    fn punch(&self, path: &Path, range: Range<u64>) -> Result<()> {
+        self.operate("punch", path, |state| {
+            let inode = state.inode(path)?;
+            state.contents[inode].punch(range);
+            Ok(())
+        })?;
+        self.open(path, Access::Buffered)?.sync()
     }
 
     fn sync_dir(&self, directory: &Path) -> Result<()> {

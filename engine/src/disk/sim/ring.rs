@@ -1,22 +1,43 @@
 //! A ring whose operations happen when they are reaped, in any order.
 
 use std::any::Any;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
 use super::{Lie, SimDisk, SimFile};
-use crate::disk::{BLOCK_BYTES, Blocks, Completion, File, MAX_READS_IN_FLIGHT, Result, Ring};
+use crate::disk::{
+    Access, BLOCK_BYTES, Blocks, Completion, Disk, DiskError, File, MAX_READS_IN_FLIGHT, Result,
+    Ring, SECTOR_BYTES,
+};
 
 pub(super) struct SimRing {
     disk: SimDisk,
     write_buffer: Blocks,
-    queued: Vec<(Arc<dyn File>, Operation)>,
-    in_flight: Vec<(Arc<dyn File>, Operation)>,
+    queued: Vec<Operation>,
+    in_flight: Vec<Operation>,
 }
 
 enum Operation {
-    Write { at: u64, len: usize, durable: bool },
-    Sync,
-    Read { at: u64, buffer: Blocks, id: u64 },
+    Write {
+        file: Arc<dyn File>,
+        at: u64,
+        len: usize,
+        durable: bool,
+    },
+    Sync(Arc<dyn File>),
+    Read {
+        file: Arc<dyn File>,
+        at: u64,
+        buffer: Blocks,
+        id: u64,
+    },
+    Open(PathBuf, u64),
+}
+
+fn simulated(file: &dyn File) -> &SimFile {
+    (file as &dyn Any).downcast_ref().expect("a simulated file")
 }
 
 impl SimRing {
@@ -30,9 +51,31 @@ impl SimRing {
         }
     }
 
-    fn push(&mut self, file: &Arc<dyn File>, operation: Operation) {
-        self.queued.push((Arc::clone(file), operation));
+    fn push(&mut self, operation: Operation) {
+        self.queued.push(operation);
         assert!(self.queued.len() + self.in_flight.len() <= MAX_READS_IN_FLIGHT + 2);
+    }
+
+    fn may_interrupt(&self, action: &'static str, path: &Path) -> Result<()> {
+        let mut state = self.disk.0.lock();
+        let chance = state.faults.interruption;
+        if !state.happens(chance) {
+            return Ok(());
+        }
+        let errno = [Errno::AGAIN, Errno::INTR, Errno::CANCELED][state.random.usize(..3)];
+        Err(DiskError::new(action, path, errno))
+    }
+
+    fn perform_read(&self, file: &dyn File, buffer: &mut [u8], at: u64) -> Result<usize> {
+        self.may_interrupt("read", file.path())?;
+        simulated(file).read_at(buffer, at)?;
+        let mut state = self.disk.0.lock();
+        let (chance, mut len) = (state.faults.short_read, buffer.len());
+        if state.happens(chance) {
+            len = state.random.usize(1..=len / SECTOR_BYTES) * SECTOR_BYTES;
+            buffer[len..].fill(0);
+        }
+        Ok(len)
     }
 
     fn perform_write(
@@ -42,6 +85,10 @@ impl SimRing {
         mut len: usize,
         durable: bool,
     ) -> Result<usize> {
+        if let Err(error) = self.may_interrupt("write", file.path()) {
+            let writes_nothing = self.disk.0.lock().random.bool();
+            return if writes_nothing { Ok(0) } else { Err(error) };
+        }
         let mut state = self.disk.0.lock();
         let chance = state.faults.short_write;
         if state.happens(chance) {
@@ -51,8 +98,7 @@ impl SimRing {
         drop(state);
         file.write_at(&self.write_buffer[..len], at)?;
         if durable {
-            let file: &SimFile = (file as &dyn Any).downcast_ref().expect("a simulated file");
-            file.sync_range(at..at + len as u64)?;
+            simulated(file).sync_range(at..at + len as u64)?;
         }
         Ok(len)
     }
@@ -61,20 +107,36 @@ impl SimRing {
 impl Ring for SimRing {
     fn write_buffer(&mut self) -> &mut [u8] {
         let mut all = self.queued.iter().chain(&self.in_flight);
-        assert!(!all.any(|(_, operation)| matches!(operation, Operation::Write { .. })));
+        assert!(!all.any(|operation| matches!(operation, Operation::Write { .. })));
         &mut self.write_buffer
     }
 
     fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool) {
-        self.push(file, Operation::Write { at, len, durable });
+        let file = Arc::clone(file);
+        self.push(Operation::Write {
+            file,
+            at,
+            len,
+            durable,
+        });
     }
 
     fn sync(&mut self, file: &Arc<dyn File>) {
-        self.push(file, Operation::Sync);
+        self.push(Operation::Sync(Arc::clone(file)));
     }
 
     fn read(&mut self, file: &Arc<dyn File>, at: u64, buffer: Blocks, id: u64) {
-        self.push(file, Operation::Read { at, buffer, id });
+        let file = Arc::clone(file);
+        self.push(Operation::Read {
+            file,
+            at,
+            buffer,
+            id,
+        });
+    }
+
+    fn open(&mut self, path: &Path, id: u64) {
+        self.push(Operation::Open(path.to_owned(), id));
     }
 
     fn submit(&mut self) -> bool {
@@ -92,15 +154,30 @@ impl Ring for SimRing {
         state.in_flight = state.in_flight.saturating_sub(1);
         let chosen = state.random.usize(..self.in_flight.len());
         drop(state);
-        let (file, operation) = self.in_flight.swap_remove(chosen);
-        Some(match operation {
-            Operation::Write { at, len, durable } => {
-                Completion::Wrote(self.perform_write(&*file, at, len, durable))
+        Some(match self.in_flight.swap_remove(chosen) {
+            Operation::Write {
+                file,
+                at,
+                len,
+                durable,
+            } => Completion::Wrote(self.perform_write(&*file, at, len, durable)),
+            Operation::Sync(file) => {
+                let begun = self.may_interrupt("sync", file.path());
+                Completion::Synced(begun.and_then(|()| file.sync()))
             }
-            Operation::Sync => Completion::Synced(file.sync()),
-            Operation::Read { at, mut buffer, id } => {
-                let result = file.read_at(&mut buffer, at).map(|()| buffer.len());
+            Operation::Read {
+                file,
+                at,
+                mut buffer,
+                id,
+            } => {
+                let result = self.perform_read(&*file, &mut buffer, at);
                 Completion::Read { id, buffer, result }
+            }
+            Operation::Open(path, id) => {
+                let begun = self.may_interrupt("open", &path);
+                let result = begun.and_then(|()| self.disk.open(&path, Access::DirectReadOnly));
+                Completion::Opened { id, result }
             }
         })
     }

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use ullage_engine::disk::Disk;
 use ullage_engine::disk::sim::{Faults, SimDisk};
-use ullage_engine::disk::{Access, Disk};
 use ullage_engine::retention::{Load, Reclaim, Step, Urgency};
 use ullage_engine::{FileStart, QueueOffset};
 
@@ -58,10 +58,7 @@ fn reclaim(rig: &mut Rig) -> bool {
     rig.chores.drain(..).for_each(|chore| reclaim.push(chore));
     while now < Duration::from_secs(10) {
         let outcome = match reclaim.poll(Urgency::Prompt, Load::default(), now) {
-            Ok(Step::PunchAndSync(path, range)) => rig
-                .disk
-                .punch(&path, range)
-                .and_then(|()| rig.disk.open(&path, Access::Buffered)?.sync()),
+            Ok(Step::PunchAndSync(path, range)) => rig.disk.punch(&path, range),
             Ok(Step::Unlink(path)) => rig.disk.remove(&path),
             Err(Some(due)) => {
                 now = due;
@@ -226,7 +223,8 @@ fn the_unused_tail_of_a_sealed_file_counts_as_trash_and_not_as_log() {
     };
     let mut rig = Rig::new(options);
     rig.send(&queue(0), 0..1);
-    let mut rig = Rig::open(rig.close(), options).unwrap();
+    rig.shards[0].seal_open_file();
+    rig.wait(Duration::ZERO);
     assert!(rig.catalog.files().unwrap()[0].bytes < 64 << 10);
-    assert_eq!(rig.keeper.take_output().chores[0].range, 4096..1 << 20);
+    assert_eq!(rig.chores[0].range, 4096..1 << 20);
 }

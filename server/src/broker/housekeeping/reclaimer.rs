@@ -14,6 +14,7 @@ use rustix::fs::FallocateFlags;
 use tokio::sync::{mpsc, oneshot};
 use ullage_engine::Chore;
 use ullage_engine::disk::linux::{confine_ring_workers, create_ring_with};
+use ullage_engine::disk::retry_delay;
 use ullage_engine::retention::{Load, Reclaim, Step, Urgency};
 
 use crate::broker::clock::Clock;
@@ -199,11 +200,16 @@ impl Ingest {
 /// `failing` holds the files whose trouble has been logged.
 async fn perform(reclaim: &mut Reclaim, step: Step, failing: &mut HashSet<PathBuf>, clock: Clock) {
     let (path, outcome) = match &step {
-        Step::PunchAndSync(path, range) => (path, punch_and_sync(path, range).await),
-        Step::Unlink(path) => match tokio_uring::fs::remove_file(path).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => (path, Err(error)),
-            _ => (path, Ok(true)),
-        },
+        Step::PunchAndSync(path, range) => (
+            path,
+            retrying(async || punch_and_sync(path, range).await).await,
+        ),
+        Step::Unlink(path) => {
+            match retrying(async || tokio_uring::fs::remove_file(path).await).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => (path, Err(error)),
+                _ => (path, Ok(true)),
+            }
+        }
     };
     match outcome {
         Ok(true) => {
@@ -220,6 +226,23 @@ async fn perform(reclaim: &mut Reclaim, step: Step, failing: &mut HashSet<PathBu
             }
             reclaim.handle_failed(clock.steady());
         }
+    }
+}
+
+/// Runs a step again while the kernel only puts it off, a bounded number of times.
+async fn retrying<T>(mut step: impl AsyncFnMut() -> io::Result<T>) -> io::Result<T> {
+    let mut retries = 0;
+    loop {
+        let outcome = step().await;
+        match outcome
+            .as_ref()
+            .err()
+            .and_then(|it| retry_delay(it, retries))
+        {
+            Some(delay) => tokio::time::sleep(delay).await,
+            None => return outcome,
+        }
+        retries += 1;
     }
 }
 
@@ -252,4 +275,28 @@ async fn punch_and_sync(path: &Path, range: &Range<u64>) -> io::Result<bool> {
         failed => failed,
     };
     outcome.and(file.close().await).map(|()| true)
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_step_that_is_put_off_is_repeated_a_few_times_and_one_that_fails_is_not() {
+        for (errors, expected) in [
+            (vec![Errno::AGAIN, Errno::INTR, Errno::CANCELED], (true, 4)),
+            (vec![Errno::INTR, Errno::IO], (false, 2)),
+            (vec![Errno::AGAIN; 100], (false, 11)),
+        ] {
+            let mut tries = 0;
+            let step = async || {
+                tries += 1;
+                errors.get(tries - 1).map_or(Ok(()), |&it| Err(it.into()))
+            };
+            let outcome = retrying(step).await;
+            assert_eq!((outcome.is_ok(), tries), expected);
+        }
+    }
 }

@@ -95,6 +95,11 @@ impl Disk {
 
     /// Unmounts it once no process uses it, and mounts it, which replays the journal.
     pub fn mount_again(&self) {
+        self.unmount();
+        self.mount();
+    }
+
+    fn unmount(&self) {
         crate::wait_until("the file system to be unmounted", || {
             rustix::mount::unmount(self.root(), rustix::mount::UnmountFlags::empty()).is_ok()
         });
@@ -102,7 +107,27 @@ impl Disk {
         // dead file system in use. Removing the directory detaches every copy.
         fs::remove_dir(self.root()).unwrap();
         fs::create_dir(self.root()).unwrap();
+    }
+
+    /// Makes one block of a file fail every read with `EIO`. No process may use the file system.
+    ///
+    /// The block is mapped to the image's last, which is then cut off.
+    pub fn spoil_block(&self, file: &Path, block: u64) {
+        let (image, last) = (self.image(), IMAGE_BYTES / BLOCK_BYTES - 1);
+        let file = file.strip_prefix(self.root()).unwrap().display();
+        self.unmount();
+        let request = format!("bmap /{file} {block} {last}");
+        run(Command::new("debugfs")
+            .args(["-w", "-R", &request])
+            .arg(&image));
+        // This brings the bitmaps into line, and says by its status that it had to.
+        let checked = Command::new("e2fsck").arg("-fy").arg(&image).output();
+        assert_eq!(checked.unwrap().status.code(), Some(1));
         self.mount();
+        let cut = File::options().write(true).open(&image).unwrap();
+        cut.set_len(last * BLOCK_BYTES).unwrap();
+        let script = r#"losetup --set-capacity "$(losetup -nO NAME --associated "$0")""#;
+        run(Command::new("sh").args(["-c", script]).arg(&image));
     }
 
     /// Holds up every write until the result is dropped.
@@ -118,10 +143,14 @@ impl Disk {
         Frozen(self)
     }
 
+    fn image(&self) -> PathBuf {
+        self.directory.path().join("image")
+    }
+
     fn mount(&self) {
         run(Command::new("mount")
             .args(["-o", "loop"])
-            .arg(self.directory.path().join("image"))
+            .arg(self.image())
             .arg(self.root()));
     }
 
