@@ -9,6 +9,9 @@ use crate::{LogOffset, QueueOffset};
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Origin {
     Producer,
+    /// A producer that would not notice a refusal. Its message waits for the disk however long that
+    /// takes, so the caller must bound how many it has given.
+    OneWay,
     /// A step in the journey of a message that was already accepted. It may use the reserve,
     /// and is answered only once it is durable, whatever the flush mode.
     Broker,

@@ -220,6 +220,11 @@ impl<A, R> Shard<A, R> {
             .collect()
     }
 
+    /// Whether an append to this topic has yet to be given its offset, and would outlive a deletion.
+    pub fn has_waiting_appends(&self, topic: &str) -> bool {
+        self.writer.has_waiting(topic)
+    }
+
     /// Drops a topic's messages. Its queues go on from where they were if it is made again.
     /// Returns the offsets that each lost. The floors last once the keeper has saved them.
     pub fn delete_topic(&mut self, topic: &str) -> Vec<(QueueKey, Range<QueueOffset>)> {

@@ -9,6 +9,7 @@
 //! | allocator, keeper, reclaimer, scrub | `housekeeping` | all that blocks |
 
 mod acl;
+mod audit;
 mod banner;
 mod clock;
 mod control;
@@ -26,6 +27,7 @@ mod node;
 mod peer;
 mod port;
 mod recall;
+mod recent;
 mod refused;
 mod registrar;
 mod reload;
@@ -33,6 +35,7 @@ mod shard;
 mod subscription;
 mod tls;
 mod traffic;
+mod unseen;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
@@ -46,6 +49,7 @@ use ullage_engine::disk::linux::{LinuxDisk, LinuxRing};
 use ullage_engine::{Store, Volume};
 
 use crate::config::Settings;
+pub(crate) use audit::TARGET as AUDIT_TARGET;
 use clock::Clock;
 use control::{ChangedSettings, Control, Saved};
 use guards::Guards;
@@ -137,7 +141,6 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
         }
         tell_systemd(NotifyState::Stopping);
-        control.registrar.leave().await;
         drop(accepting);
         tokio::select! {
             outcome = control.stop() => outcome,

@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use ullage_engine::record::properties;
-use ullage_engine::{Catalog, Filter, Options, QueueKey};
-use ullage_protocol::body::{GroupConfig, PERM_INHERIT, TopicConfig};
+use ullage_engine::{Catalog, Options, QueueKey, Timestamp};
+use ullage_protocol::body::{GroupConfig, PERM_INHERIT, PERM_WRITE, TopicConfig};
 use ullage_protocol::response;
 
 use super::clock::Clock;
@@ -20,14 +21,20 @@ use super::control::Errand;
 use super::guards::Guards;
 use super::housekeeping::{self, ReclaimerHandle};
 use super::names;
-use super::peer::{Peer, UnreadRoom};
+use super::peer::{Peer, Ticket, UnreadRoom};
 use super::port::Signals;
 use super::refused::{Refused, quote};
 use super::shard::{Mail, Shard};
+use super::subscription::Filters;
+use super::unseen::UnseenRefusals;
 use crate::config::Settings;
 use crate::human::counted;
 
 pub(super) const REGION: &str = "DefaultRegion";
+/// So many verdicts and send-backs are worked on at once. A stop waits for them all.
+pub(super) const MAX_COPIES: u32 = 1024;
+/// Producers look at their routes every 30 seconds, so by then all have left a drained broker.
+const DRAIN_TIME: Duration = Duration::from_secs(120);
 
 pub(super) type Table<V> = HashMap<Arc<str>, Arc<V>, foldhash::fast::RandomState>;
 
@@ -37,7 +44,9 @@ pub(super) struct Node {
     /// As `updateBrokerConfig` has left them. Read retention's rules, and what is made on demand, here.
     pub(super) current: ArcSwap<Settings>,
     /// `brokerPermission`, where a pull can read it for nothing.
-    pub(super) permission: AtomicU32,
+    permission: AtomicU32,
+    /// Without write permission, sends are taken until this second of the steady clock.
+    drained_at: AtomicU64,
     pub(super) guards: Guards,
     pub(super) options: Options,
     pub(super) store_host: SocketAddr,
@@ -49,8 +58,14 @@ pub(super) struct Node {
     /// The control thread alone replaces these three.
     pub(super) topics: ArcSwap<Table<TopicConfig>>,
     pub(super) groups: ArcSwap<Table<GroupConfig>>,
-    /// By group, then by topic, for groups that have members.
-    pub(super) subscriptions: ArcSwap<Table<Table<Subscribed>>>,
+    /// By group: what its members subscribe to, or last did.
+    pub(super) filters: ArcSwap<Table<Filters>>,
+    /// How much of the log's end is [recent](super::recent), and the store time where that begins.
+    pub(super) recent_bytes: u64,
+    recent_after: AtomicI64,
+    /// A place for each verdict or send-back under way.
+    pub(super) copy_room: Arc<Semaphore>,
+    pub(super) unseen: UnseenRefusals,
     /// While it is set, producers get this answer.
     pub(super) gate: ArcSwapOption<Refused>,
     /// The allocator's last request found no room.
@@ -64,12 +79,6 @@ pub(super) struct Node {
     pub(super) reclaimer: ReclaimerHandle,
     shards: Vec<mpsc::UnboundedSender<Vec<Mail>>>,
     control: mpsc::UnboundedSender<Errand>,
-}
-
-pub(super) struct Subscribed {
-    pub(super) version: i64,
-    /// A bad expression fails the pulls, where the application's log shows it.
-    pub(super) filter: Result<Filter, Refused>,
 }
 
 pub(super) struct Inboxes {
@@ -101,6 +110,12 @@ impl Node {
             deferred: Signals::default(),
             current: ArcSwap::from_pointee(settings.clone()),
             permission: settings.permission.into(),
+            drained_at: AtomicU64::new(0),
+            recent_bytes: ullage_tuning::memory_bytes() / 100
+                * u64::from(settings.pulls.recent_percent),
+            recent_after: AtomicI64::new(i64::MIN),
+            copy_room: Arc::new(Semaphore::new(MAX_COPIES as usize)),
+            unseen: UnseenRefusals::default(),
             guards,
             settings,
             options,
@@ -109,7 +124,7 @@ impl Node {
             catalog,
             topics: ArcSwap::default(),
             groups: ArcSwap::default(),
-            subscriptions: ArcSwap::default(),
+            filters: ArcSwap::default(),
             gate: ArcSwapOption::empty(),
             starved: AtomicBool::new(false),
             unread_room: Arc::new(
@@ -156,6 +171,47 @@ impl Node {
     /// The permissions that a topic on this broker can have.
     pub(super) fn perm_mask(&self) -> u32 {
         self.permission.load(Ordering::Relaxed) | PERM_INHERIT
+    }
+
+    pub(super) fn set_permission(&self, permission: u32) {
+        if self.perm_mask() & PERM_WRITE != 0 {
+            let end = self.clock.steady() + DRAIN_TIME;
+            self.drained_at.store(end.as_secs(), Ordering::Relaxed);
+        }
+        self.permission.store(permission, Ordering::Release);
+    }
+
+    /// Sends go on for a while after write permission is taken away, so that draining a broker
+    /// fails none. An ordered topic's must stop at once, as in RocketMQ.
+    pub(super) fn check_open_to_sends(
+        &self,
+        is_ordered: bool,
+        now: Duration,
+    ) -> Result<(), Refused> {
+        if self.permission.load(Ordering::Acquire) & PERM_WRITE == 0
+            && (is_ordered || now.as_secs() >= self.drained_at.load(Ordering::Relaxed))
+        {
+            let remark = "this broker is closed to producers; set brokerPermission to 6";
+            return Err(Refused::new(response::NO_PERMISSION, remark));
+        }
+        Ok(())
+    }
+
+    /// Messages that were stored after this are recent.
+    pub(super) fn recent_after(&self) -> Timestamp {
+        Timestamp(self.recent_after.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn set_recent_after(&self, time: Timestamp) {
+        self.recent_after.store(time.0, Ordering::Relaxed);
+    }
+
+    /// Every refusal of a request passes here, so that none goes unnoticed.
+    pub(super) fn note_refusal(&self, ticket: &Ticket, refused: &Refused) {
+        if ticket.is_unheard {
+            let now = self.clock.steady();
+            self.unseen.note(&ticket.peer, ticket.code, refused, now);
+        }
     }
 
     pub(super) fn topic(&self, name: &str) -> Result<(Arc<str>, Arc<TopicConfig>), Refused> {

@@ -41,6 +41,23 @@ impl Refused {
         Self::new(response::SERVICE_NOT_AVAILABLE, remark)
     }
 
+    pub(super) fn no_offset() -> Self {
+        let remark = "the group has no offset in this queue";
+        Self::new(response::QUERY_NOT_FOUND, remark)
+    }
+
+    pub(super) fn no_broadcast(group: &str) -> Self {
+        let remark =
+            format!("group {group} may not broadcast; allow it with `mqadmin updateSubGroup`");
+        Self::new(response::NO_PERMISSION, remark)
+    }
+
+    pub(super) fn no_writing(topic: &str) -> Self {
+        let remark =
+            format!("topic {topic} may not be written; allow it with `mqadmin updateTopicPerm`");
+        Self::new(response::NO_PERMISSION, remark)
+    }
+
     pub(super) fn no_topic(topic: &str) -> Self {
         let remark = format!(
             "there is no topic {}; create it with `ullage topic create`",

@@ -1,5 +1,6 @@
 //! Turns what a consumer asks for into a filter for the engine.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ullage_engine::Filter;
@@ -11,6 +12,18 @@ use crate::config::Features;
 use crate::sql::Expression;
 
 const MAX_TAGS: usize = 1024;
+
+/// What a group, or one member of it, subscribes to.
+pub(super) struct Filters {
+    pub(super) is_broadcast: bool,
+    pub(super) by_topic: HashMap<Arc<str>, Subscribed, foldhash::fast::RandomState>,
+}
+
+pub(super) struct Subscribed {
+    pub(super) version: i64,
+    /// A bad expression fails the pulls, where the application's log shows it.
+    pub(super) filter: Result<Filter, Refused>,
+}
 
 /// Tags are matched by hash alone, and clients compare the text again. SQL92 is exact.
 pub(super) fn compile(

@@ -43,10 +43,10 @@ fn filter(directives: &str) -> anyhow::Result<Targets> {
         })?,
     };
     // A misspelt level parses as a target, and must not silence everything else.
-    Ok(match targets.default_level() {
-        Some(_) => targets,
-        None => targets.with_default(Level::INFO),
-    })
+    let default = targets.default_level().unwrap_or(Level::INFO.into());
+    // A quieter log keeps its audit trail, unless that is named.
+    let audit = Targets::new().with_target(crate::broker::AUDIT_TARGET, Level::INFO);
+    Ok(audit.with_targets(targets).with_default(default))
 }
 
 fn never_blocking(out: impl Write + Send + 'static) -> (NonBlocking, WorkerGuard) {
@@ -119,6 +119,8 @@ mod tests {
         assert!(shows("", Level::INFO) && !shows("", Level::DEBUG));
         assert!(shows("debug", Level::DEBUG) && !shows("warn", Level::INFO));
         assert!(shows("debgu", Level::INFO));
+        let audits = |text| filter(text).unwrap().would_enable("audit", &Level::INFO);
+        assert!(audits("error") && !audits("audit=off"));
         assert!(filter("ullage=loud").is_err());
     }
 }

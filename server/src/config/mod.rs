@@ -34,6 +34,7 @@ pub(crate) use features::Features;
 use host::Host;
 pub(crate) use in_force::{Given, InForce, Origin};
 pub(crate) use properties::decode;
+pub(crate) use pulls::Pulls;
 use reader::Reader;
 pub(crate) use reader::{Findings, Note};
 pub(crate) use security::{ClientTls, Identity, Outbound, ServerTls};

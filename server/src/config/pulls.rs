@@ -6,7 +6,6 @@ use super::value::{byte_size, integer};
 
 /// Where a limit is `None`, the client's own count and Ullage's byte limit hold.
 #[derive(Clone, Debug)]
-#[expect(dead_code, reason = "pulls do not apply these yet")]
 pub(crate) struct Pulls {
     /// A message is recent while it is within this share of the host's memory of the log's end.
     pub(crate) recent_percent: u8,

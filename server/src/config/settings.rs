@@ -65,7 +65,6 @@ pub(crate) struct Settings {
     pub(crate) fixed_keys: Vec<String>,
     pub(crate) retention: Retention,
     pub(crate) features: Features,
-    #[expect(dead_code, reason = "pulls do not apply these yet")]
     pub(crate) pulls: Pulls,
 }
 

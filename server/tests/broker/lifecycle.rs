@@ -150,12 +150,12 @@ async fn wipe(prefixes: &[&str], said: &[&str]) {
     assert!(!has_log || indexes() == indexes_before);
     let client = connect(&broker).await;
     fill(&client, 0, 300..600).await;
-    assert_holds(&client, 0, if has_log { 0..600 } else { 300..600 }).await;
     let expected = match has_offsets {
         true => Some(210),
         false => has_log.then_some(0),
     };
     assert_eq!(committed(&client, 0).await, expected);
+    assert_holds(&client, 0, if has_log { 0..600 } else { 300..600 }).await;
     if !has_log {
         let pulled = client.pull(&Pull::new(GROUP, TOPIC, 0, 210)).await.unwrap();
         assert_eq!(pulled.status, PullStatus::OffsetMoved);

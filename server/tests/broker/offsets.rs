@@ -11,7 +11,7 @@ use crate::wire::Wire;
 const FILE: &str = "config/consumerOffset.json";
 const BACKUP: &str = "config/consumerOffset.json.bak";
 
-/// The other half of the rule, for a queue that has lost its first messages, is in `lifecycle`.
+/// The rest of the rule is in `starts`, and for a queue that has lost messages in `lifecycle`.
 #[tokio::test]
 async fn a_new_group_reads_a_young_queue_from_its_start() {
     let broker = broker!().started();

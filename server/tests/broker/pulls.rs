@@ -54,6 +54,29 @@ async fn a_pull_that_cannot_be_served_says_why() {
 }
 
 #[tokio::test]
+async fn the_transfer_limits_hold_once_they_are_set() {
+    let mut broker = broker!().started();
+    fill(&with_topic(&broker).await, 0, 0..60).await;
+    for (key, value, messages) in [
+        ("shards", 2, 50),
+        ("maxTransferCountOnMessageInMemory", 32, 32),
+        ("accessMessageInMemoryMaxRatio", 0, 32),
+        ("maxTransferCountOnMessageInDisk", 8, 8),
+        ("accessMessageInMemoryMaxRatio", 40, 32),
+        ("maxTransferBytesOnMessageInMemory", 1, 1),
+    ] {
+        broker.set(key, value).restart();
+        let request = pull(0, 0).request().field("maxMsgNums", 50);
+        let expected = (SUCCESS, messages, Vec::from_iter(0..messages));
+        assert_eq!(
+            answer(&connect(&broker).await, request).await,
+            expected,
+            "{key}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_tag_filter_steps_over_the_rest_in_memory_and_on_disk() {
     let mut broker = broker!().started();
     let tagged = ["new", "paid", "new", "sent", "new"].map(|tag| NewMessage::new("x").tag(tag));

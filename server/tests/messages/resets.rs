@@ -61,6 +61,51 @@ async fn an_online_group_is_redirected_and_its_stale_commits_are_ignored() {
 }
 
 #[tokio::test]
+async fn a_member_that_has_fetched_up_to_the_target_is_told_all_the_same() {
+    let broker = broker!().started();
+    let (client, _) = with_two_read_messages(&broker).await;
+    join(&client, MessageModel::Clustering).await;
+    for queue in QUEUES {
+        client
+            .pull(&Pull::new(GROUP, TOPIC, queue, 0))
+            .await
+            .unwrap();
+        client.commit_offset(GROUP, TOPIC, queue, 1).await.unwrap();
+    }
+    ask(&client, reset(END)).await;
+    let at_target = Pull::new(GROUP, TOPIC, 0, 2);
+    for status in [PullStatus::OffsetMoved, PullStatus::NothingNew] {
+        assert_eq!(client.pull(&at_target).await.unwrap().status, status);
+        client.commit_offset(GROUP, TOPIC, 0, 1).await.unwrap();
+    }
+    assert_eq!(committed(&client).await, [2, 2]);
+
+    // It does not pull the other queue, as when its hands are full.
+    let told = next_request(&client, RESET_CONSUMER_CLIENT_OFFSET).await;
+    let offsets: ResetOffsets = json::from_slice(&told.body).unwrap();
+    let mut offsets = offsets.offset_table.into_iter();
+    assert!(offsets.any(|(queue, offset)| (queue.queue_id, offset) == (1, 2)));
+}
+
+#[tokio::test]
+async fn a_reset_that_is_not_forced_only_goes_back() {
+    let broker = broker!().started();
+    let (client, second_stored) = with_two_read_messages(&broker).await;
+    client.commit_offset(GROUP, TOPIC, 0, 0).await.unwrap();
+    ask(&client, reset(second_stored).field("isForce", false)).await;
+    assert_eq!(committed(&client).await, [0, 1]);
+}
+
+#[tokio::test]
+async fn a_broadcast_group_with_no_member_cannot_be_moved() {
+    let mut broker = broker!().started();
+    let (client, _) = with_two_read_messages(&broker).await;
+    join(&client, MessageModel::Broadcasting).await;
+    broker.restart();
+    assert_refused(&connect(&broker).await, reset(0), 1, "start them first").await;
+}
+
+#[tokio::test]
 async fn the_members_of_a_broadcast_group_are_told() {
     let broker = broker!().started();
     let (client, second_stored) = with_two_read_messages(&broker).await;

@@ -1,9 +1,12 @@
 //! What someone on call uses: `ullage lag` and `size`, `mqadmin`, the metrics and the status page.
 
+mod audit;
+mod changes;
 mod harness;
 mod kit;
 mod lag;
 mod metrics;
 mod mqadmin;
 mod page;
+mod remedies;
 mod size;

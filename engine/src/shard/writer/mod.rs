@@ -45,7 +45,7 @@ struct Waiting<A> {
     slot: usize,
     origin: Origin,
     token: A,
-    deadline: Duration,
+    deadline: Option<Duration>,
 }
 
 struct Placed<A> {
@@ -106,7 +106,7 @@ impl<A> Writer<A> {
 
     fn refuse_waiting<R>(&mut self, refusal: &Refusal, all: bool, outbox: &mut Outbox<A, R>) {
         for waiting in std::mem::take(&mut self.waiting) {
-            if all || waiting.origin == Origin::Producer {
+            if all || waiting.origin != Origin::Broker {
                 self.waiting_bytes -= waiting.draft.size();
                 outbox
                     .events
@@ -141,7 +141,7 @@ impl<A> Writer<A> {
         }
         while let Some(waiting) = self
             .waiting
-            .pop_front_if(|waiting| waiting.deadline <= now.steady)
+            .pop_front_if(|waiting| waiting.deadline.is_some_and(|end| end <= now.steady))
         {
             self.waiting_bytes -= waiting.draft.size();
             outbox
@@ -227,6 +227,14 @@ impl<A> Writer<A> {
         self.unwritten_indexes.remove(&file);
     }
 
+    pub(super) fn has_waiting(&self, topic: &str) -> bool {
+        let mut firsts = self
+            .waiting
+            .iter()
+            .filter_map(|it| it.draft.records().next());
+        firsts.any(|record| record.topic() == topic)
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.files.iter().all(|file| file.written == file.buffered)
     }
@@ -241,7 +249,7 @@ impl<A> Writer<A> {
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
-        let waiting = self.waiting.front().map(|waiting| waiting.deadline);
+        let waiting = self.waiting.front().and_then(|waiting| waiting.deadline);
         self.files
             .iter()
             .filter_map(OpenFile::deadline)

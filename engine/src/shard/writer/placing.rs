@@ -24,13 +24,13 @@ impl<A> Writer<A> {
         log: &mut Log,
         outbox: &mut Outbox<A, R>,
     ) {
-        let refusal = match self.admit(draft, log) {
+        let refusal = match self.admit(draft, origin, log) {
             Err(refusal) => refusal,
             Ok(slot) if self.waiting.is_empty() && self.make_room(draft.size(), now, log) => {
                 return self.place(draft, slot, (origin, token), now, log);
             }
             Ok(slot) => match self.supply.setback(now.steady) {
-                Some(cause) if origin == Origin::Producer => Refusal::Disk(Arc::clone(cause)),
+                Some(cause) if origin != Origin::Broker => Refusal::Disk(Arc::clone(cause)),
                 _ => {
                     self.waiting_bytes += draft.size();
                     let draft = draft.clone();
@@ -39,7 +39,7 @@ impl<A> Writer<A> {
                         slot,
                         origin,
                         token,
-                        deadline: now.steady + MAX_WAIT,
+                        deadline: (origin != Origin::OneWay).then(|| now.steady + MAX_WAIT),
                     });
                 }
             },
@@ -50,7 +50,7 @@ impl<A> Writer<A> {
     }
 
     /// Returns the slot of the draft's queue.
-    fn admit(&self, draft: &Draft, log: &mut Log) -> Result<usize, Refusal> {
+    fn admit(&self, draft: &Draft, origin: Origin, log: &mut Log) -> Result<usize, Refusal> {
         let size = draft.size();
         let limit = (log.tail.capacity() - BLOCK_BYTES)
             .min((self.options.file_bytes - MARKER_BYTES) as usize);
@@ -59,19 +59,26 @@ impl<A> Writer<A> {
         if self.closing {
             return Err(Refusal::Closing);
         }
-        let unwritten = self
-            .files
-            .iter()
-            .map(|file| (file.buffered - file.written) as usize);
-        let backlog_bytes = self.waiting_bytes + unwritten.sum::<usize>();
-        if backlog_bytes > 0 && backlog_bytes + size > self.options.backlog_bytes() {
+        let backlog_bytes = self.waiting_bytes + self.unwritten_bytes();
+        let is_full = backlog_bytes > 0 && backlog_bytes + size > self.options.backlog_bytes();
+        if is_full && origin != Origin::OneWay {
             return Err(Refusal::Stalled { backlog_bytes });
         }
         log.queues.slot(queue).ok_or(Refusal::TooManyQueues)
     }
 
+    fn unwritten_bytes(&self) -> usize {
+        let files = self.files.iter();
+        files.map(|it| (it.buffered - it.written) as usize).sum()
+    }
+
     /// Moves on to the next file if need be, and says whether `size` bytes can be placed now.
     pub(super) fn make_room(&mut self, size: usize, now: Now, log: &mut Log) -> bool {
+        // One-way sends are admitted past the backlog, and must not overrun the tail.
+        let unwritten_bytes = self.unwritten_bytes();
+        if unwritten_bytes > 0 && unwritten_bytes + size > self.options.backlog_bytes() {
+            return false;
+        }
         let index_limit = self.options.index_bytes();
         if let Some(file) = self.files.back_mut().filter(|file| !file.closing) {
             if file.fits(size, self.options.file_bytes) && file.index_bytes < index_limit {

@@ -64,6 +64,13 @@ impl Acl {
             .inspect_err(|refused| log_refusal(peer, header.code, refused))
     }
 
+    /// The access key of the account that has signed a request, if one has.
+    pub(super) fn signer<'a>(&self, header: &'a Header<'_>, body: &[u8]) -> Option<&'a str> {
+        let (rules, key) = (self.rules.load(), header.fields.get(ACCESS_KEY)?);
+        let secret = &rules.accounts.get(key)?.secret_key;
+        secret.has_signed(&header.fields, body).then_some(key)
+    }
+
     fn check(
         &self,
         peer: &Peer,

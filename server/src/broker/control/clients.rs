@@ -3,31 +3,42 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde::Deserialize;
 use ullage_protocol::body::{
     CheckFilter, ConnectionInfo, ConsumeType, ConsumerConnection, ConsumerData, ConsumerIdList,
     Heartbeat, MessageModel, Subscription, TopicConfig,
 };
-use ullage_protocol::{Fields, Form, FrameWriter, Header, request, response};
+use ullage_protocol::{Fields, Form, FrameWriter, json, request, response};
 
-use super::Control;
 use super::members::{Client, Group, Members};
 use super::requests::Outcome;
-use crate::broker::node::{Subscribed, Table};
+use super::{Control, Request};
+use crate::broker::audit::Requester;
+use crate::broker::node::Table;
 use crate::broker::peer::{Answer, Peer};
 use crate::broker::refused::{Refused, quote};
+use crate::broker::subscription::{Filters, Subscribed};
 use crate::broker::{names, subscription};
 
 const MAX_GROUPS_OF_HEARTBEAT: usize = 1024;
 const MAX_SUBSCRIPTIONS_OF_HEARTBEAT: usize = 16_384;
 
+/// A client that RocketMQ 5 has served leaves out the subscriptions that it takes to be known.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Brevity {
+    without_sub: bool,
+}
+
 impl Control {
     /// One client may be in many groups. One that is refused does not keep it out of the others.
     pub(super) async fn heartbeat(
         &self,
-        heartbeat: Heartbeat,
+        Request { header, body, .. }: &Request,
         peer: &Arc<Peer>,
-        header: &Header<'_>,
+        by: &Requester,
     ) -> Outcome {
+        let heartbeat: Heartbeat = json::from_slice(body)?;
         names::check_client_id(&heartbeat.client_id)?;
         check_size(&heartbeat.consumer_data_set)?;
         let client = Client {
@@ -47,18 +58,31 @@ impl Control {
                 .map(Arc::from);
             self.producers.borrow_mut().register(client.clone(), groups);
         }
+        let mut groups = heartbeat.consumer_data_set.iter();
+        let is_short = groups.all(|data| data.subscription_data_set.is_empty())
+            && json::from_slice::<Brevity>(body)?.without_sub;
         let joins = heartbeat
             .consumer_data_set
             .into_iter()
-            .map(|data| self.join(client.clone(), data));
+            .map(|data| self.join(client.clone(), data, is_short, by));
         let outcomes = futures_util::future::join_all(joins).await;
-        outcomes
-            .into_iter()
-            .collect::<Result<(), _>>()
-            .map(|()| Answer::success())
+        self.subscriptions.save_new_filters().await;
+        let known: Vec<bool> = outcomes.into_iter().collect::<Result<_, _>>()?;
+        Ok(match is_short {
+            // This makes the client send its subscriptions next time.
+            true => Answer::success().field("IS_SUB_CHANGE", known.contains(&false)),
+            false => Answer::success(),
+        })
     }
 
-    async fn join(&self, client: Client, data: ConsumerData) -> Result<(), Refused> {
+    /// Returns whether the member's subscriptions are known.
+    async fn join(
+        &self,
+        client: Client,
+        data: ConsumerData,
+        is_short: bool,
+        by: &Requester,
+    ) -> Result<bool, Refused> {
         let is_broadcast = data.message_model == MessageModel::Broadcasting;
         let retry_topic = match names::retry_topic(&data.group_name) {
             Err(refused) if !is_broadcast && data.consume_type != ConsumeType::Pull => {
@@ -66,23 +90,27 @@ impl Control {
             }
             topic => topic.ok(),
         };
-        let config = self.ensure_group(&data.group_name).await?;
+        let config = self.ensure_group(&data.group_name, by).await?;
         if is_broadcast && !config.consume_broadcast_enable {
-            let remark = format!(
-                "group {} may not broadcast; allow it with `mqadmin updateSubGroup`",
-                data.group_name
+            // Its pulls would otherwise be served by the group's subscription.
+            let filters = self.compile([], true);
+            set_filters(
+                &client.peer,
+                [(data.group_name.as_str().into(), Some(filters))],
             );
-            return Err(Refused::new(response::NO_PERMISSION, remark));
+            return Err(Refused::no_broadcast(&data.group_name));
         }
         // Clients look for a missing route only every 30 seconds, so it is made before the answer.
         if let Some(topic) = retry_topic {
-            self.ensure_topic(TopicConfig::new(topic, config.retry_queue_nums))
+            self.ensure_topic(TopicConfig::new(topic, config.retry_queue_nums), by)
                 .await?;
         }
         if client.peer.is_closed() {
-            return Ok(());
+            return Ok(true);
         }
-        self.change_members(|members| members.join(client, data))
+        let remembered = self.subscriptions.get(&data.group_name);
+        let remembered = || remembered.map(|it| it.subscriptions()).unwrap_or_default();
+        self.change_members(|members| members.join(client, data, is_short, remembered))
     }
 
     pub(super) fn unregister(&self, fields: &Fields<'_>, peer: &Peer) -> Answer {
@@ -101,21 +129,32 @@ impl Control {
         let outcome = change(&mut members);
         let now = self.node.clock.now();
         let changes = members.take_changes(now.steady);
+        let is_broadcast = |group: &Group| group.latest.message_model == MessageModel::Broadcasting;
+        for of_peer in changes.restated.chunk_by(|a, b| a.0.id == b.0.id) {
+            let each = of_peer.iter().map(|(peer, name)| {
+                let filters = members.group(name).and_then(|group| {
+                    let own = &group.stances.get(&peer.id)?.subscriptions;
+                    Some(self.compile(own.iter().flatten(), is_broadcast(group)))
+                });
+                (Arc::clone(name), filters)
+            });
+            set_filters(&of_peer[0].0, each);
+        }
         if !changes.resubscribed.is_empty() {
-            let mut table = Table::clone(&self.node.subscriptions.load());
+            let mut table = Table::clone(&self.node.filters.load());
             for name in changes.resubscribed {
-                match members.group(&name) {
-                    Some(group) => {
-                        self.subscriptions.note_online(&name, group);
-                        table.insert(name, Arc::new(self.compile(group)));
-                    }
-                    None => {
-                        self.subscriptions.note_offline(&name, now.wall);
-                        table.remove(&name);
-                    }
+                if let Some(group) = members.group(&name) {
+                    self.subscriptions.note_online(&name, group);
+                    let filters = self.compile(group.subscriptions.values(), is_broadcast(group));
+                    table.insert(name, filters);
+                } else if self.subscriptions.get(&name).is_some() {
+                    // Its filters stay, for a member that reconnects and pulls at once.
+                    self.subscriptions.note_offline(&name, now.wall);
+                } else {
+                    table.remove(&name);
                 }
             }
-            self.node.subscriptions.store(Arc::new(table));
+            self.node.filters.store(Arc::new(table));
         }
         for name in changes.rebalance {
             let is_wanted = self
@@ -137,22 +176,24 @@ impl Control {
         outcome
     }
 
-    fn compile(&self, group: &Group) -> Table<Subscribed> {
-        let compiled = group.subscriptions.iter().map(|(topic, wanted)| {
+    pub(super) fn compile<'a>(
+        &self,
+        subscriptions: impl IntoIterator<Item = &'a Subscription>,
+        is_broadcast: bool,
+    ) -> Arc<Filters> {
+        let compiled = subscriptions.into_iter().map(|wanted| {
             let filter = subscription::compile(
                 &wanted.expression_type,
                 &wanted.sub_string,
                 &self.node.settings.features,
             );
-            (
-                topic.as_str().into(),
-                Arc::new(Subscribed {
-                    version: wanted.sub_version,
-                    filter,
-                }),
-            )
+            let version = wanted.sub_version;
+            (wanted.topic.as_str().into(), Subscribed { version, filter })
         });
-        compiled.collect()
+        Arc::new(Filters {
+            is_broadcast,
+            by_topic: compiled.collect(),
+        })
     }
 
     /// Sends a one-way request, unless the peer is not reading. Says whether it did.
@@ -225,6 +266,18 @@ impl Control {
         subscription::compile(expression_type, sub_string, &self.node.settings.features)
             .map(|_| Answer::success())
     }
+}
+
+/// `None` takes the connection out of that group.
+fn set_filters(peer: &Peer, groups: impl IntoIterator<Item = (Arc<str>, Option<Arc<Filters>>)>) {
+    let mut table = Table::clone(&peer.filters.load());
+    for (group, filters) in groups {
+        match filters {
+            Some(filters) => table.insert(group, filters),
+            None => table.remove(&group),
+        };
+    }
+    peer.filters.store(Arc::new(table));
 }
 
 fn check_size(groups: &[ConsumerData]) -> Result<(), Refused> {

@@ -2,70 +2,95 @@
 
 use std::sync::Arc;
 
+use ullage_engine::retention::{Loss, Reason};
 use ullage_protocol::Fields;
 use ullage_protocol::body::GroupConfig;
 
 use super::Control;
 use super::requests::Outcome;
-use super::table::put;
+use crate::broker::audit::Requester;
 use crate::broker::names;
 use crate::broker::peer::Answer;
-use crate::broker::refused::Refused;
+use crate::broker::refused::{Refused, quote};
+use crate::human::counted;
 
 const MAX_RETRY_QUEUES: u32 = 1024;
 
 impl Control {
     /// Saves a group that is new, if groups are made on demand.
-    pub(super) async fn ensure_group(&self, name: &str) -> Result<Arc<GroupConfig>, Refused> {
+    pub(super) async fn ensure_group(
+        &self,
+        name: &str,
+        by: &Requester,
+    ) -> Result<Arc<GroupConfig>, Refused> {
         let (name, config) = self.node.group(name)?;
         if !self.node.groups.load().contains_key(&name) {
-            let row = GroupConfig::clone(&config);
-            self.groups
-                .change(move |groups| {
-                    if groups.contains_key(&name) {
-                        Ok(())
-                    } else {
-                        put(groups, &name, row)
-                    }
-                })
-                .await?;
+            let new = GroupConfig::clone(&config);
+            let edit = |old: Option<&GroupConfig>| Ok(Some(old.cloned().unwrap_or(new)));
+            self.groups.change(&name, edit).await?.audit(by);
         }
         Ok(config)
     }
 
-    pub(super) async fn update_group(&self, config: GroupConfig) -> Outcome {
-        names::check_group(&config.group_name)?;
+    pub(super) async fn update_group(&self, config: GroupConfig, by: &Requester) -> Outcome {
+        let name = config.group_name.clone();
+        names::check_group(&name)?;
         if config.retry_queue_nums > MAX_RETRY_QUEUES {
             return Err(Refused::invalid(format!(
                 "retryQueueNums may be at most {MAX_RETRY_QUEUES}"
             )));
         }
         self.groups
-            .change(|groups| put(groups, &config.group_name.clone(), config))
-            .await?;
+            .change(&name, |_| Ok(Some(config)))
+            .await?
+            .audit(by);
         Ok(Answer::success())
     }
 
-    pub(super) async fn delete_group(&self, fields: &Fields<'_>) -> Outcome {
+    pub(super) async fn delete_group(&self, fields: &Fields<'_>, by: &Requester) -> Outcome {
         let name: Arc<str> = fields.text("groupName")?.into();
         // 4.9's tools call it `removeOffset`.
         let cleans = fields
             .optional("cleanOffset")?
             .or(fields.optional("removeOffset")?);
-        let doomed = Arc::clone(&name);
-        self.groups
-            .change(move |groups| {
-                groups.remove(&doomed);
-                Ok(())
-            })
-            .await?;
+        self.groups.change(&name, |_| Ok(None)).await?.audit(by);
         if cleans == Some(true) {
-            self.subscriptions.forget(&name);
-            self.node
-                .on_every_shard(move |shard| shard.offsets.remove(|group, _| *group == *name))
-                .await;
-            self.save_offsets().await?;
+            self.delete_offsets(name, by).await?;
         }
         Ok(Answer::success())
+    }
+
+    /// Nothing will show the group's backlog afterwards, so the ledger must.
+    async fn delete_offsets(&self, group: Arc<str>, by: &Requester) -> Result<(), Refused> {
+        let mut cursors = self.cursors(Some(&group)).await;
+        cursors.retain(|_, queues| queues.values().any(|it| it.is_committed));
+        let (bounds, now) = (self.bounds_of(cursors.keys()).await, self.node.clock.now());
+        let losses = Vec::from_iter(bounds.into_iter().map(|(queue, bounds)| {
+            let cursor = cursors[&(Arc::clone(&group), Arc::clone(&queue.topic))].get(&queue.id);
+            let from = cursor.map_or(bounds.start, |it| it.offset.clamp(bounds.start, bounds.end));
+            let (group, reason) = (Some(Arc::clone(&group)), Reason::GroupDeleted);
+            Loss {
+                by: Some(by.name()),
+                ..Loss::new(group, queue, from..bounds.end, reason, now.wall)
+            }
+        }));
+        if !cursors.is_empty() {
+            by.has(format_args!(
+                "deleted the offsets of group {} in {}, where it had {}",
+                quote(&group),
+                counted(cursors.len() as u64, "topic"),
+                counted(
+                    losses.iter().map(Loss::messages).sum::<u64>(),
+                    "unread message"
+                )
+            ));
+        }
+        self.losses.record(losses);
+        self.newcomers.borrow_mut().forget(&group);
+        self.forget_subscriptions(&group);
+        self.node
+            .on_every_shard(move |shard| shard.offsets.remove(|name, _| *name == *group))
+            .await;
+        self.save_offsets().await
     }
 }

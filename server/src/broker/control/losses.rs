@@ -10,6 +10,7 @@ use ullage_engine::{QueueKey, QueueOffset, Volume};
 use ullage_protocol::body::MessageModel;
 
 use super::Control;
+use crate::broker::audit::Requester;
 use crate::broker::node::blocking;
 use crate::broker::refused::Refused;
 use crate::broker::shard::Committed;
@@ -98,12 +99,15 @@ impl Control {
         &self,
         ranges: &[(QueueKey, Range<QueueOffset>)],
         reason: Reason,
+        by: Option<&Requester>,
     ) -> Result<(), Refused> {
         let (readers, now) = (self.readers().await, self.node.clock.now().wall);
         let losses = ranges
             .iter()
             .flat_map(|(queue, range)| unread(&readers, queue, range, reason, now));
-        self.losses.record(losses.collect());
+        let by = || by.map(Requester::name);
+        self.losses
+            .record(losses.map(|loss| Loss { by: by(), ..loss }).collect());
         self.losses.save().await
     }
 }

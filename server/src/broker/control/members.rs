@@ -7,7 +7,7 @@ use std::time::Duration;
 use ullage_protocol::Language;
 use ullage_protocol::body::{ConsumeType, ConsumerData, Subscription};
 
-use super::subscriptions::{self, Wants};
+use super::subscriptions::{self, Wanted, Wants};
 use crate::broker::peer::Peer;
 use crate::broker::refused::Refused;
 
@@ -29,7 +29,7 @@ pub(super) struct Group {
     pub(super) members: BTreeMap<u64, Client>,
     /// What the latest heartbeat said, but for the subscriptions.
     pub(super) latest: ConsumerData,
-    /// What pulls are filtered by, by topic.
+    /// By topic, the subscription of the newest member that has one.
     pub(super) subscriptions: BTreeMap<String, Subscription>,
     /// What each member itself said, by connection.
     pub(super) stances: BTreeMap<u64, Stance>,
@@ -39,6 +39,8 @@ pub(super) struct Group {
 }
 
 pub(super) struct Stance {
+    /// `None` while the member has sent only short heartbeats, which leave them out.
+    pub(super) subscriptions: Option<Vec<Subscription>>,
     /// Members that agree share one.
     pub(super) wants: Arc<Wants>,
     /// The application polls, and has no handler that the client calls.
@@ -60,11 +62,47 @@ pub(super) struct Changes {
     pub(super) rebalance: BTreeSet<Arc<str>>,
     /// Groups whose subscriptions the shards must be given again.
     pub(super) resubscribed: BTreeSet<Arc<str>>,
+    /// The same for single members, which may have left.
+    pub(super) restated: Vec<(Arc<Peer>, Arc<str>)>,
 }
 
 impl Client {
     pub(super) fn is_silent(&self, now: Duration) -> bool {
         now.saturating_sub(self.last_heard) > SILENCE_LIMIT
+    }
+}
+
+impl Group {
+    /// Makes `subscriptions` those of the members that are here, and says whether that changed them.
+    /// A version is a reading of its member's clock, so it never decides between two filters.
+    fn gather_subscriptions(&mut self, restated: Option<u64>) -> bool {
+        let (mut gathered, mut last) = (BTreeMap::new(), None);
+        let mut is_complete = true;
+        for stance in self.stances.values().rev() {
+            match &stance.subscriptions {
+                None => is_complete = false,
+                Some(_) if last.is_some_and(|last| Arc::ptr_eq(last, &stance.wants)) => {}
+                Some(own) => {
+                    last = Some(&stance.wants);
+                    for it in own {
+                        gathered
+                            .entry(it.topic.clone())
+                            .or_insert_with(|| it.clone());
+                    }
+                }
+            }
+        }
+        let own = restated.and_then(|peer| self.stances[&peer].subscriptions.as_ref());
+        for known in self.subscriptions.values().chain(own.into_iter().flatten()) {
+            match gathered.get_mut(&known.topic) {
+                Some(it) if Wanted::of(it) == Wanted::of(known) => {
+                    it.sub_version = it.sub_version.max(known.sub_version);
+                }
+                None if !is_complete => drop(gathered.insert(known.topic.clone(), known.clone())),
+                _ => {}
+            }
+        }
+        gathered != std::mem::replace(&mut self.subscriptions, gathered.clone())
     }
 }
 
@@ -93,7 +131,15 @@ impl Members {
         std::mem::take(&mut self.changes)
     }
 
-    pub(super) fn join(&mut self, client: Client, mut data: ConsumerData) -> Result<(), Refused> {
+    /// Returns whether the member's own subscriptions are known. A short heartbeat leaves them out,
+    /// and the group then goes by `remembered` until it has been told.
+    pub(super) fn join(
+        &mut self,
+        client: Client,
+        mut data: ConsumerData,
+        is_short: bool,
+        remembered: impl FnOnce() -> BTreeMap<String, Subscription>,
+    ) -> Result<bool, Refused> {
         let name: Arc<str> = data.group_name.as_str().into();
         let peer = client.peer.id;
         if !self
@@ -113,53 +159,53 @@ impl Members {
             self.memberships += 1;
             self.changes.rebalance.insert(Arc::clone(&name));
         }
-        let wanted = std::mem::take(&mut data.subscription_data_set);
-        let group = self
-            .groups
-            .entry(Arc::clone(&name))
-            .or_insert_with(|| Group {
+        let group = self.groups.entry(Arc::clone(&name)).or_insert_with(|| {
+            self.changes.resubscribed.insert(Arc::clone(&name));
+            Group {
                 members: BTreeMap::new(),
                 latest: ConsumerData::default(),
-                subscriptions: BTreeMap::new(),
+                subscriptions: remembered(),
                 stances: BTreeMap::new(),
                 online_since: client.last_heard,
                 changed_at: client.last_heard,
-            });
-        let wants = subscriptions::wants(&wanted);
-        let mut known = group
-            .stances
-            .get(&peer)
-            .into_iter()
-            .chain(group.stances.values().next());
+            }
+        });
+        let old = group.stances.remove(&peer);
+        let own = match is_short {
+            true => old.as_ref().and_then(|old| old.subscriptions.clone()),
+            false => Some(std::mem::take(&mut data.subscription_data_set)),
+        };
+        let wants = match &own {
+            Some(own) => subscriptions::wants(own),
+            None => subscriptions::wants(group.subscriptions.values()),
+        };
+        let mut known = old.iter().chain(group.stances.values().next());
         let stance = Stance {
-            wants: known
-                .find(|it| *it.wants == wants)
+            wants: (known.find(|it| *it.wants == wants))
                 .map_or_else(|| wants.into(), |it| Arc::clone(&it.wants)),
+            subscriptions: own,
             polls: data.consume_type == ConsumeType::Pull,
         };
-        group.stances.insert(peer, stance);
-        let is_first = group.members.is_empty();
-        group.members.insert(peer, client);
-        group.latest = data;
-
-        // The latest heartbeat decides the topics, and for each the highest version wins.
-        let newest = |new: Subscription| {
-            let old = group
-                .subscriptions
-                .get(&new.topic)
-                .filter(|old| old.sub_version >= new.sub_version);
-            (new.topic.clone(), old.cloned().unwrap_or(new))
-        };
-        let subscriptions: BTreeMap<_, _> = wanted.into_iter().map(newest).collect();
         // Each reassignment raises the version, so announcing that alone would never end.
-        if !subscriptions.keys().eq(group.subscriptions.keys()) {
+        if old
+            .as_ref()
+            .is_some_and(|old| !old.wants.keys().eq(stance.wants.keys()))
+        {
             self.changes.rebalance.insert(Arc::clone(&name));
         }
-        if subscriptions != group.subscriptions || is_first {
-            group.subscriptions = subscriptions;
+        let is_known = stance.subscriptions.is_some();
+        let is_restated = old.is_none_or(|old| old.subscriptions != stance.subscriptions);
+        if is_restated {
+            let member = (Arc::clone(&client.peer), Arc::clone(&name));
+            self.changes.restated.push(member);
+        }
+        group.stances.insert(peer, stance);
+        group.members.insert(peer, client);
+        group.latest = data;
+        if is_restated && group.gather_subscriptions(Some(peer)) {
             self.changes.resubscribed.insert(name);
         }
-        Ok(())
+        Ok(is_known)
     }
 
     pub(super) fn leave(&mut self, name: &str, peer: u64) {
@@ -172,11 +218,15 @@ impl Members {
         };
         self.memberships -= 1;
         if let Some(group) = self.groups.get_mut(&name) {
-            group.members.remove(&peer);
+            let left = group.members.remove(&peer);
+            (self.changes.restated).extend(left.map(|client| (client.peer, Arc::clone(&name))));
             group.stances.remove(&peer);
-            if group.members.is_empty() {
-                self.groups.remove(&name);
+            let is_empty = group.members.is_empty();
+            if is_empty || group.gather_subscriptions(None) {
                 self.changes.resubscribed.insert(Arc::clone(&name));
+            }
+            if is_empty {
+                self.groups.remove(&name);
             }
         }
         self.changes.rebalance.insert(name);

@@ -5,6 +5,8 @@ mod access;
 mod clients;
 mod cursors;
 mod deferred;
+mod expiry;
+mod first_offsets;
 mod groups;
 mod lag;
 mod locks;
@@ -15,6 +17,7 @@ mod name_server;
 mod offsets;
 mod overview;
 mod producers;
+mod refused_heartbeats;
 mod relay;
 mod replies;
 mod requests;
@@ -25,6 +28,7 @@ mod runtime;
 mod saved;
 mod settings;
 mod stats;
+mod stop;
 mod subscriptions;
 mod table;
 mod topics;
@@ -32,6 +36,7 @@ mod traffic;
 mod transactions;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +45,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio::sync::{RwLock, Semaphore, mpsc, oneshot};
 use tokio::task::spawn_local;
 use ullage_engine::retention::{Loss, Reason};
-use ullage_engine::{Report, Volume};
+use ullage_engine::{Report, Timestamp, Volume};
 use ullage_protocol::Header;
 use ullage_protocol::body::{GroupConfig, TopicConfig};
 
@@ -54,9 +59,11 @@ pub(super) use table::Row;
 use super::acl::Account;
 use super::node::Node;
 use super::peer::{Answer, Hold, Peer, Ticket};
+use super::recent::RecentLog;
 use super::refused::Refused;
 use super::registrar::Registrar;
 use deferred::Machines;
+use first_offsets::Newcomers;
 use lag::Backlogs;
 use locks::Locks;
 use losses::Losses;
@@ -65,6 +72,7 @@ use name_server::NameServer;
 use offsets::OffsetFile;
 use overview::Turns;
 use producers::Producers;
+use refused_heartbeats::RefusedHeartbeats;
 use replies::Calls;
 use retention::Retention;
 use subscriptions::Subscriptions;
@@ -79,7 +87,12 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct Control {
     node: Arc<Node>,
     topics: SavedTable<TopicConfig>,
+    /// How many queues a topic had before some were taken from it. A start finds that in the log.
+    removed_queues: RefCell<HashMap<Arc<str>, u32>>,
     groups: SavedTable<GroupConfig>,
+    newcomers: RefCell<Newcomers>,
+    recent: RefCell<RecentLog>,
+    refused_heartbeats: RefCell<RefusedHeartbeats>,
     offsets: OffsetFile,
     name_server: NameServer,
     pub(super) registrar: Registrar,
@@ -94,8 +107,7 @@ pub(super) struct Control {
     machines: Machines,
     /// Look-ups take turns, which leaves the pool threads for saving files.
     lookups: Semaphore,
-    /// Held by verdicts, retries and deliveries under way. A stop waits for them, so that it
-    /// neither loses nor repeats one.
+    /// Held by deliveries under way. A stop waits for them, so that it repeats none.
     unfinished: RwLock<()>,
     losses: Losses,
     retention: Retention,
@@ -107,6 +119,8 @@ pub(super) enum Errand {
     Call(Box<dyn FnOnce(Rc<Control>) -> LocalBoxFuture<'static, ()> + Send>),
     /// What pulls have stepped over.
     Lost(Vec<Loss>),
+    /// A shard has added so many bytes to the log, up to that time.
+    Wrote(u64, Timestamp),
     /// A client has answered a request of the broker's.
     Answered {
         peer: u64,
@@ -124,15 +138,18 @@ pub(super) struct Request {
     pub(super) account: Option<Arc<Account>>,
 }
 
-/// Runs `work` on the control thread, from any other. It runs to its end, even if no one waits.
+/// Runs `work` on the control thread, from any.
+pub(super) fn spawn(node: &Node, work: impl AsyncFnOnce(Rc<Control>) + Send + 'static) {
+    node.tell_control(Errand::Call(Box::new(|control| Box::pin(work(control)))));
+}
+
+/// The same, with an outcome. The work runs to its end, even if no one waits.
 pub(super) async fn call<T: Send + 'static>(
     node: &Node,
     work: impl AsyncFnOnce(Rc<Control>) -> Result<T, Refused> + Send + 'static,
 ) -> Result<T, Refused> {
     let (reply, answer) = oneshot::channel();
-    node.tell_control(Errand::Call(Box::new(|control| {
-        Box::pin(async { drop(reply.send(work(control).await)) })
-    })));
+    spawn(node, async |control| drop(reply.send(work(control).await)));
     answer
         .await
         .unwrap_or_else(|_| Err(ullage_engine::Refusal::Closing.into()))
@@ -148,6 +165,8 @@ impl Control {
         inbox: mpsc::UnboundedReceiver<Errand>,
     ) -> anyhow::Result<Rc<Self>> {
         saved.warn_of_missing(report);
+        let recent = RecentLog::new(node.recent_bytes, &node.catalog.files()?);
+        node.set_recent_after(recent.boundary());
         let control = Rc::new(Self {
             node: Arc::clone(node),
             topics: SavedTable::new(
@@ -160,6 +179,10 @@ impl Control {
                 volume,
                 saved.groups.unwrap_or_default().subscription_group_table,
             ),
+            removed_queues: RefCell::default(),
+            newcomers: RefCell::default(),
+            recent: recent.into(),
+            refused_heartbeats: RefCell::default(),
             offsets: OffsetFile::new(volume),
             name_server: NameServer::new(volume, saved.key_values),
             registrar: Registrar::start(node)?,
@@ -179,6 +202,7 @@ impl Control {
             settings,
         });
         control.restore_offsets(saved.offsets).await;
+        control.restore_filters();
         control.add_missing_topics().await;
         // Made now, while there is room, these files can be saved again on a full disk.
         for outcome in [
@@ -193,7 +217,7 @@ impl Control {
         }
         if !report.missing.is_empty() {
             control
-                .record_unread(&report.missing, Reason::Missing)
+                .record_unread(&report.missing, Reason::Missing, None)
                 .await?;
         }
         node.housekeeping
@@ -222,15 +246,17 @@ impl Control {
         Ok(control)
     }
 
-    /// Lets the shards finish their writes, and saves what they hold.
-    pub(super) async fn stop(&self) -> anyhow::Result<()> {
-        let _finished = self.unfinished.write().await;
-        let shards = 0..self.node.options.shards;
-        let closed = shards.map(|shard| self.node.await_shard(shard, super::shard::Shard::close));
-        futures_util::future::join_all(closed).await;
-        let offsets = self.save_offsets().await;
-        self.save_subscriptions_at_stop().await;
-        Ok(offsets.and(self.save_progress().await)?)
+    pub(super) fn answer(&self, ticket: &Ticket, outcome: Result<Answer, Refused>) {
+        if let Err(refused) = &outcome {
+            self.node.note_refusal(ticket, refused);
+        }
+        if !ticket.one_way {
+            let mut frame = Vec::new();
+            outcome
+                .unwrap_or_else(Answer::from)
+                .write(ticket, &mut frame);
+            self.node.write_to(&ticket.peer, frame);
+        }
     }
 
     async fn run_errands(self: Rc<Self>, mut inbox: mpsc::UnboundedReceiver<Errand>) {
@@ -255,16 +281,15 @@ impl Control {
                         )),
                         false => self.handle(&request, &ticket.peer).await,
                     };
-                if !ticket.one_way {
-                    let mut frame = Vec::new();
-                    outcome
-                        .unwrap_or_else(Answer::from)
-                        .write(&ticket, &mut frame);
-                    self.node.write_to(&ticket.peer, frame);
-                }
+                self.answer(&ticket, outcome);
             }
             Errand::Call(call) => call(self).await,
             Errand::Lost(losses) => self.losses.record(losses),
+            Errand::Wrote(bytes, time) => {
+                let mut recent = self.recent.borrow_mut();
+                recent.note_written(bytes, time);
+                self.node.set_recent_after(recent.boundary());
+            }
             Errand::Answered {
                 peer,
                 opaque,
@@ -273,6 +298,7 @@ impl Control {
             } => self.calls.answered(peer, opaque, reply),
             Errand::Closed(peer) => {
                 self.name_server.disconnect(&peer);
+                self.refused_heartbeats.borrow_mut().forget(peer.id);
                 self.producers.borrow_mut().disconnect(peer.id);
                 self.change_members(|members| members.disconnect(&peer));
             }
@@ -286,6 +312,8 @@ impl Control {
             self.change_members(|members| members.expire(now));
             self.producers.borrow_mut().expire(now);
             self.locks.borrow_mut().expire(now);
+            self.newcomers.borrow_mut().expire(now);
+            self.refused_heartbeats.borrow_mut().expire(now);
             self.name_server.expire(now);
         }
     }

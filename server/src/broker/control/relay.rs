@@ -9,6 +9,7 @@ use ullage_protocol::{Fields, FrameWriter, MessageId, response};
 
 use super::Control;
 use super::requests::Outcome;
+use crate::broker::audit::Requester;
 use crate::broker::peer::{Answer, Peer};
 use crate::broker::refused::{Refused, quote};
 
@@ -25,7 +26,7 @@ impl Control {
     }
 
     /// Has a consumer handle one stored message now, apart from its queues and offsets.
-    pub(super) async fn relay_message(&self, fields: &Fields<'_>) -> Outcome {
+    pub(super) async fn relay_message(&self, fields: &Fields<'_>, by: &Requester) -> Outcome {
         let text = fields.text("msgId")?;
         let id: MessageId = text.parse().map_err(|_| {
             Refused::invalid(format!(
@@ -34,6 +35,10 @@ impl Control {
             ))
         })?;
         let record = self.record_at(LogOffset(id.log_offset)).await?;
+        let group = quote(fields.text("consumerGroup")?);
+        by.has(format_args!(
+            "asked group {group} to handle message {id} out of turn"
+        ));
         self.relay(CONSUME_MESSAGE_DIRECTLY, fields, |frame| {
             let frame = frame.field("brokerName", &self.node.settings.broker_name);
             frame.field("msgId", text).finish(&record);

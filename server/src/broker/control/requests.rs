@@ -7,6 +7,8 @@ use ullage_protocol::request::*;
 use ullage_protocol::{json, response};
 
 use super::{Control, Request};
+use crate::admin::retention::Run;
+use crate::broker::audit::Requester;
 use crate::broker::peer::{Answer, Peer, Service};
 use crate::broker::refused::Refused;
 
@@ -14,10 +16,22 @@ pub(super) type Outcome = Result<Answer, Refused>;
 
 impl Control {
     pub(super) async fn handle(&self, request: &Request, peer: &Arc<Peer>) -> Outcome {
+        let outcome = self.route_request(request, peer).await;
+        if request.header.code == HEART_BEAT {
+            match &outcome {
+                Ok(_) => self.refused_heartbeats.borrow_mut().forget(peer.id),
+                Err(refused) => self.note_refused_heartbeat(peer, &request.body, refused),
+            }
+        }
+        outcome
+    }
+
+    async fn route_request(&self, request: &Request, peer: &Arc<Peer>) -> Outcome {
         self.authorize(request, peer).await?;
         let Request { header, body, .. } = request;
         let fields = &header.fields;
         let (topic, group) = (|| fields.text("topic"), || fields.text("consumerGroup"));
+        let by = || Requester::of(&self.node, peer, header, body);
         if peer.service == Service::NameServer {
             let key_values = &self.name_server.key_values;
             return match header.code {
@@ -26,28 +40,32 @@ impl Control {
                 GET_ALL_TOPIC_LIST_FROM_NAMESERVER => Ok(self.topic_list(None)),
                 GET_TOPICS_BY_CLUSTER => Ok(self.topic_list(Some(fields.text("cluster")?))),
                 GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(self.system_topic_list()),
-                DELETE_TOPIC_IN_NAMESRV => self.delete_route(fields),
+                DELETE_TOPIC_IN_NAMESRV => self.delete_route(fields, &by()),
                 WIPE_WRITE_PERM_OF_BROKER => {
-                    Ok(Answer::success().field("wipeTopicCount", self.drain(fields, true)?))
+                    Ok(Answer::success().field("wipeTopicCount", self.drain(fields, true, &by())?))
                 }
                 ADD_WRITE_PERM_OF_BROKER => {
-                    Ok(Answer::success().field("addTopicCount", self.drain(fields, false)?))
+                    Ok(Answer::success().field("addTopicCount", self.drain(fields, false, &by())?))
                 }
 
                 REGISTER_BROKER => self.register_broker(request, peer).await,
-                UNREGISTER_BROKER => self.unregister_broker(fields, peer).await,
+                UNREGISTER_BROKER => self.unregister_broker(fields, peer, &by()).await,
                 QUERY_DATA_VERSION => self.compare_versions(fields, json::from_slice(body)?),
                 BROKER_HEARTBEAT => self.hear_broker(fields).map(|_| Answer::success()),
 
-                PUT_KV_CONFIG => key_values.set(fields, Some(fields.text("value")?)).await,
-                DELETE_KV_CONFIG => key_values.set(fields, None).await,
+                PUT_KV_CONFIG => {
+                    key_values
+                        .set(fields, Some(fields.text("value")?), &by())
+                        .await
+                }
+                DELETE_KV_CONFIG => key_values.set(fields, None, &by()).await,
                 GET_KV_CONFIG => key_values.get(fields),
                 GET_KVLIST_BY_NAMESPACE => key_values.list(fields.text("namespace")?),
                 code => Err(unsupported(code, "name server")),
             };
         }
         match header.code {
-            HEART_BEAT => self.heartbeat(json::from_slice(body)?, peer, header).await,
+            HEART_BEAT => self.heartbeat(request, peer, &by()).await,
             UNREGISTER_CLIENT => Ok(self.unregister(fields, peer)),
             GET_CONSUMER_LIST_BY_GROUP => self.member_ids(group()?),
             GET_CONSUMER_CONNECTION_LIST => self.consumer_connections(group()?),
@@ -56,12 +74,12 @@ impl Control {
                 self.producer_connections(fields.text("producerGroup")?)
             }
             GET_CONSUMER_RUNNING_INFO => self.relay_running_info(fields).await,
-            CONSUME_MESSAGE_DIRECTLY => self.relay_message(fields).await,
+            CONSUME_MESSAGE_DIRECTLY => self.relay_message(fields, &by()).await,
             CHECK_CLIENT_CONFIG => self.check_filter(&json::from_slice(body)?),
             LOCK_BATCH_MQ => self.lock_queues(json::from_slice(body)?),
             UNLOCK_BATCH_MQ => Ok(self.unlock_queues(json::from_slice(body)?)),
 
-            CONSUMER_SEND_MSG_BACK => self.send_back(fields).await,
+            CONSUMER_SEND_MSG_BACK => self.send_back(fields, &by()).await,
             END_TRANSACTION => self.end_transaction(fields).await,
             RECALL_MESSAGE => self.recall(fields, peer).await,
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => self.push_reply(request, peer).await,
@@ -71,15 +89,17 @@ impl Control {
                 .await
                 .map(Answer::body),
             QUERY_MESSAGE => self.query_by_key(fields).await,
-            INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(fields).await,
+            INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(fields, &by()).await,
 
-            UPDATE_AND_CREATE_TOPIC => self.update_topic(fields).await,
-            DELETE_TOPIC_IN_BROKER => self.delete_topic(topic()?).await,
+            UPDATE_AND_CREATE_TOPIC => self.update_topic(fields, &by()).await,
+            DELETE_TOPIC_IN_BROKER => self.delete_topic(topic()?, &by()).await,
             GET_TOPIC_CONFIG => Ok(Answer::json(&self.node.topic(topic()?)?.1)),
             GET_ALL_TOPIC_CONFIG => Ok(Answer::body(self.topics.to_json())),
 
-            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.update_group(json::from_slice(body)?).await,
-            DELETE_SUBSCRIPTIONGROUP => self.delete_group(fields).await,
+            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => {
+                self.update_group(json::from_slice(body)?, &by()).await
+            }
+            DELETE_SUBSCRIPTIONGROUP => self.delete_group(fields, &by()).await,
             GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Ok(Answer::body(self.groups.to_json())),
 
             SEARCH_OFFSET_BY_TIMESTAMP => self.search_offset(fields).await,
@@ -92,10 +112,13 @@ impl Control {
             VIEW_BROKER_STATS_DATA => self.counter(fields).await,
             GET_ALL_PRODUCER_INFO => Ok(self.all_producers()),
             GET_BROKER_CONFIG => self.broker_config().await,
-            UPDATE_BROKER_CONFIG => self.update_broker_config(body, peer).await,
+            UPDATE_BROKER_CONFIG => self.update_broker_config(body, &by()).await,
             // Indexes leave with their log file and queues with their topic, so none is ever left over.
             CLEAN_EXPIRED_CONSUMEQUEUE | CLEAN_UNUSED_TOPIC => Ok(Answer::success()),
-            DELETE_EXPIRED_COMMITLOG => self.retire(true).await.map(|_| Answer::success()),
+            DELETE_EXPIRED_COMMITLOG => {
+                self.force_expiry(Run::default(), &by()).await?;
+                Ok(Answer::success())
+            }
             code => Err(unsupported(code, "broker")),
         }
     }

@@ -11,6 +11,7 @@ use ullage_protocol::{Fields, MessageId, response};
 
 use super::Control;
 use super::requests::Outcome;
+use crate::broker::audit::Requester;
 use crate::broker::intake::{Intake, TRANSACTION_BITS};
 use crate::broker::names;
 use crate::broker::peer::{Answer, Peer};
@@ -27,8 +28,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(4);
 const PAUSE: Duration = Duration::from_millis(100);
 
 impl Control {
-    pub(super) async fn send_back(&self, fields: &Fields<'_>) -> Outcome {
-        let _stop_waits = self.unfinished.read().await;
+    pub(super) async fn send_back(&self, fields: &Fields<'_>, by: &Requester) -> Outcome {
         let (group, offset) = (fields.text("group")?, LogOffset(fields.parse("offset")?));
         let (level, limit) = (
             fields.parse("delayLevel")?,
@@ -36,7 +36,7 @@ impl Control {
         );
         let deadline = self.node.clock.steady() + PATIENCE;
         loop {
-            match self.retry(group, offset, level, limit).await {
+            match self.retry(group, offset, level, limit, by).await {
                 Err(Refused {
                     code: response::SERVICE_NOT_AVAILABLE,
                     ..
@@ -54,9 +54,10 @@ impl Control {
         offset: LogOffset,
         level: i64,
         limit: Option<i32>,
+        by: &Requester,
     ) -> Result<(), Refused> {
         let retry_topic = names::retry_topic(group)?;
-        let config = self.ensure_group(group).await?;
+        let config = self.ensure_group(group, by).await?;
         if config.retry_queue_nums == 0 {
             // That is how a group turns retries off.
             return Ok(());
@@ -82,7 +83,8 @@ impl Control {
         } else {
             (retry_topic, config.retry_queue_nums)
         };
-        self.ensure_topic(TopicConfig::new(&topic, queues)).await?;
+        self.ensure_topic(TopicConfig::new(&topic, queues), by)
+            .await?;
         let spread = given.queue_id.wrapping_add(record.queue_offset().0 as u32);
         let message = Message {
             topic: &topic,

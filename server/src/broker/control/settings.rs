@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
@@ -16,8 +15,9 @@ use ullage_protocol::{json, response};
 
 use super::Control;
 use super::requests::Outcome;
+use crate::broker::audit::Requester;
 use crate::broker::node::blocking;
-use crate::broker::peer::{Answer, Peer};
+use crate::broker::peer::Answer;
 use crate::broker::refused::Refused;
 use crate::config::{self, Settings, Texts};
 
@@ -115,7 +115,7 @@ impl Control {
     }
 
     /// All of the changes are made, or none. They are durable before they take effect.
-    pub(super) async fn update_broker_config(&self, body: &[u8], peer: &Peer) -> Outcome {
+    pub(super) async fn update_broker_config(&self, body: &[u8], by: &Requester) -> Outcome {
         let refuse = |why| Refused::new(response::NO_PERMISSION, why);
         let asked = config::parse_changes(body).map_err(Refused::invalid)?;
         let ChangedSettings {
@@ -140,10 +140,16 @@ impl Control {
         state.0 = blocking(move || file.save_json(VERSION, &changes).map(|()| changes)).await?;
         state.1.counter += 1;
         state.1.timestamp = self.node.clock.now().wall.0;
+        let old = self.node.current.load().in_force.texts();
         for (key, value) in &asked {
-            tracing::info!("{} has set {key}={value:?}", peer.address);
+            let old = old
+                .get(key)
+                .map_or("unset".to_owned(), |old| format!("{old:?}"));
+            by.has(format_args!(
+                "changed the setting {key} from {old} to {value:?}"
+            ));
         }
-        self.node.permission.store(settings.permission, Relaxed);
+        self.node.set_permission(settings.permission);
         self.registrar.announce().await;
         self.adopt_settings(Arc::new(settings)).await;
         self.renew_template_topic().await?;

@@ -22,11 +22,16 @@ const READS_AT_ONCE: usize = 64;
 
 impl Control {
     pub(super) fn queues_of(&self, topic: &str) -> Result<Vec<QueueKey>, Refused> {
-        let (topic, config) = self.node.topic(topic)?;
-        let ids = 0..config.read_queue_nums.max(config.write_queue_nums);
+        let (topic, _) = self.node.topic(topic)?;
+        let ids = 0..self.queue_count(&topic)?;
         Ok(ids
             .map(|id| QueueKey::new(Arc::clone(&topic), id))
             .collect())
+    }
+
+    /// Whether its topic still has this queue. One that was taken away is shown while it matters.
+    pub(super) fn is_listed(&self, queue: &QueueKey) -> bool {
+        self.node.queue(&queue.topic, queue.id as i32).is_ok()
     }
 
     pub(super) fn wire_queue(&self, queue: &QueueKey) -> MessageQueue {
@@ -104,7 +109,7 @@ impl Control {
         } else {
             self.offset_at(&queue, Timestamp(time)).await?
         };
-        Ok(Answer::success().field("offset", offset))
+        Ok(Answer::offset(offset))
     }
 
     pub(super) async fn earliest_store_time(&self, fields: &Fields<'_>) -> Outcome {
@@ -133,11 +138,12 @@ impl Control {
     }
 
     pub(super) async fn topic_stats(&self, topic: &str) -> Outcome {
-        let queues = self
+        let mut queues = self
             .at_queues(self.queues_of(topic)?, |shard, queue| {
                 shard.engine.bounds(&queue.topic, queue.id)
             })
             .await;
+        queues.retain(|queue, bounds| bounds.start < bounds.end || self.is_listed(queue));
         let places = queues.iter().map(|(queue, &it)| (queue, it.end, it));
         let times = self.times_before(places.collect()).await?;
         let mut stats = TopicStats::default();
@@ -176,7 +182,8 @@ impl Control {
                 .max(bounds.start);
             (offset, bounds, cursor.cloned())
         });
-        let queues = queues.await;
+        let mut queues = queues.await;
+        queues.retain(|queue, (offset, bounds, _)| *offset < bounds.end || self.is_listed(queue));
         let places = queues.iter().map(|(queue, it)| (queue, it.0, it.1));
         let times = self.times_before(places.collect()).await?;
 

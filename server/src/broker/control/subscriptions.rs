@@ -1,5 +1,5 @@
 //! `config/subscriptions.json`: what each group last subscribed to, and when it was last here. It
-//! serves reports alone; no pull depends on it.
+//! serves reports, and the pulls that come before their client's next heartbeat.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +13,7 @@ use ullage_protocol::body::{MessageModel, Subscription};
 
 use super::members::Group;
 use super::{Control, keep_saving};
-use crate::broker::node::blocking;
+use crate::broker::node::{Table, blocking};
 use crate::broker::refused::Refused;
 
 const FILE: &str = "subscriptions.json";
@@ -21,7 +21,7 @@ const VERSION: u32 = 1;
 /// A group that would take the file past this is not remembered.
 const MAX_BYTES: usize = 16 << 20;
 /// The JSON around a group, or around one of its topics.
-const FRAME_BYTES: usize = 48;
+const FRAME_BYTES: usize = 72;
 
 /// A filter, written so that two that mean the same compare equal.
 #[derive(Clone, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
@@ -37,6 +37,9 @@ pub(super) type Wants = BTreeMap<Arc<str>, Wanted>;
 #[derive(Clone, Deserialize, PartialEq, Serialize)]
 pub(super) struct Remembered {
     pub(super) topics: Arc<Wants>,
+    /// By topic, the highest version that a member has given that filter.
+    #[serde(default)]
+    versions: Arc<BTreeMap<Arc<str>, i64>>,
     pub(super) broadcast: bool,
     /// When its last member left. `None` while it has one, and if it had one at a crash.
     pub(super) left: Option<Timestamp>,
@@ -47,11 +50,19 @@ pub(super) struct Subscriptions {
     bytes: Cell<usize>,
     file: SavedFile,
     unsaved: Cell<bool>,
+    /// Among what is unsaved is a filter. After a crash, the old one would drop wanted messages.
+    has_new_filter: Cell<bool>,
     saving: Mutex<()>,
 }
 
 pub(super) fn wants<'a>(subscriptions: impl IntoIterator<Item = &'a Subscription>) -> Wants {
-    let each = subscriptions.into_iter().map(|given| {
+    let each = subscriptions.into_iter();
+    each.map(|it| (it.topic.as_str().into(), Wanted::of(it)))
+        .collect()
+}
+
+impl Wanted {
+    pub(super) fn of(given: &Subscription) -> Self {
         let text = given.sub_string.trim();
         let tags = text.split("||").map(str::trim);
         let tags = BTreeSet::from_iter(tags.filter(|tag| !tag.is_empty()));
@@ -61,9 +72,8 @@ pub(super) fn wants<'a>(subscriptions: impl IntoIterator<Item = &'a Subscription
             _ => text.into(),
         };
         let kind = given.expression_type.as_str().into();
-        (given.topic.as_str().into(), Wanted { kind, expression })
-    });
-    each.collect()
+        Self { kind, expression }
+    }
 }
 
 impl Subscriptions {
@@ -85,6 +95,7 @@ impl Subscriptions {
             groups: groups.into(),
             file,
             unsaved: false.into(),
+            has_new_filter: false.into(),
             saving: Mutex::new(()),
         })
     }
@@ -94,13 +105,20 @@ impl Subscriptions {
     }
 
     pub(super) fn note_online(&self, name: &Arc<str>, group: &Group) {
+        let versions = group.subscriptions.iter();
+        let versions = versions.map(|(topic, it)| (topic.as_str().into(), it.sub_version));
         let new = Remembered {
             topics: wants(group.subscriptions.values()).into(),
+            versions: Arc::new(versions.collect()),
             broadcast: group.latest.message_model == MessageModel::Broadcasting,
             left: None,
         };
-        if self.groups.borrow().get(name) == Some(&new) {
+        let old = self.get(name);
+        if old.as_ref() == Some(&new) {
             return;
+        }
+        if old.is_none_or(|old| old.topics != new.topics) {
+            self.has_new_filter.set(true);
         }
         self.forget(name);
         let bytes = self.bytes.get() + new.bytes(name);
@@ -118,10 +136,17 @@ impl Subscriptions {
         }
     }
 
-    pub(super) fn forget(&self, name: &str) {
+    fn forget(&self, name: &str) {
         if let Some(old) = self.groups.borrow_mut().remove(name) {
             self.bytes.update(|bytes| bytes - old.bytes(name));
             self.unsaved.set(true);
+        }
+    }
+
+    /// A failure is left to the next regular save, which reports it.
+    pub(super) async fn save_new_filters(&self) {
+        if self.has_new_filter.take() {
+            let _ = self.save().await;
         }
     }
 
@@ -137,15 +162,45 @@ impl Subscriptions {
 }
 
 impl Remembered {
+    /// By topic.
+    pub(super) fn subscriptions(&self) -> BTreeMap<String, Subscription> {
+        let each = self.topics.iter().map(|(topic, wanted)| Subscription {
+            topic: topic.to_string(),
+            sub_string: wanted.expression.to_string(),
+            sub_version: self.versions.get(topic).copied().unwrap_or(0),
+            expression_type: wanted.kind.to_string(),
+        });
+        each.map(|it| (it.topic.clone(), it)).collect()
+    }
+
     fn bytes(&self, name: &str) -> usize {
         let topics = self.topics.iter().map(|(topic, wanted)| {
-            FRAME_BYTES + topic.len() + wanted.kind.len() + wanted.expression.len()
+            FRAME_BYTES + 2 * topic.len() + wanted.kind.len() + wanted.expression.len()
         });
         FRAME_BYTES + name.len() + topics.sum::<usize>()
     }
 }
 
 impl Control {
+    pub(super) fn restore_filters(&self) {
+        let groups = self.subscriptions.groups.borrow();
+        let filters = groups.iter().map(|(name, group)| {
+            let filters = self.compile(group.subscriptions().values(), group.broadcast);
+            (Arc::clone(name), filters)
+        });
+        self.node.filters.store(Arc::new(filters.collect()));
+    }
+
+    /// A group that has members keeps theirs.
+    pub(super) fn forget_subscriptions(&self, group: &str) {
+        if self.members.borrow().group(group).is_none() {
+            self.subscriptions.forget(group);
+            let mut filters = Table::clone(&self.node.filters.load());
+            filters.remove(group);
+            self.node.filters.store(Arc::new(filters));
+        }
+    }
+
     pub(super) async fn keep_subscriptions(self: Rc<Self>) {
         let interval = self.node.settings.offset_save_interval;
         keep_saving(interval, FILE, async || self.subscriptions.save().await).await;

@@ -5,21 +5,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use serde::Serialize;
 use tokio::sync::{Mutex, oneshot};
 use ullage_engine::{SavedFile, Volume};
 use ullage_protocol::body::{DataVersion, GroupConfig, GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
+use crate::broker::audit::Requester;
 use crate::broker::node::{Node, Table, blocking};
-use crate::broker::refused::Refused;
+use crate::broker::refused::{Refused, quote};
 
 const MAX_ROWS: usize = 100_000;
 /// Over all topics. Reports on groups and on retention walk every queue.
 const MAX_QUEUES: u64 = 1 << 20;
 
-pub(in crate::broker) trait Row: Clone + Send + Sync + 'static {
+pub(in crate::broker) trait Row:
+    Clone + Serialize + Send + Sync + 'static
+{
     const FILE: &str;
-    const PLURAL: &str;
+    const NOUN: &str;
     fn snapshot(node: &Node) -> &ArcSwap<Table<Self>>;
     fn encode(data_version: DataVersion, rows: BTreeMap<String, Self>) -> Vec<u8>;
 
@@ -34,12 +38,27 @@ pub(super) struct SavedTable<V> {
     file: SavedFile,
     version: Cell<DataVersion>,
     /// Changes that came during a save. They all go into the next one.
-    queued: RefCell<Vec<(Edit<V>, Reply)>>,
+    queued: RefCell<Vec<Queued<V>>>,
     saving: Mutex<()>,
 }
 
-type Reply = oneshot::Sender<Result<(), Refused>>;
-type Edit<V> = Box<dyn FnOnce(&mut Table<V>) -> Result<(), Refused>>;
+type Queued<V> = (Arc<str>, Edit<V>, Reply<V>);
+type Reply<V> = oneshot::Sender<Result<Change<V>, Refused>>;
+type Edit<V> = Box<dyn FnOnce(Option<&V>) -> Result<Option<V>, Refused>>;
+
+/// One row before and after. `None` stands for a row that does not exist.
+pub(super) struct Change<V> {
+    name: Arc<str>,
+    pub(super) before: Option<Arc<V>>,
+    pub(super) after: Option<Arc<V>>,
+}
+
+impl<V: Row> Change<V> {
+    pub(super) fn audit(&self, by: &Requester) {
+        let what = format_args!("{} {}", V::NOUN, quote(&self.name));
+        by.has_changed(what, self.before.as_deref(), self.after.as_deref());
+    }
+}
 
 impl<V: Row> SavedTable<V> {
     pub(super) fn new(node: &Arc<Node>, volume: &Volume, rows: BTreeMap<String, V>) -> Self {
@@ -61,58 +80,91 @@ impl<V: Row> SavedTable<V> {
     }
 
     pub(super) async fn save(&self) -> Result<(), Refused> {
-        self.change(|_| Ok(())).await
+        let _saving = self.saving.lock().await;
+        self.publish(V::snapshot(&self.node).load_full()).await
     }
 
-    /// An `edit` that fails must have changed nothing.
+    /// `edit` is given the row, and returns what it is to be.
     pub(super) async fn change(
         &self,
-        edit: impl FnOnce(&mut Table<V>) -> Result<(), Refused> + 'static,
-    ) -> Result<(), Refused> {
+        name: &str,
+        edit: impl FnOnce(Option<&V>) -> Result<Option<V>, Refused> + 'static,
+    ) -> Result<Change<V>, Refused> {
         let (reply, mut answer) = oneshot::channel();
-        self.queued.borrow_mut().push((Box::new(edit), reply));
+        (self.queued.borrow_mut()).push((name.into(), Box::new(edit), reply));
         let _saving = self.saving.lock().await;
         if let Ok(outcome) = answer.try_recv() {
             return outcome;
         }
         let mut rows = Table::clone(&V::snapshot(&self.node).load());
-        let edited = Vec::from_iter(
-            self.queued
-                .take()
-                .into_iter()
-                .map(|(edit, reply)| (edit(&mut rows), reply)),
-        );
+        let queued = self.queued.take().into_iter();
+        let edited =
+            Vec::from_iter(queued.map(|(name, edit, reply)| (apply(&mut rows, name, edit), reply)));
+        let saved = self.publish(Arc::new(rows)).await;
+        for (outcome, reply) in edited {
+            let _ = reply.send(outcome.and_then(|change| saved.clone().map(|()| change)));
+        }
+        answer.try_recv().expect("it was among those just answered")
+    }
+
+    /// Deletes a row once `clear` has deleted what belongs to it. Meanwhile no one sees the row or
+    /// can make it again, and a crash or a failure leaves it in place.
+    pub(super) async fn delete_after(
+        &self,
+        name: &Arc<str>,
+        clear: impl Future<Output = Result<(), Refused>>,
+    ) -> Result<Change<V>, Refused> {
+        let _saving = self.saving.lock().await;
+        let snapshot = V::snapshot(&self.node);
+        let mut rows = Table::clone(&snapshot.load());
+        let change = apply(&mut rows, Arc::clone(name), Box::new(|_| Ok(None)))?;
+        let whole = snapshot.swap(Arc::new(rows));
+        let deleted = match clear.await {
+            Ok(()) => self.publish(snapshot.load_full()).await,
+            failure => failure,
+        };
+        deleted
+            .inspect_err(|_| snapshot.store(whole))
+            .map(|()| change)
+    }
+
+    /// Saves the rows, and then shows them. The caller holds `saving`.
+    async fn publish(&self, rows: Arc<Table<V>>) -> Result<(), Refused> {
         let (counter, timestamp) = (self.version.get().counter + 1, self.node.clock.now().wall.0);
         let version = DataVersion {
             counter,
             timestamp,
             state_version: 0,
         };
-        let (rows, file) = (Arc::new(rows), self.file.clone());
+        let file = self.file.clone();
         let saved = blocking(move || file.save(&encode(version, &rows)).map(|()| rows)).await;
-        let saved = saved.map_err(Refused::unavailable).map(|rows| {
-            self.version.set(version);
-            V::snapshot(&self.node).store(rows);
-        });
-        for (outcome, reply) in edited {
-            let _ = reply.send(outcome.and(saved.clone()));
-        }
-        answer.try_recv().expect("it was among those just answered")
+        V::snapshot(&self.node).store(saved.map_err(Refused::unavailable)?);
+        self.version.set(version);
+        Ok(())
     }
 }
 
-/// Adds or replaces a row, within the limit.
-pub(super) fn put<V: Row>(rows: &mut Table<V>, name: &str, row: V) -> Result<(), Refused> {
-    if rows.len() >= MAX_ROWS && !rows.contains_key(name) {
-        let remark = format!(
-            "there are {MAX_ROWS} {}, which is the limit; delete unused ones",
-            V::PLURAL
-        );
-        return Err(Refused::failed(remark));
+fn apply<V: Row>(rows: &mut Table<V>, name: Arc<str>, edit: Edit<V>) -> Result<Change<V>, Refused> {
+    let before = rows.get(&name).cloned();
+    let after = edit(before.as_deref())?.map(Arc::new);
+    match &after {
+        None => drop(rows.remove(&name)),
+        Some(_) if before.is_none() && rows.len() >= MAX_ROWS => {
+            return Err(Refused::failed(format!(
+                "there are {MAX_ROWS} {}s, which is the limit; delete unused ones",
+                V::NOUN
+            )));
+        }
+        Some(row) => {
+            row.check_room(rows)?;
+            rows.insert(Arc::clone(&name), Arc::clone(row));
+        }
     }
-    row.check_room(rows)?;
-    rows.insert(name.into(), Arc::new(row));
-    Ok(())
+    Ok(Change {
+        name,
+        before,
+        after,
+    })
 }
 
 fn encode<V: Row>(version: DataVersion, rows: &Table<V>) -> Vec<u8> {
@@ -126,7 +178,7 @@ fn encode<V: Row>(version: DataVersion, rows: &Table<V>) -> Vec<u8> {
 
 impl Row for TopicConfig {
     const FILE: &str = "topics.json";
-    const PLURAL: &str = "topics";
+    const NOUN: &str = "topic";
 
     fn snapshot(node: &Node) -> &ArcSwap<Table<Self>> {
         &node.topics
@@ -156,7 +208,7 @@ impl Row for TopicConfig {
 
 impl Row for GroupConfig {
     const FILE: &str = "subscriptionGroup.json";
-    const PLURAL: &str = "groups";
+    const NOUN: &str = "group";
 
     fn snapshot(node: &Node) -> &ArcSwap<Table<Self>> {
         &node.groups

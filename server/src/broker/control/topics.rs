@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ullage_engine::deferred::records::{
     HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, UNDECIDED_TOPIC, VERDICT_TOPIC,
@@ -12,16 +13,18 @@ use ullage_protocol::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
 
 use super::Control;
 use super::requests::Outcome;
-use super::table::put;
+use crate::broker::audit::Requester;
 use crate::broker::names::{self, MAX_QUEUES_OF_TOPIC, TEMPLATE_TOPIC};
 use crate::broker::node::Table;
 use crate::broker::peer::Answer;
 use crate::broker::refused::{Refused, quote};
-
+use crate::broker::shard::Shard;
 use crate::human::counted;
 use crate::ttl;
 
 const MAX_ATTRIBUTES_BYTES: usize = 4096;
+/// How often a deletion looks whether the topic's last sends have reached the log.
+const SENDS_POLL: Duration = Duration::from_millis(5);
 
 impl Control {
     /// The topics that RocketMQ's clients and tools expect of every broker.
@@ -85,21 +88,21 @@ impl Control {
             queues.map(|(queue, _)| queue.clone()).collect()
         });
         let mut counts = BTreeMap::new();
-        for queue in in_use
-            .await
-            .into_iter()
-            .filter(|queue| !topics.contains_key(&queue.topic))
-        {
+        for queue in in_use.await {
             let count = counts.entry(queue.topic).or_insert(0);
             *count = queue
                 .id
                 .saturating_add(1)
                 .clamp(*count, MAX_QUEUES_OF_TOPIC);
         }
-        for (topic, count) in counts
-            .into_iter()
-            .filter(|(topic, _)| !self.is_built_in(topic) && **topic != *TEMPLATE_TOPIC)
-        {
+        for (topic, count) in counts {
+            if let Some(config) = topics.get(&topic) {
+                self.note_queues_in_use(config, count);
+                continue;
+            }
+            if self.is_built_in(&topic) || *topic == *TEMPLATE_TOPIC {
+                continue;
+            }
             tracing::warn!(
                 "topic {topic:?} has messages and no settings; it gets the {} that it has used",
                 counted(count, "queue")
@@ -117,40 +120,48 @@ impl Control {
     /// Makes the topic from which others are created follow the settings.
     pub(super) async fn renew_template_topic(&self) -> Result<(), Refused> {
         let mut built_in = self.built_in_topics().into_iter();
-        let wanted = built_in
-            .find(|topic| topic.topic_name == TEMPLATE_TOPIC)
-            .map(Arc::new);
-        if self.node.topics.load().get(TEMPLATE_TOPIC) == wanted.as_ref() {
-            return Ok(());
+        let wanted = built_in.find(|topic| topic.topic_name == TEMPLATE_TOPIC);
+        if self.node.topics.load().get(TEMPLATE_TOPIC).map(Arc::as_ref) != wanted.as_ref() {
+            self.topics.change(TEMPLATE_TOPIC, |_| Ok(wanted)).await?;
+            self.registrar.announce().await;
         }
-        let edit = |topics: &mut Table<TopicConfig>| {
-            topics.remove(TEMPLATE_TOPIC);
-            topics.extend(wanted.map(|topic| (TEMPLATE_TOPIC.into(), topic)));
-            Ok(())
-        };
-        self.change_topics(edit).await
+        Ok(())
+    }
+
+    /// Remembers queues that a topic no longer lists, since they may hold unread messages.
+    fn note_queues_in_use(&self, config: &TopicConfig, count: u32) {
+        if count > listed_queues(config) {
+            let mut removed = self.removed_queues.borrow_mut();
+            let most = removed
+                .entry(config.topic_name.as_str().into())
+                .or_default();
+            *most = count.max(*most);
+        }
+    }
+
+    /// The topic's queues, with those that were taken from it and may hold messages.
+    pub(super) fn queue_count(&self, topic: &str) -> Result<u32, Refused> {
+        let (_, config) = self.node.topic(topic)?;
+        let removed = self.removed_queues.borrow().get(topic).copied();
+        Ok(listed_queues(&config).max(removed.unwrap_or(0)))
     }
 
     /// An existing topic is left as it is: its queue count must never change by itself.
-    pub(in crate::broker) async fn ensure_topic(&self, config: TopicConfig) -> Result<(), Refused> {
+    pub(in crate::broker) async fn ensure_topic(
+        &self,
+        config: TopicConfig,
+        by: &Requester,
+    ) -> Result<(), Refused> {
         let name = config.topic_name.clone();
-        if self.node.topics.load().contains_key(name.as_str()) {
-            return Ok(());
+        if !self.node.topics.load().contains_key(name.as_str()) {
+            let edit = |old: Option<&TopicConfig>| Ok(Some(old.cloned().unwrap_or(config)));
+            self.topics.change(&name, edit).await?.audit(by);
+            self.registrar.announce().await;
         }
-        self.change_topics(move |topics| {
-            if !topics.contains_key(name.as_str()) {
-                tracing::info!(
-                    "creating topic {name} with {}",
-                    counted(config.write_queue_nums, "queue")
-                );
-                put(topics, &name, config)?;
-            }
-            Ok(())
-        })
-        .await
+        Ok(())
     }
 
-    pub(super) async fn update_topic(&self, fields: &Fields<'_>) -> Outcome {
+    pub(super) async fn update_topic(&self, fields: &Fields<'_>, by: &Requester) -> Outcome {
         let name = changeable(fields.text("topic")?)?.to_owned();
         let count = |field| match fields.parse(field)? {
             count @ 0..=MAX_QUEUES_OF_TOPIC => Ok(count),
@@ -166,62 +177,76 @@ impl Control {
             ..TopicConfig::new(&name, count("readQueueNums")?)
         };
         let changes = fields.get("attributes").unwrap_or_default().to_owned();
-        let edit = move |topics: &mut Table<TopicConfig>| {
-            config.attributes = topics
-                .get(name.as_str())
-                .map(|old| old.attributes.clone())
-                .unwrap_or_default();
+        let edit = move |old: Option<&TopicConfig>| {
+            config.attributes = old.map(|old| old.attributes.clone()).unwrap_or_default();
             change_attributes(&mut config.attributes, &changes)?;
-            put(topics, &name, config)
+            Ok(Some(config))
         };
-        self.change_topics(edit).await.map(|()| Answer::success())
+        let change = self.topics.change(&name, edit).await?;
+        change.audit(by);
+        if let Some((before, after)) = change.before.zip(change.after) {
+            self.note_queues_in_use(&after, listed_queues(&before));
+        }
+        self.registrar.announce().await;
+        Ok(Answer::success())
     }
 
     /// The messages go first. A crash half-way then leaves an empty topic, and never old messages
     /// that would come back with the name.
-    pub(super) async fn delete_topic(&self, name: &str) -> Outcome {
+    pub(super) async fn delete_topic(&self, name: &str, by: &Requester) -> Outcome {
         let name: Arc<str> = changeable(name)?.into();
-        self.drop_messages(&name).await?;
-        let doomed = Arc::clone(&name);
-        self.change_topics(move |topics| {
-            topics.remove(&doomed);
-            Ok(())
-        })
-        .await?;
-        // Sends and commits were still accepted while that was being saved.
-        self.drop_messages(&name).await?;
-        self.save_offsets().await?;
-        tracing::info!("deleted topic {name}");
+        let dropped = self.drop_messages(&name, by);
+        self.topics.delete_after(&name, dropped).await?.audit(by);
+        self.registrar.announce().await;
         Ok(Answer::success())
     }
 
-    async fn change_topics(
-        &self,
-        edit: impl FnOnce(&mut Table<TopicConfig>) -> Result<(), Refused> + 'static,
-    ) -> Result<(), Refused> {
-        self.topics.change(edit).await?;
-        self.registrar.announce().await;
-        Ok(())
-    }
+    /// The topic is out of sight by now, so no further send or commit is taken for it.
+    async fn drop_messages(&self, topic: &Arc<str>, by: &Requester) -> Result<(), Refused> {
+        // What was taken before reaches its queue's shard ahead of the calls below.
+        self.node.on_every_shard(Shard::post_outboxes).await;
+        let name = Arc::clone(topic);
+        let is_waiting = move |shard: &mut Shard| shard.engine.has_waiting_appends(&name);
+        while self
+            .node
+            .on_every_shard(is_waiting.clone())
+            .await
+            .contains(&true)
+        {
+            tokio::time::sleep(SENDS_POLL).await;
+        }
 
-    async fn drop_messages(&self, topic: &Arc<str>) -> Result<(), Refused> {
         let name = Arc::clone(topic);
         let dropped = self
             .node
             .gather(move |shard| shard.engine.delete_topic(&name))
             .await;
-        self.record_unread(&dropped, Reason::TopicDeleted).await?;
+        let messages: u64 = dropped
+            .iter()
+            .map(|(_, range)| range.end - range.start)
+            .sum();
+        if messages > 0 {
+            let messages = counted(messages, "message");
+            by.has(format_args!("deleted {messages} with topic {topic}"));
+        }
+        self.record_unread(&dropped, Reason::TopicDeleted, Some(by))
+            .await?;
         let floors = dropped.into_iter().map(|(queue, range)| (queue, range.end));
         self.node
             .housekeeping
             .on_keeper(|keeper| keeper.save_floors(floors))
             .await?;
+        self.removed_queues.borrow_mut().remove(topic);
         let name = Arc::clone(topic);
         self.node
             .on_every_shard(move |shard| shard.offsets.remove(|_, queue| queue.topic == name))
             .await;
-        Ok(())
+        self.save_offsets().await
     }
+}
+
+fn listed_queues(config: &TopicConfig) -> u32 {
+    config.read_queue_nums.max(config.write_queue_nums)
 }
 
 fn changeable(topic: &str) -> Result<&str, Refused> {

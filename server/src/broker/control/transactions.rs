@@ -27,7 +27,6 @@ impl Control {
             QueueOffset(fields.parse("tranStateTableOffset")?),
             LogOffset(fields.parse("commitLogOffset")?),
         );
-        let _stop_waits = self.unfinished.read().await;
         match self
             .machines
             .deferred
@@ -37,15 +36,11 @@ impl Control {
         {
             Ok(()) => Ok(Answer::success()),
             Err(VerdictError::Setback(setback)) => Err(Refused::unavailable(setback)),
-            Err(error) => {
-                // Clients do not listen for this answer.
-                tracing::info!(
-                    "ignoring {verdict:?} of half message {} by group {}: {error}",
-                    half.0,
-                    quote(group)
-                );
-                Err(Refused::failed(error))
-            }
+            Err(error) => Err(Refused::failed(format!(
+                "{verdict:?} of half message {} by group {} is ignored: {error}",
+                half.0,
+                quote(group)
+            ))),
         }
     }
 

@@ -77,6 +77,8 @@ impl Metrics<'_> {
         self.one("ullage_accepting_sends", "0 while sends are refused for lack of room.", overview.refusal.is_none().into());
         let refused = Sends::REASONS.into_iter().zip(overview.sends.refused);
         self.family("ullage_refused_sends_total", "Sends that were refused.", refused.map(|(reason, sends)| (vec![("reason", reason)], sends as f64)));
+        let unseen = self.node.unseen.totals().map(|(request, total)| (vec![("request", request)], total as f64));
+        self.family("ullage_unseen_refusals_total", "Refused requests whose senders may not notice.", unseen);
         let lost = Vec::from_iter(overview.lost.iter().map(|(reason, &messages)| (reason.to_string(), messages as f64)));
         self.family("ullage_lost_messages_total", "Messages that left before a group had read them, once for each group.", lost.iter().map(|(reason, messages)| (vec![("reason", reason.as_str())], *messages)));
         self.one("ullage_scrub_findings_total", "Damaged or unreadable places that the scrub has found.", overview.scrub_findings as f64);

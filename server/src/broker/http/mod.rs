@@ -7,20 +7,23 @@ mod page;
 mod watch;
 
 use std::io;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::State;
+use axum::extract::{ConnectInfo, State};
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpSocket;
 use ullage_protocol::response;
 
+use super::audit::Requester;
 use super::control::{self, Control};
 use super::node::Node;
 use super::refused::Refused;
@@ -59,11 +62,14 @@ pub(super) fn serve(
         )
         .route(
             retention::RUN,
-            post(|node: Shared, body: Bytes| {
-                ask(node, async move |control| {
-                    control.retention_run(parse(&body)?).await
-                })
-            }),
+            post(
+                |node: Shared, ConnectInfo(from): ConnectInfo<SocketAddr>, body: Bytes| {
+                    let by = Requester::of_admin_api(&node, from);
+                    ask(node, async move |control| {
+                        control.force_expiry(parse(&body)?, &by).await
+                    })
+                },
+            ),
         )
         .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
@@ -79,7 +85,12 @@ pub(super) fn serve(
         .route(health::HEALTH, get(health::health))
         .route(health::READINESS, get(health::readiness))
         .with_state(Arc::clone(node));
-    let server = axum::serve(guard::Bounded::new(socket.listen(BACKLOG)?), router);
+    // Of listeners other than its own, axum knows the clients' addresses only behind `tap_io`.
+    let listener = guard::Bounded::new(socket.listen(BACKLOG)?).tap_io(|_| {});
+    let server = axum::serve(
+        listener,
+        router.into_make_service_with_connect_info::<SocketAddr>(),
+    );
     Ok(async { drop(server.await) })
 }
 

@@ -12,9 +12,10 @@ use tokio::sync::{MutexGuard, Notify};
 use tokio::time::{Instant, sleep_until};
 use ullage_protocol::{Frame, Header, WireError};
 
-use super::dispatch::Flow;
+use super::dispatch::{Flow, Waited};
 use super::outputs::Link;
 use super::thread::Local;
+use crate::broker::audit::Requester;
 use crate::broker::control::{self, Control, Errand};
 use crate::broker::node::Node;
 use crate::broker::peer::Peer;
@@ -130,7 +131,8 @@ impl<'a> Connection<'a> {
             session.take_received(&mut self.input);
         }
         let mut check = std::pin::pin!(sleep_until(self.last_heard + IDLE_LIMIT));
-        while !self.peer.is_closed() {
+        // A client may leave right after its last one-way request, so only a read ends this.
+        loop {
             let deadline = self
                 .long_frame
                 .as_ref()
@@ -176,7 +178,6 @@ impl<'a> Connection<'a> {
                 tokio::task::yield_now().await;
             }
         }
-        Err(io::Error::from(ErrorKind::BrokenPipe).into())
     }
 
     /// Returns whether there may be more to read at once.
@@ -220,26 +221,20 @@ impl<'a> Connection<'a> {
     }
 
     async fn handle_frames(&mut self) -> Result<(), WireError> {
-        let (mut handled, mut created, mut paused_at) = (0, None, 0);
+        let (mut handled, mut waited, mut paused_at) = (0, Waited::default(), 0);
         self.local.shard.borrow_mut().begin_batch();
         while !self.peer.is_behind()
             && let Some(frame) = Frame::parse(&self.input[handled..])?
         {
-            let flow = {
-                let header = Header::parse(frame.form, frame.header)?;
-                self.local
-                    .shard
-                    .borrow_mut()
-                    .dispatch(self.peer, frame, header, created.take())
-            };
+            let header = Header::parse(frame.form, frame.header)?;
+            let so_far = std::mem::take(&mut waited);
+            let flow = (self.local.shard.borrow_mut()).dispatch(self.peer, frame, &header, so_far);
             match flow {
                 Flow::Done => handled += frame.wire_len(),
-                // Later sends wait too, so that they keep their order.
-                Flow::CreateTopic(config) => {
-                    self.local.settle();
-                    let node = Arc::clone(&self.local.shard.borrow().node);
-                    let create = async |control: Rc<Control>| control.ensure_topic(*config).await;
-                    created = Some(control::call(&node, create).await);
+                flow => {
+                    waited = self.wait(flow, &header, frame.body).await;
+                    // The silence was the broker's.
+                    self.last_heard = Instant::now();
                     self.local.shard.borrow_mut().begin_batch();
                 }
             }
@@ -253,6 +248,31 @@ impl<'a> Connection<'a> {
             self.long_frame = None;
         }
         Ok(())
+    }
+
+    /// Later frames wait too, so that they keep their order.
+    async fn wait(&self, flow: Flow, header: &Header<'_>, body: &[u8]) -> Waited {
+        let (node, written) = {
+            let shard = self.local.shard.borrow();
+            (Arc::clone(&shard.node), Rc::clone(&shard.unheard_written))
+        };
+        // Settling may be what ends the wait, so this must listen first.
+        let written = written.notified();
+        self.local.settle();
+        let mut waited = Waited::default();
+        match flow {
+            Flow::Done => {}
+            Flow::CreateTopic(config) => {
+                let by = Requester::of(&node, self.peer, header, body);
+                let create =
+                    async move |control: Rc<Control>| control.ensure_topic(*config, &by).await;
+                waited.created = Some(control::call(&node, create).await);
+            }
+            Flow::WaitForRoom(room) => waited.hold = Some(room.take().await),
+            Flow::WaitForDisk => written.await,
+            Flow::Halt => std::future::pending().await,
+        }
+        waited
     }
 
     /// Gives the read buffer back, or accounts for the long frame in it.

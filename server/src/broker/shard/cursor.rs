@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ullage_engine::{Bounds, QueueOffset};
 
+use super::reset::Reset;
 use crate::broker::peer::Peer;
 
 /// Times are on the steady clock.
@@ -21,6 +22,7 @@ pub(in crate::broker) struct Cursor {
     pub(in crate::broker) puller: Option<Arc<Peer>>,
     pub(in crate::broker) pulled_at: Duration,
     pub(in crate::broker) traffic: Traffic,
+    pub(super) reset: Option<Reset>,
 }
 
 /// Counts since the broker started. They fall only when a group's offsets are deleted.
@@ -51,6 +53,7 @@ impl Cursor {
             puller: None,
             pulled_at: now,
             traffic: Traffic::default(),
+            reset: None,
         })
     }
 

@@ -8,13 +8,35 @@ use ullage_protocol::{Frame, Header};
 
 use super::Shard;
 use crate::broker::control::{Errand, Reply, Request};
-use crate::broker::peer::{Peer, Service, Ticket};
+use crate::broker::peer::{Hold, Peer, Room, Service, Ticket};
 use crate::broker::refused::Refused;
 
+/// Unless a frame is done, its connection waits and then dispatches it again. That slows a client
+/// down where a refusal might go unnoticed, and keeps its requests in order.
 pub(super) enum Flow {
     Done,
-    /// Have this topic made, then dispatch the same frame again with the outcome.
     CreateTopic(Box<TopicConfig>),
+    WaitForRoom(Room),
+    /// Until some of the sends that may not be refused have been written.
+    WaitForDisk,
+    /// The broker is stopping, and reads no more.
+    Halt,
+}
+
+/// What came of the wait before a frame is dispatched again.
+#[derive(Default)]
+pub(super) struct Waited {
+    pub(super) created: Option<Result<(), Refused>>,
+    pub(super) hold: Option<Hold>,
+}
+
+/// How far a stop has come.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(in crate::broker) enum Phase {
+    Running,
+    /// Producers are turned away, so that only what finishes earlier work is left.
+    Draining,
+    Halted,
 }
 
 impl Shard {
@@ -29,87 +51,128 @@ impl Shard {
         &mut self,
         peer: &Arc<Peer>,
         frame: Frame<'_>,
-        header: Header<'_>,
-        created: Option<Result<(), Refused>>,
+        header: &Header<'_>,
+        waited: Waited,
     ) -> Flow {
-        if header.is_response() {
-            if let Ok(hold) = peer.hold(frame.wire_len()) {
-                self.node.tell_control(Errand::Answered {
-                    peer: peer.id,
-                    opaque: header.opaque,
-                    reply: Reply {
-                        code: header.code,
-                        remark: header.remark.as_deref().map(str::to_owned),
-                        body: frame.body.to_vec(),
-                    },
-                    _hold: hold,
-                });
-            }
-            return Flow::Done;
+        if self.phase == Phase::Halted {
+            return Flow::Halt;
         }
-        let ticket = || Ticket::new(peer, frame.form, &header);
-        let mut account = None;
-        if let Some(acl) = &self.node.guards.acl {
-            match acl.admit(peer, &header, frame.body) {
-                Ok(unchecked) => account = unchecked,
-                Err(refused) => {
-                    if matches!(
-                        header.code,
-                        SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE
-                    ) {
-                        self.inflow.sends.refuse(refused.code);
-                    }
-                    self.answer(&ticket(), Err(refused));
-                    return Flow::Done;
-                }
-            }
-        }
-        let outcome = match (peer.service, header.code) {
-            (Service::Broker, SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE) => created
-                .unwrap_or(Ok(()))
-                .and_then(|()| self.send(ticket(), &header, frame.body))
-                .inspect_err(|refused| self.inflow.sends.refuse(refused.code)),
-            (service, code) => peer.hold(frame.wire_len()).and_then(|hold| {
-                match (service, code) {
-                    (Service::Broker, PULL_MESSAGE | LITE_PULL_MESSAGE) => {
-                        self.pull(ticket(), hold, &header.fields)?
-                    }
-                    (
-                        Service::Broker,
-                        QUERY_CONSUMER_OFFSET
-                        | UPDATE_CONSUMER_OFFSET
-                        | GET_MAX_OFFSET
-                        | GET_MIN_OFFSET,
-                    ) => {
-                        self.offset_request(ticket(), hold, &header)?;
-                    }
-                    _ => {
-                        if matches!(code, SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2)
-                            && self.node.settings.features.store_replies
-                        {
-                            // The stored copy is only a trace: handing the reply over decides the answer.
-                            let _ = self.send(ticket().silenced(), &header, frame.body);
-                        }
-                        // A commit must reach its queue before the unlock that follows it takes effect.
-                        self.post_outboxes();
-                        let (header, body) = (header.clone().into_owned(), frame.body.to_vec());
-                        self.node.tell_control(Errand::Request(
-                            Box::new(Request {
-                                header,
-                                body,
-                                account,
-                            }),
-                            ticket(),
-                            hold,
-                        ));
-                    }
-                }
-                Ok(Flow::Done)
-            }),
+        let is_send = peer.service == Service::Broker && is_send(header.code);
+        let outcome = match header.is_response() {
+            true => Ok(self.pass_reply(peer, frame, header, waited.hold)),
+            false => self.request(peer, frame, header, waited),
         };
         outcome.unwrap_or_else(|refused| {
-            self.answer(&ticket(), Err(refused));
+            if is_send {
+                self.inflow.sends.refuse(refused.code);
+            }
+            self.answer(&Ticket::new(peer, frame.form, header), Err(refused));
             Flow::Done
         })
     }
+
+    fn pass_reply(
+        &mut self,
+        peer: &Peer,
+        frame: Frame<'_>,
+        header: &Header<'_>,
+        hold: Option<Hold>,
+    ) -> Flow {
+        let room = || peer.request_room(frame.wire_len(), None);
+        let Some(hold) = hold.or_else(|| room().try_take()) else {
+            return Flow::WaitForRoom(room());
+        };
+        self.node.tell_control(Errand::Answered {
+            peer: peer.id,
+            opaque: header.opaque,
+            reply: Reply {
+                code: header.code,
+                remark: header.remark.as_deref().map(str::to_owned),
+                body: frame.body.to_vec(),
+            },
+            _hold: hold,
+        });
+        Flow::Done
+    }
+
+    fn request(
+        &mut self,
+        peer: &Arc<Peer>,
+        frame: Frame<'_>,
+        header: &Header<'_>,
+        waited: Waited,
+    ) -> Result<Flow, Refused> {
+        let ticket = || Ticket::new(peer, frame.form, header);
+        let (code, is_broker) = (header.code, peer.service == Service::Broker);
+        let mut account = None;
+        if let Some(acl) = &self.node.guards.acl {
+            account = acl.admit(peer, header, frame.body).inspect_err(|refused| {
+                if code == HEART_BEAT {
+                    self.report_strangers_heartbeat(peer, frame, refused);
+                }
+            })?;
+        }
+        if is_broker && is_send(code) {
+            waited.created.unwrap_or(Ok(()))?;
+            return self.send(ticket(), header, frame.body);
+        }
+        if is_broker && matches!(code, PULL_MESSAGE | LITE_PULL_MESSAGE) {
+            let hold = peer.hold_pull(frame.wire_len())?;
+            return self
+                .pull(ticket(), hold, &header.fields)
+                .map(|()| Flow::Done);
+        }
+
+        let copies = matches!(code, END_TRANSACTION | CONSUMER_SEND_MSG_BACK);
+        let room = || peer.request_room(frame.wire_len(), copies.then_some(&self.node.copy_room));
+        let Some(hold) = waited.hold.or_else(|| room().try_take()) else {
+            return Ok(Flow::WaitForRoom(room()));
+        };
+        match code {
+            QUERY_CONSUMER_OFFSET | UPDATE_CONSUMER_OFFSET | GET_MAX_OFFSET | GET_MIN_OFFSET
+                if is_broker =>
+            {
+                self.offset_request(ticket(), hold, header, frame.body)?;
+                return Ok(Flow::Done);
+            }
+            SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2
+                if is_broker && self.node.settings.features.store_replies =>
+            {
+                // The stored copy is only a trace: handing the reply over decides the answer.
+                if let Ok(Flow::WaitForDisk) = self.send(ticket().silenced(), header, frame.body) {
+                    return Ok(Flow::WaitForDisk);
+                }
+            }
+            _ => {}
+        }
+        // A commit must reach its queue before the unlock that follows it takes effect.
+        self.post_outboxes();
+        let request = Request {
+            header: header.clone().into_owned(),
+            body: frame.body.to_vec(),
+            account,
+        };
+        self.node
+            .tell_control(Errand::Request(Box::new(request), ticket(), hold));
+        Ok(Flow::Done)
+    }
+
+    /// A consumer with a wrong secret gets nothing, and `lag` is to say why.
+    fn report_strangers_heartbeat(&self, peer: &Arc<Peer>, frame: Frame<'_>, refused: &Refused) {
+        /// Anyone can send these, so they must stay cheap.
+        const MAX_BYTES: usize = 64 << 10;
+        if frame.body.len() <= MAX_BYTES
+            && let Some(hold) = peer.request_room(frame.wire_len(), None).try_take()
+        {
+            let (peer, body, refused) = (Arc::clone(peer), frame.body.to_vec(), refused.clone());
+            crate::broker::control::spawn(&self.node, async move |control| {
+                control.note_refused_heartbeat(&peer, &body, &refused);
+                drop(hold);
+            });
+        }
+    }
+}
+
+fn is_send(code: i32) -> bool {
+    matches!(code, SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE)
 }

@@ -7,31 +7,39 @@ mod cursor;
 mod dispatch;
 mod held_back;
 mod inflow;
+mod offset_requests;
 mod offsets;
 mod outputs;
 mod pull;
+mod pull_access;
+mod reset;
 mod send;
 mod spares;
 mod thread;
+mod transfer;
 mod waiting;
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Event, Found, Notice, Now, ReadError, ReadRequest, Refusal};
 use ullage_protocol::body::TopicConfig;
 
 pub(super) use cursor::{Cursor, Traffic};
+pub(super) use dispatch::Phase;
 pub(super) use offsets::Committed;
+pub(super) use pull_access::check_read;
 pub(super) use thread::{start, stop};
 
 use super::control::Errand;
 use super::node::{Node, Table};
 use super::peer::{Answer, Peer, Ticket};
+use super::recent::RecentLog;
 use super::refused::Refused;
 use courtesy::Courtesy;
 use held_back::HeldBack;
@@ -41,6 +49,7 @@ use outputs::Outputs;
 use pull::Pull;
 use send::Sending;
 use spares::Spares;
+use transfer::TransferLimits;
 use waiting::Waiting;
 
 pub(super) struct Shard {
@@ -61,6 +70,14 @@ pub(super) struct Shard {
     losses: Vec<Loss>,
     /// The drafts that other shards have from this one and have not answered.
     away_bytes: usize,
+    /// The same for sends whose clients may not notice a refusal, whichever shard has them.
+    unheard_bytes: usize,
+    /// Wakes the connections that wait for those to be written.
+    unheard_written: Rc<Notify>,
+    /// What it has added to the log and not yet reported.
+    unreported_bytes: u64,
+    transfer: TransferLimits,
+    pub(super) phase: Phase,
     /// These three are read once for each batch of work.
     now: Now,
     topics: Arc<Table<TopicConfig>>,
@@ -113,6 +130,11 @@ impl Shard {
             outboxes: (0..node.options.shards).map(|_| Vec::new()).collect(),
             losses: Vec::new(),
             away_bytes: 0,
+            unheard_bytes: 0,
+            unheard_written: Rc::default(),
+            unreported_bytes: 0,
+            transfer: TransferLimits::new(&node.settings.pulls),
+            phase: Phase::Running,
             now: node.clock.now(),
             topics: Arc::default(),
             gate: None,
@@ -160,7 +182,7 @@ impl Shard {
     fn settle(&mut self) {
         self.now = self.node.clock.now();
         while let Some(pull) = self.waiting.pop_expired(self.now.steady) {
-            self.read_for(pull);
+            self.resume_pull(pull);
         }
         self.drive_engine();
         while self.handle_events() {
@@ -214,7 +236,19 @@ impl Shard {
                 self.node.deferred.grew(&queue.topic);
                 self.wake_pulls(&queue);
             }
-            Event::Wrote { bytes, took } => self.node.reclaimer.note_write(bytes, took),
+            Event::Wrote { bytes, took } => {
+                self.node.reclaimer.note_write(bytes, took);
+                self.report_growth(bytes);
+            }
+        }
+    }
+
+    fn report_growth(&mut self, bytes: u32) {
+        self.unreported_bytes += u64::from(bytes);
+        let step = RecentLog::step_bytes(self.node.recent_bytes, self.node.options.shards);
+        if self.unreported_bytes >= step {
+            let bytes = std::mem::take(&mut self.unreported_bytes);
+            self.node.tell_control(Errand::Wrote(bytes, self.now.wall));
         }
     }
 
@@ -232,7 +266,7 @@ impl Shard {
         }
     }
 
-    fn post_outboxes(&mut self) {
+    pub(super) fn post_outboxes(&mut self) {
         for (shard, outbox) in self
             .outboxes
             .iter_mut()
@@ -267,6 +301,9 @@ impl Shard {
     }
 
     fn answer(&mut self, ticket: &Ticket, outcome: Result<Answer, Refused>) {
+        if let Err(refused) = &outcome {
+            self.node.note_refusal(ticket, refused);
+        }
         self.reply(ticket, |out| {
             outcome.unwrap_or_else(Answer::from).write(ticket, out)
         });

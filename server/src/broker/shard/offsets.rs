@@ -1,16 +1,15 @@
-//! The consumer offsets of the queues that one shard owns, and the requests about offsets.
+//! The consumer offsets of the queues that one shard owns.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use ullage_engine::{Bounds, QueueKey, QueueOffset, Refusal};
-use ullage_protocol::request::{GET_MAX_OFFSET, GET_MIN_OFFSET, QUERY_CONSUMER_OFFSET};
-use ullage_protocol::{Header, response};
 
-use super::{Cursor, Mail, Shard};
-use crate::broker::peer::{Answer, Hold, Ticket};
+use super::reset::{Reset, Step};
+use super::{Cursor, Shard};
+use crate::broker::peer::Peer;
 use crate::broker::refused::Refused;
 
 const MAX_OFFSETS: usize = 1 << 20;
@@ -18,16 +17,11 @@ const MAX_OFFSETS: usize = 1 << 20;
 const MAX_UNCOMMITTED: usize = 1 << 18;
 /// Such a cursor is dropped this long after the last pull of a client that has gone.
 const UNCOMMITTED_LIFETIME: Duration = Duration::from_secs(3600);
-/// A consumer that is told of a reset stops, and is back within about 30 seconds. One that keeps its
-/// own offsets may never follow.
-const RESET_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(in crate::broker) struct Offsets {
     /// It keeps its order, so that it can be read in pages.
     by_queue: IndexMap<QueueKey, BTreeMap<Arc<str>, Box<Cursor>>, foldhash::fast::RandomState>,
-    /// Resets that the group has yet to follow, each with when the wait for that ends.
-    resets: HashMap<(Arc<str>, QueueKey), Option<Duration>, foldhash::fast::RandomState>,
     /// The cursors with a commit, and those without.
     count: usize,
     uncommitted: usize,
@@ -48,7 +42,11 @@ pub(in crate::broker) struct Committed {
 }
 
 impl Offsets {
-    fn get(&self, group: &str, queue: &QueueKey) -> Option<QueueOffset> {
+    pub(in crate::broker) fn committed(
+        &self,
+        group: &str,
+        queue: &QueueKey,
+    ) -> Option<QueueOffset> {
         self.cursor(group, queue)?.committed()
     }
 
@@ -120,7 +118,29 @@ impl Offsets {
         (page, None)
     }
 
+    /// A commit that arrived on the connection `peer`.
     pub(super) fn commit(
+        &mut self,
+        group: &Arc<str>,
+        queue: &QueueKey,
+        offset: QueueOffset,
+        bounds: Bounds,
+        peer: u64,
+        now: Duration,
+    ) -> Result<(), Refused> {
+        if let Some(cursor) = self.cursor_mut(group, queue)
+            && let Some(reset) = cursor.reset
+        {
+            if !reset.is_confirmed_by(peer, offset, cursor.pulled) {
+                return Ok(());
+            }
+            cursor.reset = None;
+        }
+        // A queue never ends below a saved offset, so a wild one must not be saved.
+        self.set(group, queue, offset.min(bounds.end), bounds, now)
+    }
+
+    fn set(
         &mut self,
         group: &Arc<str>,
         queue: &QueueKey,
@@ -128,18 +148,8 @@ impl Offsets {
         bounds: Bounds,
         now: Duration,
     ) -> Result<(), Refused> {
-        // A queue never ends below a saved offset, so a wild one must not be saved.
-        let offset = offset.min(bounds.end);
         if self.is_closed {
             return Err(Refusal::Closing.into());
-        }
-        // Until the group follows a reset, its commits are of where it was before.
-        if !self.resets.is_empty()
-            && self
-                .resets
-                .contains_key(&(Arc::clone(group), queue.clone()))
-        {
-            return Ok(());
         }
         let groups = self.by_queue.get_mut(queue);
         let cursor = groups.and_then(|groups| groups.get_mut(group));
@@ -168,26 +178,31 @@ impl Offsets {
     /// Where a pull must go instead, if it has not followed a reset.
     pub(super) fn redirect(
         &mut self,
-        group: &Arc<str>,
-        queue: &QueueKey,
-        asked: i64,
+        (group, queue): (&str, &QueueKey),
+        peer: u64,
+        (from, commit): (QueueOffset, Option<QueueOffset>),
         now: Duration,
     ) -> Option<QueueOffset> {
-        if self.resets.is_empty() {
-            return None;
+        let cursor = self.cursor_mut(group, queue)?;
+        match (cursor.reset.as_mut()?).handle_pull(peer, from, commit, cursor.pulled, now) {
+            Step::Redirect(target) => return Some(target),
+            Step::Serve => {}
+            Step::Abandon => cursor.reset = None,
         }
-        let key = (Arc::clone(group), queue.clone());
-        let patience = *self
-            .resets
-            .get_mut(&key)?
-            .get_or_insert(now + RESET_PATIENCE);
-        let target = self
-            .get(group, queue)
-            .filter(|target| target.0 as i64 != asked && now < patience);
-        if target.is_none() {
-            self.resets.remove(&key);
-        }
-        target
+        None
+    }
+
+    /// The connection that reads a queue, if no pull has told it of a reset, with where it is to go.
+    /// The caller must tell it.
+    pub(in crate::broker) fn take_untold(
+        &mut self,
+        group: &str,
+        queue: &QueueKey,
+    ) -> Option<(Arc<Peer>, QueueOffset)> {
+        let cursor = self.cursor_mut(group, queue)?;
+        let reader = Arc::clone(cursor.live_puller()?);
+        let is_untold = cursor.reset.as_mut()?.tell(reader.id);
+        is_untold.then_some((reader, cursor.offset))
     }
 
     /// Adds saved offsets. The limit does not apply: with fewer shards than before, it would lose some.
@@ -223,8 +238,6 @@ impl Offsets {
             groups.retain(|group, _| !unwanted(group, queue));
             !groups.is_empty()
         });
-        self.resets
-            .retain(|(group, queue), _| !unwanted(group, queue));
         let cursors = || self.by_queue.values().flat_map(BTreeMap::values);
         self.count = cursors().filter(|cursor| cursor.is_committed).count();
         self.uncommitted = cursors().count() - self.count;
@@ -237,14 +250,14 @@ impl Offsets {
 }
 
 impl Shard {
+    /// Returns where the group was: at its offset, or where it had begun to pull.
     pub(in crate::broker) fn reset_offset(
         &mut self,
         group: &Arc<str>,
         queue: &QueueKey,
         offset: QueueOffset,
-    ) -> Result<(), Refused> {
-        let key = (Arc::clone(group), queue.clone());
-        self.offsets.resets.remove(&key);
+    ) -> Result<Option<QueueOffset>, Refused> {
+        let before = self.offsets.cursor(group, queue).map(|it| it.offset);
         // With the queue taken to begin there, what a reset skips does not count as consumed.
         let bounds = Bounds {
             start: offset,
@@ -252,82 +265,13 @@ impl Shard {
             ..Bounds::default()
         };
         self.offsets
-            .commit(group, queue, offset, bounds, self.now.steady)?;
-        self.offsets.resets.insert(key, None);
-        self.wake_pulls(queue);
-        Ok(())
-    }
-
-    pub(super) fn offset_request(
-        &mut self,
-        ticket: Ticket,
-        hold: Hold,
-        header: &Header<'_>,
-    ) -> Result<(), Refused> {
-        let fields = &header.fields;
-        let (topic, id) = (fields.text("topic")?, fields.parse("queueId")?);
-        let group = || {
-            self.node
-                .group(fields.text("consumerGroup")?)
-                .map(|(group, _)| group)
-        };
-        // RocketMQ answers questions about a queue that does not exist as it does for an empty one.
-        let asked = || QueueKey::new(topic, id as u32);
-        let with_offset = |offset: QueueOffset| Ok(Answer::success().field("offset", offset));
-        match header.code {
-            GET_MAX_OFFSET => self.at_owner(asked(), ticket, hold, move |_, _, bounds| {
-                with_offset(bounds.end)
-            }),
-            GET_MIN_OFFSET => self.at_owner(asked(), ticket, hold, move |_, _, bounds| {
-                with_offset(bounds.start)
-            }),
-            QUERY_CONSUMER_OFFSET => {
-                let group = fields.text("consumerGroup")?.to_owned();
-                let may_guess = fields.optional("setZeroIfNotFound")?.unwrap_or(true);
-                self.at_owner(asked(), ticket, hold, move |offsets, queue, bounds| {
-                    // A new group reads a young topic from its start, whatever it was told to do.
-                    // Applications depend on that.
-                    let young = (may_guess && bounds.start == bounds.floor).then_some(bounds.start);
-                    let not_found = || {
-                        Refused::new(
-                            response::QUERY_NOT_FOUND,
-                            "the group has no offset in this queue",
-                        )
-                    };
-                    with_offset(offsets.get(&group, queue).or(young).ok_or_else(not_found)?)
-                });
-            }
-            _ => {
-                let (group, (queue, _)) = (group()?, self.node.queue(topic, id)?);
-                let offset = QueueOffset(fields.parse("commitOffset")?);
-                let now = self.now.steady;
-                self.at_owner(queue, ticket, hold, move |offsets, queue, bounds| {
-                    offsets
-                        .commit(&group, queue, offset, bounds, now)
-                        .map(|()| Answer::success())
-                });
-            }
+            .set(group, queue, offset, bounds, self.now.steady)?;
+        if let Some(cursor) = self.offsets.cursor_mut(group, queue) {
+            cursor.reset = Some(Reset::new(offset, cursor.live_puller().map(|it| it.id)));
         }
-        Ok(())
-    }
-
-    fn at_owner(
-        &mut self,
-        queue: QueueKey,
-        ticket: Ticket,
-        hold: Hold,
-        answer: impl FnOnce(&mut Offsets, &QueueKey, Bounds) -> Result<Answer, Refused> + Send + 'static,
-    ) {
-        let owner = self.node.owner(&queue);
-        let call = move |shard: &mut Self| {
-            let outcome = answer(
-                &mut shard.offsets,
-                &queue,
-                shard.engine.bounds(&queue.topic, queue.id),
-            );
-            shard.answer(&ticket, outcome);
-            drop(hold);
-        };
-        self.route(owner, Mail::Call(Box::new(call)));
+        for pull in self.waiting.take(queue) {
+            self.redirect_or_resume(pull, group);
+        }
+        Ok(before)
     }
 }

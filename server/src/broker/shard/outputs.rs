@@ -118,9 +118,13 @@ impl Output {
     fn flush(&mut self) {
         let was_blocked = self.blocked;
         let outcome = self.write();
-        (self.touched, self.blocked) = (false, outcome.is_err());
-        if outcome.is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
+        let is_full = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
+        (self.touched, self.blocked) = (false, outcome.as_ref().is_err_and(is_full));
+        if outcome.is_err() && !self.blocked {
+            // No one is left to read it, and the requests that did arrive must still be handled.
             self.peer.closed.store(true, Relaxed);
+            let unsent = self.bytes.len() - std::mem::replace(&mut self.sent, self.bytes.len());
+            self.peer.unsent_bytes.fetch_sub(unsent, Relaxed);
         }
         if !self.blocked && self.bytes.capacity() > KEPT_BYTES {
             (self.bytes, self.sent) = (Vec::new(), 0);

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ullage_engine::retention::{Loss, Reason};
-use ullage_engine::{Bounds, Filter, Found, QueueKey, QueueOffset, ReadError, ReadRequest};
-use ullage_protocol::Fields;
-use ullage_protocol::body::PERM_READ;
+use ullage_engine::{Bounds, Found, QueueKey, QueueOffset, ReadError, ReadRequest};
 use ullage_protocol::response::*;
+use ullage_protocol::{Fields, request};
 
+use super::pull_access::{Claim, check_read};
 use super::{Mail, Reading, Shard};
 use crate::broker::node::check_queue_id;
 use crate::broker::peer::{Hold, Ticket};
@@ -21,7 +21,6 @@ const COMMITS: i32 = 1;
 const MAY_WAIT: i32 = 2;
 const HAS_SUBSCRIPTION: i32 = 4;
 
-const MAX_MESSAGES: i32 = 1024;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 pub(in crate::broker) struct Pull {
@@ -31,6 +30,8 @@ pub(in crate::broker) struct Pull {
     /// Its `from` moves past what the filter rejects while the pull waits.
     pub(super) request: ReadRequest,
     asked_from: i64,
+    /// Set if it goes by a heartbeat's subscription, which may change while it waits.
+    claim: Option<Claim>,
     ttl: Option<Duration>,
     /// Taken when the pull begins. Applied again after a wait, it would undo later commits.
     commit: Option<QueueOffset>,
@@ -56,27 +57,29 @@ impl Shard {
         hold: Hold,
         fields: &Fields<'_>,
     ) -> Result<(), Refused> {
-        let (group, group_config) = self.node.group(fields.text("consumerGroup")?)?;
-        if !group_config.consume_enable {
-            let remark =
-                format!("group {group} may not consume; allow it with `mqadmin updateSubGroup`");
-            return Err(Refused::new(NO_PERMISSION, remark));
-        }
-        let (topic, config) = self.node.topic(fields.text("topic")?)?;
-        if config.perm & PERM_READ == 0 {
-            let remark =
-                format!("topic {topic} may not be read; allow it with `mqadmin updateTopicPerm`");
-            return Err(Refused::new(NO_PERMISSION, remark));
-        }
-        if self.node.perm_mask() & PERM_READ == 0 {
-            let remark = "this broker is closed to consumers; set brokerPermission to 4 or 6";
-            return Err(Refused::new(NO_PERMISSION, remark));
-        }
-        let id = check_queue_id(&topic, fields.parse("queueId")?, config.read_queue_nums)?;
+        let (node, peer) = (&self.node, &ticket.peer);
+        let readable = check_read(node, fields.text("consumerGroup")?, fields.text("topic")?)?;
+        readable.check_broadcast(peer)?;
+        let (topic, config) = (&readable.topic, &readable.config);
+        let id = check_queue_id(topic, fields.parse("queueId")?, config.read_queue_nums)?;
         let flags: i32 = fields.parse("sysFlag")?;
-        let filter = self.filter_for(&group, &topic, flags, fields)?;
+        let text = |name| fields.get(name).unwrap_or_default();
+        let kind = text("expressionType");
+        let (claim, filter) = if flags & HAS_SUBSCRIPTION == 0 {
+            let claim = Claim {
+                version: fields.optional("subVersion")?.unwrap_or(0),
+                is_by_tags: matches!(kind, "" | "TAG"),
+            };
+            (Some(claim), readable.filter(node, peer, claim)?)
+        } else {
+            let features = &node.settings.features;
+            (
+                None,
+                subscription::compile(kind, text("subscription"), features)?,
+            )
+        };
         let asked_from: i64 = fields.parse("queueOffset")?;
-        let max_messages = fields.parse::<i32>("maxMsgNums")?.clamp(1, MAX_MESSAGES) as u32;
+        let max_messages = fields.parse::<i32>("maxMsgNums")?.max(1) as u32;
         let commit = fields
             .optional::<i64>("commitOffset")?
             .filter(|_| flags & COMMITS != 0);
@@ -84,17 +87,19 @@ impl Shard {
             .optional::<i64>("suspendTimeoutMillis")?
             .filter(|_| flags & MAY_WAIT != 0);
 
-        let request = ReadRequest::new(
-            QueueKey { topic, id },
+        let mut request = ReadRequest::new(
+            QueueKey::new(readable.topic, id),
             QueueOffset(asked_from.max(0) as u64),
             max_messages,
         );
-        let is_tool = names::is_tool_group(&group);
+        self.transfer.bound(&mut request);
+        let is_tool = names::is_tool_group(&readable.group);
         let pull = Pull {
             ticket,
             _hold: hold,
-            group,
+            group: readable.group,
             request: ReadRequest { filter, ..request },
+            claim,
             asked_from,
             // Tools look at messages, and do not consume them.
             ttl: crate::ttl::of(&config.attributes).filter(|_| !is_tool),
@@ -111,50 +116,20 @@ impl Shard {
         Ok(())
     }
 
-    fn filter_for(
-        &self,
-        group: &str,
-        topic: &str,
-        flags: i32,
-        fields: &Fields<'_>,
-    ) -> Result<Filter, Refused> {
-        if flags & HAS_SUBSCRIPTION != 0 {
-            let text = |name| fields.get(name).unwrap_or_default();
-            return subscription::compile(
-                text("expressionType"),
-                text("subscription"),
-                &self.node.settings.features,
-            );
-        }
-        let subscriptions = self.node.subscriptions.load();
-        let Some(subscribed) = subscriptions
-            .get(group)
-            .and_then(|topics| topics.get(topic))
-        else {
-            let remark =
-                format!("no heartbeat has subscribed group {group} to {topic}; send one first");
-            return Err(Refused::new(SUBSCRIPTION_NOT_EXIST, remark));
-        };
-        if subscribed.version < fields.optional("subVersion")?.unwrap_or(0) {
-            let remark = "the subscription is newer than the last heartbeat's; send another";
-            return Err(Refused::new(SUBSCRIPTION_NOT_LATEST, remark));
-        }
-        subscribed.filter.clone()
-    }
-
     pub(super) fn begin_pull(&mut self, mut pull: Box<Pull>) {
-        let queue = &pull.request.queue;
-        let bounds = self.engine.bounds(&queue.topic, queue.id);
-        if let Some(offset) = pull.commit.take() {
-            // A full table of offsets refuses the client's next commit of its own, with the reason.
-            let _ = self
-                .offsets
-                .commit(&pull.group, queue, offset, bounds, self.now.steady);
+        if self.redirect(&pull) {
+            return;
         }
-        let (from, now) = (
-            pull.request.from.clamp(bounds.start, bounds.end),
-            self.now.steady,
-        );
+        let (queue, peer, now) = (&pull.request.queue, &pull.ticket.peer, self.now.steady);
+        let bounds = self.engine.bounds(&queue.topic, queue.id);
+        if let Some(offset) = pull.commit.take()
+            && let Err(refused) =
+                (self.offsets).commit(&pull.group, queue, offset, bounds, peer.id, now)
+        {
+            let code = request::UPDATE_CONSUMER_OFFSET;
+            self.node.unseen.note(peer, code, &refused, now);
+        }
+        let from = pull.request.from.clamp(bounds.start, bounds.end);
         let cursor = match self.offsets.cursor_mut(&pull.group, queue) {
             None if !names::is_tool_group(&pull.group) => {
                 self.offsets.follow(&pull.group, queue, from, now)
@@ -162,15 +137,51 @@ impl Shard {
             cursor => cursor,
         };
         if let Some(cursor) = cursor {
-            cursor.begin_pull(&pull.ticket.peer, from, now);
+            cursor.begin_pull(peer, from, now);
         }
         self.read_for(pull);
     }
 
     pub(super) fn wake_pulls(&mut self, queue: &QueueKey) {
         for pull in self.waiting.take(queue) {
-            self.read_for(pull);
+            self.resume_pull(pull);
         }
+    }
+
+    /// For a pull that was waiting when the offset of `group` was reset.
+    pub(super) fn redirect_or_resume(&mut self, pull: Box<Pull>, group: &str) {
+        if *pull.group != *group || !self.redirect(&pull) {
+            self.resume_pull(pull);
+        }
+    }
+
+    /// Answers a pull that has not followed a reset, and says whether it did.
+    fn redirect(&mut self, pull: &Pull) -> bool {
+        let ReadRequest { queue, from, .. } = &pull.request;
+        let (place, peer) = ((&*pull.group, queue), pull.ticket.peer.id);
+        let target = (self.offsets).redirect(place, peer, (*from, pull.commit), self.now.steady);
+        if let Some(target) = target {
+            let bounds = self.engine.bounds(&queue.topic, queue.id);
+            self.answer_pull(pull, PULL_OFFSET_MOVED, target, bounds, &[]);
+        }
+        target.is_some()
+    }
+
+    /// Permissions and subscriptions may have changed while it waited.
+    pub(super) fn resume_pull(&mut self, mut pull: Box<Pull>) {
+        let (node, peer) = (&self.node, &pull.ticket.peer);
+        let checked =
+            check_read(node, &pull.group, &pull.request.queue.topic).and_then(|readable| {
+                readable.check_broadcast(peer)?;
+                let filter = pull.claim.map(|claim| readable.filter(node, peer, claim));
+                filter.transpose()
+            });
+        match checked {
+            Ok(Some(filter)) => pull.request.filter = filter,
+            Ok(None) => {}
+            Err(refused) => return self.answer(&pull.ticket, Err(refused)),
+        }
+        self.read_for(pull);
     }
 
     pub(super) fn read_for(&mut self, mut pull: Box<Pull>) {
@@ -180,12 +191,7 @@ impl Shard {
         if pull.is_abandoned() {
             return;
         }
-        if let Some(offset) =
-            self.offsets
-                .redirect(&pull.group, queue, pull.asked_from, self.now.steady)
-        {
-            self.answer_pull(&pull, PULL_OFFSET_MOVED, offset, bounds, &[]);
-        } else if pull.asked_from < 0 || !(bounds.start..=bounds.end).contains(from) {
+        if pull.asked_from < 0 || !(bounds.start..=bounds.end).contains(from) {
             self.answer_pull(
                 &pull,
                 PULL_OFFSET_MOVED,
@@ -203,7 +209,7 @@ impl Shard {
     }
 
     pub(super) fn finish_pull(&mut self, mut pull: Box<Pull>, outcome: Result<Found, ReadError>) {
-        let found = match outcome {
+        let mut found = match outcome {
             Ok(found) => found,
             Err(error) => return self.answer(&pull.ticket, Err(error.into())),
         };
@@ -219,6 +225,7 @@ impl Shard {
         if found.messages > 0 && self.is_way_full(pull.home()) {
             return self.hold_back(pull);
         }
+        self.transfer.cut(&mut found, self.node.recent_after());
         for hole in &found.holes {
             self.note_loss(&pull, hole, Reason::Damaged);
         }

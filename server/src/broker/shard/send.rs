@@ -7,7 +7,7 @@ use ullage_engine::{Appended, LogOffset, Origin, Refusal, Timestamp, shard_of};
 use ullage_protocol::body::{PERM_INHERIT, PERM_WRITE, TopicConfig};
 use ullage_protocol::{Header, Language, MessageId, SendFields, response};
 
-use super::dispatch::Flow;
+use super::dispatch::{Flow, Phase};
 use super::inflow::{Mark, Slot};
 use super::{Appending, Mail, Shard};
 use crate::broker::intake::{Intake, TRANSACTION_BITS};
@@ -20,8 +20,8 @@ use crate::broker::refused::Refused;
 pub(in crate::broker) struct Sending {
     ticket: Ticket,
     queue_id: u32,
-    /// What it counts for in its home shard's `away_bytes`.
-    away_bytes: u32,
+    /// What it counts for in its home shard's `unheard_bytes` or `away_bytes`.
+    counted_bytes: u32,
     origin: Origin,
     mark: Mark,
     extra: Option<Box<Extra>>,
@@ -47,6 +47,9 @@ impl Shard {
         header: &Header<'_>,
         body: &[u8],
     ) -> Result<Flow, Refused> {
+        if ticket.is_unheard && self.unheard_bytes >= self.unheard_room() {
+            return Ok(Flow::WaitForDisk);
+        }
         let mut fields =
             SendFields::parse(header.code, &header.fields).map_err(Refused::illegal)?;
         if names::is_internal_topic(fields.topic) {
@@ -66,6 +69,10 @@ impl Shard {
         if let Some(refused) = self.gate.as_ref().filter(|_| retrying_group.is_none()) {
             return Err(Refused::clone(refused));
         }
+        // A one-way send cannot go to another broker, so it is taken for as long as possible.
+        if self.phase != Phase::Running && retrying_group.is_none() && !ticket.one_way {
+            return Err(Refusal::Closing.into());
+        }
         let dead_letters = retrying_group
             .map(|group| self.dead_letter_topic(group, &fields))
             .transpose()?
@@ -74,7 +81,7 @@ impl Shard {
             (fields.topic, fields.queue_id) = (topic, 0);
         }
 
-        let picked = self.pick_queue(&fields)?;
+        let picked = self.pick_queue(&fields, retrying_group.is_some())?;
         let message = Message {
             topic: fields.topic,
             queue_id: picked.map_or(0, |(queue_id, _)| queue_id),
@@ -123,13 +130,15 @@ impl Shard {
         let (stored_topic, stored_queue) = wait.map_or((fields.topic, queue_id), Wait::queue);
         let origin = if retrying_group.is_some() {
             Origin::Broker
+        } else if ticket.is_unheard {
+            Origin::OneWay
         } else {
             Origin::Producer
         };
         let sending = Sending {
             ticket,
             queue_id,
-            away_bytes: 0,
+            counted_bytes: 0,
             origin,
             mark: slot.mark(draft.size(), self.now.steady),
             extra: extra.map(Box::new),
@@ -156,16 +165,24 @@ impl Shard {
     }
 
     /// `None` if the topic is yet to be made.
-    fn pick_queue(&mut self, fields: &SendFields<'_>) -> Result<Option<(u32, Slot)>, Refused> {
-        let Some(topic) = self.topics.get(fields.topic) else {
+    fn pick_queue(
+        &mut self,
+        fields: &SendFields<'_>,
+        is_retry: bool,
+    ) -> Result<Option<(u32, Slot)>, Refused> {
+        let topic = self.topics.get(fields.topic);
+        // Consumers go on reading from a drained broker, and their retries belong to that.
+        if !is_retry {
+            let is_ordered = topic.is_some_and(|topic| topic.order);
+            self.node.check_open_to_sends(is_ordered, self.now.steady)?;
+        }
+        let Some(topic) = topic else {
             return names::check_topic(fields.topic)
                 .map(|()| None)
                 .map_err(Refused::illegal);
         };
-        // Other topics' producers leave a drained broker when they next look at the route.
-        if topic.order && self.node.perm_mask() & PERM_WRITE == 0 {
-            let remark = "this broker is closed to producers; set brokerPermission to 6";
-            return Err(Refused::new(response::NO_PERMISSION, remark));
+        if topic.perm & PERM_WRITE == 0 {
+            return Err(Refused::no_writing(fields.topic));
         }
         let queue_id = if fields.queue_id < 0 && topic.write_queue_nums > 0 {
             self.rotation = self.rotation.wrapping_add(1);
@@ -218,20 +235,40 @@ impl Shard {
     }
 
     fn submit(&mut self, draft: Draft, owner: usize, mut sending: Sending) -> Result<(), Refused> {
+        if sending.origin == Origin::OneWay {
+            sending.counted_bytes = draft.size() as u32;
+            self.unheard_bytes += draft.size();
+        } else if owner != self.number {
+            if self.away_bytes > self.node.options.shard_memory_bytes / 8 {
+                let backlog_bytes = self.away_bytes;
+                return Err(Refusal::Stalled { backlog_bytes }.into());
+            }
+            sending.counted_bytes = draft.size() as u32;
+            self.away_bytes += draft.size();
+        }
         if owner == self.number {
             self.append(draft, sending);
-            return Ok(());
+        } else {
+            self.outboxes[owner].push(Mail::Append(draft, sending));
         }
-        if self.away_bytes > self.node.options.shard_memory_bytes / 8 {
-            return Err(Refusal::Stalled {
-                backlog_bytes: self.away_bytes,
-            }
-            .into());
-        }
-        sending.away_bytes = draft.size() as u32;
-        self.away_bytes += draft.size();
-        self.outboxes[owner].push(Mail::Append(draft, sending));
         Ok(())
+    }
+
+    /// A quarter of what may wait for the disk, so that a flood leaves room for other producers.
+    fn unheard_room(&self) -> usize {
+        self.node.options.shard_memory_bytes / 32
+    }
+
+    fn uncount(&mut self, origin: Origin, bytes: usize) {
+        if origin != Origin::OneWay {
+            self.away_bytes -= bytes;
+            return;
+        }
+        let was_full = self.unheard_bytes >= self.unheard_room();
+        self.unheard_bytes -= bytes;
+        if was_full && self.unheard_bytes < self.unheard_room() {
+            self.unheard_written.notify_waiters();
+        }
     }
 
     pub(super) fn append(&mut self, mut draft: Draft, sending: Sending) {
@@ -257,12 +294,12 @@ impl Shard {
         let Sending {
             ticket,
             queue_id,
-            away_bytes,
+            counted_bytes,
+            origin,
             mark,
             extra,
-            ..
         } = sending;
-        self.away_bytes -= away_bytes as usize;
+        self.uncount(origin, counted_bytes as usize);
         let Appended {
             log_offset,
             queue_offset,

@@ -41,8 +41,11 @@ pub(super) struct Facts {
     pub(super) queues: Vec<Queue>,
     pub(super) flow: Option<Flow>,
     pub(super) lately: Traffic,
-    /// What the group was handed lately, from all topics.
-    pub(super) handed_to_group: u64,
+    /// The same over all of the group's topics: what it has handled, and sent back.
+    pub(super) group_handled: u64,
+    pub(super) group_sent_back: u64,
+    /// The clients that want this topic and whose heartbeats are refused, each with why.
+    pub(super) refused_clients: Vec<(SocketAddr, String)>,
 }
 
 /// Who is in a group.
@@ -190,6 +193,24 @@ impl Facts {
 
     pub(super) fn report(&self, member: &Member) -> Option<&Report> {
         self.reports.get(&member.peer).map(Rc::as_ref)
+    }
+
+    /// What its handlers have finished lately, well or not. Clients fetch far ahead of those.
+    pub(super) fn handled_lately(&self) -> u64 {
+        let unfinished = self.queues.iter().map(|queue| match self.holding(queue) {
+            Some(holding) => holding.count,
+            // Commits come late, so only an old backlog that they move through is known to be unhandled.
+            None if queue.age() >= GRACE && queue.still_for < GRACE => {
+                (queue.pulled - queue.from).min(queue.counts.backlog)
+            }
+            None => 0,
+        });
+        let lately = self.lately;
+        let committed = lately
+            .passed
+            .saturating_sub(lately.filtered + lately.too_old);
+        let fetched = lately.messages.saturating_sub(unfinished.sum());
+        fetched.max(committed).max(lately.sent_back)
     }
 
     pub(super) fn key(&self, queue: &Queue) -> QueueKey {

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use ullage_engine::deferred::Port;
 use ullage_engine::{Bounds, Now, QueueKey, QueueOffset, ReadRequest, Timestamp};
 use ullage_protocol::MessageId;
-use ullage_protocol::body::{MessageModel, PERM_READ};
+use ullage_protocol::body::MessageModel;
 
 use super::count::{Counter, Counts, Purpose};
 use super::facts::{Facts, GRACE, Lock, Member, Puller, Queue, Risk, Roster, Waiting};
@@ -19,7 +19,7 @@ use crate::broker::control::Control;
 use crate::broker::control::cursors::{Cursors, Pair, traffic_of};
 use crate::broker::control::subscriptions::Wanted;
 use crate::broker::node::Node;
-use crate::broker::shard::Cursor;
+use crate::broker::shard::{Cursor, check_read};
 use crate::broker::{names, subscription};
 
 /// So many reads of a report are with the shards at a time.
@@ -65,9 +65,12 @@ impl Control {
                 Some((member.peer, report.clone()?))
             });
             let reports = Rc::new(BTreeMap::from_iter(reports));
-            let handed = rows.iter().map(|row| row.lately.messages).sum();
+            rows.iter_mut()
+                .for_each(|row| row.reports = Rc::clone(&reports));
+            let handled = rows.iter().map(Facts::handled_lately).sum();
+            let sent_back = rows.iter().map(|row| row.lately.sent_back).sum();
             for facts in rows {
-                (facts.reports, facts.handed_to_group) = (Rc::clone(&reports), handed);
+                (facts.group_handled, facts.group_sent_back) = (handled, sent_back);
                 count_done(facts, &counter).await;
                 self.count_at_risk(facts, &counter, memory).await;
             }
@@ -95,11 +98,21 @@ impl Control {
                 cursors.entry(pair).or_default();
             }
         }
+        let mut refused = BTreeMap::<Pair, Vec<_>>::new();
+        for heartbeat in self.refused_heartbeats.borrow().iter() {
+            for pair in &heartbeat.pairs {
+                cursors.entry(pair.clone()).or_default();
+                let clients = refused.entry(pair.clone()).or_default();
+                clients.push((heartbeat.address, heartbeat.remark.clone()));
+            }
+        }
         let bounds = self.bounds_of(cursors.keys()).await;
         let now = self.node.clock.now();
         let rosters = self.rosters(&cursors, now.steady);
         let rows = cursors.iter().filter_map(|(pair, cursors)| {
-            self.position(pair, cursors, &rosters[&pair.0], &bounds, now)
+            let mut facts = self.position(pair, cursors, &rosters[&pair.0], &bounds, now)?;
+            facts.refused_clients = refused.remove(pair).unwrap_or_default();
+            Some(facts)
         });
         rows.collect()
     }
@@ -161,9 +174,16 @@ impl Control {
     ) -> Option<Facts> {
         let (_, config) = self.node.topic(topic).ok()?;
         let locks = self.locks.borrow();
+        // A group that reads some of the queues has read nothing of the others.
+        let is_reader = !roster.is_broadcast && cursors.values().any(|it| it.is_committed);
         let queue = |(key, bounds): (&QueueKey, &Bounds)| {
             let cursor = cursors.get(&key.id);
-            let offset = cursor.map_or(bounds.start, |it| match roster.is_broadcast {
+            let unread = if is_reader {
+                bounds.floor
+            } else {
+                bounds.start
+            };
+            let offset = cursor.map_or(unread, |it| match roster.is_broadcast {
                 true => it.pulled,
                 false => it.offset,
             });
@@ -193,7 +213,9 @@ impl Control {
             queue
         };
         let key = |id| QueueKey::new(Arc::clone(topic), id);
-        let queues = Vec::from_iter(bounds.range(key(0)..=key(u32::MAX)).map(queue));
+        let mut queues = Vec::from_iter(bounds.range(key(0)..=key(u32::MAX)).map(queue));
+        let is_gone = |it: &mut Queue| it.from == it.end && !self.is_listed(&key(it.id));
+        while queues.pop_if(is_gone).is_some() {}
 
         let saved = self.subscriptions.get(group);
         let wanted = saved.and_then(|it| it.topics.get(topic).cloned());
@@ -208,16 +230,9 @@ impl Control {
             Ok(filter) => (filter.unwrap_or_default(), None),
             Err(refused) => (Default::default(), Some(refused.remark)),
         };
-        let refusal = if self
-            .node
-            .group(group)
-            .is_ok_and(|(_, it)| !it.consume_enable)
-        {
-            Some("the group may not consume; allow it with `mqadmin updateSubGroup`".into())
-        } else if config.perm & PERM_READ == 0 {
-            Some("the topic may not be read; allow it with `mqadmin updateTopicPerm`".into())
-        } else {
-            bad_filter.filter(|_| !roster.members.is_empty())
+        let refusal = match check_read(&self.node, group, topic) {
+            Err(refused) => Some(refused.remark),
+            Ok(_) => bad_filter.filter(|_| !roster.members.is_empty()),
         };
 
         let sample = Sample {

@@ -127,7 +127,7 @@ impl Control {
     }
 
     /// Every queue of the pairs' topics.
-    pub(super) async fn bounds_of(
+    pub(in crate::broker::control) async fn bounds_of(
         &self,
         pairs: impl Iterator<Item = &Pair>,
     ) -> BTreeMap<QueueKey, Bounds> {

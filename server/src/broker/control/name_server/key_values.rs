@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use ullage_engine::{SavedError, SavedFile, Volume};
 use ullage_protocol::{Fields, json, response};
 
+use crate::broker::audit::Requester;
 use crate::broker::control::requests::Outcome;
 use crate::broker::control::saved;
 use crate::broker::node::blocking;
@@ -74,12 +75,13 @@ impl KeyValues {
         &self,
         fields: &Fields<'_>,
         value: Option<&str>,
+        by: &Requester,
     ) -> Outcome {
         let (namespace, key) = (fields.text("namespace")?, fields.text("key")?);
         let _saving = self.saving.lock().await;
         let mut table = self.table.borrow().clone();
         let values = table.config_table.entry(namespace.to_owned()).or_default();
-        match value {
+        let old = match value {
             Some(value) => values.insert(key.to_owned(), value.to_owned()),
             None => values.remove(key),
         };
@@ -98,6 +100,11 @@ impl KeyValues {
             .await
             .map_err(Refused::unavailable)?;
         self.table.replace(table);
+        let [old, new] = [old.as_deref(), value].map(|it| it.map_or("unset".to_owned(), quote));
+        let (key, namespace) = (quote(key), quote(namespace));
+        by.has(format_args!(
+            "changed the key {key} of namespace {namespace} from {old} to {new}"
+        ));
         Ok(Answer::success())
     }
 }

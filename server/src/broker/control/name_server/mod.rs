@@ -19,6 +19,7 @@ pub(super) use key_values::KeyValueTable;
 
 use super::Control;
 use super::requests::Outcome;
+use crate::broker::audit::Requester;
 use crate::broker::peer::{Answer, Peer, Service};
 use crate::broker::refused::{Refused, quote};
 use key_values::KeyValues;
@@ -128,7 +129,7 @@ impl Control {
     }
 
     /// Tools delete a topic on its brokers, and then its route. This broker's is gone by then.
-    pub(super) fn delete_route(&self, fields: &Fields<'_>) -> Outcome {
+    pub(super) fn delete_route(&self, fields: &Fields<'_>, by: &Requester) -> Outcome {
         let topic = fields.text("topic")?;
         let cluster = fields.get("clusterName").filter(|name| !name.is_empty());
         if self.is_in(cluster) && self.node.topic(topic).is_ok() {
@@ -140,11 +141,17 @@ impl Control {
             .routes
             .borrow_mut()
             .delete_topic(topic, cluster);
+        by.has(format_args!("deleted the route of topic {}", quote(topic)));
         Ok(Answer::success())
     }
 
     /// Takes write permission out of a broker's routes, or stops doing so. Returns their number.
-    pub(super) fn drain(&self, fields: &Fields<'_>, is_drained: bool) -> Result<usize, Refused> {
+    pub(super) fn drain(
+        &self,
+        fields: &Fields<'_>,
+        is_drained: bool,
+        by: &Requester,
+    ) -> Result<usize, Refused> {
         let name = fields.text("brokerName")?;
         let count = if name == self.node.settings.broker_name {
             self.name_server.is_drained.set(is_drained);
@@ -157,7 +164,10 @@ impl Control {
         };
         if count > 0 {
             let verb = if is_drained { "leave out" } else { "include" };
-            tracing::info!("producers' routes now {verb} broker {}", quote(name));
+            by.has(format_args!(
+                "made producers' routes {verb} broker {}",
+                quote(name)
+            ));
         }
         Ok(count)
     }

@@ -7,11 +7,13 @@ use ullage_protocol::body::{DataVersion, MASTER_ID, RegisterBroker, TopicConfig,
 use ullage_protocol::{Fields, json};
 
 use super::routes::{Member, Registration, name_taken};
+use crate::broker::audit::Requester;
 use crate::broker::control::requests::Outcome;
 use crate::broker::control::{Control, Request};
 use crate::broker::node::blocking;
 use crate::broker::peer::{Answer, Peer};
-use crate::broker::refused::Refused;
+use crate::broker::refused::{Refused, quote};
+use crate::human::counted;
 
 /// As in RocketMQ. Brokers register every 30 seconds, and may ask for less patience.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
@@ -76,7 +78,17 @@ impl Control {
             id,
             member,
         };
+        let (address, version) = (registration.member.address.clone(), table.data_version);
+        let known = routes.hear(&name, &address, registration.member.last_heard);
+        let topics = counted(table.topic_config_table.len() as u64, "topic");
         routes.register(registration, table)?;
+        if known != Some(version) {
+            Requester::of(&self.node, peer, &request.header, &request.body).has(format_args!(
+                "registered broker {} at {} with {topics}",
+                quote(&name),
+                quote(&address)
+            ));
+        }
 
         let answer = self
             .name_server
@@ -95,10 +107,17 @@ impl Control {
         &self,
         fields: &Fields<'_>,
         peer: &Peer,
+        by: &Requester,
     ) -> Outcome {
         let _turn = peer.turn.lock().await;
         let mut routes = self.name_server.routes.borrow_mut();
-        routes.unregister(fields.text("brokerName")?, fields.text("brokerAddr")?);
+        let (name, address) = (fields.text("brokerName")?, fields.text("brokerAddr")?);
+        routes.unregister(name, address);
+        by.has(format_args!(
+            "unregistered broker {} at {}",
+            quote(name),
+            quote(address)
+        ));
         Ok(Answer::success())
     }
 

@@ -7,6 +7,7 @@ mod figures;
 mod traffic;
 
 use maud::{DOCTYPE, Markup, html};
+use ullage_engine::retention::Reason;
 
 use crate::broker::clock::civil;
 use crate::broker::control::Overview;
@@ -134,6 +135,8 @@ fn notices(overview: &Overview) -> Vec<Notice> {
         overview
             .lost
             .iter()
+            // Whoever skipped these was shown their number, and meant it.
+            .filter(|(reason, _)| !matches!(reason, Reason::Reset | Reason::GroupDeleted))
             .filter(|&(_, &lost)| lost > 0)
             .map(|(reason, &lost)| format!("{} ({reason})", count(lost))),
     );

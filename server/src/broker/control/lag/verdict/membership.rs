@@ -178,7 +178,8 @@ impl Case<'_> {
     pub(super) fn unassigned(&self) -> Option<Finding> {
         let settled_for = self.facts.roster.settled_for;
         let is_left = |queue: &&Queue| {
-            queue.age().min(settled_for) >= GRACE
+            queue.is_readable
+                && queue.age().min(settled_for) >= GRACE
                 && !self.is_pulled(queue)
                 && !self.is_locked_out(queue)
         };
@@ -196,24 +197,32 @@ impl Case<'_> {
             by_duration(age.min(settled_for)),
             summary,
         );
-        let readable = self.facts.readable_queues();
-        Some(match left.iter().any(|queue| !queue.is_readable) {
-            true => finding
-                .evidence(format!(
-                    "the topic's readQueueNums is {readable}, and its writeQueueNums {}",
-                    self.facts.queues.len()
-                ))
-                .remedy("Raise readQueueNums to writeQueueNums, with `mqadmin updateTopic`."),
-            false => finding
-                .evidence(format!(
-                    "no member has come or gone for {}",
-                    span(settled_for)
-                ))
-                .remedy(
-                    "New queues are noticed within a minute. Past that, see that all members \
-                     allocate queues by one strategy, and look in their client logs.",
-                ),
-        })
+        let settled = format!("no member has come or gone for {}", span(settled_for));
+        Some(finding.evidence(settled).remedy(
+            "New queues are noticed within a minute. Past that, see that all members allocate \
+             queues by one strategy, and look in their client logs.",
+        ))
+    }
+
+    /// No wait mends this, so it is a fault from the first moment.
+    pub(super) fn unreadable_queues(&self) -> Option<Finding> {
+        let is_hidden = |queue: &&Queue| !queue.is_readable && queue.counts.backlog > 0;
+        let hidden = Vec::from_iter(self.facts.queues.iter().filter(is_hidden));
+        let needed = hidden.last()?.id + 1;
+        let waiting = hidden.iter().map(|queue| queue.counts.backlog).sum::<u64>();
+        let summary = format!(
+            "Nobody can pull {}, with {} waiting.",
+            queue_list(&hidden),
+            counted(waiting, "message")
+        );
+        let (topic, readable) = (&self.facts.topic, self.facts.readable_queues());
+        let finding = finding(Verdict::Unassigned, Severity::Critical, summary)
+            .evidence(format!("the topic's readQueueNums is {readable}"));
+        Some(finding.remedy(format!(
+            "Raise readQueueNums until they are read: `mqadmin updateTopic -t {topic} -r {needed} \
+             -w {} -c CLUSTER`. To take queues away, lower writeQueueNums first.",
+            readable.max(1)
+        )))
     }
 
     pub(super) fn idle_members(&self) -> Option<Finding> {

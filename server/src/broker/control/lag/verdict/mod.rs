@@ -98,6 +98,8 @@ impl Case<'_> {
     /// Never empty.
     fn findings(&self) -> (Vec<Finding>, Option<api::Sizing>) {
         let mut findings = Vec::from_iter(self.refused());
+        findings.extend(self.refused_heartbeats());
+        findings.extend(self.unreadable_queues());
         findings.extend(self.conflict());
         if self.facts.roster.is_broadcast {
             findings.push(self.offline().unwrap_or_else(|| self.broadcast()));
@@ -162,6 +164,22 @@ impl Case<'_> {
             summary,
         );
         Some(finding.remedy(format!("If that is not meant, {cure}.")))
+    }
+
+    fn refused_heartbeats(&self) -> Option<Finding> {
+        let clients = &self.facts.refused_clients;
+        let (_, remark) = clients.first()?;
+        let summary = format!(
+            "The broker refuses the heartbeats from {}, so they are no members and get nothing.",
+            listed(clients.iter().map(|(address, _)| address))
+        );
+        let severity = self.with_backlog(Severity::Critical).max(Severity::Warning);
+        let finding = finding(Verdict::Refused, severity, summary).evidence(remark);
+        Some(
+            finding.remedy(
+                "Correct what the refusal names. The next heartbeat comes within 30 seconds.",
+            ),
+        )
     }
 
     fn expiring(&self) -> Option<Finding> {

@@ -43,7 +43,7 @@ impl Case<'_> {
 
     fn is_stalled(&self, queue: &Queue) -> bool {
         let (facts, time) = (self.facts, queue.stalled_for());
-        if time < GRACE || !self.is_pulled(queue) {
+        if time < GRACE || !queue.is_readable || !self.is_pulled(queue) {
             return false;
         }
         let Some(owner) = facts.owner(queue) else {
@@ -166,15 +166,12 @@ impl Case<'_> {
 
     pub(super) fn failing(&self) -> Option<Finding> {
         let (facts, lately) = (self.facts, self.facts.lately);
-        // Retries fail more often than other messages, so they are set against all of the group's.
-        let handled = match facts.is_retry_topic() {
-            true => facts.handed_to_group,
-            false => lately
-                .messages
-                .max(lately.passed.saturating_sub(lately.filtered)),
+        // Retries fail more often than other messages, so they are judged with all of the group's.
+        let (sent_back, handled) = match facts.is_retry_topic() {
+            true => (facts.group_sent_back, facts.group_handled),
+            false => (lately.sent_back, facts.handled_lately()),
         };
-        let handled = handled.max(lately.sent_back);
-        let percent = lately.sent_back * 100 / handled.max(1);
+        let percent = sent_back * 100 / handled.max(1);
         if lately.sent_back < FEWEST_FAILURES || percent < FAILING_PERCENT {
             return None;
         }
@@ -187,8 +184,7 @@ impl Case<'_> {
         );
         let finding = finding(Verdict::Failing, severity, summary)
             .evidence(format!(
-                "{} of {handled} were sent back in the last minute, to be tried again later",
-                lately.sent_back
+                "{sent_back} of {handled} were sent back in the last minute, to be tried again later"
             ))
             .evidence(format!(
                 "{} of those had used up their retries, and became dead letters",

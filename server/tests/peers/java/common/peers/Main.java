@@ -25,6 +25,7 @@ public final class Main {
         scenarios.putAll(Filters.SCENARIOS);
         scenarios.putAll(Lookups.SCENARIOS);
         scenarios.putAll(Resets.SCENARIOS);
+        scenarios.putAll(Remedies.SCENARIOS);
         scenarios.putAll(Extras.SCENARIOS);
         scenarios.putAll(Access.SCENARIOS);
         scenarios.putAll(Backlogs.SCENARIOS);

@@ -1,0 +1,150 @@
+//! Load loses nothing: not one-way requests, not a deleted topic's record, not a stop's last commits.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use serde_json::Value;
+use ullage_protocol::Form;
+use ullage_protocol::client::{Connection, NewMessage, Pull, PullStatus, Request};
+use ullage_protocol::response::SERVICE_NOT_AVAILABLE;
+use ullage_testkit::talk::*;
+use ullage_testkit::{Disk, Need, Signal, broker, needs};
+
+use crate::wire::Wire;
+
+fn one_way(request: &Request) -> Vec<u8> {
+    request.encode(Form::Binary, 0, true).unwrap()
+}
+
+async fn await_end(client: &Connection, end: u64) {
+    eventually(&format!("{end} messages"), async || {
+        client.max_offset(TOPIC, 0).await.unwrap() == end
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_flood_of_one_way_commits_is_slowed_and_none_is_dropped() {
+    const COMMITS: usize = 2000;
+    let broker = broker!().with("transactionTimeOut", 3_600_000).started();
+    let client = with_topic(&broker).await;
+    let mut commits = Vec::new();
+    for _ in 0..COMMITS / 100 {
+        for sent in join_all((0..100).map(|_| send(&client, 0, half("h")))).await {
+            // Together they are several times what a connection may have outstanding.
+            commits.extend(one_way(&verdict(&sent, COMMIT).body(vec![0; 64 << 10])));
+        }
+    }
+    Wire::connect(broker.address()).write(&commits).unwrap();
+    await_end(&client, COMMITS as u64).await;
+}
+
+#[tokio::test]
+async fn one_way_sends_wait_for_a_disk_that_stalls() {
+    const SENDS: usize = 4000;
+    if !needs(&[Need::Root]) {
+        return;
+    }
+    let disk = Disk::ext4(env!("CARGO_TARGET_TMPDIR"), &["-m0"]);
+    let broker = (broker!().with("storePathRootDir", disk.root().join("store").display()))
+        .with("mappedFileSizeCommitLog", "4MiB")
+        .with("memoryBudget", "8MiB")
+        .with("maxMessageSize", "64KiB")
+        .started();
+    let client = with_topic(&broker).await;
+    send(&client, 0, message("first")).await;
+    let frozen = disk.freeze();
+    // Connections are dealt out in turn, so one of these is on the queue's shard and one is not.
+    let floods = [(); 2].map(|()| {
+        let frames = one_way(&NewMessage::new(vec![1; 1024]).request(TOPIC, 0)).repeat(SENDS);
+        let mut wire = Wire::connect(broker.address());
+        std::thread::spawn(move || wire.write(&frames).unwrap())
+    });
+    pass(now_ms() + 500).await;
+    assert_eq!(client.max_offset(TOPIC, 0).await.unwrap(), 1);
+    drop(frozen);
+    floods.into_iter().for_each(|flood| flood.join().unwrap());
+    await_end(&client, 1 + 2 * SENDS as u64).await;
+}
+
+#[tokio::test]
+async fn each_message_of_a_topic_that_is_deleted_under_load_is_read_or_in_the_ledger() {
+    let broker = (broker!()
+        .with("shards", 4)
+        .with("autoCreateTopicEnable", false))
+    .started();
+    let (operator, consumer) = (with_topic(&broker).await, connect(&broker).await);
+    let producer = connect(&broker).await;
+    consumer.heartbeat(&member("a", GROUP, "*")).await.unwrap();
+    let is_running = Cell::new(true);
+    let (acknowledged, read) = (RefCell::new(BTreeSet::new()), RefCell::new(BTreeSet::new()));
+    let produce = async |queue: i32| {
+        while is_running.get() {
+            if let Ok(sent) = producer.send(TOPIC, queue, &message("m")).await {
+                acknowledged.borrow_mut().insert((queue, sent.queue_offset));
+            }
+        }
+    };
+    // As clients do, it commits the offset that code 21 names.
+    let consume = async |queue: i32| {
+        let mut pull = Pull::new(GROUP, TOPIC, queue, 0);
+        pull.max_messages = 1;
+        while is_running.get() {
+            if let Ok(pulled) = consumer.pull(&pull).await {
+                let offsets = pulled.messages.iter().map(|it| (queue, it.queue_offset));
+                read.borrow_mut().extend(offsets);
+                pull.offset = pulled.next_offset;
+                if pulled.status != PullStatus::NothingNew {
+                    let _ = consumer
+                        .commit_offset(GROUP, TOPIC, queue, pull.offset)
+                        .await;
+                }
+            }
+        }
+    };
+    let delete = async {
+        for _ in 0..40 {
+            let before = acknowledged.borrow().len();
+            eventually("more sends", async || {
+                acknowledged.borrow().len() > before + 50
+            })
+            .await;
+            operator.delete_topic(TOPIC).await.unwrap();
+            operator.create_topic(TOPIC, 2).await.unwrap();
+        }
+        is_running.set(false);
+    };
+    let producers = join_all((0..32).map(|number| produce(number % 2)));
+    tokio::join!(producers, join_all(QUEUES.map(&consume)), delete);
+    operator.delete_topic(TOPIC).await.unwrap();
+
+    let mut missing = &acknowledged.into_inner() - &read.into_inner();
+    let losses = broker.cli("retention losses --json").json();
+    for loss in losses.as_array().unwrap() {
+        let [queue, from, to] = ["queue", "from", "to"].map(|it| Value::as_u64(&loss[it]).unwrap());
+        missing.retain(|&(id, offset)| id as u64 != queue || !(from..to).contains(&offset));
+    }
+    assert_eq!(missing, BTreeSet::new());
+}
+
+#[tokio::test]
+async fn a_stop_refuses_new_halves_and_takes_the_commits_of_earlier_ones() {
+    let mut broker = broker!().with("transactionTimeOut", 3_600_000).started();
+    let client = with_topic(&broker).await;
+    let open = send(&client, 0, half("open")).await;
+    broker.signal(Signal::TERM);
+    let refusal = loop {
+        if let Err(refusal) = client.send(TOPIC, 1, &half("late")).await {
+            break refusal;
+        }
+    };
+    assert_eq!(refusal.code(), Some(SERVICE_NOT_AVAILABLE), "{refusal}");
+    client.call_one_way(verdict(&open, COMMIT)).await.unwrap();
+    assert!(broker.wait().status.success());
+    broker.start();
+    assert_eq!(
+        bodies(&read(&connect(&broker).await, TOPIC, 0).await),
+        ["open"]
+    );
+}
