@@ -1,6 +1,7 @@
 //! The real binary, seen from the wire and from the host.
 
 mod crashes;
+mod filters;
 mod groups;
 mod host;
 mod input;
