@@ -150,12 +150,23 @@ pub(super) fn plainly_meant(
         let found = found.escape_debug();
         return Some(format!("the key is followed by {found}; write a plain ="));
     }
+    let unset = || VITAL.split_whitespace().filter(|vital| !is_set(vital));
+    // As after `export`, among a JVM's flags, or below a line that ends in a backslash.
+    let value = entry.value.as_deref().unwrap_or_default().replace(' ', "");
+    if let Some(meant) = unset().find(|vital| value.contains(&format!("{vital}="))) {
+        return Some(format!(
+            "its value holds another key; write {meant} on a line of its own"
+        ));
+    }
     let meant = match key {
-        "export" | "set" => entry.value.as_deref()?.split('=').next()?.trim(),
         _ if listed_reason(key).is_some() => return None,
         "enableAcl" | "enableACL" => "aclEnable",
         _ => nearest(key.strip_prefix("-D").unwrap_or(key), known)?.1,
     };
-    (VITAL.split_whitespace().any(|vital| vital == meant) && !is_set(meant))
+    (unset().any(|vital| vital == meant))
         .then(|| format!("there is no such key; write {meant}, or remove this line"))
+}
+
+pub(super) fn is_vital(key: &str) -> bool {
+    VITAL.split_whitespace().any(|vital| vital == key)
 }

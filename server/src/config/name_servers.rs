@@ -105,7 +105,7 @@ impl NameServers {
         if own_port == 0 && servers.is_empty() {
             file.refuse(
                 "namesrvListenPort",
-                "with no name server of its own, the broker needs a namesrvAddr",
+                "with no name server of its own, the broker needs a namesrvAddr, or a brokerName and NAMESRV_ADDR",
             );
         }
         let (own, outside): (Vec<_>, Vec<_>) = servers

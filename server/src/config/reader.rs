@@ -229,7 +229,11 @@ impl Reader {
         let mut value = Value::new(&raw);
         value.lost_backslash = entry.is_some_and(|(_, entry)| entry.lost_backslash);
         if value.text.is_empty() {
-            self.warn(name, "it has no value, so the default applies");
+            // A template whose variable was not set leaves such a line.
+            match entry.is_some() && ignored::is_vital(name) {
+                true => self.refuse(name, "it has no value; write one, or remove this line"),
+                false => self.warn(name, "it has no value, so the default applies"),
+            }
             return None;
         }
         let parsed = parse(&mut value)

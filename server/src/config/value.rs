@@ -177,6 +177,9 @@ pub(super) fn path(value: &mut Value) -> Result<PathBuf, String> {
                 .into(),
         );
     }
+    if text.contains(" //") || text.contains(" ;") || text.ends_with([';', ',']) {
+        return Err("write the path alone; a comment starts with #".into());
+    }
     if text.contains(char::is_control) {
         return Err("the path has a control character; separate directories with /".into());
     }

@@ -141,9 +141,13 @@ impl Reading {
                             ("topicPerms", Some(group)) => (&mut groups, group),
                             _ => (&mut groups, name.trim()),
                         };
-                        grants
-                            .by_name
-                            .insert(name.to_owned(), self.rights(item, rights));
+                        let rights = self.rights(item, rights);
+                        if rights == 0 && name.contains(['*', '?', ',', ' ', '"', '\'']) {
+                            return Err(item.fault(
+                                "this would deny nothing; write one name, with no wildcard or quotes",
+                            ));
+                        }
+                        grants.by_name.insert(name.to_owned(), rights);
                     }
                 }
                 _ => self.ignore(key, value)?,
@@ -305,6 +309,7 @@ mod tests {
             ("  defaultTopicPerm: pub", false, "read as DENY"),
             ("  topicPerm: [a=DENY]", true, "spelling"),
             ("topicPerms: [a=DENY]", true, "indent"),
+            ("  topicPerms: [pay*=DENY]", true, "no wildcard"),
             ("  colour: red", false, "unknown"),
             (
                 "- {accessKey: RocketMQ, secretKey: 12345678}",

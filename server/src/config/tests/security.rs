@@ -114,17 +114,20 @@ fn tls_that_was_asked_for_is_not_weakened_by_a_default() {
 }
 
 #[test]
-fn a_safety_that_is_misspelt_stops_the_start() {
+fn a_safety_that_is_misspelt_or_empty_stops_the_start() {
     for (line, meant) in [
         ("aclenable=true", "aclEnable"),
         ("enableAcl=true", "aclEnable"),
         ("export aclEnable=true", "aclEnable"),
+        ("abortFile=D:\\mq\\\naclEnable = true", "aclEnable"),
+        ("JAVA_OPT=-Dtls.server.mode=enforcing", "tls.server.mode"),
         ("-Dtls.server.mode=enforcing", "tls.server.mode"),
         ("bindAdress=127.0.0.1", "bindAddress"),
         ("fileReserveTime=720", "fileReservedTime"),
     ] {
-        assert!(refusal(line).contains(&format!("write {meant},")), "{line}");
+        assert!(refusal(line).contains(&format!("write {meant}")), "{line}");
     }
+    assert!(refusal("aclEnable=").contains("no value"));
     assert_one_warning("aclenable=true\naclEnable=false", "did you mean aclEnable?");
 }
 

@@ -76,6 +76,8 @@ fn bad_values_and_missing_safeties_are_refused_by_line() {
         ("brokerIP1=10.0.0.5:10911", "no port"),
         ("brokerIP1=10.0.0.256", "IP address"),
         ("storePathRootDir=~/store", "plain path"),
+        ("storePathRootDir=/data // fast", "path alone"),
+        ("storePathRootDir=/data;", "path alone"),
         ("storePathCommitLog=/a,/b", "several directories"),
         ("namesrvAddr=10.0.0.5:9876,10.0.0.9:9876", "with ; between"),
         ("brokerRole=SYNC_MASTER", "does not replicate"),
