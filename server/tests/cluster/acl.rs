@@ -14,6 +14,7 @@ use ullage_testkit::{Broker, Client, Need, broker, needs};
 use crate::kit::*;
 
 const SECRETS: &str = "secrets";
+const TOKEN: &str = "a-token-of-the-operator";
 const ACCOUNTS: &str = "\
 accounts:
 - accessKey: operator
@@ -165,8 +166,10 @@ async fn each_class_of_request_is_held_to_the_accounts_topics_and_groups() {
 async fn a_half_message_that_outlived_its_file_still_takes_its_verdict() {
     let (mut broker, operator) = guarded(small_broker().with("fileReservedTime", 0)).await;
     let open = send(&operator, 0, half("open")).await;
-    broker.restart();
-    broker.cli("retention run --yes").exits(0);
+    broker.set("adminToken", TOKEN).restart();
+    broker
+        .cli(&format!("retention run --yes --token {TOKEN}"))
+        .exits(0);
     let billing = sign_in(broker.address(), "billing", "billing-secret").await;
     ask(&billing, verdict(&open, COMMIT)).await;
     assert_eq!(consume_as(&billing).await, ["open"]);
@@ -244,10 +247,8 @@ async fn the_admin_api_is_no_way_round_the_accounts() {
     let (mut broker, _) = guarded(broker!()).await;
     broker.cli("retention status").exits(0);
     broker.cli("retention run").exits(1).says("set adminToken");
+    broker.set("adminToken", TOKEN).restart();
     broker
-        .set("adminToken", "a-token-of-the-operator")
-        .restart();
-    broker
-        .cli("retention run --token a-token-of-the-operator")
+        .cli(&format!("retention run --token {TOKEN}"))
         .exits(0);
 }
