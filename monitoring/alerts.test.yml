@@ -11,7 +11,17 @@ tests:
         values: 0x4 180x5
       - series: ullage_lost_messages_total{node_id="broker-a",reason="ttl-expired"}
         values: 0+10x10
+      - series: ullage_disk_limit_reached_in_seconds{node_id="broker-a",action="delete-read"}
+        values: 3600x40
+      - series: ullage_disk_limit_reached_in_seconds{node_id="broker-a",action="refuse-sends"}
+        values: 7200x40
     alert_rule_test:
+      - alertname: UllageDiskFilling
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, node_id: broker-a, action: refuse-sends}
+            exp_annotations:
+              summary: "broker-a will reach its refuse-sends limit within a day. Run `ullage retention plan`."
       - alertname: UllageGroupCritical
         eval_time: 5m
         exp_alerts:

@@ -17,11 +17,11 @@ groups:
           summary: "{{ $labels.node_id }} has no room for sends. Run `ullage retention status`."
 
       - alert: UllageDiskFilling
-        expr: ullage_disk_limit_reached_in_seconds{action="delete-unexpired"} < 86400
+        expr: ullage_disk_limit_reached_in_seconds{action=~"delete-unexpired|refuse-sends"} < 86400
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node_id }} will delete unexpired files within a day. Run `ullage retention plan`."
+          summary: "{{ $labels.node_id }} will reach its {{ $labels.action }} limit within a day. Run `ullage retention plan`."
 
       - alert: UllageDeletionHeldBack
         expr: ullage_retention_held_back == 1

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// The wall clock has *jumped* if it was stepped by more than this.
+pub(crate) const SMALL_STEP: Duration = Duration::from_secs(5);
+
 /// Milliseconds since 1970 on the wall clock.
 #[derive(
     Clone, Copy, Debug, Default, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize,
@@ -24,6 +27,13 @@ impl Timestamp {
     /// The time since `earlier`; zero if that is in the future.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
+    }
+}
+
+impl Now {
+    /// What the wall clock would show at `later`, had it not jumped since this moment.
+    pub(crate) fn carried_to(self, later: Self) -> Timestamp {
+        self.wall + later.steady.saturating_sub(self.steady)
     }
 }
 

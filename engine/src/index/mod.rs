@@ -70,7 +70,7 @@ pub(crate) struct FileIndex {
     runs: Vec<MemoryRun>,
     pub(crate) keys: Vec<KeyEntry>,
     entries: usize,
-    /// The first and the last store time.
+    /// The earliest and the latest store time.
     times: Option<(Timestamp, Timestamp)>,
 }
 
@@ -107,6 +107,14 @@ impl Index {
                 let last = index.runs.iter().filter_map(|run| run.entries.last());
                 last.map(|it| it.position + it.size).max().unwrap_or(0)
             }
+        }
+    }
+
+    /// The earliest and the latest store time in the file.
+    pub(crate) fn times(&self) -> (Timestamp, Timestamp) {
+        match self {
+            Self::Memory(index) => index.times.unwrap_or_default(),
+            Self::Stored(index) => index.queues.times,
         }
     }
 }
@@ -184,8 +192,9 @@ impl FileIndex {
     }
 
     pub(crate) fn push(&mut self, run: u32, entry: Entry, stored_at: Option<Timestamp>) {
-        if let Some(newest) = stored_at {
-            self.times = Some((self.times.map_or(newest, |(oldest, _)| oldest), newest));
+        if let Some(time) = stored_at {
+            let (oldest, newest) = self.times.unwrap_or((time, time));
+            self.times = Some((oldest.min(time), newest.max(time)));
         }
         self.runs[run as usize].entries.push(entry);
         self.entries += 1;

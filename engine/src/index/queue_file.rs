@@ -8,7 +8,7 @@ use super::{Entry, FileIndex, Run, Summary};
 use crate::disk::{self, BlockWriter, Blocks, File};
 use crate::queue::QueueRef;
 use crate::record::MAX_RECORD_BYTES;
-use crate::{FileStart, QueueKey, QueueOffset};
+use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
 
 const MAGIC: [u8; 4] = *b"ULLQ";
 const ENTRY_BYTES: usize = size_of::<Entry>();
@@ -21,6 +21,7 @@ pub(crate) struct QueueFile {
     directory_crc: u32,
     /// Where the log file's records end.
     pub(super) end: u32,
+    pub(super) times: (Timestamp, Timestamp),
 }
 
 pub(crate) struct Loaded {
@@ -80,6 +81,7 @@ pub(crate) fn load(
         fingerprint,
         directory_crc: header.directory_crc,
         end: header.summary().end,
+        times: (header.summary().oldest, header.summary().newest),
     };
     let runs = queues.read_runs(start)?;
     let is_whole = |runs: &Vec<(QueueKey, Run)>| {

@@ -9,7 +9,7 @@ use crate::disk::Space;
 pub enum Level {
     /// Expired files go at any hour.
     Expire,
-    /// The oldest files go, expired or not.
+    /// Unexpired files go too, as far as [`Early`](super::Early) allows.
     Force,
     /// Sends are refused.
     Refuse,

@@ -1,14 +1,14 @@
 //! Decides, round by round, which files are retired and how fast their space is freed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Level, Limits, Loss, Reason, Urgency, Windows};
+use super::{Ages, Holder, Inquiry, Level, Limits, LogContents, Reason, Urgency, Windows};
 use crate::disk::Space;
 use crate::{FileStart, LogFile, Now, Timestamp};
 
-/// The two clocks drift apart by far less between rounds.
-const CLOCK_JUMP: Duration = Duration::from_secs(10 * 60);
-const HOLD_AFTER_CLOCK_JUMP: Duration = Duration::from_secs(24 * 3600);
+/// A file whose expiry the clock has put off by less than this is not worth a word.
+const NOTABLE_HOLD: Duration = Duration::from_secs(10 * 60);
 /// While another program is filling the disk it would take whatever was freed. Refusing sends can
 /// be undone and deleting cannot, so unexpired files are kept until it has stopped, or for longer
 /// if it took the whole disk: that is an accident, which someone may soon clear up.
@@ -20,16 +20,27 @@ pub struct Rules {
     pub reserved_time: Duration,
     pub windows: Windows,
     pub limits: Limits,
-    /// Whether unexpired files may go when the disk is past [`Level::Force`].
-    pub force: bool,
+    pub early: Early,
     /// How many unexpired files go in one round at most.
     pub batch_files: usize,
     pub retain_unconsumed: bool,
     pub max_log_bytes: Option<u64>,
 }
 
+/// Which unexpired files may be deleted when the disk is past [`Level::Force`].
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Early {
+    Never,
+    /// Those that every group has read.
+    Read,
+    /// The oldest, read or not.
+    Any,
+}
+
+#[derive(Clone)]
 pub struct Survey {
     pub space: Space,
+    /// In the order of the log.
     pub files: Vec<LogFile>,
     /// Retired and not yet freed. It counts as free when deciding what else to retire.
     pub trash_bytes: u64,
@@ -42,11 +53,18 @@ pub struct Survey {
 #[derive(Debug, Default)]
 pub struct Decision {
     /// Oldest first. Any leading part of the list may be retired without the rest.
-    pub retire: Vec<(LogFile, Reason)>,
+    pub retire: Vec<Retirement>,
     /// Why less is retired than the limits ask for.
     pub obstacle: Option<Obstacle>,
     /// Only the open files are left to retire: seal them.
     pub seal_open_files: bool,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Retirement {
+    pub file: LogFile,
+    pub reason: Reason,
+    pub time: Timestamp,
 }
 
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
@@ -64,6 +82,11 @@ pub enum Obstacle {
     )]
     NotForced,
     #[error(
+        "unread messages hold the log: {0}. A larger disk also helps, and \
+         cleanFileForciblyEnable=true deletes them unread"
+    )]
+    Held(Holder),
+    #[error(
         "retainUnconsumed keeps the oldest file for {0}; consume those messages, or reset the group's offsets"
     )]
     Unread(String),
@@ -72,7 +95,8 @@ pub enum Obstacle {
     )]
     Linked(FileStart),
     #[error(
-        "the wall clock jumped, so no file expires for a day; restart the broker if the clock is right"
+        "expiry is held, because the clock jumped or the broker was stopped for long, and that time \
+         does not age a file; if the clock is right, run `ullage retention run --trust-clock`"
     )]
     ClockJump,
     #[error(
@@ -83,9 +107,8 @@ pub enum Obstacle {
 
 #[derive(Clone)]
 pub struct Policy {
-    rules: Rules,
-    last_round: Option<Now>,
-    ageless_until: Duration,
+    pub(super) rules: Rules,
+    pub ages: Ages,
     /// What other programs took of the disk when that last changed.
     foreign_bytes: Option<u64>,
     /// When it last rose.
@@ -107,12 +130,21 @@ impl Survey {
     }
 }
 
+impl Decision {
+    pub fn files(&self) -> Vec<FileStart> {
+        self.retire.iter().map(|it| it.file.start).collect()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.retire.iter().map(|it| it.file.bytes).sum()
+    }
+}
+
 impl Policy {
-    pub fn new(rules: Rules) -> Self {
+    pub fn new(rules: Rules, ages: Ages) -> Self {
         Self {
             rules,
-            last_round: None,
-            ageless_until: Duration::ZERO,
+            ages,
             foreign_bytes: None,
             intruded_at: None,
             hurried: false,
@@ -124,36 +156,14 @@ impl Policy {
         self.rules = rules;
     }
 
-    pub fn decide(&mut self, survey: &Survey, now: Now) -> Decision {
-        self.observe(survey, now);
-        let Survey {
-            space, trash_bytes, ..
-        } = *survey;
-        let in_window = self
-            .rules
-            .windows
-            .next(now.wall)
-            .is_some_and(|window| window.contains(&now.wall));
-        let free_bytes = space.free_bytes + trash_bytes;
-        let is_short = |level| free_bytes < self.rules.limits.min_free_bytes(level, space);
-        let is_due =
-            in_window || survey.requested || survey.starved || Level::ALL.into_iter().any(is_short);
-        self.choose(survey, is_due.then_some(now.wall), now)
+    pub fn rules(&self) -> &Rules {
+        &self.rules
     }
 
-    /// What would be retired by `until`, with the disk as it is now.
-    pub fn preview(&self, survey: &Survey, until: Timestamp, now: Now) -> Decision {
-        self.choose(survey, Some(until), now)
-    }
-
-    fn observe(&mut self, survey: &Survey, now: Now) {
-        if let Some(last) = self.last_round.replace(now) {
-            let expected = last.wall + (now.steady - last.steady);
-            if now.wall.since(expected).max(expected.since(now.wall)) > CLOCK_JUMP {
-                tracing::warn!("{}", Obstacle::ClockJump);
-                self.ageless_until = now.steady + HOLD_AFTER_CLOCK_JUMP;
-            }
-        }
+    /// Call it with each survey, before anything is decided from it. It returns the clock's jump, as
+    /// [`Ages::observe`] does.
+    pub fn observe(&mut self, survey: &Survey, now: Now) -> i64 {
+        let jump = self.ages.observe(&survey.files, now);
         // The figures are not taken at one instant, so small changes are noise.
         let (bytes, noise) = (survey.foreign_bytes(), survey.space.total_bytes() / 25);
         let known = self.foreign_bytes;
@@ -165,6 +175,7 @@ impl Policy {
             }
         }
         self.hurried = survey.requested || self.hurried && survey.trash_bytes > 0;
+        jump
     }
 
     /// A tenth of the room that refusing sends should have kept is all that is left.
@@ -173,55 +184,112 @@ impl Policy {
         space.free_bytes < (kept / 10).min(space.total_bytes() / 100)
     }
 
-    /// `expiry` is the time at which files' ages are judged, if they are.
-    fn choose(&self, survey: &Survey, expiry: Option<Timestamp>, now: Now) -> Decision {
-        let rules = &self.rules;
-        let mut closed: Vec<(Timestamp, LogFile)> = survey
-            .files
-            .iter()
-            .filter_map(|file| Some((file.newest?, *file)))
-            .collect();
-        closed.sort_by_key(|(newest, file)| (*newest, file.start));
+    /// Whether expired files are deleted now.
+    pub(super) fn is_due(&self, survey: &Survey, now: Timestamp) -> bool {
+        let window = self.rules.windows.next(now);
+        let free_bytes = survey.space.free_bytes + survey.trash_bytes;
+        let is_short = |level| free_bytes < self.rules.limits.min_free_bytes(level, survey.space);
+        window.is_some_and(|window| window.contains(&now))
+            || survey.requested
+            || survey.starved
+            || Level::ALL.into_iter().any(is_short)
+    }
 
+    pub(super) fn is_over_cap(&self, log_bytes: u64) -> bool {
+        self.rules.max_log_bytes.is_some_and(|cap| log_bytes > cap)
+    }
+
+    /// The sealed files with their dates, oldest first.
+    pub(super) fn by_age(&self, survey: &Survey) -> Vec<(Timestamp, LogFile)> {
+        let dated = |file: &LogFile| Some((self.ages.date(file)?, *file));
+        let mut sealed = Vec::from_iter(survey.files.iter().filter_map(dated));
+        sealed.sort_by_key(|(date, file)| (*date, file.start));
+        sealed
+    }
+
+    pub async fn decide<C: LogContents>(
+        &self,
+        survey: &Survey,
+        now: Now,
+        inquiry: &mut Inquiry<'_, C>,
+    ) -> Result<Decision, C::Error> {
+        let (rules, is_due) = (&self.rules, self.is_due(survey, now.wall));
         let goal = self.free_goal(survey, now);
         let (mut free_bytes, mut log_bytes) = (
             survey.space.free_bytes + survey.trash_bytes,
             survey.log_bytes(),
         );
-        let (mut decision, mut unexpired) = (Decision::default(), 0);
         let is_short = |free_bytes| goal.as_ref().is_ok_and(|&goal| free_bytes < goal);
-        let is_over_cap = |log_bytes| rules.max_log_bytes.is_some_and(|cap| log_bytes > cap);
-        for (newest, file) in closed {
-            let is_old = newest + rules.reserved_time <= expiry.unwrap_or(now.wall);
-            let is_expired = is_old && now.steady >= self.ageless_until;
-            let reason = if is_expired && (expiry.is_some() || is_over_cap(log_bytes)) {
+        let is_old = |time: Timestamp| time + rules.reserved_time <= now.wall;
+        let (mut decision, mut unexpired) = (Decision::default(), 0);
+        let mut held_bytes = BTreeMap::<Holder, u64>::new();
+        for (date, file) in self.by_age(survey) {
+            let is_over_cap = self.is_over_cap(log_bytes);
+            let reason = if is_old(date) && (is_due || is_over_cap) {
                 Reason::Expired
-            } else if is_short(free_bytes) {
+            } else if is_short(free_bytes) && (rules.early == Early::Any || !is_over_cap) {
                 Reason::DiskPressure
-            } else if is_over_cap(log_bytes) {
+            } else if is_over_cap {
                 Reason::RetentionBytes
             } else {
-                decision.obstacle = (is_old && !is_expired).then_some(Obstacle::ClockJump);
                 break;
             };
+            // Under `retainUnconsumed` the proposal ends at the first file that is held.
+            if reason == Reason::DiskPressure
+                && rules.early == Early::Read
+                && !rules.retain_unconsumed
+            {
+                let holder = match inquiry.holder(file.start).await {
+                    // An index may be rebuilt only once the files before it have made room.
+                    Err(_) if !decision.retire.is_empty() => return Ok(decision),
+                    holder => holder?,
+                };
+                if let Some(holder) = holder {
+                    *held_bytes.entry(holder).or_default() += file.bytes;
+                    continue;
+                }
+                if !held_bytes.is_empty() && !inquiry.may_go_out_of_turn(file.start) {
+                    continue;
+                }
+            }
             if reason != Reason::Expired {
                 unexpired += 1;
                 if file.linked || unexpired > rules.batch_files {
                     decision.obstacle = file.linked.then_some(Obstacle::Linked(file.start));
-                    return decision;
+                    return Ok(decision);
                 }
             }
             free_bytes += if file.linked { 0 } else { file.bytes };
             log_bytes -= file.bytes;
-            decision.retire.push((file, reason));
+            decision.retire.push(Retirement {
+                file,
+                reason,
+                time: now.wall,
+            });
         }
+
         let limit = |level| rules.limits.min_free_bytes(level, survey.space);
-        decision.seal_open_files =
-            is_over_cap(log_bytes) || is_short(free_bytes) && free_bytes < limit(Level::Refuse);
+        // Behind held files, sealing again and again would only make many small ones.
+        let open = survey.files.iter().filter(|file| file.newest.is_none());
+        let is_worth_sealing = held_bytes.is_empty()
+            || open.map(|file| file.bytes).sum::<u64>() > survey.space.total_bytes() / 100;
+        decision.seal_open_files = self.is_over_cap(log_bytes)
+            || is_short(free_bytes) && free_bytes < limit(Level::Refuse) && is_worth_sealing;
+        let is_held_by_clock = survey.files.iter().any(|file| {
+            self.ages.held_for(file) > NOTABLE_HOLD
+                && file.newest.is_some_and(is_old)
+                && !self.ages.date(file).is_some_and(is_old)
+        });
+        decision.obstacle = is_held_by_clock.then_some(Obstacle::ClockJump);
         if free_bytes < limit(Level::Force).max(limit(Level::Refuse)) {
-            decision.obstacle = goal.err().or(decision.obstacle);
+            let holder = held_bytes.into_iter().max_by_key(|&(_, bytes)| bytes);
+            let held = holder.map(|(holder, _)| Obstacle::Held(holder));
+            decision.obstacle = match goal {
+                Ok(_) | Err(Obstacle::NotForced) if is_held_by_clock => decision.obstacle,
+                goal => goal.err().or(held),
+            };
         }
-        decision
+        Ok(decision)
     }
 
     /// How much should be free even at the cost of unexpired files, or why none of them may go.
@@ -239,36 +307,13 @@ impl Policy {
         } else {
             HOLD_AFTER_INTRUSION
         };
-        if !self.rules.force {
+        if self.rules.early == Early::Never {
             Err(Obstacle::NotForced)
         } else if self.intruded_at.is_some_and(|at| now.steady < at + hold) {
             Err(Obstacle::Intrusion)
         } else {
             Ok(goal)
         }
-    }
-
-    /// Drops from `decision` what `retainUnconsumed` forbids, given what each file would lose.
-    pub fn spare_unread(&self, decision: &mut Decision, losses: &mut Vec<(FileStart, Loss)>) {
-        if !self.rules.retain_unconsumed {
-            return;
-        }
-        let first_loss = |file: &LogFile| losses.iter().find(|(start, _)| *start == file.start);
-        let mut files = decision.retire.iter().enumerate();
-        if let Some((at, (_, loss))) =
-            files.find_map(|(at, (file, _))| Some((at, first_loss(file)?)))
-        {
-            let who = loss
-                .group
-                .as_ref()
-                .map_or("its first group".to_owned(), |group| {
-                    format!("group {group}")
-                });
-            decision.obstacle = Some(Obstacle::Unread(format!("{who} on {}", loss.queue)));
-            decision.retire.truncate(at);
-            decision.seal_open_files = false;
-        }
-        losses.clear();
     }
 
     pub fn urgency(&self, space: Space, starved: bool, now: Now) -> Urgency {

@@ -14,6 +14,8 @@ pub struct ReadRequest {
     pub from: QueueOffset,
     /// Messages stored before this are stepped over.
     pub not_before: Option<Timestamp>,
+    /// Store times after this are known to be wrong, and do not end the search for `not_before`.
+    pub now: Option<Timestamp>,
     /// With zero, the read only finds where it would begin.
     pub max_messages: u32,
     /// The first message is returned whatever its size.
@@ -75,6 +77,7 @@ impl ReadRequest {
             queue,
             from,
             not_before: None,
+            now: None,
             max_messages,
             max_bytes: 256 << 10,
             filter: Filter::All,

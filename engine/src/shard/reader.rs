@@ -1,6 +1,8 @@
 //! Walks a queue's index and gathers its records, from the tail or through the cache. A read that
 //! lacks some bytes waits for them and goes on from where it was.
 
+mod by_time;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +16,7 @@ use super::unreadable::{Damaged, PROBE_ID, Unreadable};
 use super::{Event, Found, Listed, Log, Outbox, ReadError, ReadRequest};
 use crate::disk::{self, Blocks, DiskError, File, Ring};
 use crate::housekeeping::Task;
-use crate::index::{Entry, Index, Segment};
+use crate::index::{Entry, Index, Run, Segment};
 use crate::record::Record;
 use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
 
@@ -46,8 +48,7 @@ struct Read<R> {
     token: R,
     request: ReadRequest,
     found: Found,
-    /// While searching for `not_before`: the offsets from this one on are known to be new enough.
-    search_end: Option<QueueOffset>,
+    search: by_time::Search,
     /// The entry whose record is being loaded. That load may push the index out of the cache.
     awaited: Option<(QueueOffset, FileStart, Entry)>,
     scanned_entries: u32,
@@ -101,7 +102,7 @@ impl<R> Reader<R> {
             token,
             request,
             found,
-            search_end: None,
+            search: by_time::Search::default(),
             awaited: None,
             scanned_entries: 0,
             scanned_bytes: 0,
@@ -312,60 +313,40 @@ impl<R> Reader<R> {
         Ok(())
     }
 
-    /// A binary search, which store times allow because they never decrease.
-    fn skip_too_old(&mut self, read: &mut Read<R>, queue: &Queue, log: &Log) -> Result<(), Pause> {
-        let Some(not_before) = read.request.not_before else {
-            return Ok(());
-        };
-        let found = &mut read.found;
-        if read.search_end.is_none() {
-            found.too_old = found.next..found.next;
-        }
-        let search_end = read.search_end.get_or_insert(queue.bounds.end);
-        while found.next < *search_end {
-            // The first message is mostly new enough, so it is tried first.
-            let step = if found.too_old.is_empty() {
-                0
-            } else {
-                (*search_end - found.next) / 2
-            };
-            match self.window((&read.request.queue, queue), found.next + step, 1, log)? {
-                Some(window) if window.entries[0].time < not_before.0 => {
-                    found.next = window.first + 1;
-                    found.too_old.end = found.next;
-                }
-                _ => *search_end = found.next + step,
+    /// The run that holds `from`, or else the first one after it.
+    fn run_at(
+        &mut self,
+        (key, queue): (&QueueKey, &Queue),
+        from: QueueOffset,
+        log: &Log,
+    ) -> Result<Option<Run>, Pause> {
+        let mut sought = from;
+        while let Some(span) = queue.spans.at_or_after(sought) {
+            if !span.is_fold() {
+                return Ok(Some(span.run));
+            }
+            let first = sought.max(span.run.first);
+            match self
+                .unfolded
+                .find(key, &span, first, &mut self.cache, log)?
+            {
+                None => sought = span.run.end(),
+                run => return Ok(run),
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// From one to `most` entries, beginning with the first that exists at or after `from`.
     fn window<'a>(
         &mut self,
-        (key, queue): (&QueueKey, &Queue),
+        queue: (&QueueKey, &Queue),
         from: QueueOffset,
         most: u32,
         log: &'a Log,
     ) -> Result<Option<Window<'a>>, Pause> {
-        let mut sought = from;
-        let run = loop {
-            let Some(span) = queue.spans.at_or_after(sought) else {
-                return Ok(None);
-            };
-            if !span.is_fold() {
-                break span.run;
-            }
-            match self.unfolded.find(
-                key,
-                &span,
-                sought.max(span.run.first),
-                &mut self.cache,
-                log,
-            )? {
-                Some(run) => break run,
-                None => sought = span.run.end(),
-            }
+        let Some(run) = self.run_at(queue, from, log)? else {
+            return Ok(None);
         };
         let segment = &log.segments[&run.file];
         let skipped = (from - run.first) as u32;

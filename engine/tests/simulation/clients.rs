@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ullage_engine::deferred::records::Wait;
 use ullage_engine::deferred::{CheckBack, Port, Verdict};
 use ullage_engine::record::{Draft, Record};
@@ -156,10 +157,20 @@ impl Control {
     }
 
     async fn consume(&self, group: usize) {
+        let (world, queues) = (&self.node.world, Vec::from_iter(read_queues()));
+        let queue = queues[world.below(queues.len() as u64) as usize].clone();
+        self.consume_from(group, queue).await;
+    }
+
+    /// Both groups read from most of the queues at once, so that some files may go for space.
+    pub(crate) async fn catch_up(&self) {
+        let places = read_queues().flat_map(|queue| [(0, queue.clone()), (1, queue)]);
+        let most = places.filter(|_| !self.node.world.one_in(12));
+        join_all(most.map(|(group, queue)| self.consume_from(group, queue))).await;
+    }
+
+    async fn consume_from(&self, group: usize, queue: QueueKey) {
         let (node, name) = (&self.node, GROUPS[group]);
-        let queue = read_queues()
-            .nth(node.world.below(QUEUES.len() as u64 + 1) as usize)
-            .unwrap();
         let from = self.readers.borrow()[&queue.topic][name]
             .get(&queue.id)
             .copied();
@@ -215,5 +226,32 @@ impl Control {
                 .model()
                 .audit(&queue, found.bounds, &self.node.ledger.borrow());
         }
+        for queue in read_queues() {
+            let _ = self.check_search(queue).await;
+        }
+    }
+
+    /// A search by time finds what a look at every message does.
+    async fn check_search(&self, queue: QueueKey) -> Result<(), ReadError> {
+        let listing = |most| ReadRequest::listing(queue.clone(), QueueOffset(0), most);
+        let all = self.node.read(listing(1000)).await?;
+        if all.listed.is_empty() {
+            return Ok(());
+        }
+        let time = self.node.world.pick(&all.listed).time;
+        let request = ReadRequest {
+            not_before: Some(time),
+            ..listing(1)
+        };
+        let found = self.node.read(request).await?;
+        if found.bounds.start == all.bounds.start {
+            let first = all.listed.iter().find(|it| it.time >= time);
+            let offsets = [found.listed.first(), first].map(|it| it.map(|it| it.offset));
+            assert_eq!(
+                offsets[0], offsets[1],
+                "a search by time in {queue} is wrong"
+            );
+        }
+        Ok(())
     }
 }

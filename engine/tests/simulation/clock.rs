@@ -7,6 +7,13 @@ use ullage_engine::{Now, Timestamp};
 /// Shortly after 22:00 UTC, the hour of deletion.
 const BEGINNING: Timestamp = Timestamp(1_700_000_000_000);
 
+/// A jump so long that a broker must see it for what it is, also if it happens while it is stopped.
+pub(crate) const WILD_JUMP: Duration = Duration::from_secs(400 * 24 * 3600);
+/// Longer than any seed lasts, with all of its other jumps.
+pub(crate) const AGES: Duration = Duration::from_secs(30 * 24 * 3600);
+/// Store times and ages may be off by a step of the clock that is no longer than this.
+pub(crate) const SMALL_STEP: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub(crate) struct Clock {
     steady: Duration,

@@ -8,28 +8,31 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ullage_engine::deferred::records::is_carried_forward;
 use ullage_engine::deferred::{self, CheckRules, Deferred, Port, Progress, Setback};
 use ullage_engine::retention::{
-    self, Ledger, Limits, Policy, Readers, Reason, Survey, Windows, unread,
+    self, Ages, Early, Holds, Ledger, Limits, Policy, Readers, Reason, Windows, unread,
 };
 use ullage_engine::*;
 
+use crate::clock::AGES;
 use crate::messages::{GROUPS, LEVEL_DELAYS, read_queues};
 use crate::node::Node;
 use crate::world::{ROOT, World};
 
 pub(crate) const OFFSETS_FILE: &str = "offsets.json";
 
-type Outcome = Result<(), Box<dyn Error>>;
+pub(crate) type Outcome = Result<(), Box<dyn Error>>;
 type Ranges = Vec<(QueueKey, Range<QueueOffset>)>;
 
 pub(crate) struct Control {
     pub(crate) node: Node,
     pub(crate) deferred: Deferred,
     pub(crate) readers: RefCell<Readers>,
-    volume: Volume,
-    policy: RefCell<Policy>,
+    pub(crate) volume: Volume,
+    pub(crate) policy: RefCell<Policy>,
+    pub(crate) holds: Holds,
+    /// The policy is told of a disk that has room for only a few files.
+    pub(crate) is_cramped: bool,
     saved_progress: RefCell<Option<Progress>>,
     missing: Ranges,
 }
@@ -59,6 +62,7 @@ impl Control {
                 committed.extend(offset.map(|&offset| (queue.clone(), offset)));
             }
         }
+        let ages = Ages::load(&volume)?;
         let mut store = Store::open(&volume, options, committed)?;
         let missing = std::mem::take(&mut store.report.missing);
         let waiting = deferred::Rules {
@@ -72,13 +76,22 @@ impl Control {
             },
         };
         let keeping = retention::Rules {
-            reserved_time: Duration::from_secs(world.pick(&[2, 10, 3600])),
+            reserved_time: world.pick(&[
+                Duration::from_secs(2),
+                Duration::from_secs(10),
+                AGES,
+                AGES,
+            ]),
             windows: Windows {
                 hours: vec![22],
                 zone: jiff::tz::TimeZone::UTC,
             },
             limits,
-            force: true,
+            early: if world.model().is_forced {
+                Early::Any
+            } else {
+                Early::Read
+            },
             batch_files: 10,
             retain_unconsumed: false,
             max_log_bytes: Some(world.pick(&[6, 12]) * u64::from(world.file_bytes)),
@@ -88,7 +101,9 @@ impl Control {
             deferred: Deferred::new(waiting, progress, 0),
             readers: readers.into(),
             volume,
-            policy: Policy::new(keeping).into(),
+            policy: Policy::new(keeping, ages).into(),
+            holds: Holds::default(),
+            is_cramped: world.one_in(2),
             saved_progress: None.into(),
             missing,
         })
@@ -96,7 +111,7 @@ impl Control {
 
     /// A failure here ends the process.
     pub(crate) async fn start(&self) -> Outcome {
-        let _ = (self.save_offsets(), self.save_progress());
+        let _ = (self.save_offsets(), self.save_progress(), self.survey());
         if !self.missing.is_empty() {
             self.record_unread(&self.missing, Reason::Missing)?;
         }
@@ -124,7 +139,7 @@ impl Control {
         }
     }
 
-    fn save_ledger(&self) -> Outcome {
+    pub(crate) fn save_ledger(&self) -> Outcome {
         if !self.node.ledger_is_saved.get() {
             self.node.ledger.borrow().save(&self.volume)?;
             self.node.ledger_is_saved.set(true);
@@ -159,86 +174,6 @@ impl Control {
             ));
         }
         self.save_ledger()
-    }
-
-    /// One round of retention.
-    pub(crate) async fn retire(&self) -> Outcome {
-        let node = &self.node;
-        let survey = Survey {
-            trash_bytes: node.reclaim.borrow().queued_bytes(),
-            space: self.volume.space()?,
-            files: node.catalog.files()?,
-            starved: node.allocator.borrow().is_starved(),
-            requested: node.world.one_in(10),
-        };
-        let decision = self.policy.borrow_mut().decide(&survey, node.world.now());
-        let mut files = Vec::from_iter(decision.retire.iter().map(|(file, _)| file.start));
-        let mut ranges = self.ranges_in(&files).await?;
-        ranges.retain(|(_, queue, _)| is_carried_forward(&queue.topic));
-        if !ranges.is_empty() {
-            let mut cleared = 0;
-            'files: for file in &files {
-                for (_, queue, range) in ranges.iter().filter(|(start, ..)| start == file) {
-                    match self
-                        .deferred
-                        .carry_forward(node, queue, range.clone())
-                        .await
-                    {
-                        Err(_) if cleared > 0 => break 'files,
-                        outcome => drop(outcome?),
-                    }
-                }
-                cleared += 1;
-            }
-            self.save_progress()?;
-            files.truncate(cleared);
-        }
-        if !files.is_empty() {
-            if self.deferred.transactions.note_copies(node).await? {
-                self.save_progress()?;
-            }
-            let ranges = self.ranges_in(&files).await?;
-            for (start, queue, range) in &ranges {
-                let mut reasons = decision.retire.iter();
-                let (_, reason) = reasons.find(|(file, _)| file.start == *start).unwrap();
-                if !is_carried_forward(&queue.topic) {
-                    node.record(unread(
-                        &self.readers.borrow(),
-                        queue,
-                        range,
-                        *reason,
-                        node.now(),
-                    ));
-                }
-            }
-            self.save_ledger()?;
-            let starts = Vec::from_iter(
-                ranges
-                    .into_iter()
-                    .map(|(_, queue, range)| (queue, range.end)),
-            );
-            node.world.model().tally.retired_files += files.len() as u64;
-            node.on_keeper(move |keeper| keeper.retire(&files, starts))
-                .await?;
-        }
-        if decision.seal_open_files {
-            node.on_every_shard(Shard::seal_open_file).await;
-        }
-        Ok(())
-    }
-
-    async fn ranges_in(
-        &self,
-        files: &[FileStart],
-    ) -> Result<Vec<(FileStart, QueueKey, Range<QueueOffset>)>, ReadError> {
-        if files.is_empty() {
-            return Ok(Vec::new());
-        }
-        let files = Rc::new(self.node.catalog.listings(files)?);
-        let ranges = self
-            .node
-            .on_every_shard(move |shard| shard.ranges_in(&files));
-        Ok(ranges.await.concat())
     }
 
     pub(crate) async fn delete_topic(&self, topic: &'static str) -> Outcome {

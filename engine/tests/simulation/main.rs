@@ -9,6 +9,7 @@ mod messages;
 mod model;
 mod node;
 mod play;
+mod retiring;
 mod tasks;
 mod world;
 
@@ -35,6 +36,8 @@ struct Tally {
     acknowledged: u64,
     deliveries: u64,
     retired_files: u64,
+    /// Those of them that went early because every group had read them.
+    read_files_retired: u64,
     harmed_files: u64,
     /// Of every place and time at which a record was acknowledged or read.
     digest: u64,
@@ -56,6 +59,7 @@ impl AddAssign for Tally {
         self.acknowledged += other.acknowledged;
         self.deliveries += other.deliveries;
         self.retired_files += other.retired_files;
+        self.read_files_retired += other.read_files_retired;
         self.harmed_files += other.harmed_files;
         self.note(other.digest);
     }
@@ -102,6 +106,7 @@ fn every_promise_holds() {
         total.acknowledged / 100,
         total.deliveries / 10,
         total.retired_files / 10,
+        total.read_files_retired,
     ];
     assert!(
         total.seeds < 20 || work.iter().all(|&work| work > total.seeds),

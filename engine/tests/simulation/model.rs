@@ -7,11 +7,11 @@ use std::time::Duration;
 use ullage_engine::deferred::Verdict;
 use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC, Wait, is_carried_forward};
 use ullage_engine::record::{Draft, Record};
-use ullage_engine::retention::{Ledger, Reason};
+use ullage_engine::retention::{Ledger, Proposal, Reason, Rules};
 use ullage_engine::*;
 
 use crate::Tally;
-use crate::clock::{Clock, Moment};
+use crate::clock::{AGES, Clock, Moment, SMALL_STEP};
 use crate::messages::{GROUPS, Kind, LEVEL_DELAYS, Letter, Number, number};
 
 const ASYNC_WINDOW: Duration = Duration::from_millis(500);
@@ -21,6 +21,8 @@ type Place = (QueueKey, QueueOffset);
 #[derive(Default)]
 pub(crate) struct Model {
     pub(crate) sync_flush: bool,
+    /// Whether unread files may go for space.
+    pub(crate) is_forced: bool,
     pub(crate) clock: Clock,
     pub(crate) tally: Tally,
     stories: Vec<Story>,
@@ -72,9 +74,10 @@ struct Story {
 }
 
 impl Model {
-    pub(crate) fn new(sync_flush: bool) -> Self {
+    pub(crate) fn new(sync_flush: bool, is_forced: bool) -> Self {
         Self {
             sync_flush,
+            is_forced,
             ..Self::default()
         }
     }
@@ -210,6 +213,13 @@ impl Model {
                 (record.topic(), record.queue_id()),
                 (&*queue.topic, queue.id)
             );
+            let latest = stored
+                .number
+                .map(|it| self.clock.latest_since(self.stories[it].sent));
+            assert!(
+                latest.is_none_or(|latest| record.stored_at() <= latest + SMALL_STEP),
+                "a store time in {queue} is later than the clock has been since"
+            );
             self.learn(&(queue.clone(), record.queue_offset()), stored);
             offsets.push(record.queue_offset());
         }
@@ -227,7 +237,7 @@ impl Model {
             for offset in (request.from.max(found.bounds.start).0..found.next.0).map(QueueOffset) {
                 let is_hole = found.holes.iter().any(|hole| hole.contains(&offset));
                 assert!(
-                    is_hole || offsets.contains(&offset),
+                    is_hole || offsets.contains(&offset) || found.too_old.contains(&offset),
                     "{offset} of {queue} is skipped in silence"
                 );
             }
@@ -299,6 +309,32 @@ impl Model {
             story.verdict.is_none() || story.harmed,
             "a verdict is forgotten: {story:?}"
         );
+    }
+
+    /// No jump of the clock makes a file expire, and only force takes an unread message for space.
+    pub(crate) fn retiring(&mut self, proposal: &Proposal, rules: &Rules) {
+        for going in &proposal.decision.retire {
+            self.tally.retired_files += 1;
+            assert!(
+                going.reason != Reason::Expired || rules.reserved_time < AGES,
+                "{going:?} expires before its time"
+            );
+            if going.reason != Reason::DiskPressure || self.is_forced {
+                continue;
+            }
+            self.tally.read_files_retired += 1;
+            let ranges = proposal.ranges.iter().filter(|it| it.0 == going.file.start);
+            for (_, queue, range) in ranges.filter(|it| !is_carried_forward(&it.1.topic)) {
+                let slots = self.queues.get(queue).into_iter();
+                for (offset, stored) in slots.flat_map(|slots| slots.range(range.clone())) {
+                    let seen_by = self.stories[stored.number.unwrap()].seen_by;
+                    assert!(
+                        !seen_by.contains(&false) || self.damaged.contains(&stored.log_offset),
+                        "{offset} of {queue} is deleted for space, unread"
+                    );
+                }
+            }
+        }
     }
 
     pub(crate) fn deleted(&mut self, floors: Vec<Place>) {

@@ -136,6 +136,14 @@ impl Life {
         {
             return false;
         }
+        let make_room = async |control: Rc<Control>| {
+            control.catch_up().await;
+            let _ = (control.save_offsets(), control.retire().await);
+        };
+        let is_short = self.control.is_cramped && !world.model().is_forced;
+        if is_short && !world.is_failing() && self.complete(make_room).is_none() {
+            return false;
+        }
         self.control.start_machines();
         self.control.start_clients();
         let steps = world.below(world.pick(&[50, 100, 100, 200, 200, 300, 400, 1500]));

@@ -9,8 +9,9 @@ use std::time::Duration;
 use ullage_engine::disk::sim::{Faults, SimDisk};
 use ullage_engine::disk::{BLOCK_BYTES, Disk};
 use ullage_engine::record::Record;
-use ullage_engine::{LogOffset, Now};
+use ullage_engine::{LogOffset, Now, Timestamp};
 
+use crate::clock::WILD_JUMP;
 use crate::control::OFFSETS_FILE;
 use crate::model::Model;
 
@@ -58,7 +59,7 @@ impl World {
         Self {
             disk,
             file_bytes: if random.bool() { 16 << 10 } else { 32 << 10 },
-            model: Model::new(random.bool()).into(),
+            model: Model::new(random.bool(), random.bool()).into(),
             random: random.into(),
             troubles,
             faults: Cell::default(),
@@ -171,7 +172,9 @@ impl World {
             }
             Trouble::ClockJump => {
                 let span = self.span(self.pick(&[3000, 30_000, 7_200_000]));
-                match self.one_in(2) {
+                let span = self.pick(&[span, span, WILD_JUMP]);
+                let is_far_behind = self.now().wall < Timestamp(0) + 2 * WILD_JUMP;
+                match self.one_in(2) || is_far_behind {
                     true => self.model().clock.set_ahead(span),
                     false => self.model().clock.set_back(span),
                 }

@@ -50,7 +50,9 @@ pub(crate) struct Limit {
     pub(crate) used_percent: Option<u8>,
     pub(crate) min_free_bytes: u64,
     pub(crate) passed: bool,
-    /// At today's rate, if no unexpired file is deleted. `None` if not within 90 days.
+    /// False until the log's growth has been seen for five minutes.
+    pub(crate) forecast_known: bool,
+    /// At today's rate. `None` if not within 90 days, or not known.
     pub(crate) reached_in_seconds: Option<u64>,
 }
 
@@ -58,8 +60,28 @@ pub(crate) struct Limit {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Action {
     DeleteExpired,
+    DeleteRead,
     DeleteUnexpired,
     RefuseSends,
+}
+
+impl Action {
+    pub(crate) fn effect(self) -> &'static str {
+        match self {
+            Self::DeleteExpired => "expired files go at any hour",
+            Self::DeleteRead => "files that every group has read go",
+            Self::DeleteUnexpired => "unexpired files go",
+            Self::RefuseSends => "sends are refused",
+        }
+    }
+}
+
+impl Plan {
+    /// When files begin to go, if that is not in the window.
+    pub(crate) fn begins_early(&self) -> Option<Timestamp> {
+        let is_early = |time: &Timestamp| self.window.as_ref().is_none_or(|it| *time < it.start);
+        self.begins.filter(is_early)
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -68,16 +90,18 @@ pub(crate) struct Window {
     pub(crate) end: Timestamp,
 }
 
-/// What the next window will do, if no group reads any further.
+/// What is deleted from now to the end of the next window, if no group reads any further.
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Plan {
     pub(crate) window: Option<Window>,
+    /// When the first file goes. A limit can bring that before the window.
+    pub(crate) begins: Option<Timestamp>,
     #[serde(flatten)]
     pub(crate) deletion: Deletion,
     /// How long freeing the space will take, at the least.
     pub(crate) duration_seconds: u64,
-    /// Over the last day.
-    pub(crate) ingest_bytes_per_second: u64,
+    /// Over the last day. `None` until it has been seen for five minutes.
+    pub(crate) ingest_bytes_per_second: Option<u64>,
     pub(crate) limits: Vec<Limit>,
 }
 
@@ -86,6 +110,8 @@ pub(crate) struct Plan {
 pub(crate) struct Run {
     /// Only say what would go.
     pub(crate) dry_run: bool,
+    /// The clock is right, so its jumps and long stops count towards the files' ages.
+    pub(crate) trust_clock: bool,
 }
 
 #[derive(Deserialize, Serialize)]

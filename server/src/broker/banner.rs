@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use ullage_engine::Report;
-use ullage_engine::retention::{Level, Rules};
+use ullage_engine::retention::{Early, Level, Rules};
 use ullage_tuning::{Medium, Placement};
 
 use super::medium;
@@ -148,9 +148,10 @@ fn retention(rules: &Rules) -> Vec<String> {
             hours.concat(),
             limit(Level::Expire)
         ),
-        match rules.force {
-            true => format!("unexpired files go {}", limit(Level::Force)),
-            false => {
+        match rules.early {
+            Early::Read => format!("files that every group has read go {}", limit(Level::Force)),
+            Early::Any => format!("unexpired files go {}, read or not", limit(Level::Force)),
+            Early::Never => {
                 "unexpired files stay however full the disk is (cleanFileForciblyEnable=false)"
                     .to_owned()
             }

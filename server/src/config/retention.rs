@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use ullage_engine::retention::{Limits, Rules, Windows};
+use ullage_engine::retention::{Early, Limits, Rules, Windows};
 
 use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
@@ -30,7 +30,11 @@ impl Retention {
             reserved_time: Duration::from_secs(hours * 3600),
             windows: Windows { hours: file.get(RocketMq("deleteWhen"), "04", list(hour)), zone: TimeZone::system() },
             limits: limits(file),
-            force: file.get(RocketMq("cleanFileForciblyEnable"), "true", boolean),
+            early: match file.optional(RocketMq("cleanFileForciblyEnable"), boolean) {
+                None => Early::Read,
+                Some(true) => Early::Any,
+                Some(false) => Early::Never,
+            },
             batch_files: file.get(RocketMq("deleteFileBatchMax"), "10", integer(1..=10_000)),
             retain_unconsumed: file.get(Ullage("retainUnconsumed"), "false", boolean),
             max_log_bytes: file.optional(Ullage("retentionBytes"), byte_size(1..=1 << 60)),
@@ -75,7 +79,7 @@ fn limits(file: &mut Reader) -> Limits {
     let [expire, force, refuse] = percents;
     if expire > force {
         file.warn(RATIO_KEYS[0], format!(
-            "this key does not move the other two limits: unexpired files still go above {force}% ({}), \
+            "this key does not move the other two limits: files may still go early above {force}% ({}), \
              and sends are still refused above {refuse}% ({}); to fill a large disk further, set diskMinFreeBytes",
             RATIO_KEYS[1], RATIO_KEYS[2]
         ));

@@ -45,7 +45,7 @@ fn an_empty_broker_has_nothing_to_report() {
     assert_has(&status, &["for 72 h", "1.0 MiB free", "diskMinFreeBytes"]);
     assert_has(
         &text(&broker, "plan"),
-        &["No file will go.", "not in 90 days"],
+        &["No file will go.", "not known yet"],
     );
     assert_has(&text(&broker, "run"), &["No file can go now."]);
     assert_eq!(text(&broker, "losses --json"), "[]\n");
@@ -61,9 +61,10 @@ fn the_plan_and_a_dry_run_say_what_a_run_then_does() {
     let (plan, dry_run) = (json(&broker, "plan"), json(&broker, "run --dry-run"));
     assert_eq!(plan["files"].as_array().unwrap().len(), 14);
     assert_eq!(plan["losses"][0]["messages"], 180);
+    assert!(plan["duration_seconds"].as_u64() > Some(0));
     assert!(
-        plan["duration_seconds"].as_u64() > Some(0)
-            && plan["ingest_bytes_per_second"].as_u64() > Some(0)
+        plan["ingest_bytes_per_second"].is_null(),
+        "one burst is no rate"
     );
     let shown = text(&broker, "plan");
     assert_has(

@@ -181,10 +181,19 @@ impl User {
         number: u64,
         len: usize,
     ) -> Result<u64, String> {
-        let message = NewMessage::new(body(number, len));
+        self.try_send(topic, queue, &NewMessage::new(body(number, len)))
+    }
+
+    #[track_caller]
+    pub(crate) fn try_send(
+        &self,
+        topic: &str,
+        queue: i32,
+        message: &NewMessage,
+    ) -> Result<u64, String> {
         match self
             .runtime
-            .block_on(self.connection.send(topic, queue, &message))
+            .block_on(self.connection.send(topic, queue, message))
         {
             Err(error) if error.code() == Some(SERVICE_NOT_AVAILABLE) => Err(error.to_string()),
             sent => Ok(sent.unwrap().queue_offset),

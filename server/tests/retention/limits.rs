@@ -8,10 +8,12 @@ use ullage_testkit::{broker, wait_until};
 use crate::kit::*;
 
 #[test]
-fn past_the_second_limit_the_oldest_files_go_and_the_loss_is_exact() {
+fn under_force_the_oldest_files_go_and_the_loss_is_exact() {
     let Some(disk) = disk(&[]) else { return };
     disk.fill_to(70);
-    let mut broker = on_disk(broker!(), &disk).started();
+    let mut broker = on_disk(broker!(), &disk)
+        .with("cleanFileForciblyEnable", true)
+        .started();
     let user = User::of(&broker);
     user.send_all(0..150, LARGE);
     user.commit(100);
@@ -97,7 +99,7 @@ fn raising_the_first_limit_moves_neither_of_the_others_and_the_broker_says_so() 
         .started();
     let expected = [
         "above 95% used (diskMaxUsedSpaceRatio)",
-        "unexpired files go above 85% used (diskSpaceCleanForciblyRatio)",
+        "files that every group has read go above 85% used (diskSpaceCleanForciblyRatio)",
         "sends are refused above 90% used (diskSpaceWarningLevelRatio)",
         "this key does not move the other two",
     ];
@@ -127,7 +129,9 @@ fn a_limit_in_bytes_replaces_those_in_percent() {
 fn producers_at_full_speed_never_fill_the_disk() {
     let Some(disk) = disk(&["-m0"]) else { return };
     disk.fill_to(55);
-    let mut broker = on_disk(broker!(), &disk).started();
+    let mut broker = on_disk(broker!(), &disk)
+        .with("cleanFileForciblyEnable", true)
+        .started();
     User::of(&broker).send_all(0..600, LARGE);
     broker.terminate();
     disk.fill_to(80);

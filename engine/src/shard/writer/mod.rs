@@ -3,8 +3,10 @@
 //! A draft *waits* while it has no file or no allocated space. Once *placed* it has its offsets and
 //! lies in the tail. Only when it is *acknowledged* does it enter the index, where readers see it.
 
+mod clock;
 mod outcomes;
 mod placing;
+mod unsealed;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -35,6 +37,7 @@ pub(super) struct Writer<A> {
     /// The memory held by closed files' indexes until the keeper has written them.
     unwritten_indexes: BTreeMap<FileStart, usize>,
     last_stored_at: Timestamp,
+    clock: clock::ClockHistory,
     grown_slots: Vec<usize>,
     grew: bool,
     closing: bool,
@@ -74,6 +77,7 @@ impl<A> Writer<A> {
             unsynced: VecDeque::new(),
             unwritten_indexes: BTreeMap::new(),
             last_stored_at,
+            clock: clock::ClockHistory::default(),
             grown_slots: Vec::new(),
             grew: false,
             closing: false,

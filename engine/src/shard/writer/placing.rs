@@ -10,6 +10,7 @@ use crate::index::{Entry, FileIndex, Index, Segment};
 use crate::record::{Draft, MARKER_BYTES, Record};
 use crate::shard::open_file::OpenFile;
 use crate::shard::{Appended, Event, Log, Origin, Outbox, Refusal};
+use crate::time::SMALL_STEP;
 
 /// A draft that has had no file for this long is refused. Its client has timed out by then.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -79,6 +80,11 @@ impl<A> Writer<A> {
         if unwritten_bytes > 0 && unwritten_bytes + size > self.options.backlog_bytes() {
             return false;
         }
+        // Store times follow a clock that is set back, but never decrease within a file.
+        if now.wall + SMALL_STEP < self.last_stored_at {
+            self.close_file();
+            self.last_stored_at = now.wall;
+        }
         let index_limit = self.options.index_bytes();
         if let Some(file) = self.files.back_mut().filter(|file| !file.closing) {
             if file.fits(size, self.options.file_bytes) && file.index_bytes < index_limit {
@@ -128,6 +134,7 @@ impl<A> Writer<A> {
             queue_offset: queue.next,
         };
         self.last_stored_at = self.last_stored_at.max(now.wall);
+        self.clock.note(now);
         let bytes = draft.stamp(
             appended.log_offset,
             appended.queue_offset,

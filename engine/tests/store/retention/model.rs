@@ -1,13 +1,16 @@
 //! A disk that is only numbers, with the real policy and reclaimer driven as the broker drives them.
 
+use std::cell::Cell;
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use jiff::tz::TimeZone;
 use ullage_engine::disk::{Access, Disk, Space};
 use ullage_engine::retention::*;
-use ullage_engine::{Chore, FileStart, LogFile, Now, Timestamp};
+use ullage_engine::{Chore, FileStart, LogFile, Now, QueueKey, QueueOffset, Timestamp};
 
 use crate::rig::{ROOT, Rig, options};
 
@@ -21,6 +24,8 @@ const ROUND: Duration = Duration::from_secs(10);
 pub(super) struct Model {
     pub(super) now: Now,
     pub(super) policy: Policy,
+    pub(super) contents: Contents,
+    pub(super) holds: Holds,
     pub(super) reclaim: Reclaim,
     pub(super) files: Vec<LogFile>,
     pub(super) total_bytes: u64,
@@ -34,11 +39,61 @@ pub(super) struct Model {
     next_file: u64,
 }
 
+/// Each file holds ten messages of a topic of its own, which the group `billing` reads.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// The numbers of the files that it has read.
+    pub(super) read: Vec<u64>,
+    /// The numbers of the files that hold another topic instead, which no group reads.
+    pub(super) others: Vec<(u64, &'static str)>,
+    pub(super) indexes_read: Cell<usize>,
+}
+
+impl LogContents for Contents {
+    type Error = Infallible;
+
+    async fn ranges(&self, files: &[FileStart]) -> Result<Ranges, Infallible> {
+        self.indexes_read.update(|count| count + files.len());
+        let range = |&file: &FileStart| {
+            let other = self.others.iter().find(|it| it.0 == file.0 / GIB);
+            let topic = other.map_or(format!("t{}", file.0 / GIB), |it| it.1.to_owned());
+            (
+                file,
+                QueueKey::new(topic, 0),
+                QueueOffset(0)..QueueOffset(10),
+            )
+        };
+        Ok(files.iter().map(range).collect())
+    }
+
+    async fn audience(&self) -> Audience {
+        let reader = |number| {
+            let offset = QueueOffset(if self.read.contains(&number) { 10 } else { 9 });
+            let groups = [("billing".into(), [(0, offset)].into())];
+            (format!("t{number}").into(), groups.into())
+        };
+        Audience {
+            readers: (0..200).map(reader).collect(),
+            disposable: vec!["traces".into()],
+            ..Audience::default()
+        }
+    }
+}
+
+/// Nothing in the model waits or fails.
+pub(super) fn done<T>(work: impl Future<Output = Result<T, Infallible>>) -> T {
+    work.now_or_never().unwrap().unwrap()
+}
+
+pub(super) fn numbers(decision: &Decision) -> Vec<u64> {
+    decision.files().iter().map(|file| file.0 / GIB).collect()
+}
+
 pub(super) fn time(text: &str) -> Timestamp {
     Timestamp(text.parse::<jiff::Timestamp>().unwrap().as_millisecond())
 }
 
-/// RocketMQ's defaults.
+/// RocketMQ's defaults, under which unread files go too.
 pub(super) fn rules() -> Rules {
     Rules {
         reserved_time: 72 * HOUR,
@@ -47,7 +102,7 @@ pub(super) fn rules() -> Rules {
             zone: TimeZone::UTC,
         },
         limits: Limits::default(),
-        force: true,
+        early: Early::Any,
         batch_files: 10,
         retain_unconsumed: false,
         max_log_bytes: None,
@@ -81,7 +136,9 @@ impl Model {
                 wall: time("2030-06-10T12:00Z"),
                 steady: Duration::ZERO,
             },
-            policy: Policy::new(rules),
+            policy: Policy::new(rules, Ages::default()),
+            contents: Contents::default(),
+            holds: Holds::default(),
             reclaim: Reclaim::new(true),
             files: Vec::new(),
             total_bytes: 100 * GIB,
@@ -99,9 +156,17 @@ impl Model {
         }
     }
 
-    /// Adds sealed files of 1 GiB.
+    /// Adds sealed files of 1 GiB, in a store that has been running until now.
     pub(super) fn with(mut self, count: usize, age: Duration) -> Self {
         (0..count).for_each(|_| self.add(GIB, Some(self.now.wall - age)));
+        let latest = LogFile {
+            newest: Some(self.now.wall),
+            ..self.files[0]
+        };
+        self.policy.ages = Ages::default();
+        self.policy
+            .ages
+            .observe(&[&[latest], &self.files[..]].concat(), self.now);
         self
     }
 
@@ -140,14 +205,34 @@ impl Model {
     pub(super) fn round(&mut self, requested: bool) -> Decision {
         let survey = self.survey(requested);
         self.least_free_bytes = self.least_free_bytes.min(survey.space.free_bytes);
-        let decision = self.policy.decide(&survey, self.now);
-        for &(file, reason) in &decision.retire {
+        self.policy.observe(&survey, self.now);
+        let mut inquiry = self.holds.inquire(&self.contents, self.now.steady);
+        let decision = done(self.policy.decide(&survey, self.now, &mut inquiry));
+        let decision = done(inquiry.propose(self.policy.rules(), decision)).decision;
+        for &Retirement { file, reason, .. } in &decision.retire {
             self.files.retain(|kept| *kept != file);
             self.retired.push((self.now.wall, file, reason));
             self.reclaim
                 .push(trash(&file.start.to_string(), file.bytes));
         }
         decision
+    }
+
+    pub(super) fn plan(&self, unsealed: &[Unsealed]) -> Proposal {
+        let (mut policy, survey) = (self.policy.clone(), self.survey(false));
+        policy.observe(&survey, self.now);
+        let mut inquiry = self.holds.inquire(&self.contents, self.now.steady);
+        let rate = self.load.ingest_bytes_per_second as f64;
+        let decision = done(policy.plan(survey, unsealed, rate, self.now, &mut inquiry));
+        done(inquiry.propose(self.policy.rules(), decision))
+    }
+
+    /// Stops the broker, and starts it when the clock shows `wall`.
+    pub(super) fn restart(&mut self, wall: Timestamp) {
+        let saved = serde_json::to_string(&self.policy.ages).unwrap();
+        let rules = self.policy.rules().clone();
+        self.policy = Policy::new(rules, serde_json::from_str(&saved).unwrap());
+        self.now.wall = wall;
     }
 
     /// Plays rounds, with the reclaimer and the writers at work between them.

@@ -1,7 +1,7 @@
-//! Whole nights, and the clock's tricks.
+//! Whole nights, and daylight saving.
 
 use jiff::tz::TimeZone;
-use ullage_engine::retention::{Obstacle, Reason, Rules, Windows};
+use ullage_engine::retention::{Reason, Rules, Windows};
 
 use super::model::*;
 
@@ -19,9 +19,7 @@ fn in_berlin(hours: &[u8]) -> Windows {
 fn expired_files_wait_for_the_window_and_are_spread_over_it() {
     let mut model = Model::new(rules()).with(20, 80 * HOUR).with(20, 30 * HOUR);
     let opens = time("2030-06-11T04:00Z");
-    let planned = model
-        .policy
-        .preview(&model.survey(false), opens + HOUR, model.now);
+    let planned = model.plan(&[]).decision.retire;
     model.pass(20 * HOUR);
 
     assert_eq!((model.files.len(), model.reclaim.queued_files()), (20, 0));
@@ -29,7 +27,8 @@ fn expired_files_wait_for_the_window_and_are_spread_over_it() {
         .retired
         .iter()
         .map(|&(_, file, reason)| (file, reason));
-    assert_eq!(Vec::from_iter(retired), planned.retire);
+    assert!(retired.eq(planned.iter().map(|it| (it.file, it.reason))));
+    assert!(planned.iter().all(|it| it.time == opens));
     for &(at, _, reason) in &model.retired {
         assert!(at >= opens && at < opens + 11 * SECOND && reason == Reason::Expired);
     }
@@ -105,37 +104,4 @@ fn the_nights_on_which_the_clocks_change_have_their_deletion() {
         );
         assert_eq!(model.reclaim.queued_files(), 0);
     }
-}
-
-#[test]
-fn after_a_jump_of_the_clock_age_retires_nothing_for_a_day() {
-    for forward in [true, false] {
-        let mut model = Model::new(rules()).with(5, 80 * HOUR);
-        model.round(false);
-        model.now.wall = match forward {
-            true => model.now.wall + 365 * 24 * HOUR,
-            false => model.now.wall - HOUR,
-        };
-        assert_eq!(model.round(true).obstacle, Some(Obstacle::ClockJump));
-        model.pass(24 * HOUR - MINUTE);
-        assert_eq!(model.files.len(), 5);
-        model.pass(2 * MINUTE);
-        assert_eq!(model.round(true).retire.len(), 5);
-    }
-}
-
-#[test]
-fn a_small_step_of_the_clock_is_no_jump_and_a_jump_does_not_stop_forced_deletion() {
-    let mut model = Model::new(rules()).with(5, 80 * HOUR);
-    model.round(false);
-    model.now.wall = model.now.wall + MINUTE;
-    assert_eq!(model.round(true).retire.len(), 5);
-
-    model.pass(HOUR);
-    model.now.wall = model.now.wall + 1000 * HOUR;
-    let decision = model.with(87, 80 * HOUR).round(false);
-    assert_eq!(
-        Vec::from_iter(decision.retire.iter().map(|it| it.1)),
-        [Reason::DiskPressure; 2]
-    );
 }

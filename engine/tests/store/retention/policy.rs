@@ -1,10 +1,9 @@
 //! Which files go at each limit. A file is one percent of the disk.
 
+use ullage_engine::FileStart;
 use ullage_engine::retention::*;
-use ullage_engine::{FileStart, QueueOffset};
 
 use super::model::*;
-use crate::rig::queue;
 
 /// How many files go as expired, for space and for the cap.
 fn counts(decision: &Decision) -> [usize; 3] {
@@ -13,7 +12,13 @@ fn counts(decision: &Decision) -> [usize; 3] {
         Reason::DiskPressure,
         Reason::RetentionBytes,
     ]
-    .map(|reason| decision.retire.iter().filter(|it| it.1 == reason).count())
+    .map(|reason| {
+        decision
+            .retire
+            .iter()
+            .filter(|it| it.reason == reason)
+            .count()
+    })
 }
 
 fn one_expired_among(files: usize, rules: Rules) -> Model {
@@ -82,7 +87,7 @@ fn files_go_by_the_age_of_their_records_and_not_by_their_number() {
         .with(1, 73 * HOUR)
         .with(1, 90 * HOUR);
     model.add(GIB, None);
-    let starts = Vec::from_iter(model.round(true).retire.iter().map(|it| it.0.start));
+    let starts = Vec::from_iter(model.round(true).retire.iter().map(|it| it.file.start));
     assert_eq!(starts, [FileStart(2 * GIB), FileStart(GIB)]);
 }
 
@@ -107,7 +112,7 @@ fn without_force_only_expired_files_go() {
     let decision = one_expired_among(
         95,
         Rules {
-            force: false,
+            early: Early::Never,
             ..rules()
         },
     )
@@ -176,7 +181,7 @@ fn a_linked_file_expires_but_never_goes_for_space() {
 fn retention_bytes_caps_the_log_at_any_hour() {
     let capped = Rules {
         max_log_bytes: Some(10 * GIB),
-        force: false,
+        early: Early::Never,
         ..rules()
     };
     assert_eq!(
@@ -210,23 +215,15 @@ fn open_files_are_sealed_when_nothing_else_is_left_to_retire() {
 
 #[test]
 fn retain_unconsumed_stops_at_the_first_file_with_an_unread_message() {
-    for (retain_unconsumed, files, lost) in [(false, 5, 3), (true, 2, 0)] {
+    for (retain_unconsumed, files) in [(false, 5), (true, 2)] {
         let mut model = Model::new(Rules {
             retain_unconsumed,
             ..rules()
         })
         .with(5, 80 * HOUR);
-        let offsets = [(0, QueueOffset(25))].into();
-        let readers = Readers::from([("orders".into(), [("billing".into(), offsets)].into())]);
-        let mut decision = model.policy.decide(&model.survey(true), model.now);
-        let mut losses = Vec::new();
-        for (first, &(file, reason)) in (0..).step_by(10).zip(&decision.retire) {
-            let range = QueueOffset(first)..QueueOffset(first + 10);
-            let unread = unread(&readers, &queue(0), &range, reason, model.now.wall);
-            losses.extend(unread.into_iter().map(|loss| (file.start, loss)));
-        }
-        model.policy.spare_unread(&mut decision, &mut losses);
-        assert_eq!((decision.retire.len(), losses.len()), (files, lost));
+        model.contents.read = vec![0, 1, 3];
+        let decision = model.round(true);
+        assert_eq!(decision.retire.len(), files);
         let names_the_group = decision
             .obstacle
             .is_some_and(|it| it.to_string().contains("group billing"));

@@ -198,7 +198,7 @@ impl Control {
             lookups: Semaphore::new(LOOKUPS_AT_ONCE),
             unfinished: RwLock::new(()),
             losses: Losses::new(volume, saved.ledger),
-            retention: Retention::new(node, volume)?,
+            retention: Retention::new(node, volume).await?,
             settings,
         });
         control.restore_offsets(saved.offsets).await;

@@ -51,6 +51,7 @@ impl Control {
     ) -> Result<QueueOffset, Refused> {
         let request = ReadRequest {
             not_before: Some(time),
+            now: Some(self.node.clock.now().wall),
             ..ReadRequest::new(queue.clone(), QueueOffset(0), 0)
         };
         Ok(self.node.read(request).await?.next)

@@ -104,6 +104,10 @@ impl Subscriptions {
         self.groups.borrow().get(group).cloned()
     }
 
+    pub(super) fn all(&self) -> BTreeMap<Arc<str>, Remembered> {
+        self.groups.borrow().clone()
+    }
+
     pub(super) fn note_online(&self, name: &Arc<str>, group: &Group) {
         let versions = group.subscriptions.iter();
         let versions = versions.map(|(topic, it)| (topic.as_str().into(), it.sub_version));

@@ -211,6 +211,7 @@ fn reading<'a>(group: &'a str, topic: &'a str) -> Labels<'a> {
 fn action(action: Action) -> &'static str {
     match action {
         Action::DeleteExpired => "delete-expired",
+        Action::DeleteRead => "delete-read",
         Action::DeleteUnexpired => "delete-unexpired",
         Action::RefuseSends => "refuse-sends",
     }

@@ -185,7 +185,8 @@ impl Shard {
     }
 
     pub(super) fn read_for(&mut self, mut pull: Box<Pull>) {
-        pull.request.not_before = pull.ttl.map(|ttl| self.now.wall - ttl);
+        pull.request.not_before = pull.ttl.map(|ttl| self.engine.ttl_cutoff(ttl, self.now));
+        pull.request.now = Some(self.now.wall);
         let ReadRequest { queue, from, .. } = &pull.request;
         let bounds = self.engine.bounds(&queue.topic, queue.id);
         if pull.is_abandoned() {

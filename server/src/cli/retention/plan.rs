@@ -5,7 +5,7 @@ use crate::admin::retention as admin;
 use crate::cli::api::Api;
 use crate::cli::output::{self, human_bytes};
 
-/// Show what the next window deletes, who has not read it, and when the disk will fill
+/// Show what is deleted by the end of the next window, who has not read it, and when the disk will fill
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage retention plan --json")]
 pub(super) struct Plan {
@@ -29,11 +29,20 @@ impl Plan {
                 text::seconds_text(seconds)
             ),
         };
+        let early = plan.begins_early().map_or(String::new(), |time| {
+            format!(" A limit begins that at about {}.", text::local(time))
+        });
+        let rate = match plan.ingest_bytes_per_second {
+            Some(rate) => format!(
+                "At today's rate of {} a day",
+                human_bytes(rate.saturating_mul(24 * 3600))
+            ),
+            None => "The log's rate of growth is known after five minutes".to_owned(),
+        };
         output::print(&format!(
-            "Next window: {}\n{summary}\n{}\nAt today's rate of {} a day:\n{}",
+            "Next window: {}\n{summary}{early}\n{}\n{rate}:\n{}",
             text::window(plan.window.as_ref()),
             text::details(&plan.deletion),
-            human_bytes(plan.ingest_bytes_per_second.saturating_mul(24 * 3600)),
             text::limits(&plan.limits)
         ))
     }

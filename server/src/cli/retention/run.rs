@@ -23,6 +23,9 @@ pub(super) struct Run {
     /// Only show what would go
     #[arg(long)]
     dry_run: bool,
+    /// Release held expiry: the clock is right, so its jumps and long stops age the files too
+    #[arg(long)]
+    trust_clock: bool,
     /// Do not ask before unread messages are deleted; only a terminal is ever asked
     #[arg(short, long)]
     yes: bool,
@@ -33,7 +36,16 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn run(self, api: &Api) -> anyhow::Result<()> {
-        let ask = |dry_run| api.post::<Deletion>(admin::RUN, &admin::Run { dry_run });
+        let trust_clock = self.trust_clock;
+        let ask = |dry_run| {
+            api.post::<Deletion>(
+                admin::RUN,
+                &admin::Run {
+                    dry_run,
+                    trust_clock,
+                },
+            )
+        };
         if self.dry_run {
             return output::print(&self.report(&ask(true)?, None)?);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::admin::retention::{Action, Deletion, Limit, Loss, Window};
+use crate::admin::retention::{Deletion, Limit, Loss, Window};
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{Table, counted, escape, human_bytes, human_duration};
 
@@ -60,17 +60,13 @@ pub(super) fn limits(limits: &[Limit]) -> String {
             Some(percent) => format!("{percent}% used"),
             None => format!("{} free", human_bytes(limit.min_free_bytes)),
         };
-        let then = match limit.action {
-            Action::DeleteExpired => "expired files go at any hour",
-            Action::DeleteUnexpired => "unexpired files go",
-            Action::RefuseSends => "sends are refused",
-        };
         let reached = match limit.reached_in_seconds {
             _ if limit.passed => "NOW".to_owned(),
             Some(seconds) => format!("in {}", seconds_text(seconds)),
+            None if !limit.forecast_known => "not known yet".to_owned(),
             None => "not in 90 days".to_owned(),
         };
-        table.push([&at, &then, &reached, &limit.key]);
+        table.push([&at, &limit.action.effect(), &reached, &limit.key]);
     }
     table.take_lines()
 }

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn the_retention_keys_reach_the_rules() {
-    use ullage_engine::retention::Limits;
+    use ullage_engine::retention::{Early, Limits};
     let Loaded { settings, warnings } = read(
         "fileReservedTime=48\ndeleteWhen=04;23\ndiskMaxUsedSpaceRatio=60\n\
          diskSpaceCleanForciblyRatio=70\ndiskSpaceWarningLevelRatio=80\n\
@@ -21,7 +21,7 @@ fn the_retention_keys_reach_the_rules() {
         (3, Some(20 << 30))
     );
     assert_eq!(retention.round_interval, Duration::from_millis(500));
-    assert!(rules.retain_unconsumed && !rules.force && !retention.paced);
+    assert!(rules.retain_unconsumed && rules.early == Early::Never && !retention.paced);
 
     let limits = |file, warning| assert_one_warning(file, warning).retention.rules.limits;
     assert_eq!(

@@ -26,6 +26,7 @@ pub struct Broker {
     binary: PathBuf,
     settings: Settings,
     confinement: Option<Confinement>,
+    variables: Vec<(String, String)>,
     ports: Ports,
     directory: TempDir,
 }
@@ -39,6 +40,7 @@ impl Broker {
             binary: binary.into(),
             settings: Settings::default(),
             confinement: None,
+            variables: Vec::new(),
             ports: Ports::claim(),
             directory: crate::scratch(parent.as_ref(), "broker-"),
         };
@@ -125,6 +127,12 @@ impl Broker {
         self.wait()
     }
 
+    /// Sets an environment variable for the next starts.
+    pub fn set_variable(&mut self, name: &str, value: impl Display) -> &mut Self {
+        self.variables.push((name.to_owned(), value.to_string()));
+        self
+    }
+
     /// Stops the broker cleanly, and starts it with the settings as they are now.
     #[track_caller]
     pub fn restart(&mut self) {
@@ -209,6 +217,7 @@ impl Broker {
         command
             .args(["serve", "-c", "broker.conf"])
             .env_remove("NAMESRV_ADDR")
+            .envs(self.variables.iter().cloned())
             .current_dir(self.directory());
         if let Some(confinement) = self.confinement {
             confinement.apply(&mut command, self.user());

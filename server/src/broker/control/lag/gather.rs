@@ -327,6 +327,7 @@ impl Control {
         }
         let request = ReadRequest {
             not_before: Some(time),
+            now: Some(facts.now),
             ..ReadRequest::new(facts.key(queue), queue.from, 0)
         };
         let found = self.node.read(request).await;

@@ -1,10 +1,12 @@
 //! Drives the retention policy: a round every few seconds, and a watch on the disk beside it.
 
+mod ages;
+mod contents;
 mod gate;
 mod report;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::mem::discriminant;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,9 +17,10 @@ use tokio::sync::{Mutex, Notify};
 use ullage_engine::deferred::records::is_carried_forward;
 use ullage_engine::disk::DiskError;
 use ullage_engine::retention::{
-    Decision, IngestHistory, Loss, Obstacle, Policy, Reason, Survey, unread,
+    Ages, Decision, Holds, IngestHistory, LogContents, Obstacle, Policy, Proposal, Reason, Survey,
+    unread,
 };
-use ullage_engine::{FileStart, LogFile, Now, QueueKey, QueueOffset, Timestamp, Volume};
+use ullage_engine::{FileStart, Now, Volume};
 
 use super::Control;
 use crate::broker::node::{Node, blocking};
@@ -30,6 +33,7 @@ const CARRYING_REST: Duration = Duration::from_secs(10);
 pub(super) struct Retention {
     volume: Volume,
     policy: RefCell<Policy>,
+    holds: Holds,
     history: RefCell<IngestHistory>,
     /// What stood in the way in the last round.
     obstacle: RefCell<Option<Obstacle>>,
@@ -43,16 +47,8 @@ pub(super) struct Retention {
     in_round: Mutex<()>,
 }
 
-/// A decision, with what follows from it.
-pub(super) struct Proposal {
-    decision: Decision,
-    /// What each queue loses with each file.
-    ranges: Vec<(FileStart, QueueKey, std::ops::Range<QueueOffset>)>,
-    losses: Vec<Loss>,
-}
-
 impl Retention {
-    pub(super) fn new(node: &Node, volume: &Volume) -> Result<Self, DiskError> {
+    pub(super) async fn new(node: &Node, volume: &Volume) -> anyhow::Result<Self> {
         let files = node.options.shards as u64 + 1;
         let needed = files * u64::from(node.options.file_bytes);
         if node
@@ -67,10 +63,13 @@ impl Retention {
                  moments after they arrive; raise it above {needed}, or lower mappedFileSizeCommitLog"
             );
         }
+        let (mut ages, files) = (Ages::load(volume)?, node.catalog.files()?);
+        ages::observe_start(node, &mut ages, &files).await;
         Ok(Self {
             volume: volume.clone(),
-            policy: Policy::new(node.settings.retention.rules.clone()).into(),
-            history: IngestHistory::new(&node.catalog.files()?, node.clock.now().wall).into(),
+            history: IngestHistory::new(&files, &ages, node.clock.now()).into(),
+            policy: Policy::new(node.settings.retention.rules.clone(), ages).into(),
+            holds: Holds::default(),
             obstacle: RefCell::default(),
             over_cap: Cell::default(),
             carrying_rests_until: Cell::default(),
@@ -115,26 +114,34 @@ impl Control {
         retention
             .history
             .borrow_mut()
-            .note(self.node.reclaimer.written_bytes(), now.wall);
-        let decision = retention.policy.borrow_mut().decide(&survey, now);
-        let proposal = self.propose(decision, now.wall).await?;
-        let proposal = self.save_pending(proposal, now).await?;
+            .note(self.node.reclaimer.written_bytes(), now.steady);
+        self.observe(&survey, now).await;
+        retention.holds.keep_only(&survey.files);
+        let policy = retention.policy.borrow().clone();
+        let mut inquiry = retention.holds.inquire(self, now.steady);
+        let decision = policy.decide(&survey, now, &mut inquiry).await?;
+        let proposal = inquiry.propose(policy.rules(), decision).await?;
+        let decision = self.save_pending(proposal, now).await?;
+        if !decision.retire.is_empty() {
+            let transactions = &self.machines.deferred.transactions;
+            let noted = transactions.note_copies(&*self.node).await;
+            if noted.map_err(|setback| Refused::unavailable(setback.to_string()))? {
+                self.save_progress().await?;
+            }
+        }
+        // Those steps took time, in which a group may have joined.
+        let proposal = inquiry.propose(policy.rules(), decision).await?;
         let Decision {
             retire,
             obstacle,
             seal_open_files,
         } = &proposal.decision;
 
-        let bytes: u64 = retire.iter().map(|(file, _)| file.bytes).sum();
+        let bytes = proposal.decision.bytes();
         if !retire.is_empty() {
-            let transactions = &self.machines.deferred.transactions;
-            let noted = transactions.note_copies(&*self.node).await;
-            if noted.map_err(|setback| Refused::unavailable(setback.to_string()))? {
-                self.save_progress().await?;
-            }
             self.losses.record(proposal.losses.clone());
             self.losses.save().await?;
-            let files: Vec<FileStart> = retire.iter().map(|(file, _)| file.start).collect();
+            let files = proposal.decision.files();
             let starts = proposal
                 .ranges
                 .iter()
@@ -150,6 +157,7 @@ impl Control {
                 retire.len(),
                 bytes >> 20
             );
+            self.record_latecomers(&proposal).await?;
         }
         if *seal_open_files {
             self.node
@@ -180,8 +188,24 @@ impl Control {
         Ok(proposal)
     }
 
-    /// Carries pending messages out of the files, and cuts the proposal to those that are clear.
-    async fn save_pending(&self, mut proposal: Proposal, now: Now) -> Result<Proposal, Refused> {
+    /// A group that came while the files were being retired was too late to hold them, and may
+    /// have been told of their messages. The ledger counts nothing twice.
+    async fn record_latecomers(&self, proposal: &Proposal) -> Result<(), Refused> {
+        let readers = self.audience().await.readers;
+        let going = proposal.decision.retire.iter();
+        let going = BTreeMap::from_iter(going.map(|it| (it.file.start, it)));
+        let read = (proposal.ranges.iter()).filter(|(_, queue, _)| {
+            readers.contains_key(&queue.topic) && !is_carried_forward(&queue.topic)
+        });
+        let losses = read.flat_map(|(file, queue, range)| {
+            unread(&readers, queue, range, going[file].reason, going[file].time)
+        });
+        self.losses.record(losses.collect());
+        self.losses.save().await
+    }
+
+    /// Carries pending messages out of the files, and cuts the decision to those that are clear.
+    async fn save_pending(&self, mut proposal: Proposal, now: Now) -> Result<Decision, Refused> {
         proposal
             .ranges
             .retain(|(_, queue, _)| is_carried_forward(&queue.topic));
@@ -191,17 +215,15 @@ impl Control {
             ..
         } = proposal;
         if now.steady < self.retention.carrying_rests_until.get() {
-            let has_pending =
-                |file: &LogFile| ranges.iter().any(|(start, ..)| *start == file.start);
+            let has_pending = |file: FileStart| ranges.iter().any(|(start, ..)| *start == file);
             let clear = decision
                 .retire
                 .iter()
-                .take_while(|(file, _)| !has_pending(file))
+                .take_while(|it| !has_pending(it.file.start))
                 .count();
             decision.retire.truncate(clear);
         } else if !ranges.is_empty() {
-            let files: Vec<FileStart> =
-                decision.retire.iter().map(|(file, _)| file.start).collect();
+            let files = decision.files();
             let (cleared, carried_bytes) = match self.carry_forward(&files, &ranges).await {
                 Ok(carried) => carried,
                 Err(refused) => {
@@ -213,16 +235,8 @@ impl Control {
             let is_for_space = decision
                 .retire
                 .iter()
-                .any(|(_, reason)| *reason != Reason::Expired);
-            if is_for_space
-                && carried_bytes
-                    > decision
-                        .retire
-                        .iter()
-                        .map(|(file, _)| file.bytes)
-                        .sum::<u64>()
-                        / 2
-            {
+                .any(|it| it.reason != Reason::Expired);
+            if is_for_space && carried_bytes > decision.bytes() / 2 {
                 self.retention
                     .carrying_rests_until
                     .set(now.steady + CARRYING_REST);
@@ -231,7 +245,7 @@ impl Control {
                 self.retention.hurry.notify_one();
             }
         }
-        self.propose(decision, now.wall).await
+        Ok(decision)
     }
 
     async fn survey(&self, requested: bool) -> Result<Survey, Refused> {
@@ -247,52 +261,6 @@ impl Control {
             trash_bytes,
             starved: self.node.starved.load(Relaxed),
             requested,
-        })
-    }
-
-    async fn propose(&self, mut decision: Decision, time: Timestamp) -> Result<Proposal, Refused> {
-        if decision.retire.is_empty() {
-            return Ok(Proposal {
-                decision,
-                ranges: Vec::new(),
-                losses: Vec::new(),
-            });
-        }
-        let files: Vec<FileStart> = decision.retire.iter().map(|(file, _)| file.start).collect();
-        let catalog = self.node.catalog.clone();
-        let files = Arc::new(blocking(move || catalog.listings(&files)).await?);
-        let mut ranges = self
-            .node
-            .gather(move |shard| shard.engine.ranges_in(&files))
-            .await;
-        let readers = self.readers().await;
-        let reasons = |decision: &Decision| {
-            HashMap::<_, _>::from_iter(
-                decision
-                    .retire
-                    .iter()
-                    .map(|(file, reason)| (file.start.0, *reason)),
-            )
-        };
-        let proposed = reasons(&decision);
-        let mut losses = Vec::new();
-        for (file, queue, range) in ranges
-            .iter()
-            .filter(|(_, queue, _)| !is_carried_forward(&queue.topic))
-        {
-            let lost = unread(&readers, queue, range, proposed[&file.0], time);
-            losses.extend(lost.into_iter().map(|loss| (*file, loss)));
-        }
-        self.retention
-            .policy
-            .borrow()
-            .spare_unread(&mut decision, &mut losses);
-        let kept = reasons(&decision);
-        ranges.retain(|(file, ..)| kept.contains_key(&file.0));
-        Ok(Proposal {
-            decision,
-            ranges,
-            losses: Loss::merged(losses.into_iter().map(|(_, loss)| loss).collect()),
         })
     }
 }

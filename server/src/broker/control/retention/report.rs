@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use ullage_engine::Timestamp;
-use ullage_engine::retention::{Level, Limits, Loss, Reclaim, Survey, time_to_limit};
+use ullage_engine::retention::{
+    Early, Level, Limits, Loss, Policy, Proposal, Reason, Reclaim, Retirement, Survey,
+};
+use ullage_engine::{Now, Timestamp};
 
-use super::Proposal;
 use crate::admin::retention as api;
 use crate::broker::clock::civil;
 use crate::broker::control::Control;
@@ -14,16 +15,17 @@ use crate::broker::refused::Refused;
 impl Control {
     pub(in crate::broker) async fn retention_status(&self) -> Result<api::Status, Refused> {
         self.check_space().await?;
-        let (survey, now) = (self.survey(false).await?, self.node.clock.now().wall);
+        let (policy, survey, now) = self.outlook(false).await?;
+        let limits = self.limits(&policy, &survey, now).await;
         let trash = self.node.reclaimer.backlog().await;
-        let rules = &self.node.current.load().retention.rules;
+        let rules = policy.rules();
         let ledger = self.losses.ledger.borrow();
         Ok(api::Status {
             store: self.retention.volume.root().to_string_lossy().into_owned(),
             used_bytes: survey.space.used_bytes,
             free_bytes: survey.space.free_bytes,
             used_percent: survey.space.used_percent(),
-            limits: self.limits(&survey, now),
+            limits,
             log_files: survey.files.len(),
             log_bytes: survey.log_bytes(),
             oldest_message: survey
@@ -35,7 +37,7 @@ impl Control {
             reserved_seconds: rules.reserved_time.as_secs(),
             retention_bytes: rules.max_log_bytes,
             retain_unconsumed: rules.retain_unconsumed,
-            window: rules.windows.next(now).map(window),
+            window: rules.windows.next(now.wall).map(window),
             trash_files: trash.files,
             trash_bytes: trash.bytes,
             refusal: self.node.refusal(),
@@ -52,29 +54,35 @@ impl Control {
     }
 
     pub(in crate::broker) async fn retention_plan(&self) -> Result<api::Plan, Refused> {
-        let (survey, now) = (self.survey(false).await?, self.node.clock.now());
-        let settings = &self.node.current.load_full().retention;
-        let next = settings.rules.windows.next(now.wall);
+        let (policy, survey, now) = self.outlook(false).await?;
+        let limits = self.limits(&policy, &survey, now).await;
+        let (rules, rate) = (policy.rules().clone(), self.ingest_rate(now));
+        let unsealed = self.node.gather(|it| it.engine.unsealed_files()).await;
+        let mut inquiry = self.retention.holds.inquire(self, now.steady);
+        let plan = policy.plan(survey, &unsealed, rate.unwrap_or(0.0), now, &mut inquiry);
+        let decision = plan.await?;
+        let proposal = inquiry.propose(&rules, decision).await?;
+
+        let (next, going) = (rules.windows.next(now.wall), &proposal.decision.retire);
         let left = next.as_ref().map_or(now.wall..now.wall, |window| {
             window.start.max(now.wall)..window.end
         });
-        let decision = self
-            .retention
-            .policy
-            .borrow()
-            .preview(&survey, left.end, now);
-        let deletion = deletion(self.propose(decision, left.start).await?);
-        let duration = Reclaim::time_to_spread(deletion.bytes, left.end.since(left.start));
+        let paced = going
+            .iter()
+            .filter(|it| it.reason == Reason::Expired && left.contains(&it.time));
+        let paced_bytes = paced.map(|it| it.file.bytes).sum();
+        let duration = Reclaim::time_to_spread(paced_bytes, left.end.since(left.start));
         Ok(api::Plan {
             window: next.map(window),
-            duration_seconds: if settings.paced {
+            begins: going.first().map(|it| civil(it.time)),
+            duration_seconds: if self.node.current.load().retention.paced {
                 duration.as_secs_f64().ceil() as u64
             } else {
                 0
             },
-            deletion,
-            ingest_bytes_per_second: self.ingest_rate(now.wall) as u64,
-            limits: self.limits(&survey, now.wall),
+            deletion: deletion(proposal),
+            ingest_bytes_per_second: rate.map(|rate| rate as u64),
+            limits,
         })
     }
 
@@ -83,55 +91,70 @@ impl Control {
         run: api::Run,
     ) -> Result<api::Deletion, Refused> {
         if !run.dry_run {
+            if run.trust_clock {
+                self.trust_clock().await?;
+            }
             return self.retire(true).await.map(deletion);
         }
-        let (survey, now) = (self.survey(true).await?, self.node.clock.now());
-        let decision = self
-            .retention
-            .policy
-            .borrow()
-            .preview(&survey, now.wall, now);
-        Ok(deletion(self.propose(decision, now.wall).await?))
+        let (mut policy, survey, now) = self.outlook(true).await?;
+        if run.trust_clock {
+            policy.ages.trust_clock(&survey.files);
+        }
+        let mut inquiry = self.retention.holds.inquire(self, now.steady);
+        let decision = policy.decide(&survey, now, &mut inquiry).await?;
+        Ok(deletion(inquiry.propose(policy.rules(), decision).await?))
     }
 
     pub(in crate::broker) fn retention_losses(&self) -> Vec<api::Loss> {
         self.losses.ledger.borrow().entries().map(loss).collect()
     }
 
-    fn ingest_rate(&self, now: Timestamp) -> f64 {
+    /// A survey, with a copy of the policy that has seen it.
+    async fn outlook(&self, requested: bool) -> Result<(Policy, Survey, Now), Refused> {
+        let mut policy = self.retention.policy.borrow().clone();
+        let (survey, now) = (self.survey(requested).await?, self.node.clock.now());
+        policy.observe(&survey, now);
+        Ok((policy, survey, now))
+    }
+
+    fn ingest_rate(&self, now: Now) -> Option<f64> {
         self.retention
             .history
             .borrow()
-            .bytes_per_second(self.node.reclaimer.written_bytes(), now)
+            .bytes_per_second(self.node.reclaimer.written_bytes(), now.steady)
     }
 
-    fn limits(&self, survey: &Survey, now: Timestamp) -> Vec<api::Limit> {
-        let rules = &self.node.current.load().retention.rules;
-        let rate = self.ingest_rate(now);
-        let actions = [
-            api::Action::DeleteExpired,
-            api::Action::DeleteUnexpired,
-            api::Action::RefuseSends,
-        ];
-        let describe = |(level, action)| api::Limit {
-            action,
-            key: rules.limits.key(level).to_owned(),
-            used_percent: match rules.limits {
-                Limits::Percent(percents) => Some(percents[level as usize]),
-                Limits::FreeBytes(_) => None,
-            },
-            min_free_bytes: rules.limits.min_free_bytes(level, survey.space),
-            passed: rules.limits.is_past(level, survey.space),
-            reached_in_seconds: time_to_limit(rules, survey, level, rate, now)
-                .map(|time| time.as_secs()),
+    async fn limits(&self, policy: &Policy, survey: &Survey, now: Now) -> Vec<api::Limit> {
+        let (rules, rate) = (policy.rules(), self.ingest_rate(now));
+        let mut inquiry = self.retention.holds.inquire(self, now.steady);
+        let times = policy.times_to_limits(survey, rate.unwrap_or(0.0), now.wall, &mut inquiry);
+        // The status is wanted most when an index cannot be read.
+        let times = times.await.ok();
+        let describe = |level: Level| {
+            Some(api::Limit {
+                action: match (level, rules.early) {
+                    (Level::Expire, _) => api::Action::DeleteExpired,
+                    (Level::Force, Early::Never) => return None,
+                    (Level::Force, Early::Any) if !rules.retain_unconsumed => {
+                        api::Action::DeleteUnexpired
+                    }
+                    (Level::Force, _) => api::Action::DeleteRead,
+                    (Level::Refuse, _) => api::Action::RefuseSends,
+                },
+                key: rules.limits.key(level).to_owned(),
+                used_percent: match rules.limits {
+                    Limits::Percent(percents) => Some(percents[level as usize]),
+                    Limits::FreeBytes(_) => None,
+                },
+                min_free_bytes: rules.limits.min_free_bytes(level, survey.space),
+                passed: rules.limits.is_past(level, survey.space),
+                forecast_known: rate.is_some() && times.is_some(),
+                reached_in_seconds: times
+                    .and_then(|it| it[level as usize])
+                    .map(|time| time.as_secs()),
+            })
         };
-        let in_force = |(level, _): &(Level, _)| rules.force || *level != Level::Force;
-        Level::ALL
-            .into_iter()
-            .zip(actions)
-            .filter(in_force)
-            .map(describe)
-            .collect()
+        Level::ALL.into_iter().filter_map(describe).collect()
     }
 }
 
@@ -147,15 +170,18 @@ fn deletion(
         decision, losses, ..
     }: Proposal,
 ) -> api::Deletion {
-    let files = decision.retire.iter().map(|(file, reason)| api::File {
-        name: file.start.to_string(),
-        bytes: file.bytes,
-        newest_message: civil(file.newest.unwrap_or_default()),
-        reason: *reason,
-    });
+    let files = decision
+        .retire
+        .iter()
+        .map(|&Retirement { file, reason, .. }| api::File {
+            name: file.start.to_string(),
+            bytes: file.bytes,
+            newest_message: civil(file.newest.unwrap_or_default()),
+            reason,
+        });
     api::Deletion {
         files: files.collect(),
-        bytes: decision.retire.iter().map(|(file, _)| file.bytes).sum(),
+        bytes: decision.bytes(),
         losses: losses.iter().map(loss).collect(),
         obstacle: decision.obstacle.map(|obstacle| obstacle.to_string()),
     }

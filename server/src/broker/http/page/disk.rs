@@ -38,7 +38,10 @@ pub(super) fn sections(overview: &Overview) -> Markup {
                     dt { "Window" }
                     dd { (window(plan, civil(overview.now.wall))) }
                     dt { "Deletes" }
-                    dd { (amount(plan)) }
+                    dd {
+                        (amount(plan))
+                        @if let Some(time) = plan.begins_early() { ", from about " (local(time, "%a %R")) " because of a limit" }
+                    }
                     dt { "Keeps" }
                     dd {
                         (status.reserved_seconds / 3600) " hours of messages"
@@ -53,7 +56,12 @@ pub(super) fn sections(overview: &Overview) -> Markup {
                         }
                     }
                     dt { "Grows by" }
-                    dd { (human_bytes(plan.ingest_bytes_per_second.saturating_mul(86_400))) " a day" }
+                    dd {
+                        @match plan.ingest_bytes_per_second {
+                            Some(rate) => { (human_bytes(rate.saturating_mul(86_400))) " a day" }
+                            None => "not known yet",
+                        }
+                    }
                 }
                 (losers(plan))
             }
@@ -74,7 +82,7 @@ fn usage(status: &Status) -> Markup {
             rect.first y="5" width=(percent(status.log_bytes)) height="18" {}
             @for limit in &status.limits {
                 @let x = percent(total.saturating_sub(limit.min_free_bytes));
-                line.(describe(limit.action).0) x1=(x) x2=(x) y1="0" y2="28" {}
+                line.(class(limit.action)) x1=(x) x2=(x) y1="0" y2="28" {}
             }
         }
         p.legend.quiet {
@@ -87,7 +95,7 @@ fn usage(status: &Status) -> Markup {
 }
 
 fn limit_row(limit: &Limit) -> Markup {
-    let (class, then) = describe(limit.action);
+    let (class, then) = (class(limit.action), limit.action.effect());
     html! {
         tr {
             td title=(limit.key) {
@@ -103,6 +111,7 @@ fn limit_row(limit: &Limit) -> Markup {
                 @match limit.reached_in_seconds {
                     _ if limit.passed => span.pill.(class) { "now" },
                     Some(seconds) => { "in " (figures::seconds(seconds)) }
+                    None if !limit.forecast_known => span.quiet { "not known yet" },
                     None => span.quiet { "not in 90 days" },
                 }
             }
@@ -110,11 +119,11 @@ fn limit_row(limit: &Limit) -> Markup {
     }
 }
 
-fn describe(action: Action) -> (&'static str, &'static str) {
+fn class(action: Action) -> &'static str {
     match action {
-        Action::DeleteExpired => ("plain", "expired files go at any hour"),
-        Action::DeleteUnexpired => ("warn", "unexpired files go"),
-        Action::RefuseSends => ("bad", "sends are refused"),
+        Action::DeleteExpired | Action::DeleteRead => "plain",
+        Action::DeleteUnexpired => "warn",
+        Action::RefuseSends => "bad",
     }
 }
 
