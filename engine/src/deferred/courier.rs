@@ -6,12 +6,14 @@ use futures_util::future::join_all;
 
 use super::{Port, Setback, records};
 use crate::record::{Draft, Message, Record};
-use crate::retention::{Loss, Reason};
+use crate::retention::{Loss, Reason, Undelivered};
 use crate::{Found, QueueKey, QueueOffset, ReadRequest, Refusal};
 
 /// One step of a machine moves this much at most.
 pub(super) const BATCH_MESSAGES: usize = 512;
 pub(super) const BATCH_BYTES: usize = 1 << 20;
+/// One read of an index lists this many.
+pub(super) const LISTED_AT_ONCE: u32 = 4096;
 
 #[derive(Default)]
 pub(super) struct Courier {
@@ -20,9 +22,18 @@ pub(super) struct Courier {
 }
 
 impl Courier {
-    pub(super) fn add(&mut self, source: &Record<'_>, copy: Option<Draft>) {
-        self.unsent
-            .extend(copy.map(|copy| (copy, source.queue().to_key(), source.queue_offset())));
+    /// Without a copy, the message is recorded as lost.
+    pub(super) fn add(
+        &mut self,
+        port: &impl Port,
+        source: &Record<'_>,
+        copy: Result<Draft, Reason>,
+    ) {
+        let (queue, offset) = (source.queue().to_key(), source.queue_offset());
+        match copy {
+            Ok(copy) => self.unsent.push((copy, queue, offset)),
+            Err(reason) => lose_one(port, (queue, offset), records::real_topic(source), reason),
+        }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -45,7 +56,9 @@ impl Courier {
                 Ok(_) => bytes += draft.size() as u64,
                 Err(refusal @ Refusal::Size { .. }) => {
                     tracing::error!("a waiting message is dropped: {refusal}");
-                    lose(port, &queue, offset..offset + 1);
+                    let copy = draft.records().next();
+                    let topic = copy.and_then(|copy| records::real_topic(&copy));
+                    lose_one(port, (queue, offset), topic, Reason::Damaged);
                 }
                 Err(refusal) => {
                     setback = Some(refusal);
@@ -96,70 +109,50 @@ pub(super) async fn fetch_one(
     Ok((!records.is_empty()).then_some(records))
 }
 
+/// Records offsets whose records cannot be read, so that their topics are not known.
 pub(super) fn lose(port: &impl Port, queue: &QueueKey, range: Range<QueueOffset>) {
     if !range.is_empty() {
-        let (queue, from, to) = (queue.clone(), range.start, range.end);
-        port.record_loss(Loss {
-            group: None,
-            queue,
-            from,
-            to,
-            reason: Reason::Damaged,
-            time: port.now(),
-            by: None,
-            undelivered: None,
-        });
+        port.record_loss(Loss::new(
+            None,
+            queue.clone(),
+            range,
+            Reason::Damaged,
+            port.now(),
+        ));
     }
 }
 
-/// A waiting record's message, addressed to where it goes now. With nowhere to go, it is recorded as lost.
-pub(super) fn addressed<'a>(port: &impl Port, record: &Record<'a>) -> Option<Message<'a>> {
-    let message = records::unwrap(record);
-    let queue_id = message.and_then(|message| port.destination(message.topic, message.queue_id));
-    if queue_id.is_none() {
-        let (queue, from) = (record.queue().to_key(), record.queue_offset());
-        let reason = if message.is_some() {
-            Reason::TopicDeleted
-        } else {
-            Reason::Damaged
-        };
-        port.record_loss(Loss {
-            group: None,
-            queue,
-            from,
-            to: from + 1,
-            reason,
-            time: port.now(),
-            by: None,
-            undelivered: None,
-        });
-    }
-    Some(Message {
-        queue_id: queue_id?,
-        ..message?
+/// Records the message that waited at this place, under the topic that it was sent to.
+pub(super) fn lose_one(
+    port: &impl Port,
+    (queue, offset): (QueueKey, QueueOffset),
+    topic: Option<&str>,
+    reason: Reason,
+) {
+    port.record_loss(Loss {
+        undelivered: topic.map(|topic| Undelivered {
+            topic: topic.into(),
+            messages: 1,
+        }),
+        ..Loss::new(None, queue, offset..offset + 1, reason, port.now())
+    });
+}
+
+/// A waiting record's message, addressed to where it goes now, or why it has nowhere to go.
+pub(super) fn addressed<'a>(port: &impl Port, record: &Record<'a>) -> Result<Message<'a>, Reason> {
+    let message = records::unwrap(record).ok_or(Reason::Damaged)?;
+    let queue_id = port.destination(message.topic, message.queue_id);
+    Ok(Message {
+        queue_id: queue_id.ok_or(Reason::TopicDeleted)?,
+        ..message
     })
 }
 
-/// A copy is never longer than its record but for the topic, for which intake leaves room.
-pub(super) fn delivery(port: &impl Port, record: &Record<'_>) -> Option<Draft> {
-    drafted(
-        port,
-        record,
-        Draft::of(
-            &addressed(port, record)?,
-            &[&records::delivered_properties(record)],
-        ),
-    )
-}
-
-/// A copy that has no form as a record is recorded as lost.
-pub(super) fn drafted<E>(
+/// The copy that goes to the message's own topic, with the `added` properties.
+pub(super) fn delivery(
     port: &impl Port,
     record: &Record<'_>,
-    draft: Result<Draft, E>,
-) -> Option<Draft> {
-    let offset = record.queue_offset();
-    draft
-        .inspect_err(|_| lose(port, &record.queue().to_key(), offset..offset + 1))
-        .ok()
+    added: &[(&str, String)],
+) -> Result<Draft, Reason> {
+    records::released(&addressed(port, record)?, record, added).map_err(|_| Reason::Damaged)
 }

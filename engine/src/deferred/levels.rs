@@ -8,9 +8,10 @@ use futures_util::future::join_all;
 use futures_util::lock::Mutex;
 
 use super::courier::{self, BATCH_MESSAGES, Courier};
-use super::records::{self, SCHEDULE_TOPIC, Wait};
+use super::records::{self, SCHEDULE_TOPIC};
 use super::{Port, Setback};
 use crate::record::{Draft, Record};
+use crate::retention::Reason;
 use crate::{QueueKey, QueueOffset, ReadRequest, Timestamp};
 
 /// By level: the first message that has not been delivered.
@@ -60,6 +61,15 @@ impl Levels {
         self.settled.borrow().clone()
     }
 
+    /// The first message of this queue that has not been delivered.
+    pub(super) fn next_of(&self, id: u32) -> QueueOffset {
+        self.settled
+            .borrow()
+            .get(&(id + 1))
+            .copied()
+            .unwrap_or_default()
+    }
+
     /// Delivers a batch of what is due on each level, and says when to step again. Step also when
     /// the schedule topic grows.
     pub async fn step(&self, port: &impl Port) -> Result<Option<Timestamp>, Setback> {
@@ -82,11 +92,7 @@ impl Levels {
     ) -> Result<u64, Setback> {
         let mut bytes = 0;
         while let Some(level) = self.levels.get(id as usize)
-            && self
-                .settled
-                .borrow()
-                .get(&(id + 1))
-                .is_none_or(|&next| next < end)
+            && self.next_of(id) < end
         {
             let level = &mut *level.lock().await;
             level.courier.send(port).await?;
@@ -95,7 +101,9 @@ impl Levels {
                 let found = courier::fetch(port, &level.queue, level.next..end).await?;
                 for record in Record::all(&found.records) {
                     let due = record.stored_at().min(port.now()) + level.delay;
-                    level.courier.add(&record, as_timer(port, &record, due));
+                    level
+                        .courier
+                        .add(port, &record, as_timer(port, &record, due));
                 }
                 (level.next, level.head_due) = (found.next, None);
                 bytes += level.courier.send(port).await?;
@@ -131,8 +139,10 @@ impl Level {
             return Ok(self.head_due);
         };
         let found = courier::fetch(port, &self.queue, self.next..last + 1).await?;
-        Record::all(&found.records)
-            .for_each(|record| self.courier.add(&record, courier::delivery(port, &record)));
+        for record in Record::all(&found.records) {
+            self.courier
+                .add(port, &record, courier::delivery(port, &record, &[]));
+        }
         self.next = found.next;
         self.courier.send(port).await?;
         Ok(Some(now))
@@ -170,14 +180,10 @@ impl Level {
     }
 }
 
-fn as_timer(port: &impl Port, record: &Record<'_>, due: Timestamp) -> Option<Draft> {
-    let mut draft = Draft::default();
-    let properties =
-        crate::record::properties::without(record.properties(), &[records::TIMER_CANCELS]);
-    let drafted = Wait::Until(due + Duration::from_millis(1)).draft(
-        &mut draft,
-        &courier::addressed(port, record)?,
-        &[&properties],
+fn as_timer(port: &impl Port, record: &Record<'_>, due: Timestamp) -> Result<Draft, Reason> {
+    let (message, due) = (
+        courier::addressed(port, record)?,
+        due + Duration::from_millis(1),
     );
-    courier::drafted(port, record, drafted.map(|()| draft))
+    records::level_as_timer(&message, record.properties(), due).map_err(|_| Reason::Damaged)
 }

@@ -25,7 +25,9 @@ pub use transactions::{CheckBack, CheckRules, Transactions, Verdict, VerdictErro
 
 use crate::record::Draft;
 use crate::retention::Loss;
-use crate::{Appended, Found, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal, Timestamp};
+use crate::{
+    Appended, Found, Listed, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal, Timestamp,
+};
 
 /// The log as a whole, whichever shard owns a queue.
 pub trait Port {
@@ -79,6 +81,37 @@ impl Deferred {
             timers: self.timers.progress(),
             transactions: self.transactions.progress(),
         }
+    }
+
+    /// How many bytes [`carry_forward`](Self::carry_forward) would write. It reads indexes only.
+    pub async fn waiting_bytes(
+        &self,
+        port: &impl Port,
+        queue: &QueueKey,
+        range: Range<QueueOffset>,
+    ) -> Result<u64, Setback> {
+        let is_waiting: Box<dyn Fn(&Listed) -> bool> = match &*queue.topic {
+            records::SCHEDULE_TOPIC => Box::new(|it| it.offset >= self.levels.next_of(queue.id)),
+            records::TIMER_TOPIC => Box::new(|it| self.timers.is_waiting(it)),
+            records::HALF_TOPIC => {
+                let open = self.transactions.open_offsets();
+                Box::new(move |it| open.contains(&it.offset))
+            }
+            _ => return Ok(0),
+        };
+        let (mut from, mut bytes) = (range.start, 0);
+        while from < range.end {
+            let request = ReadRequest::listing(queue.clone(), from, courier::LISTED_AT_ONCE);
+            let found = port.read(request).await?;
+            let listed = found.listed.iter();
+            let waiting = listed.filter(|it| it.offset < range.end && is_waiting(it));
+            bytes += waiting.map(|it| u64::from(it.size)).sum::<u64>();
+            if found.next >= found.bounds.end {
+                break;
+            }
+            from = found.next;
+        }
+        Ok(bytes)
     }
 
     /// Appends again whatever still waits in a range that is about to be retired, and returns how

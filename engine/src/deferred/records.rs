@@ -1,6 +1,6 @@
 //! RocketMQ's system topics, and how a message goes into one and comes out again.
 
-use crate::record::{Draft, Illegal, Message, Record, properties};
+use crate::record::{Draft, Illegal, MAX_TOPIC_BYTES, Message, Record, properties};
 use crate::{QueueKey, QueueOffset, Timestamp};
 
 /// Queue `n` holds delay level `n + 1`.
@@ -17,6 +17,8 @@ pub(super) const DONE_TAG: &str = "d";
 pub const DELAY_LEVEL: &str = "DELAY";
 /// When a timer is due, in milliseconds since 1970.
 pub const TIMER_DUE: &str = "TIMER_OUT_MS";
+/// The ways to ask for a timer, in the order in which they override each other.
+pub const TIMER_REQUESTS: [&str; 3] = ["TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
 /// On a timer that cancels another: `topic+unique key`, or the unique key alone.
 pub const TIMER_CANCELS: &str = "TIMER_DEL_UNIQKEY";
 pub const IS_HALF: &str = "TRAN_MSG";
@@ -25,6 +27,13 @@ pub const REAL_TOPIC: &str = "REAL_TOPIC";
 const REAL_QUEUE: &str = "REAL_QID";
 /// On a half message that was carried forward: its first queue offset, log offset and store time.
 pub(crate) const HALF_ORIGIN: &str = "ULLAGE_HALF_ORIGIN";
+/// On a timer that stands for a delayed message: its level. After an export, RocketMQ would act on
+/// [`DELAY_LEVEL`] and delay it again.
+const CARRIED_LEVEL: &str = "ULLAGE_DELAY";
+/// On a half message: its unique key again.
+const TRANSACTION_ID: &str = "__transactionId__";
+/// A longer unique key is not repeated, since the room for properties is limited.
+const MAX_TRANSACTION_ID_BYTES: usize = 128;
 
 /// A cancellation reaches a timer that is due within this time of it. RocketMQ's reaches those of
 /// the same second.
@@ -55,18 +64,43 @@ impl Wait {
         message: &Message<'_>,
         lists: &[&[u8]],
     ) -> Result<(), Illegal> {
-        let replaced = [REAL_TOPIC, REAL_QUEUE, DELAY_LEVEL, TIMER_DUE, HALF_ORIGIN];
-        let mut all: Vec<u8> = lists
+        let mut replaced = vec![REAL_TOPIC, REAL_QUEUE, HALF_ORIGIN, CARRIED_LEVEL];
+        let mut added = Vec::new();
+        match self {
+            Self::Level(level) => {
+                replaced.push(DELAY_LEVEL);
+                replaced.extend(TIMER_REQUESTS);
+                properties::push(&mut added, DELAY_LEVEL, level.to_string());
+            }
+            Self::Until(due) => {
+                replaced.push(TIMER_DUE);
+                properties::push(&mut added, TIMER_DUE, due.0.to_string());
+            }
+            Self::Verdict => {
+                replaced.extend([DELAY_LEVEL, TRANSACTION_ID]);
+                let mut lists = lists.iter().rev();
+                let key = lists.find_map(|list| properties::get(list, properties::UNIQUE_KEY));
+                if let Some(key) = key.filter(|key| key.len() <= MAX_TRANSACTION_ID_BYTES) {
+                    properties::push(&mut added, TRANSACTION_ID, key);
+                }
+            }
+        }
+        let kept: Vec<u8> = lists
             .iter()
             .flat_map(|list| properties::without(list, &replaced))
             .collect();
-        properties::push(&mut all, REAL_TOPIC, message.topic);
-        properties::push(&mut all, REAL_QUEUE, message.queue_id.to_string());
-        match self {
-            Self::Level(level) => properties::push(&mut all, DELAY_LEVEL, level.to_string()),
-            Self::Until(due) => properties::push(&mut all, TIMER_DUE, due.0.to_string()),
-            Self::Verdict => {}
-        }
+        self.draft_as_it_is(draft, message, [&kept, &added])
+    }
+
+    fn draft_as_it_is(
+        self,
+        draft: &mut Draft,
+        message: &Message<'_>,
+        [kept, added]: [&[u8]; 2],
+    ) -> Result<(), Illegal> {
+        let mut address = Vec::new();
+        properties::push(&mut address, REAL_TOPIC, message.topic);
+        properties::push(&mut address, REAL_QUEUE, message.queue_id.to_string());
         let (topic, queue_id) = self.queue();
         draft.push(
             &Message {
@@ -74,7 +108,7 @@ impl Wait {
                 queue_id,
                 ..*message
             },
-            &[&all],
+            &[kept, &address, added],
         )
     }
 }
@@ -86,6 +120,12 @@ pub fn is_carried_forward(topic: &str) -> bool {
 
 pub(crate) fn only_queue(topic: &str) -> QueueKey {
     QueueKey::new(topic, 0)
+}
+
+/// The topic that a waiting record's message was sent to.
+pub(super) fn real_topic<'a>(record: &Record<'a>) -> Option<&'a str> {
+    let topic = record.property(REAL_TOPIC)?;
+    Some(&topic[..topic.floor_char_boundary(MAX_TOPIC_BYTES)])
 }
 
 /// A waiting record's message, addressed to its own topic and queue.
@@ -101,12 +141,50 @@ pub(crate) fn unwrap<'a>(record: &Record<'a>) -> Option<Message<'a>> {
     })
 }
 
-/// A waiting record's properties, without those that made it wait.
-pub(super) fn delivered_properties(record: &Record<'_>) -> Vec<u8> {
-    properties::without(
-        record.properties(),
-        &[REAL_TOPIC, REAL_QUEUE, DELAY_LEVEL, IS_HALF, HALF_ORIGIN],
-    )
+/// The timer that takes the place of a delayed message, whose properties are `list`.
+pub(super) fn level_as_timer(
+    message: &Message<'_>,
+    list: &[u8],
+    due: Timestamp,
+) -> Result<Draft, Illegal> {
+    let replaced = [
+        REAL_TOPIC,
+        REAL_QUEUE,
+        DELAY_LEVEL,
+        TIMER_DUE,
+        TIMER_CANCELS,
+    ];
+    let (kept, mut added) = (properties::without(list, &replaced), Vec::new());
+    properties::push(&mut added, TIMER_DUE, due.0.to_string());
+    if let Some(level) = properties::get(list, DELAY_LEVEL) {
+        properties::push(&mut added, CARRIED_LEVEL, level);
+    }
+    let mut draft = Draft::default();
+    Wait::Until(due).draft_as_it_is(&mut draft, message, [&kept, &added])?;
+    Ok(draft)
+}
+
+/// Drafts `message` with the properties of the record in which it waited, and with `added` in
+/// place of any of their names. As from RocketMQ, those that made it wait stay.
+pub(super) fn released(
+    message: &Message<'_>,
+    record: &Record<'_>,
+    added: &[(&str, String)],
+) -> Result<Draft, Illegal> {
+    let mut dropped = vec![HALF_ORIGIN, CARRIED_LEVEL];
+    dropped.extend(added.iter().map(|(name, _)| *name));
+    let mut list = properties::without(record.properties(), &dropped);
+    for (name, value) in added {
+        properties::push(&mut list, name, value);
+    }
+    if let Some(level) = record.property(CARRIED_LEVEL) {
+        properties::push(&mut list, DELAY_LEVEL, level);
+    }
+    Draft::of(message, &[&list]).or_else(|_| {
+        // A record that RocketMQ stored may have no room to spare, and must still be delivered.
+        dropped.extend([REAL_TOPIC, REAL_QUEUE, DELAY_LEVEL, IS_HALF]);
+        Draft::of(message, &[&properties::without(&list, &dropped)])
+    })
 }
 
 /// When the timers must next look at this record. A cancellation comes before its target.

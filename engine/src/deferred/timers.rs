@@ -8,13 +8,16 @@ use futures_util::future::join_all;
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::courier::{self, BATCH_BYTES, BATCH_MESSAGES, Courier};
+use super::courier::{self, BATCH_BYTES, BATCH_MESSAGES, Courier, LISTED_AT_ONCE};
 use super::records::{self, CANCEL_REACH, TIMER_CANCELS, TIMER_TOPIC};
 use super::{Port, Setback};
 use crate::record::{Draft, Record, properties};
+use crate::retention::Reason;
 use crate::{Listed, QueueKey, QueueOffset, ReadRequest, Timestamp};
 
-const LISTED_AT_ONCE: u32 = 4096;
+/// On a delivered timer: when it was stored, and when it fired.
+const STORED_AT: &str = "TIMER_ENQUEUE_MS";
+const FIRED_AT: &str = "TIMER_DEQUEUE_MS";
 /// A step is added only while timers arrive already overdue. Dropping one can only cause repeats.
 const MAX_STEPS: usize = 1024;
 /// Cancellations are held only around their target's due time.
@@ -102,6 +105,10 @@ impl Timers {
             self.settle(&mut state);
         }
         self.settled.borrow().clone()
+    }
+
+    pub(super) fn is_waiting(&self, timer: &Listed) -> bool {
+        !self.settled.borrow().is_done((timer.time, timer.offset))
     }
 
     /// Fires a batch of what is due, and says when to step again. Step also when the topic grows.
@@ -253,7 +260,10 @@ impl State {
             return;
         }
         if !self.progress.cancels(record, time) {
-            self.courier.add(record, courier::delivery(port, record));
+            let times = [(STORED_AT, record.stored_at()), (FIRED_AT, port.now())];
+            let times = times.map(|(name, time)| (name, time.0.to_string()));
+            self.courier
+                .add(port, record, courier::delivery(port, record, &times));
         }
     }
 
@@ -278,14 +288,9 @@ impl State {
         for (key, bytes) in batch.iter().zip(&records) {
             self.soonest.remove(key);
             if let Some(record) = bytes.as_deref().and_then(Record::parse) {
-                self.courier.add(
-                    &record,
-                    courier::drafted(
-                        port,
-                        &record,
-                        Draft::of(&record.message(), &[record.properties()]),
-                    ),
-                );
+                let copy = Draft::of(&record.message(), &[record.properties()]);
+                self.courier
+                    .add(port, &record, copy.map_err(|_| Reason::Damaged));
             }
         }
         let listed_end = if found.next >= found.bounds.end {

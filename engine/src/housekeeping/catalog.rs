@@ -113,6 +113,11 @@ impl Catalog {
         self.snapshot().into_iter().map(describe).collect()
     }
 
+    /// How much of a sealed file its records take.
+    pub fn record_bytes(&self, start: FileStart) -> Option<u32> {
+        Some(self.lock().listed.get(&start)?.summary?.end)
+    }
+
     /// In the order of the log.
     pub fn listings(&self, files: &[FileStart]) -> Result<Vec<Listing>, ReadError> {
         let files = std::collections::BTreeSet::from_iter(files);

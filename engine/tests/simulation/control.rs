@@ -71,6 +71,7 @@ impl Control {
             checks: CheckRules {
                 immunity: Duration::from_millis(300),
                 interval: Duration::from_millis(400),
+                answer_time: Duration::from_millis(600),
                 max_checks: 4,
                 max_age: Duration::from_secs(3600),
             },

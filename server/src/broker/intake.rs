@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ullage_engine::Timestamp;
-use ullage_engine::deferred::records::{self, Wait};
-use ullage_engine::record::{Draft, MAX_PROPERTIES_BYTES, Message, properties};
+use ullage_engine::deferred::records::{self, TIMER_REQUESTS, Wait};
+use ullage_engine::record::{Draft, MAX_PROPERTIES_BYTES, MAX_TOPIC_BYTES, Message, properties};
 use ullage_protocol::{batch, response};
 
 use super::node::Node;
@@ -19,9 +19,6 @@ const MAX_BATCH_MESSAGES: usize = 16_384;
 
 /// The bits of `sysFlag` that say whether a transaction is prepared, committed or rolled back.
 pub(super) const TRANSACTION_BITS: i32 = 0xC;
-/// The ways to ask for a timer, in the order in which they override each other.
-pub(super) const TIMER_PROPERTIES: [&str; 3] =
-    ["TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
 
 pub(super) struct Intake<'a> {
     pub(super) node: &'a Node,
@@ -58,7 +55,7 @@ impl<'a> Wishes<'a> {
                 records::TIMER_DUE => wishes.has_fired = true,
                 records::TIMER_CANCELS => wishes.cancels = Some(value),
                 name => {
-                    if let Some(at) = TIMER_PROPERTIES.iter().position(|timer| *timer == name) {
+                    if let Some(at) = TIMER_REQUESTS.iter().position(|timer| *timer == name) {
                         wishes.timers[at] = Some(value);
                     }
                 }
@@ -77,12 +74,15 @@ impl Intake<'_> {
         list: &[u8],
         may_wait: bool,
     ) -> Result<Option<Wait>, Refused> {
-        self.check(message, list.len())?;
-        let wait = if may_wait {
-            self.wait_for(message, [list, &[]])?
-        } else {
-            None
-        };
+        self.check(message, [list, &[]])?;
+        if !may_wait {
+            // RocketMQ marks it so, and it does not wait if it is sent again.
+            let mut list = properties::without(list, &[records::DELAY_LEVEL]);
+            properties::push(&mut list, records::DELAY_LEVEL, "-1");
+            draft.push(message, &[&list, &self.node.added_properties])?;
+            return Ok(None);
+        }
+        let wait = self.wait_for(message, [list, &[]])?;
         let lists = [list, &self.node.added_properties];
         match wait {
             None => draft.push(message, &lists)?,
@@ -108,15 +108,15 @@ impl Intake<'_> {
             };
             // The header's properties describe the batch, and must not hide the message's own.
             let lists = [shared, entry.properties];
-            let checked = self.check(&message, shared.len() + entry.properties.len());
+            let checked = self.check(&message, lists);
             let refuse = |why: &dyn std::fmt::Display| {
                 Refused::illegal(format!("message {} of the batch: {why}", sizes.len() + 1))
             };
-            if checked
-                .and_then(|()| self.wait_for(&message, lists))
-                .map_err(|refused| refuse(&refused))?
-                .is_some()
-            {
+            let waits = checked.and_then(|()| {
+                let wait = self.wait_for(&message, lists)?;
+                Ok(wait.is_some() && !was_delivered(entry.properties))
+            });
+            if waits.map_err(|refused| refuse(&refused))? {
                 return Err(refuse(
                     &"a batch can be neither delayed nor transactional; send it by itself",
                 ));
@@ -139,7 +139,8 @@ impl Intake<'_> {
         Ok(sizes.into())
     }
 
-    fn check(&self, message: &Message<'_>, properties_bytes: usize) -> Result<(), Refused> {
+    fn check(&self, message: &Message<'_>, lists: [&[u8]; 2]) -> Result<(), Refused> {
+        let properties_bytes = lists[0].len() + lists[1].len();
         let (body_bytes, settings) = (message.body.len(), &self.node.settings);
         if !(1..=settings.max_message_bytes as usize).contains(&body_bytes) {
             return Err(Refused::illegal(format!(
@@ -148,8 +149,12 @@ impl Intake<'_> {
             )));
         }
         // A retry that a client sends itself brings what the broker added before.
-        let is_retry = message.topic.starts_with('%');
-        let limit = MAX_CLIENT_PROPERTIES_BYTES + if is_retry { JOURNEY_BYTES / 2 } else { 0 };
+        let mut limit = MAX_CLIENT_PROPERTIES_BYTES;
+        if message.topic.starts_with('%') {
+            // Its last destination gives way to the next, and so takes no further room.
+            let replaced = properties::get(lists[0], records::REAL_TOPIC).map_or(0, str::len);
+            limit += JOURNEY_BYTES / 2 + replaced.min(MAX_TOPIC_BYTES);
+        }
         if properties_bytes > limit {
             return Err(Refused::illegal(format!(
                 "the properties are {properties_bytes} bytes long, over the limit of {limit}; \
@@ -197,9 +202,11 @@ impl Intake<'_> {
             }
             return Ok(Some(self.level(level)));
         }
+        // A retry brings the request of the timer that it once was.
+        let is_spent = wishes.has_fired && message.reconsume_times > 0;
         let due = self
             .due(&wishes)?
-            .filter(|&due| due > self.now && !wishes.has_fired);
+            .filter(|&due| due > self.now && !is_spent);
         if wishes.cancels.is_some() && due.is_none() {
             return Err(Refused::illegal(
                 "a cancellation needs the due time of its timer, and that must lie ahead",
@@ -214,16 +221,22 @@ impl Intake<'_> {
     }
 
     fn due(&self, wishes: &Wishes<'_>) -> Result<Option<Timestamp>, Refused> {
-        let mut asked = wishes
-            .timers
-            .iter()
-            .zip(TIMER_PROPERTIES)
-            .zip([Some(1000), Some(1), None]);
-        let Some((value, name, unit)) =
-            asked.find_map(|((value, name), unit)| Some(((*value)?, name, unit)))
-        else {
-            return Ok(None);
-        };
+        let units = [Some(1000), Some(1), None];
+        let [seconds, millis, time] = std::array::from_fn(|at| {
+            let value = wishes.timers[at]?;
+            Some(self.due_by(TIMER_REQUESTS[at], value, units[at]))
+        });
+        if !wishes.has_fired {
+            return seconds.or(millis).or(time).transpose();
+        }
+        // It still has its last request, which must not bring the new one forward. A time that
+        // lies ahead is new.
+        let time = time.transpose()?.filter(|&time| time > self.now);
+        Ok(time.or(seconds.transpose()?.max(millis.transpose()?)))
+    }
+
+    /// `unit` is a delay's, in milliseconds. Without one, the value is a time.
+    fn due_by(&self, name: &str, value: &[u8], unit: Option<u64>) -> Result<Timestamp, Refused> {
         let value = number(name, value)?;
         let due = match unit {
             None => Timestamp(value),
@@ -241,7 +254,7 @@ impl Intake<'_> {
                 limit.as_secs()
             )));
         }
-        Ok(Some(due))
+        Ok(due)
     }
 
     fn admit_half(&self, lists: [&[u8]; 2]) -> Result<(), Refused> {
@@ -261,6 +274,14 @@ impl Intake<'_> {
         }
         self.node.deferred.check_room_for_half()
     }
+}
+
+/// A message that has waited keeps the properties that made it wait. In a batch they ask for nothing.
+fn was_delivered(list: &[u8]) -> bool {
+    let marks = [records::REAL_TOPIC, records::TIMER_DUE];
+    marks
+        .iter()
+        .any(|mark| properties::get(list, mark).is_some())
 }
 
 fn number(name: &str, value: &[u8]) -> Result<i64, Refused> {

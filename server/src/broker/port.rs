@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
 use ullage_engine::deferred::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
@@ -10,7 +11,6 @@ use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Found, ReadError, ReadRequest, Refusal, Timestamp, shard_of};
 
-use super::control::Errand;
 use super::node::Node;
 use super::refused::Refused;
 use super::shard::Reading;
@@ -21,6 +21,9 @@ pub(super) struct Signals {
     pub(super) timers: Notify,
     pub(super) halves: Notify,
     pub(super) open_transactions: AtomicUsize,
+    pub(super) lost: Notify,
+    /// What the machines have lost and the ledger has yet to take, which it does after each step.
+    losses: Mutex<Vec<Loss>>,
 }
 
 impl Signals {
@@ -31,6 +34,14 @@ impl Signals {
             HALF_TOPIC => self.halves.notify_one(),
             _ => {}
         }
+    }
+
+    pub(super) fn take_losses(&self) -> Vec<Loss> {
+        std::mem::take(&mut self.losses())
+    }
+
+    fn losses(&self) -> MutexGuard<'_, Vec<Loss>> {
+        self.losses.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn check_room_for_half(&self) -> Result<(), Refused> {
@@ -72,6 +83,7 @@ impl Port for Node {
     }
 
     fn record_loss(&self, loss: Loss) {
-        self.tell_control(Errand::Lost(vec![loss]));
+        self.deferred.losses().push(loss);
+        self.deferred.lost.notify_one();
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use futures_util::future::join_all;
 use ullage_testkit::{broker, wait_until};
 
 use crate::kit::*;
@@ -48,6 +49,13 @@ async fn nothing_is_early_and_the_message_arrives_as_it_was_sent() {
             assert_eq!(
                 (message.tag(), message.property("UNIQ_KEY")),
                 (Some("paid"), Some(body))
+            );
+            let level = ["level", "beyond-the-last-level", "both"]
+                .contains(&body)
+                .then_some("2");
+            assert_eq!(
+                ["DELAY", "REAL_TOPIC", "REAL_QID"].map(|name| message.property(name)),
+                [level, Some(TOPIC), Some(&queue.to_string())]
             );
         }
     }
@@ -190,7 +198,72 @@ async fn a_deleted_topic_or_queue_holds_up_neither_a_level_nor_the_timers() {
 
     read_with(&connect(&broker).await, TOPIC, 0, &["level", "timer"]).await;
     for topic in ["SCHEDULE_TOPIC_XXXX", "rmq_sys_wheel_timer"] {
-        let loss = format!("null {topic} 0 0..1 topic-deleted");
+        let loss = format!("1 for doomed in {topic} 0 0..1 topic-deleted");
         wait_until(&loss, || losses(&broker).contains(&loss));
     }
+}
+
+#[tokio::test]
+async fn the_timers_of_a_deleted_topic_are_one_entry_under_its_name() {
+    let mut broker = broker!().started();
+    let client = with_topic(&broker).await;
+    client.create_topic("doomed", 1).await.unwrap();
+    let due = now_ms() + 4000;
+    let topics = ["doomed", TOPIC].into_iter().cycle().take(80);
+    let message = timer("timer", due);
+    for sent in join_all(topics.map(|topic| client.send(topic, 0, &message))).await {
+        sent.unwrap();
+    }
+    client.delete_topic("doomed").await.unwrap();
+    message_at(&client, TOPIC, 0, 39).await;
+    assert!(broker.terminate().status.success());
+    assert!(broker.output().matches("the topic was deleted").count() <= 16);
+    broker.start();
+    assert_eq!(
+        losses(&broker),
+        ["40 for doomed in rmq_sys_wheel_timer 0 0..79 topic-deleted"]
+    );
+}
+
+#[tokio::test]
+async fn a_delivered_timer_that_is_sent_again_waits_as_it_is_told() {
+    let broker = broker!().started();
+    let client = with_topic(&broker).await;
+    send(
+        &client,
+        0,
+        message("first").property("TIMER_DELAY_SEC", "1"),
+    )
+    .await;
+    let fired = message_at(&client, TOPIC, 0, 0).await;
+    let again = |body: &str| copy_of(&fired, body);
+    let start = now_ms();
+    let copies = [
+        again("the same").property("TIMER_DELAY_SEC", "1"),
+        again("seconds").property("TIMER_DELAY_SEC", "2"),
+        again("millis").property("TIMER_DELAY_MS", "2000"),
+        again("moment").property("TIMER_DELIVER_MS", &(start + 2000).to_string()),
+    ];
+    for copy in copies {
+        send(&client, 1, copy).await;
+    }
+    let wanted = ["the same", "seconds", "millis", "moment"];
+    for message in read_with(&client, TOPIC, 1, &wanted).await {
+        let wait = if message.body == "the same" {
+            1000
+        } else {
+            2000
+        };
+        assert!(
+            message.store_timestamp >= start + wait,
+            "{message:?} is early"
+        );
+    }
+
+    // Neither a consumer's own retry nor a batch takes up the old request.
+    let hour = || again("at once").property("TIMER_DELAY_SEC", "3600");
+    ask(&client, hour().request(RETRY_TOPIC, 0).field("j", 1)).await;
+    assert_eq!(bodies(&read(&client, RETRY_TOPIC, 0).await), ["at once"]);
+    client.send_batch(TOPIC, 0, &[hour()]).await.unwrap();
+    assert_eq!(bodies(&read(&client, TOPIC, 0).await), ["first", "at once"]);
 }

@@ -1,6 +1,7 @@
 //! Every kind of message beyond the plain one, on the real binary and from the wire.
 
 mod delays;
+mod journeys;
 mod kit;
 mod lifetimes;
 mod locks;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ullage_protocol::client::{Connection, NewMessage, Request};
 use ullage_protocol::request::{DELETE_EXPIRED_COMMITLOG, VIEW_MESSAGE_BY_ID};
 use ullage_protocol::response::SYSTEM_ERROR;
-use ullage_testkit::{Broker, broker};
+use ullage_testkit::{Broker, broker, wait_until};
 
 use crate::kit::*;
 
@@ -50,6 +50,43 @@ async fn a_new_group_starts_at_zero_only_until_the_first_file_has_expired() {
     ask(&client, Request::new(DELETE_EXPIRED_COMMITLOG)).await;
     send(&client, 0, message("new")).await;
     assert_eq!(client.read_offset(GROUP, TOPIC, 0).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn timers_that_fill_the_log_are_written_again_only_when_that_frees_space() {
+    const TIMERS: &str = "rmq_sys_wheel_timer";
+    let broker = small_broker().with("retentionBytes", "4MiB").started();
+    let (client, large) = (
+        with_topic(&broker).await,
+        NewMessage::new(vec![7; 120 << 10]),
+    );
+    let tomorrow = large.clone().property("TIMER_DELAY_SEC", "86400");
+    for _ in 0..48 {
+        send(&client, 0, tomorrow.clone()).await;
+    }
+    let is_at_rest = || {
+        broker
+            .cli("retention status")
+            .out
+            .contains("would free too little")
+    };
+    wait_until("the obstacle", is_at_rest);
+    assert_eq!(client.max_offset(TIMERS, 0).await.unwrap(), 48);
+
+    // What comes after them is still deleted, and then they rest again.
+    for _ in 0..24 {
+        send(&client, 0, large.clone()).await;
+    }
+    eventually("the plain messages to go", async || {
+        client.min_offset(TOPIC, 0).await.unwrap() >= 8
+    })
+    .await;
+    wait_until("the obstacle", is_at_rest);
+    eventually("each timer to be there once", async || {
+        let start = client.min_offset(TIMERS, 0).await.unwrap();
+        client.max_offset(TIMERS, 0).await.unwrap() == start + 48
+    })
+    .await;
 }
 
 /// How full this machine's disk is does not matter to it.
@@ -117,6 +154,15 @@ async fn outlive(broker: Broker, retire: impl AsyncFnOnce(&mut Broker)) {
             .iter()
             .all(|message| message.store_timestamp >= due)
     );
+    for message in messages {
+        let level = (message.body != "timer").then_some("1");
+        assert_eq!(message.property("DELAY"), level);
+        assert!(
+            message
+                .properties()
+                .all(|(name, _)| !name.starts_with("ULLAGE"))
+        );
+    }
 }
 
 async fn is_gone(client: &Connection, log_offset: u64) -> bool {

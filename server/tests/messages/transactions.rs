@@ -3,7 +3,7 @@
 use ullage_protocol::client::Sent;
 use ullage_protocol::request::CHECK_TRANSACTION_STATE;
 use ullage_protocol::response::SYSTEM_ERROR;
-use ullage_testkit::{Broker, broker};
+use ullage_testkit::{Broker, broker, wait_until};
 
 use crate::kit::*;
 
@@ -177,6 +177,8 @@ async fn checks_begin_after_the_immunity_and_only_those_that_are_sent_count() {
         (given_up.len(), given_up[0].property("REAL_TOPIC")),
         (2, Some(TOPIC))
     );
+    let entry = ["2 for orders in RMQ_SYS_TRANS_HALF_TOPIC 0 0..2 undecided"];
+    wait_until("the ledger", || losses(&broker) == entry);
     assert_refused(
         &client,
         verdict(&orphan, COMMIT),
@@ -191,6 +193,37 @@ async fn checks_begin_after_the_immunity_and_only_those_that_are_sent_count() {
         "next",
         "there is no fourth check"
     );
+}
+
+#[tokio::test]
+async fn the_last_check_can_be_answered_however_short_the_interval() {
+    let broker = with_quick_checks().with("transactionCheckMax", 2).started();
+    let client = with_topic(&broker).await;
+    join_as_producer(&client).await;
+    let sent = send(&client, 0, half("slow")).await;
+    for _ in 0..2 {
+        next_check(&client).await;
+    }
+    pass(now_ms() + 500).await;
+    ask(&client, verdict(&sent, COMMIT)).await;
+    let delivered = read(&client, TOPIC, 0).await;
+    assert_eq!(bodies(&delivered), ["slow"]);
+    assert_eq!(delivered[0].property("TRANSACTION_CHECK_TIMES"), Some("2"));
+}
+
+#[tokio::test]
+async fn a_last_check_whose_answer_a_restart_cut_off_is_repeated() {
+    let mut broker = with_quick_checks().with("transactionCheckMax", 1).started();
+    let client = with_topic(&broker).await;
+    join_as_producer(&client).await;
+    let sent = send(&client, 0, half("cut-off")).await;
+    next_check(&client).await;
+    broker.restart();
+    let client = connect(&broker).await;
+    join_as_producer(&client).await;
+    assert_eq!(next_check(&client).await.body, "cut-off");
+    ask(&client, verdict(&sent, COMMIT)).await;
+    assert_eq!(bodies(&read(&client, TOPIC, 0).await), ["cut-off"]);
 }
 
 #[tokio::test]
@@ -218,6 +251,6 @@ async fn a_verdict_must_name_its_own_half_and_one_for_a_deleted_topic_blocks_not
     assert_eq!(bodies(&read(&client, TOPIC, 0).await), ["mine"]);
     assert_eq!(
         losses(&broker),
-        ["null RMQ_SYS_TRANS_HALF_TOPIC 0 0..1 topic-deleted"]
+        ["1 for doomed in RMQ_SYS_TRANS_HALF_TOPIC 0 0..1 topic-deleted"]
     );
 }

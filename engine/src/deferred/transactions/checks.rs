@@ -5,14 +5,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::table::{Fate, Half};
-use super::{HALVES_AT_ONCE, Transactions};
-use crate::deferred::courier;
-use crate::deferred::records::{self, UNDECIDED_TOPIC};
-use crate::deferred::{Port, Setback};
-use crate::record::{Draft, Record, properties};
+use super::{CHECK_COUNT, CheckRules, HALVES_AT_ONCE, Transactions};
+use crate::deferred::{Port, Setback, courier, records};
+use crate::record::{Draft, Record};
 use crate::{LogOffset, QueueOffset, Timestamp};
 
-const CHECK_COUNT: &str = "TRANSACTION_CHECK_TIMES";
+/// A half can be too old at once, after a long stop or a jump of the clock. Its producers then have
+/// this long to come back and be asked.
+const LAST_CHANCE: Duration = Duration::from_secs(600);
 /// While any half is open, a step comes at least this often, for those that were claimed.
 const MAX_REST: Duration = Duration::from_secs(1);
 
@@ -77,24 +77,19 @@ impl Transactions {
         if half.fate.is_some() {
             return Ok(());
         }
-        if checks >= self.rules.max_checks || port.now().since(half.stored_at) > self.rules.max_age
-        {
-            tracing::warn!(
-                "half message {id} of group {:?} has no verdict after {checks} checks; moving it to {UNDECIDED_TOPIC}",
-                half.group
-            );
+        let (rules, now) = (&self.rules, port.now());
+        let deadline = rules.deadline(half.stored_at, half.deadline, now);
+        if checks >= rules.max_checks || deadline.is_some_and(|deadline| deadline <= now) {
             self.table.borrow_mut().seal_fate(id, Fate::GiveUp);
             return Ok(());
         }
         let mut was_sent = false;
-        if has_producer(&half.group) {
+        let can_be_answered = deadline.is_none_or(|deadline| now + rules.answer_time <= deadline);
+        if can_be_answered && has_producer(&half.group) {
             let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
-            let Some(mut draft) = bytes
-                .as_deref()
-                .and_then(Record::parse)
-                .and_then(|record| question(&record, checks + 1))
-            else {
-                self.table.borrow_mut().forget(id);
+            let record = bytes.as_deref().and_then(Record::parse);
+            let Some(mut draft) = record.as_ref().and_then(|it| question(it, checks + 1)) else {
+                self.drop_damaged(port, half, record);
                 return Ok(());
             };
             // A verdict may have come while the record was being read.
@@ -114,18 +109,67 @@ impl Transactions {
                 })
             });
         }
-        let next_check = port.now() + self.rules.interval;
+        let checks = checks + u32::from(was_sent);
+        let rest = match checks < rules.max_checks {
+            true => rules.interval,
+            false => rules.answer_time,
+        };
+        let next_check = port.now() + rest;
         self.table.borrow_mut().update(id, |half| {
+            half.checks = checks;
             if half.fate.is_none() {
-                (half.checks, half.next_check) = (checks + u32::from(was_sent), next_check);
+                (half.next_check, half.deadline) = (next_check, deadline);
             }
         });
         Ok(())
     }
 }
 
+impl CheckRules {
+    /// When a half that is too old is given up.
+    fn deadline(
+        &self,
+        stored_at: Timestamp,
+        known: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let last_chance = LAST_CHANCE.max(self.interval.saturating_mul(2));
+        let is_too_old = now.since(stored_at) > self.max_age;
+        is_too_old.then(|| known.unwrap_or(now + last_chance + self.answer_time))
+    }
+}
+
 fn question(record: &Record<'_>, count: u32) -> Option<Draft> {
-    let mut list = properties::without(record.properties(), &[CHECK_COUNT, records::HALF_ORIGIN]);
-    properties::push(&mut list, CHECK_COUNT, count.to_string());
-    Draft::of(&records::unwrap(record)?, &[&list]).ok()
+    let count = [(CHECK_COUNT, count.to_string())];
+    records::released(&records::unwrap(record)?, record, &count).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_half_that_is_found_too_old_still_has_time_to_be_checked() {
+        let rules = CheckRules {
+            immunity: Duration::from_secs(6),
+            interval: Duration::from_secs(30),
+            answer_time: Duration::from_secs(30),
+            max_checks: 15,
+            max_age: Duration::from_hours(72),
+        };
+        let (stored_at, a_year_on) = (Timestamp(0), Timestamp(0) + Duration::from_hours(8760));
+        assert_eq!(
+            rules.deadline(stored_at, None, stored_at + rules.max_age),
+            None
+        );
+        let deadline = rules.deadline(stored_at, None, a_year_on);
+        assert_eq!(deadline, Some(a_year_on + Duration::from_secs(630)));
+        let later = a_year_on + rules.interval;
+        assert_eq!(rules.deadline(stored_at, deadline, later), deadline);
+        // The clock was wrong, and has been set back.
+        assert_eq!(
+            rules.deadline(stored_at, deadline, stored_at + rules.interval),
+            None
+        );
+    }
 }

@@ -10,6 +10,7 @@ mod notes;
 mod table;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -27,11 +28,13 @@ use crate::record::{Draft, Message, Record, properties};
 use crate::retention::Reason;
 use crate::{LogOffset, QueueKey, QueueOffset, ReadRequest, Refusal};
 use copies::Search;
-use notes::{Note, Replay};
+use notes::{Lost, Note, Replay};
 use table::{Fate, Half, Landing, Table};
 
 /// The bits of `sysFlag` on a committed message.
 const COMMITTED: i32 = 8;
+/// On a half that has been checked: how often.
+const CHECK_COUNT: &str = "TRANSACTION_CHECK_TIMES";
 /// So many halves are read at once, each of which may be as long as a message can be.
 const HALVES_AT_ONCE: usize = 16;
 
@@ -40,6 +43,8 @@ pub struct CheckRules {
     /// How long a half waits for its first check, unless it names its own time.
     pub immunity: Duration,
     pub interval: Duration,
+    /// A half is not given up within this time of a check.
+    pub answer_time: Duration,
     /// It is given up after this many checks, or at this age.
     pub max_checks: u32,
     pub max_age: Duration,
@@ -75,7 +80,8 @@ impl Transactions {
     /// Intake refuses new halves while this many are open.
     pub const MAX_OPEN: usize = 200_000;
 
-    pub(super) fn new(rules: CheckRules, progress: TransactionProgress) -> Self {
+    pub(super) fn new(rules: CheckRules, mut progress: TransactionProgress) -> Self {
+        progress.leave_a_check(rules.max_checks);
         Self {
             rules,
             halves: records::only_queue(HALF_TOPIC),
@@ -91,6 +97,11 @@ impl Transactions {
 
     pub fn open_count(&self) -> usize {
         self.table.borrow().len()
+    }
+
+    /// Where the open halves are now.
+    pub(super) fn open_offsets(&self) -> BTreeSet<QueueOffset> {
+        self.table.borrow().current_offsets().collect()
     }
 
     /// Gives a verdict on the half that was first stored at these offsets, and carries it out. After
@@ -183,12 +194,11 @@ impl Transactions {
                 Some(Fate::Rollback) => None,
                 Some(Fate::Commit | Fate::GiveUp) => self.deliver(port, half).await?,
             };
-            if let Some(reason) = lost {
-                notes::record_loss(port, half.current, reason);
+            let note = Note::Done(half.current, lost.as_ref());
+            let done = port.append(note.draft(port.now())).await?;
+            if let Some(lost) = lost {
+                lost.record(port, half.current);
             }
-            let done = port
-                .append(Note::Done(half.current, lost).draft(port.now()))
-                .await?;
             self.table.borrow_mut().remove(id, done.queue_offset);
             Ok(())
         })
@@ -220,26 +230,41 @@ impl Transactions {
         .await
     }
 
-    /// Returns why the message is lost, if it is.
-    async fn deliver(&self, port: &impl Port, half: &Half) -> Result<Option<Reason>, Setback> {
+    /// Appends the message to its topic, or to that of the undecided.
+    async fn deliver(&self, port: &impl Port, half: &Half) -> Result<Option<Lost>, Setback> {
         let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
-        let Some(record) = bytes.as_deref().and_then(Record::parse) else {
-            return Ok(Some(Reason::Damaged));
+        let record = bytes.as_deref().and_then(Record::parse);
+        let reason = match &record {
+            Some(record) => self.append_copy(port, half, record).await?,
+            None => Some(Reason::Damaged),
         };
-        let draft = if half.fate == Some(Fate::GiveUp) {
-            Draft::of(
-                &Message {
-                    topic: UNDECIDED_TOPIC,
-                    ..record.message()
-                },
-                &[record.properties()],
-            )
+        let topic = record.as_ref().and_then(records::real_topic);
+        Ok(reason.map(|reason| Lost {
+            reason,
+            topic: topic.map(str::to_owned),
+        }))
+    }
+
+    /// Returns why no group will see the message, if none will.
+    async fn append_copy(
+        &self,
+        port: &impl Port,
+        half: &Half,
+        record: &Record<'_>,
+    ) -> Result<Option<Reason>, Setback> {
+        let is_given_up = half.fate == Some(Fate::GiveUp);
+        let message = if is_given_up {
+            Message {
+                topic: UNDECIDED_TOPIC,
+                ..record.message()
+            }
         } else {
-            let Some(mut message) = courier::addressed(port, &record) else {
-                return Ok(Some(Reason::TopicDeleted));
+            let mut message = match courier::addressed(port, record) {
+                Ok(message) => message,
+                Err(reason) => return Ok(Some(reason)),
             };
             if let Some(landing) = half.landing {
-                match self.find_copy(port, half, &record, landing).await? {
+                match self.find_copy(port, half, record, landing).await? {
                     Search::Found => return Ok(None),
                     Search::TopicDeleted => return Ok(Some(Reason::TopicDeleted)),
                     Search::Absent => message.queue_id = landing.queue_id,
@@ -266,14 +291,15 @@ impl Transactions {
             }
             (message.sys_flag, message.prepared_offset) =
                 (message.sys_flag | COMMITTED, half.log_offset);
-            Draft::of(&message, &[&records::delivered_properties(&record)])
+            message
         };
-        let Ok(draft) = draft else {
+        let count = (half.checks > 0).then(|| (CHECK_COUNT, half.checks.to_string()));
+        let Ok(draft) = records::released(&message, record, count.as_slice()) else {
             return Ok(Some(Reason::Damaged));
         };
         match port.append(draft).await {
             Err(Refusal::Size { .. }) => Ok(Some(Reason::Damaged)),
-            outcome => Ok(outcome.map(|_| None)?),
+            outcome => Ok(outcome.map(|_| is_given_up.then_some(Reason::Undecided))?),
         }
     }
 
@@ -315,20 +341,20 @@ impl Transactions {
 
     async fn carry(&self, port: &impl Port, half: &Half) -> Result<u64, Setback> {
         let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
-        let draft = bytes.as_deref().and_then(Record::parse).and_then(|record| {
+        let record = bytes.as_deref().and_then(Record::parse);
+        let draft = record.as_ref().and_then(|record| {
             let mut properties = properties::without(record.properties(), &[HALF_ORIGIN]);
             properties::push(&mut properties, HALF_ORIGIN, half.origin());
-            courier::drafted(port, &record, Draft::of(&record.message(), &[&properties]))
+            Draft::of(&record.message(), &[&properties]).ok()
         });
         let Some(draft) = draft else {
-            self.table.borrow_mut().forget(half.id);
+            self.drop_damaged(port, half, record);
             return Ok(0);
         };
         let size = draft.size() as u64;
         let current = match port.append(draft).await {
             Err(Refusal::Size { .. }) => {
-                courier::lose(port, &self.halves, half.current..half.current + 1);
-                self.table.borrow_mut().forget(half.id);
+                self.drop_damaged(port, half, record);
                 return Ok(0);
             }
             outcome => outcome?.queue_offset,
@@ -337,5 +363,17 @@ impl Transactions {
             .borrow_mut()
             .update(half.id, |half| half.current = current);
         Ok(size)
+    }
+
+    /// Closes a half whose record is gone, or can have no copy.
+    fn drop_damaged(&self, port: &impl Port, half: &Half, record: Option<Record<'_>>) {
+        let topic = record.as_ref().and_then(records::real_topic);
+        courier::lose_one(
+            port,
+            (self.halves.clone(), half.current),
+            topic,
+            Reason::Damaged,
+        );
+        self.table.borrow_mut().forget(half.id);
     }
 }

@@ -5,21 +5,30 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use super::copies::Search;
 use super::table::Landing;
+use crate::deferred::courier;
 use crate::deferred::records::{self, DONE_TAG, VERDICT_TOPIC};
 use crate::deferred::{Port, Setback};
 use crate::record::{Draft, Message, Record, properties};
-use crate::retention::{Loss, Reason};
+use crate::retention::Reason;
 use crate::{LogOffset, QueueOffset, ReadRequest, Timestamp};
 
 const INTENT_TAG: &str = "c";
 const LOST: &str = "ULLAGE_LOST";
+const LOST_TOPIC: &str = "ULLAGE_LOST_TOPIC";
 
-pub(super) enum Note {
+pub(super) enum Note<'a> {
     /// The half at this offset is finished with. RocketMQ reads and writes the same.
     /// If its message was lost the note says why, for a ledger that was not saved in time.
-    Done(QueueOffset, Option<Reason>),
+    Done(QueueOffset, Option<&'a Lost>),
     /// The half that was first at this offset is committed.
     Intent(QueueOffset, Landing),
+}
+
+/// Why no group will see a half's message.
+pub(super) struct Lost {
+    pub(super) reason: Reason,
+    /// The topic that it was sent to, if its record could be read.
+    pub(super) topic: Option<String>,
 }
 
 /// What the verdict topic says from some offset on.
@@ -31,7 +40,7 @@ pub(super) struct Replay {
     pub(super) end: QueueOffset,
 }
 
-impl Note {
+impl Note<'_> {
     pub(super) fn draft(&self, now: Timestamp) -> Draft {
         let (tag, body) = match self {
             Self::Done(half, _) => (DONE_TAG, half.to_string()),
@@ -54,24 +63,29 @@ impl Note {
         };
         let mut list = Vec::new();
         properties::push(&mut list, properties::TAGS, tag);
-        if let Self::Done(_, Some(reason)) = self {
-            properties::push(&mut list, LOST, reason.to_string());
+        if let Self::Done(_, Some(lost)) = self {
+            properties::push(&mut list, LOST, lost.reason.to_string());
+            if let Some(topic) = &lost.topic {
+                properties::push(&mut list, LOST_TOPIC, topic);
+            }
         }
         Draft::of(&message, &[&list]).expect("a note is short")
     }
 }
 
-pub(super) fn record_loss(port: &impl Port, half: QueueOffset, reason: Reason) {
-    port.record_loss(Loss {
-        group: None,
-        queue: records::only_queue(records::HALF_TOPIC),
-        from: half,
-        to: half + 1,
-        reason,
-        time: port.now(),
-        by: None,
-        undelivered: None,
-    });
+impl Lost {
+    fn in_note(note: &Record<'_>) -> Option<Self> {
+        let given = note.property(LOST)?;
+        Some(Self {
+            reason: Reason::ALL.into_iter().find(|it| it.to_string() == given)?,
+            topic: note.property(LOST_TOPIC).map(str::to_owned),
+        })
+    }
+
+    pub(super) fn record(&self, port: &impl Port, half: QueueOffset) {
+        let place = (records::only_queue(records::HALF_TOPIC), half);
+        courier::lose_one(port, place, self.topic.as_deref(), self.reason);
+    }
 }
 
 impl Replay {
@@ -108,18 +122,8 @@ impl Replay {
             .split(',')
             .filter_map(|number| number.parse().ok())
             .collect();
-        let is_given = |reason: &Reason| {
-            record
-                .property(LOST)
-                .is_some_and(|given| given == reason.to_string())
-        };
-        if let (Some(reason), &[half]) = (
-            [Reason::TopicDeleted, Reason::Damaged]
-                .into_iter()
-                .find(is_given),
-            &numbers[..],
-        ) {
-            record_loss(port, QueueOffset(half), reason);
+        if let (Some(lost), &[half]) = (Lost::in_note(record), &numbers[..]) {
+            lost.record(port, QueueOffset(half));
         }
         match (record.property(properties::TAGS), &numbers[..]) {
             (Some(INTENT_TAG), &[half, queue_id, from]) => {

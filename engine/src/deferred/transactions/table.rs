@@ -47,6 +47,9 @@ pub(super) struct Half {
     /// This run has looked for the copy up to here, and goes on from here after a setback.
     #[serde(skip)]
     pub(super) searched: QueueOffset,
+    /// When it is given up, once this run has found it too old.
+    #[serde(skip)]
+    pub(super) deadline: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -89,6 +92,13 @@ impl TransactionProgress {
             .map(|half| (half.log_offset, half.current))
     }
 
+    /// The answer to a half's last check may have been lost with the last run, so it gets another.
+    pub(super) fn leave_a_check(&mut self, max_checks: u32) {
+        for half in &mut self.open {
+            half.checks = half.checks.min(max_checks.saturating_sub(1));
+        }
+    }
+
     /// Opens a half that another broker stored. It is checked at once, unless it names its own time.
     pub(in crate::deferred) fn adopt(
         &mut self,
@@ -99,6 +109,7 @@ impl TransactionProgress {
         let rules = CheckRules {
             immunity: Duration::ZERO,
             interval: Duration::ZERO,
+            answer_time: Duration::ZERO,
             max_checks: 0,
             max_age: ADOPTED_MAX_IMMUNITY,
         };
@@ -145,6 +156,7 @@ impl Half {
             fate: None,
             landing: None,
             searched: QueueOffset(0),
+            deadline: None,
         }
     }
 
@@ -317,6 +329,10 @@ impl Table {
             .iter()
             .copied()
             .filter(|(_, id)| !self.claimed.contains_key(id))
+    }
+
+    pub(super) fn current_offsets(&self) -> impl Iterator<Item = QueueOffset> {
+        self.open.values().map(|half| half.current)
     }
 
     pub(super) fn stored_below(&self, end: QueueOffset) -> Vec<QueueOffset> {

@@ -12,6 +12,7 @@ use ullage_protocol::{Form, FrameWriter, MAX_FRAME_BYTES, SendFields, request, r
 
 use super::requests::Outcome;
 use super::{Control, Request};
+use crate::broker::node::REGION;
 use crate::broker::peer::{Answer, Peer};
 use crate::broker::refused::{Refused, quote};
 
@@ -74,6 +75,7 @@ impl Control {
 
         let now = self.node.now().0;
         let mut list = properties::without(fields.properties.as_bytes(), &[ARRIVE_TIME]);
+        properties::push(&mut list, "MSG_REGION", REGION);
         properties::push(&mut list, ARRIVE_TIME, now.to_string());
         let receipt = self.ask(
             &producer,

@@ -12,7 +12,7 @@ use ullage_protocol::{Fields, MessageId, response};
 use super::Control;
 use super::requests::Outcome;
 use crate::broker::audit::Requester;
-use crate::broker::intake::{Intake, TRANSACTION_BITS};
+use crate::broker::intake::Intake;
 use crate::broker::names;
 use crate::broker::peer::{Answer, Peer};
 use crate::broker::recall::RecallHandle;
@@ -20,6 +20,8 @@ use crate::broker::refused::Refused;
 
 const RETRY_TOPIC: &str = "RETRY_TOPIC";
 const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";
+/// RocketMQ turns this off in each retry. It has no effect here.
+const WAITS_FOR_DISK: &str = "WAIT";
 /// With no level asked for, the first retry waits at this one, and each later one a level longer.
 const FIRST_RETRY_LEVEL: i64 = 3;
 /// Go clients take any answer for success, and lose the retry. They do notice a time-out, after
@@ -65,7 +67,9 @@ impl Control {
         let bytes = self.record_at(offset).await?;
         let record = Record::parse(&bytes).expect("it was verified");
         let given = record.message();
-        let mut list = properties::without(record.properties(), &[records::DELAY_LEVEL]);
+        let mut list =
+            properties::without(record.properties(), &[records::DELAY_LEVEL, WAITS_FOR_DISK]);
+        properties::push(&mut list, WAITS_FOR_DISK, "false");
         let id = MessageId {
             host: given.store_host,
             log_offset: offset.0,
@@ -89,7 +93,6 @@ impl Control {
         let message = Message {
             topic: &topic,
             queue_id: self.node.destination(&topic, spread).unwrap_or(0),
-            sys_flag: given.sys_flag & !TRANSACTION_BITS,
             store_host: self.node.store_host,
             reconsume_times: given.reconsume_times.saturating_add(1),
             prepared_offset: LogOffset(0),
@@ -97,6 +100,7 @@ impl Control {
         };
         let mut draft = Draft::default();
         if is_dead {
+            properties::push(&mut list, records::DELAY_LEVEL, "0");
             draft.push(&message, &[&list])?;
         } else {
             let level = if level == 0 {

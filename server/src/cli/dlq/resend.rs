@@ -17,7 +17,8 @@ Examples:
 
 /// What would make a letter wait or count its old attempts, and what a broker adds to each send.
 /// Names that begin with `TIMER_` go too.
-const DROPPED_PROPERTIES: [&str; 10] = [
+const DROPPED_PROPERTIES: [&str; 11] = [
+    "WAIT",
     "DELAY",
     "TRAN_MSG",
     "REAL_TOPIC",

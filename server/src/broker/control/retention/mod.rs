@@ -11,24 +11,20 @@ use std::mem::discriminant;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
+use ullage_engine::Volume;
 use ullage_engine::deferred::records::is_carried_forward;
 use ullage_engine::disk::DiskError;
 use ullage_engine::retention::{
     Ages, Decision, Holds, IngestHistory, LogContents, Obstacle, Policy, Proposal, Reason, Survey,
     unread,
 };
-use ullage_engine::{FileStart, Now, Volume};
 
 use super::Control;
 use crate::broker::node::{Node, blocking};
 use crate::broker::refused::Refused;
 use crate::config::Settings;
-
-/// A log that is mostly pending messages frees nothing by being rewritten, so that is done slowly.
-const CARRYING_REST: Duration = Duration::from_secs(10);
 
 pub(super) struct Retention {
     volume: Volume,
@@ -39,7 +35,6 @@ pub(super) struct Retention {
     obstacle: RefCell<Option<Obstacle>>,
     /// The log's size, if the last round had to leave it above `retentionBytes`.
     over_cap: Cell<Option<u64>>,
-    carrying_rests_until: Cell<Duration>,
     /// The last round stopped part-way, to win space back first. The next goes on at any hour.
     is_unfinished: Cell<bool>,
     /// Asks for a round before its time.
@@ -72,7 +67,6 @@ impl Retention {
             holds: Holds::default(),
             obstacle: RefCell::default(),
             over_cap: Cell::default(),
-            carrying_rests_until: Cell::default(),
             is_unfinished: Cell::default(),
             hurry: Notify::new(),
             in_round: Mutex::new(()),
@@ -121,7 +115,7 @@ impl Control {
         let mut inquiry = retention.holds.inquire(self, now.steady);
         let decision = policy.decide(&survey, now, &mut inquiry).await?;
         let proposal = inquiry.propose(policy.rules(), decision).await?;
-        let decision = self.save_pending(proposal, now).await?;
+        let decision = self.save_pending(proposal).await?;
         if !decision.retire.is_empty() {
             let transactions = &self.machines.deferred.transactions;
             let noted = transactions.note_copies(&*self.node).await;
@@ -205,7 +199,7 @@ impl Control {
     }
 
     /// Carries pending messages out of the files, and cuts the decision to those that are clear.
-    async fn save_pending(&self, mut proposal: Proposal, now: Now) -> Result<Decision, Refused> {
+    async fn save_pending(&self, mut proposal: Proposal) -> Result<Decision, Refused> {
         proposal
             .ranges
             .retain(|(_, queue, _)| is_carried_forward(&queue.topic));
@@ -214,33 +208,27 @@ impl Control {
             ranges,
             ..
         } = proposal;
-        if now.steady < self.retention.carrying_rests_until.get() {
-            let has_pending = |file: FileStart| ranges.iter().any(|(start, ..)| *start == file);
-            let clear = decision
-                .retire
-                .iter()
-                .take_while(|it| !has_pending(it.file.start))
-                .count();
-            decision.retire.truncate(clear);
+        if let Some(first) = decision.retire.first()
+            && first.reason != Reason::Expired
+            && !ranges.is_empty()
+            && !self.is_worth_carrying(first.file.start).await?
+        {
+            let why = "the log holds little else, so that would free too little";
+            decision.retire.clear();
+            decision
+                .obstacle
+                .get_or_insert(Obstacle::Pending(why.to_owned()));
         } else if !ranges.is_empty() {
             let files = decision.files();
-            let (cleared, carried_bytes) = match self.carry_forward(&files, &ranges).await {
-                Ok(carried) => carried,
+            let cleared = match self.carry_forward(&files, &ranges).await {
+                Ok(cleared) => cleared,
                 Err(refused) => {
                     decision.obstacle = Some(Obstacle::Pending(refused.remark));
-                    (0, 0)
+                    0
                 }
             };
             decision.retire.truncate(cleared);
-            let is_for_space = decision
-                .retire
-                .iter()
-                .any(|it| it.reason != Reason::Expired);
-            if is_for_space && carried_bytes > decision.bytes() / 2 {
-                self.retention
-                    .carrying_rests_until
-                    .set(now.steady + CARRYING_REST);
-            } else if (1..files.len()).contains(&cleared) {
+            if (1..files.len()).contains(&cleared) {
                 self.retention.is_unfinished.set(true);
                 self.retention.hurry.notify_one();
             }
