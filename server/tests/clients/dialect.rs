@@ -53,3 +53,17 @@ fn a_batch_of_the_cpp_client_arrives_as_its_messages() {
         Client::Python.run(broker.name_server(), &["batch"], crate::SCRATCH);
     }
 }
+
+#[test]
+fn a_reset_is_told_to_the_cpp_client_in_the_form_that_it_reads() {
+    if needs(&[Need::Client(Client::Python)]) {
+        let broker = broker!().started();
+        let scenario = ["reset-broadcast"];
+        let mut client = Client::Python.start(broker.name_server(), &scenario, crate::SCRATCH, &[]);
+        client.reaches("joined");
+        broker
+            .cli("group reset billing orders --to start --yes")
+            .exits(0);
+        client.finish();
+    }
+}

@@ -6,7 +6,8 @@ use crate::fields::Text;
 use crate::scan::{Problem, Scanner};
 use crate::{Fields, Header, Language, WireError, coerce};
 
-const KEYS: [&str; 7] = [
+/// Java sends the last with every request, and it means nothing.
+const KEYS: [&str; 8] = [
     "code",
     "flag",
     "opaque",
@@ -14,6 +15,7 @@ const KEYS: [&str; 7] = [
     "extFields",
     "language",
     "remark",
+    "serializeTypeCurrentRPC",
 ];
 /// How deep a value may nest.
 const MAX_DEPTH: usize = 16;
@@ -47,12 +49,13 @@ fn parse_text(text: &str) -> Result<Header<'_>, WireError> {
 }
 
 fn read_header<'a>(scanner: &mut Scanner<'a>, header: &mut Header<'a>) -> Result<(), Problem> {
+    let mut seen = [false; KEYS.len()];
     let mut more = scanner.open(b'{', b'}')?;
     while more {
         let decoded = &mut header.fields.decoded;
         let key = scanner.string(decoded)?;
         scanner.colon()?;
-        match usual_key(key.resolve(decoded)) {
+        match usual_key(key.resolve(decoded), &mut seen) {
             "code" => header.code = integer(scanner, decoded)?,
             "flag" => header.flag = integer(scanner, decoded)?,
             "opaque" => header.opaque = integer(scanner, decoded)?,
@@ -79,14 +82,16 @@ fn read_header<'a>(scanner: &mut Scanner<'a>, header: &mut Header<'a>) -> Result
     scanner.end()
 }
 
+/// A key that is spelt differently counts unless that member has been seen. Empty if it is unknown.
 #[inline(always)]
-fn usual_key(key: &str) -> &str {
-    // Java sends the last with every request, and it means nothing.
-    if KEYS.contains(&key) || key == "serializeTypeCurrentRPC" {
-        return key;
-    }
-    let usual = KEYS.into_iter().find(|name| coerce::is_key_of(name, key));
-    usual.unwrap_or(key)
+fn usual_key(key: &str, seen: &mut [bool; KEYS.len()]) -> &'static str {
+    let exact = KEYS.iter().position(|name| *name == key);
+    let alike = || KEYS.iter().position(|name| coerce::is_key_of(name, key));
+    let index = exact.or_else(|| alike().filter(|&index| !seen[index]));
+    index.map_or("", |index| {
+        seen[index] = true;
+        KEYS[index]
+    })
 }
 
 fn read_fields<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Result<(), Problem> {

@@ -164,7 +164,7 @@ fn tolerates_the_habits_of_other_clients() {
 fn a_header_is_read_as_fastjson_reads_it() {
     let header = parse(concat!(
         "\u{FEFF}",
-        r#"{"CODE":10.0, Opaque:'7', "flag":true, "version":"", "language":"cpp", /* why */"#,
+        r#"{"CODE":10.0, Opaque:'7', "flag":true, "Flag":2, "version":"", "language":"cpp", /* why */"#,
         r#""ext_fields":{a:1.50,'b':'\'\x41\1"',,"c":{"d":1},5:6,"e":undefined},}"#,
         "\0"
     ));

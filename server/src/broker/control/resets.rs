@@ -7,7 +7,7 @@ use std::time::Duration;
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{QueueKey, QueueOffset, Timestamp};
 use ullage_protocol::body::{MessageModel, ResetOffsets};
-use ullage_protocol::{Fields, json, request, response};
+use ullage_protocol::{Fields, Language, request, response};
 
 use super::Control;
 use super::requests::Outcome;
@@ -162,11 +162,14 @@ impl Control {
         let Some((queue, _)) = targets.first() else {
             return;
         };
+        let language = (self.members.borrow().group(group))
+            .and_then(|group| group.members.get(&peer.id))
+            .map_or(Language::Java, |member| member.language);
         self.tell(peer, request::RESET_CONSUMER_CLIENT_OFFSET, |frame| {
             let frame = frame.field("topic", &*queue.topic).field("group", group);
             // Clients require these two, and act on the body alone.
             let frame = frame.field("timestamp", -1).field("isForce", true);
-            frame.finish(&json::to_vec(&self.wire_offsets(targets)));
+            frame.finish(&self.wire_offsets(targets).to_vec_for(language));
         });
     }
 

@@ -79,6 +79,23 @@ def broadcast(clients: Clients) -> None:
     until("a message that reaches both members", share_a_message)
 
 
+def reset_broadcast(clients: Clients) -> None:
+    """Whoever runs this resets the group to the start, once it says that it has joined."""
+    clients.topic, clients.group = "orders", "billing"
+    clients.send(clients.message("old"))
+    inbox = clients.consume(broadcast=True)
+
+    def has_joined() -> bool:
+        for queue in range(QUEUES):
+            clients.send(clients.message("new"), queue)
+        return len({it.queue for it in inbox.messages}) == QUEUES
+
+    until("a message from each queue", has_joined)
+    equal("the old message before the reset", False, "old" in inbox.bodies())
+    print("joined", flush=True)
+    until("the old message", lambda: "old" in inbox.bodies())
+
+
 def pull(clients: Clients) -> None:
     bodies = clients.send_rounds(10)
     by_queue = [(at % QUEUES, at // QUEUES, body) for at, body in enumerate(bodies)]
@@ -142,6 +159,7 @@ SCENARIOS: dict[str, Callable[[Clients], None]] = {
         push,
         tags,
         broadcast,
+        reset_broadcast,
         pull,
         pull_tags,
         partitioned_order,
