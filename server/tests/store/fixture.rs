@@ -19,9 +19,7 @@ const TEN_YEARS: u64 = 3650 * 24 * 3600;
 #[tokio::test]
 async fn a_store_of_format_version_1_opens_whole() {
     let broker = ageless_broker();
-    fs::create_dir(broker.store()).unwrap();
-    let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/store/fixtures/v1.tar.gz");
-    tar(&broker, &["--extract", "--no-same-owner"], &archive);
+    extract(&broker, "v1.tar.gz");
     check(broker).await;
 }
 
@@ -29,13 +27,31 @@ async fn a_store_of_format_version_1_opens_whole() {
 #[tokio::test]
 async fn a_store_of_this_version_opens_whole() {
     let broker = write().await;
-    if let Some(archive) = env::var_os("ULLAGE_TEST_FIXTURE") {
-        let anonymous = ["--owner=0", "--group=0", "--numeric-owner", "--mtime=@0"];
-        let content = ["--sparse", "--sort=name", "--exclude=reserve", "."];
-        let arguments = [&["--create"][..], &anonymous, &content].concat();
-        tar(&broker, &arguments, Path::new(&archive));
+    if let Some(path) = env::var_os("ULLAGE_TEST_FIXTURE") {
+        archive(&broker, Path::new(&path));
     }
     check(broker).await;
+}
+
+/// Makes one of `fixtures/` the broker's store.
+pub(crate) fn extract(broker: &Broker, name: &str) {
+    fs::create_dir(broker.store()).unwrap();
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/store/fixtures");
+    tar(
+        broker,
+        &["--extract", "--no-same-owner"],
+        &fixtures.join(name),
+    );
+}
+
+pub(crate) fn archive(broker: &Broker, path: &Path) {
+    let anonymous = ["--owner=0", "--group=0", "--numeric-owner", "--mtime=@0"];
+    let content = ["--sparse", "--sort=name", "--exclude=reserve", "."];
+    tar(
+        broker,
+        &[&["--create"][..], &anonymous, &content].concat(),
+        path,
+    );
 }
 
 fn tar(broker: &Broker, arguments: &[&str], archive: &Path) {

@@ -3,5 +3,6 @@
 mod dump;
 mod fixture;
 mod kit;
+mod pending;
 mod scrub;
 mod verify;
