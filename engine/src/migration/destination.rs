@@ -3,12 +3,14 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
+use super::ownership::Owner;
 use super::{MigrationError, Result, failed, names_in};
 use crate::FileStart;
 use crate::disk::linux::{create_dir_durably, sync_dir};
-use crate::disk::{self, DiskError};
+use crate::disk::{self, DiskError, Space};
 use crate::housekeeping::{Kind, UNFINISHED_NAME, link_log};
 
 const MARKER: &str = "An import or an export into this store did not finish. Run it again.\n";
@@ -21,14 +23,42 @@ pub struct Destination {
     root: PathBuf,
     /// Locked, to keep a second run out.
     marker: File,
+    owner: Owner,
+}
+
+/// The file system that the new log would be on.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub space: Space,
+    /// The old log is on it too.
+    pub has_source: bool,
+    /// Closed files will be linked, and not copied.
+    pub links: bool,
+}
+
+impl Room {
+    /// `directory` need not exist yet. `source_file` is one of the old log's.
+    pub fn measure(directory: &Path, source_file: &Path) -> Result<Self> {
+        let directory = nearest_existing(directory)?;
+        let device = |path: &Path| fs::metadata(path).map(|it| it.dev()).ok();
+        let has_source = device(&directory) == device(source_file);
+        Ok(Self {
+            space: disk::linux::space(&directory)?,
+            has_source,
+            links: has_source && Owner::within(&directory)?.may_share(source_file),
+        })
+    }
 }
 
 impl Destination {
-    /// Changes nothing. `log` is where the log goes, if not into `root`.
-    pub fn check(root: &Path, log: Option<&Path>, source: &Path) -> Result<()> {
+    /// Changes nothing. `log` is where the log goes, if not into `root`. `sources` are the
+    /// directories of the old store.
+    pub fn check(root: &Path, log: Option<&Path>, sources: &[PathBuf]) -> Result<()> {
         for inner in [Some(root), log].into_iter().flatten() {
-            refuse_nested(inner, source)?;
-            refuse_nested(inner, &source.join(Kind::Log.directory()))?;
+            for source in sources {
+                refuse_nested(inner, source)?;
+                refuse_nested(inner, &source.join(Kind::Log.directory()))?;
+            }
         }
         let link = root.join(Kind::Log.directory());
         let path = log.unwrap_or(&link).join(UNFINISHED_NAME);
@@ -42,8 +72,12 @@ impl Destination {
         Ok(())
     }
 
-    pub fn claim(root: &Path, log: Option<&Path>, source: &Path) -> Result<Self> {
-        Self::check(root, log, source)?;
+    pub fn claim(root: &Path, log: Option<&Path>, sources: &[PathBuf]) -> Result<Self> {
+        Self::check(root, log, sources)?;
+        let owner = Owner::within(&nearest_existing(root)?)?;
+        for directory in [Some(root), log].into_iter().flatten() {
+            create_for(owner, directory)?;
+        }
         let link = root.join(Kind::Log.directory());
         let path = link.join(UNFINISHED_NAME);
         match log {
@@ -65,6 +99,7 @@ impl Destination {
         let destination = Self {
             root: root.to_owned(),
             marker,
+            owner,
         };
         destination.clear()?;
         Ok(destination)
@@ -72,6 +107,8 @@ impl Destination {
 
     /// Makes all that was written durable, and only then lets a broker in.
     pub fn finish(self) -> Result<()> {
+        self.owner.take_within(&self.root)?;
+        self.owner.take_within(&self.log_directory())?;
         let root = File::open(&self.root).map_err(failed("open", &self.root))?;
         for file in [&root, &self.marker] {
             rustix::fs::syncfs(file).map_err(|errno| DiskError::new("sync", &self.root, errno))?;
@@ -87,6 +124,26 @@ impl Destination {
         let made = path.parent().map_or(Ok(()), fs::create_dir_all);
         made.and_then(|()| fs::write(&path, bytes))
             .map_err(failed("write", &path))
+    }
+
+    /// The id of the user whose the store will be.
+    pub fn owner(&self) -> u32 {
+        self.owner.user
+    }
+
+    /// False if the file must be copied: it is on another file system, or cannot be shared.
+    pub(super) fn link(&self, source: &Path, start: FileStart) -> disk::Result<bool> {
+        // A link to a symbolic link would not outlast the old store.
+        let source = source.canonicalize().map_err(failed("resolve", source))?;
+        let target = self.log_file(start);
+        if fs::hard_link(source, &target).is_err() {
+            return Ok(false);
+        }
+        let is_shared = self.owner.share(&target).is_ok();
+        if !is_shared {
+            fs::remove_file(&target).map_err(failed("remove", &target))?;
+        }
+        Ok(is_shared)
     }
 
     pub(super) fn root(&self) -> &Path {
@@ -128,13 +185,27 @@ fn refuse_content(directory: &Path, allowed: &[&str]) -> Result<()> {
 }
 
 fn refuse_nested(inner: &Path, outer: &Path) -> Result<()> {
-    let absolute = path::absolute(inner).map_err(failed("resolve", inner))?;
-    let existing = absolute.ancestors().find_map(|it| it.canonicalize().ok());
-    match (existing, outer.canonicalize()) {
-        (Some(existing), Ok(outer)) if existing.starts_with(&outer) => {
+    match (nearest_existing(inner)?, outer.canonicalize()) {
+        (existing, Ok(outer)) if existing.starts_with(&outer) => {
             let inner = inner.to_owned();
             Err(MigrationError::Nested { inner, outer })
         }
         _ => Ok(()),
     }
+}
+
+/// The directory itself, or the one in which it would be made.
+fn nearest_existing(directory: &Path) -> disk::Result<PathBuf> {
+    let absolute = path::absolute(directory).map_err(failed("resolve", directory))?;
+    let existing = absolute.ancestors().find_map(|it| it.canonicalize().ok());
+    Ok(existing.unwrap_or(absolute))
+}
+
+/// The owner also gets each directory that is made on the way, or could not pass through it.
+fn create_for(owner: Owner, directory: &Path) -> disk::Result<()> {
+    let absolute = path::absolute(directory).map_err(failed("resolve", directory))?;
+    let missing = Vec::from_iter(absolute.ancestors().skip(1).take_while(|it| !it.exists()));
+    create_dir_durably(&absolute)?;
+    let resolved = nearest_existing(&absolute)?;
+    (missing.into_iter().chain([&*resolved])).try_for_each(|path| owner.take(path))
 }

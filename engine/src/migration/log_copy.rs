@@ -1,12 +1,12 @@
 //! Puts one log file into the other store: by a hard link if it can stay as it is, else as a copy.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::{Tally, failed};
+use super::{Destination, Tally, failed};
 use crate::record::{self, MIN_RECORD_BYTES};
 use crate::{FileStart, Timestamp, disk};
 
@@ -49,19 +49,20 @@ impl Edits {
 
     pub(super) fn place(
         &self,
-        (source, target): (&Path, &Path),
+        source: &Path,
+        destination: &Destination,
         start: FileStart,
         file_bytes: u32,
         tally: &mut Tally,
     ) -> disk::Result<()> {
         let is_unchanged = self.is_closed && self.gaps.is_empty() && self.patches.is_empty();
-        // A link fails across file systems, and to another user's file.
-        if is_unchanged && fs::hard_link(source, target).is_ok() {
+        if is_unchanged && destination.link(source, start)? {
             tally.linked_files += 1;
             return Ok(());
         }
         tally.copied_files += 1;
         let source = File::open(source).map_err(failed("open", source))?;
+        let target = &destination.log_file(start);
         self.copy(&source, target, start, file_bytes)
             .map_err(failed("copy the log to", target))
     }

@@ -11,6 +11,7 @@ mod export;
 mod import;
 mod log_copy;
 mod numbering;
+mod ownership;
 mod waiting;
 
 use std::io;
@@ -18,9 +19,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-pub use destination::Destination;
+pub use destination::{Destination, Room};
 pub use export::{Export, Exported};
-pub use import::{Adopted, Carried, StockStore};
+pub use import::{Adopted, Carried, Ingest, StockStore};
 
 use crate::disk::DiskError;
 use crate::disk::linux::HostError;
@@ -42,11 +43,15 @@ pub enum MigrationError {
     AlreadyOwn(PathBuf),
     #[error("RocketMQ is running on {0:?}; stop it first")]
     Running(PathBuf),
+    #[error("cannot read {0:?}; run this as root, or as RocketMQ's user")]
+    Forbidden(PathBuf),
     #[error(
-        "{0:?} has a log and no consume queues that Ullage can read; start RocketMQ on it with \
-         storeType=default until it has rebuilt them, and stop it"
+        "{0:?} is a DLedger log, which Ullage cannot read; add an empty Ullage to the cluster, and \
+         drain this broker"
     )]
-    NoQueues(PathBuf),
+    DLedger(PathBuf),
+    #[error("{0:?} and {1:?} are the same part of the log; give each directory once")]
+    Twice(PathBuf, PathBuf),
     #[error("{path:?} is {found} bytes long, where the log's files have {expected}; restore it")]
     UnevenFiles {
         path: PathBuf,

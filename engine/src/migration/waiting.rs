@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::PathBuf;
 
 use xxhash_rust::xxh3::Xxh3;
 
@@ -156,10 +156,14 @@ impl Ledger {
 }
 
 impl Waiter {
-    /// Its record's bytes, from the log in this directory.
-    pub(super) fn read(&self, log: &Path, file_bytes: u32) -> disk::Result<Vec<u8>> {
+    /// Its record's bytes. `path_of` finds a file of the log.
+    pub(super) fn read(
+        &self,
+        path_of: impl FnOnce(FileStart) -> PathBuf,
+        file_bytes: u32,
+    ) -> disk::Result<Vec<u8>> {
         let position = self.at.0 % u64::from(file_bytes);
-        let path = log.join(FileStart(self.at.0 - position).to_string());
+        let path = path_of(FileStart(self.at.0 - position));
         let mut bytes = vec![0; self.size as usize];
         File::open(&path)
             .and_then(|file| file.read_exact_at(&mut bytes, position))

@@ -80,6 +80,7 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     let rings = LinuxRing::for_shards(&disk, options.shards)?;
     let volume = Volume::open(disk, &settings.store_dir)?;
     modes::close_store(&settings.store_dir);
+    migration::warn_of_unwritable_files(&settings.store_dir);
     let (changes, mut settings) = ChangedSettings::restore(&volume, settings)?;
     let options = layout.store_options(&settings)?;
     let saved = Saved::load(&volume)?;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use ullage_protocol::body::{GroupConfig, GroupTable};
 use ullage_protocol::client::{Connection, Message, Request, Sent};
 use ullage_protocol::request;
-use ullage_testkit::{Broker, Need, Signal, Stock, needs};
+use ullage_testkit::{Broker, Need, Signal, Stock, needs, run};
 
 use crate::kit::*;
 
@@ -92,6 +94,7 @@ fn rocketmqs_store_is_imported_carried_on_and_handed_back() {
         (&1.into(), &2.into())
     );
     broker.cli("store verify store").exits(0);
+    import_from_the_log_alone(&first, &report);
     block_on(carry_on_with_ullage(
         &mut broker,
         &mut account,
@@ -120,6 +123,27 @@ fn rocketmqs_store_is_imported_carried_on_and_handed_back() {
     ];
     start_small(&mut stock, &last, &quick);
     stock.inside(|| block_on(finish_with_stock(&stock, &mut account)));
+}
+
+/// `report` is that of an import with the consume queues.
+fn import_from_the_log_alone(store: &Path, report: &serde_json::Value) {
+    let mut broker = small_broker();
+    let copy = broker.directory().join("copy");
+    run(Command::new("cp").arg("-a").args([store, &copy])).exits(0);
+    fs::remove_dir_all(copy.join("consumequeue")).unwrap();
+    let rebuilt = migrate("import", &copy, &broker.store(), &["--json"]);
+    let rebuilt = rebuilt.exits(0).json();
+    for count in ["pending_delays", "pending_timers", "open_transactions"] {
+        assert_eq!(rebuilt[count], report[count], "{count}");
+    }
+    // Nothing in the log shows that the idle queue of the topic that was made again was deleted.
+    assert_eq!(
+        rebuilt["messages"],
+        report["messages"].as_u64().unwrap() + 1
+    );
+    broker.start();
+    let reborn = block_on(async { read(&connect(&broker).await, REBORN, 0).await });
+    assert_eq!(names(&reborn), ["second life"]);
 }
 
 /// Returns a half message that is still open, and the first message.

@@ -86,6 +86,14 @@ pub(crate) fn create_dir_durably(path: &Path) -> Result<()> {
     sync_dir(&Path::new(".").join(parent))
 }
 
+pub(crate) fn space(directory: &Path) -> Result<Space> {
+    let stat = rustix::fs::statvfs(directory).map_err(failed("measure", directory))?;
+    Ok(Space {
+        used_bytes: stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize,
+        free_bytes: stat.f_bavail * stat.f_frsize,
+    })
+}
+
 pub(crate) fn sync_dir(directory: &Path) -> Result<()> {
     fs::File::open(directory)
         .and_then(|dir| dir.sync_all())
@@ -163,11 +171,7 @@ impl Disk for LinuxDisk {
     }
 
     fn space(&self, directory: &Path) -> Result<Space> {
-        let stat = rustix::fs::statvfs(directory).map_err(failed("measure", directory))?;
-        Ok(Space {
-            used_bytes: stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize,
-            free_bytes: stat.f_bavail * stat.f_frsize,
-        })
+        space(directory)
     }
 }
 

@@ -9,6 +9,7 @@ mod survey;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::appendix::Appendix;
@@ -35,6 +36,7 @@ pub struct Export {
     volume: Volume,
     file_bytes: u32,
     files: Vec<FileStart>,
+    stored_bytes: u64,
     /// The first that Ullage has not used.
     next_file: FileStart,
     last_stored_at: Timestamp,
@@ -79,6 +81,7 @@ impl Export {
             volume,
             file_bytes,
             files: Vec::new(),
+            stored_bytes: 0,
             next_file: FileStart(next.next_multiple_of(file_bytes.into())),
             last_stored_at: checkpoint.last_stored_at,
             queues: Queues::default(),
@@ -90,6 +93,7 @@ impl Export {
         for &start in store.files() {
             for (key, run) in export.source(start)?.into_iter().flat_map(|source| {
                 export.files.push(start);
+                export.stored_bytes += u64::from(source.index.summary.end);
                 source.index.runs
             }) {
                 export.queues.entry(key).insert(run);
@@ -112,8 +116,23 @@ impl Export {
         self.file_bytes
     }
 
+    /// What the log's files take of the disk. Most end in a hole.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_bytes
+    }
+
+    pub fn messages(&self) -> u64 {
+        let queues = self.queues.iter();
+        queues.map(|(_, it)| it.bounds.end - it.bounds.start).sum()
+    }
+
     pub fn log_bytes(&self) -> u64 {
         self.files.len() as u64 * u64::from(self.file_bytes)
+    }
+
+    /// The oldest file of the log.
+    pub fn first_file(&self) -> Option<PathBuf> {
+        Some(self.volume.path(Kind::Log, *self.files.first()?))
     }
 
     pub fn run(
@@ -240,8 +259,8 @@ impl Export {
             let directory = consume_queue::directory(destination.root(), key);
             consume_queue::write(&directory, numbering.of(run[0].offset), &slots)?;
         }
-        let paths = (source.log.path(), &*destination.log_file(source.start));
-        Ok(edits.place(paths, source.start, self.file_bytes, &mut exported.tally)?)
+        let (path, tally) = (source.log.path(), &mut exported.tally);
+        Ok(edits.place(path, destination, source.start, self.file_bytes, tally)?)
     }
 
     /// RocketMQ needs every file number. It deletes by age from the front, so each such file gets
@@ -276,10 +295,8 @@ impl Export {
                 exported.levels.insert(level, next);
             }
         }
-        let (log, stored_at) = (
-            self.volume.directory(Kind::Log),
-            now.max(self.last_stored_at),
-        );
+        let log = |start| self.volume.path(Kind::Log, start);
+        let stored_at = now.max(self.last_stored_at);
         let mut appendix = Appendix::new(destination, self.next_file, self.file_bytes, stored_at);
         let [next_timer, next_half] =
             [TIMER_TOPIC, HALF_TOPIC].map(|it| exported.end_of(&only_queue(it)));
@@ -302,7 +319,7 @@ impl Export {
                 Some(_) => (next_timer, &mut tally.pending_timers),
                 None => (next_half, &mut tally.open_transactions),
             };
-            let draft = waiting::handed_over(&waiter.read(&log, self.file_bytes)?, slot);
+            let draft = waiting::handed_over(&waiter.read(log, self.file_bytes)?, slot);
             match draft
                 .map(|draft| appendix.push(draft, first + *count))
                 .transpose()?

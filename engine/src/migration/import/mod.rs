@@ -1,12 +1,13 @@
-//! Adopts a RocketMQ store, in one pass over its log.
+//! Adopts a RocketMQ store, in one pass over its log, or in two if it has no consume queues.
 
+mod rebuild;
 mod stock_store;
 mod walk;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use stock_store::StockStore;
+pub use stock_store::{Ingest, StockStore};
 
 use super::appendix::Appendix;
 use super::waiting::{self, TIMER_SLOT_MS, Waiting};
@@ -23,7 +24,15 @@ use crate::record::{Checksum, Record};
 use crate::recovery::scan::Builder;
 use crate::retention::Ledger;
 use crate::{Bounds, FileStart, LogOffset, QueueKey, QueueOffset, Timestamp, Volume, disk};
+use rebuild::Rebuilt;
 use walk::Walk;
+
+const WAITING_TOPICS: [&str; 4] = [
+    SCHEDULE_TOPIC,
+    TIMER_TOPIC,
+    HALF_TOPIC,
+    records::VERDICT_TOPIC,
+];
 
 /// What RocketMQ's JSON files say.
 pub struct Carried {
@@ -41,6 +50,8 @@ pub struct Adopted {
     pub volume: Volume,
     pub bounds: BTreeMap<QueueKey, Bounds>,
     pub tally: Tally,
+    /// By topic: the records that stay behind because their queue is gone, as after its deletion.
+    pub unlisted: BTreeMap<String, u64>,
 }
 
 struct Import<'a> {
@@ -53,13 +64,19 @@ struct Import<'a> {
 
 impl StockStore {
     pub fn import(
-        &self,
+        &mut self,
         destination: &Destination,
         carried: &Carried,
         now: Timestamp,
         advance: Advance<'_>,
     ) -> Result<Adopted> {
         self.refuse_running()?;
+        if self.lacks_queues() {
+            let is_wanted =
+                |topic: &str| carried.topics.contains_key(topic) || WAITING_TOPICS.contains(&topic);
+            let rebuilt = Rebuilt::read(self, is_wanted, advance)?;
+            (self.dispatched, self.rebuilt) = (rebuilt.end, Some(rebuilt));
+        }
         let imported = self.lives(carried)?;
         let checkpoint = Checkpoint {
             file_bytes: self.file_bytes,
@@ -75,6 +92,7 @@ impl StockStore {
                 volume,
                 bounds: BTreeMap::new(),
                 tally: Tally::default(),
+                unlisted: BTreeMap::new(),
             },
             waiting: Waiting::default(),
             checkpoint,
@@ -97,6 +115,7 @@ impl StockStore {
         for (topic, count) in topics.chain(system).chain([(SCHEDULE_TOPIC, 0)]) {
             let lives = queues.entry(topic.to_owned()).or_default();
             lives.extend((0..count).map(|id| (id, undispatched)));
+            lives.extend(self.rebuilt.iter().flat_map(|it| it.starts(topic)));
         }
         for (key, queue) in &self.queues {
             if let Some(lives) = queues.get_mut(&*key.topic) {
@@ -125,6 +144,7 @@ impl Import<'_> {
             store,
             imported,
             seen: BTreeMap::new(),
+            unlisted: BTreeMap::new(),
         };
         let mut log_end = LogOffset(0);
         for &start in &store.files {
@@ -140,7 +160,8 @@ impl Import<'_> {
             }
             let (source, target) = (store.path(start), self.destination.log_file(start));
             edits.place(
-                (&source, &target),
+                &source,
+                self.destination,
                 start,
                 store.file_bytes,
                 &mut self.adopted.tally,
@@ -157,7 +178,9 @@ impl Import<'_> {
             self.checkpoint.sealed.push(start);
             self.checkpoint.last_stored_at = self.checkpoint.last_stored_at.max(summary.newest);
         }
-        Ok(self.settle_bounds(&walk, log_end)?)
+        self.settle_bounds(&walk, log_end)?;
+        self.adopted.unlisted = walk.unlisted;
+        Ok(())
     }
 
     fn settle_bounds(&mut self, walk: &Walk<'_>, log_end: LogOffset) -> disk::Result<()> {
@@ -192,8 +215,9 @@ impl Import<'_> {
             volume,
             bounds,
             tally,
+            ..
         } = &mut self.adopted;
-        let (log, file_bytes) = (&self.store.log, self.store.file_bytes);
+        let (log, file_bytes) = (|start| self.store.path(start), self.store.file_bytes);
         let end_of = |topic| bounds.get(&only_queue(topic)).map(|it| it.end);
         let ends = [TIMER_TOPIC, HALF_TOPIC, records::VERDICT_TOPIC].map(end_of);
         let mut levels = BTreeMap::new();

@@ -5,9 +5,11 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::fs::{FlockOperation, fcntl_lock};
 
+use super::rebuild::Rebuilt;
 use crate::disk::linux::ReadOnlyDisk;
 use crate::disk::{self, Access, BLOCK_BYTES, Disk};
 use crate::housekeeping::{NOTE_NAME, UNFINISHED_NAME};
@@ -22,16 +24,25 @@ const CHECKPOINT_SLACK_MS: i64 = 3000;
 
 pub struct StockStore {
     root: PathBuf,
-    pub(super) log: PathBuf,
+    paths: BTreeMap<FileStart, PathBuf>,
     /// Without the empty ones that RocketMQ makes ahead.
     pub(super) files: Vec<FileStart>,
     pub(super) file_bytes: u32,
     pub(super) queues: BTreeMap<QueueKey, StockQueue>,
+    /// Stands in for `queues` where there are none, once the log has been read for it.
+    pub(super) rebuilt: Option<Rebuilt>,
     /// Every record before this was put into its queue.
     pub(super) dispatched: LogOffset,
     /// RocketMQ cannot start while this is held.
     _lock: Option<File>,
     is_running: bool,
+}
+
+/// How fast RocketMQ's log grew.
+#[derive(Clone, Copy)]
+pub struct Ingest {
+    pub bytes: u64,
+    pub time: Duration,
 }
 
 pub(super) struct StockQueue {
@@ -41,19 +52,12 @@ pub(super) struct StockQueue {
 }
 
 impl StockStore {
-    /// `log` is RocketMQ's `storePathCommitLog`, if that was set. A running broker's store can be
-    /// looked at, but not imported.
-    pub fn open(root: &Path, log: Option<&Path>) -> Result<Self> {
-        let log = log.map_or_else(|| root.join("commitlog"), Path::to_owned);
-        if log.join(UNFINISHED_NAME).exists() {
-            return Err(OpenError::Unfinished(root.to_owned()).into());
-        }
-        if log.join(NOTE_NAME).exists() || root.join("config/queues.json").exists() {
-            return Err(MigrationError::AlreadyOwn(root.to_owned()));
-        }
-        if !log.is_dir() {
-            return Err(MigrationError::NoStockStore(root.to_owned()));
-        }
+    /// `logs` are the directories of RocketMQ's `storePathCommitLog`, if that was set. A running
+    /// broker's store can be looked at, but not imported.
+    pub fn open(root: &Path, logs: &[PathBuf]) -> Result<Self> {
+        let usual = [root.join("commitlog")];
+        let logs = if logs.is_empty() { &usual } else { logs };
+        refuse_unfit(root, logs)?;
         let (lock, is_running) = match lock(root) {
             Err(MigrationError::Running(_)) => (None, true),
             locked => (locked?, false),
@@ -62,16 +66,17 @@ impl StockStore {
             _lock: lock,
             is_running,
             root: root.to_owned(),
-            log,
+            paths: BTreeMap::new(),
             files: Vec::new(),
             file_bytes: 0,
             queues: BTreeMap::new(),
+            rebuilt: None,
             dispatched: LogOffset(0),
         };
-        store.find_files()?;
-        store.find_queues()?;
-        if store.queues.is_empty() && !store.files.is_empty() {
-            return Err(MigrationError::NoQueues(root.to_owned()));
+        store.find_files(logs)?;
+        // That file is RocksDB's. Any queues beside it are from before it was turned on.
+        if !root.join("consumequeue/CURRENT").is_file() {
+            store.find_queues()?;
         }
         Ok(store)
     }
@@ -81,8 +86,52 @@ impl StockStore {
         Some(self.file_bytes).filter(|&bytes| bytes > 0)
     }
 
+    /// The last file is not full.
+    pub fn stored_bytes(&self) -> u64 {
+        let first = self.files.first().map_or(0, |it| it.0);
+        match self.lacks_queues() {
+            true => self.log_bytes(),
+            false => self
+                .dispatched
+                .0
+                .saturating_sub(first)
+                .min(self.log_bytes()),
+        }
+    }
+
     pub fn log_bytes(&self) -> u64 {
         self.files.len() as u64 * u64::from(self.file_bytes)
+    }
+
+    /// The oldest file of the log.
+    pub fn first_file(&self) -> Option<PathBuf> {
+        Some(self.path(*self.files.first()?))
+    }
+
+    /// Whether the queues must be worked out from the log, which is then read twice.
+    pub fn lacks_queues(&self) -> bool {
+        self.queues.is_empty() && !self.files.is_empty()
+    }
+
+    /// From the first record of the oldest file to that of the newest.
+    pub fn ingest(&self) -> Result<Option<Ingest>> {
+        let [first, .., last] = self.files[..] else {
+            return Ok(None);
+        };
+        let times = self.begun_at(first)?.zip(self.begun_at(last)?);
+        Ok(times.map(|(from, to)| Ingest {
+            bytes: last.0 - first.0,
+            time: to.since(from),
+        }))
+    }
+
+    /// Whether the queue's messages from this offset on begin in the log's oldest file.
+    pub fn reaches_oldest_file(&self, key: &QueueKey, from: QueueOffset) -> Result<bool> {
+        let (Some(queue), Some(second)) = (self.queues.get(key), self.files.get(1)) else {
+            return Ok(false);
+        };
+        let slot = queue.index.get(from.max(queue.start))?;
+        Ok(slot.is_message() && slot.at < second.at(0))
     }
 
     pub fn was_killed(&self) -> bool {
@@ -107,11 +156,14 @@ impl StockStore {
     }
 
     pub(super) fn path(&self, start: FileStart) -> PathBuf {
-        self.log.join(start.to_string())
+        self.paths.get(&start).cloned().unwrap_or_default()
     }
 
     /// Whether RocketMQ's own index has the record where it was found.
     pub(super) fn lists(&self, record: &Record<'_>) -> disk::Result<bool> {
+        if let Some(rebuilt) = &self.rebuilt {
+            return Ok(rebuilt.lists(record));
+        }
         let Some(queue) = self.queues.get(&record.queue().to_key()) else {
             return Ok(false);
         };
@@ -119,22 +171,34 @@ impl StockStore {
         Ok(slot.is_message() && slot.at == record.log_offset())
     }
 
+    pub(super) fn has_queue_of(&self, record: &Record<'_>) -> bool {
+        match &self.rebuilt {
+            Some(rebuilt) => rebuilt.knows(record),
+            None => self.queues.contains_key(&record.queue().to_key()),
+        }
+    }
+
     /// From where RocketMQ, at its next start, would put records into queues that lack them.
     pub(super) fn undispatched_from(&self) -> disk::Result<LogOffset> {
-        if !self.was_killed() {
+        if !self.was_killed() || self.rebuilt.is_some() {
             return Ok(self.dispatched);
         }
         let [log, queues] = read_numbers(&self.root.join("checkpoint"))?;
         let flushed = Timestamp(log.min(queues).saturating_sub(CHECKPOINT_SLACK_MS));
         for &start in self.files.iter().rev() {
-            let file = self.open_file(start)?;
-            let mut window = Window::new(&*file, self.file_bytes)?;
-            let size = Header::parse(window.get(0, MAX_HEADER_BYTES)?).map_or(0, |it| it.size);
-            if Record::parse(window.get(0, size)?).is_some_and(|it| it.stored_at() <= flushed) {
+            if self.begun_at(start)?.is_some_and(|time| time <= flushed) {
                 return Ok(start.at(0).min(self.dispatched));
             }
         }
         Ok(LogOffset(0))
+    }
+
+    /// The store time of a file's first record.
+    fn begun_at(&self, start: FileStart) -> disk::Result<Option<Timestamp>> {
+        let file = self.open_file(start)?;
+        let mut window = Window::new(&*file, self.file_bytes)?;
+        let size = Header::parse(window.get(0, MAX_HEADER_BYTES)?).map_or(0, |it| it.size);
+        Ok(Record::parse(window.get(0, size)?).map(|it| it.stored_at()))
     }
 
     /// Timers from this offset on are pending, and so are those that are due from this time on.
@@ -143,9 +207,17 @@ impl StockStore {
         Ok((QueueOffset(own.min(master).max(0) as u64), Timestamp(time)))
     }
 
-    fn find_files(&mut self) -> Result<()> {
-        let names = names_in(&self.log)?;
-        for start in names.iter().filter_map(|name| FileStart::from_name(name)) {
+    fn find_files(&mut self, logs: &[PathBuf]) -> Result<()> {
+        for log in logs {
+            for name in names_in(log)? {
+                if let Some(start) = FileStart::from_name(&name)
+                    && let Some(other) = self.paths.insert(start, log.join(&name))
+                {
+                    return Err(MigrationError::Twice(other, log.join(name)));
+                }
+            }
+        }
+        for &start in self.paths.keys() {
             let file = self.open_file(start)?;
             let found = file.stat()?.len;
             if found == 0 {
@@ -210,11 +282,38 @@ impl StockStore {
     }
 }
 
+fn refuse_unfit(root: &Path, logs: &[PathBuf]) -> Result<()> {
+    for directory in [root].into_iter().chain(logs.iter().map(PathBuf::as_path)) {
+        if fs::read_dir(directory).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied) {
+            return Err(MigrationError::Forbidden(directory.to_owned()));
+        }
+    }
+    let has = |name| logs.iter().any(|log| log.join(name).exists());
+    if has(UNFINISHED_NAME) {
+        return Err(OpenError::Unfinished(root.to_owned()).into());
+    }
+    if has(NOTE_NAME) || root.join("config/queues.json").exists() {
+        return Err(MigrationError::AlreadyOwn(root.to_owned()));
+    }
+    // Its `commitlog`, if it has one, holds only what came before DLedger was turned on.
+    let mut names = names_in(root).unwrap_or_default().into_iter();
+    if let Some(name) = names.find(|name| name.starts_with("dledger-")) {
+        return Err(MigrationError::DLedger(root.join(name)));
+    }
+    match logs.iter().all(|log| log.is_dir()) {
+        true => Ok(()),
+        false => Err(MigrationError::NoStockStore(root.to_owned())),
+    }
+}
+
 /// Java's `FileChannel.tryLock` is a POSIX record lock.
 fn lock(root: &Path) -> Result<Option<File>> {
     let path = root.join("lock");
     let file = match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            return Err(MigrationError::Forbidden(path));
+        }
         opened => opened.map_err(failed("open", &path))?,
     };
     fcntl_lock(&file, FlockOperation::NonBlockingLockShared)

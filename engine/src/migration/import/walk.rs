@@ -21,6 +21,8 @@ pub(super) struct Walk<'a> {
     pub(super) imported: &'a Imported,
     /// By topic and queue: the offsets that have been seen.
     pub(super) seen: BTreeMap<String, BTreeMap<u32, Range<QueueOffset>>>,
+    /// By topic: how many records belong to a queue that RocketMQ does not have.
+    pub(super) unlisted: BTreeMap<String, u64>,
 }
 
 impl Walk<'_> {
@@ -49,6 +51,9 @@ impl Walk<'_> {
             let follows_record = at == edits.end() as usize;
             match Record::verified(bytes, offset, Checksum::Body) {
                 Some(record) if follows_record && !self.imported.admits(&record) => {
+                    if record.is_for_a_queue() && !self.store.has_queue_of(&record) {
+                        *self.unlisted.entry(record.topic().to_owned()).or_default() += 1;
+                    }
                     edits.keep(at as u32, &record);
                 }
                 Some(record)

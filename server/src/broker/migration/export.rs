@@ -1,15 +1,17 @@
 //! Writes the JSON files with which RocketMQ takes a store over.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC, VERDICT_TOPIC};
 use ullage_engine::inspection::Inspection;
-use ullage_engine::migration::{Advance, Destination, Export};
+use ullage_engine::migration::{Advance, Destination, Export, Room};
 use ullage_engine::{QueueKey, Timestamp};
 use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
+use super::room::Load;
 use super::{Moved, TRANSACTION_GROUP};
 use crate::broker::control::{ChangedSettings, OffsetTable, Row, Saved};
 use crate::broker::names::{self, TEMPLATE_TOPIC};
@@ -68,6 +70,19 @@ impl ExportPlan {
         self.export.log_bytes()
     }
 
+    /// `log` is where the new log goes.
+    pub(crate) fn warnings(&self, log: &Path) -> anyhow::Result<Vec<String>> {
+        let Some(file) = self.export.first_file() else {
+            return Ok(Vec::new());
+        };
+        let load = Load {
+            log_bytes: self.export.stored_bytes(),
+            open_bytes: 0,
+            messages: self.export.messages(),
+        };
+        Ok(Vec::from_iter(load.shortfall(Room::measure(log, &file)?)))
+    }
+
     pub(crate) fn run(
         mut self,
         destination: &Destination,
@@ -108,6 +123,7 @@ impl ExportPlan {
             groups: self.groups.subscription_group_table.len() as u64,
             file_bytes: Some(self.export.file_bytes()),
             renumbered: exported.renumbered().map(ToString::to_string).collect(),
+            unlisted: BTreeMap::new(),
         })
     }
 }

@@ -8,11 +8,13 @@ use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC};
-use ullage_engine::migration::{Advance, Carried, Destination, StockStore};
+use ullage_engine::migration::{Advance, Carried, Destination, Room, StockStore};
+use ullage_engine::retention::Rules;
 use ullage_engine::{QueueOffset, SavedFile, Timestamp};
 use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
+use super::room::Load;
 use super::{Moved, TRANSACTION_GROUP};
 use crate::broker::control::{OffsetTable, Row};
 use crate::broker::names;
@@ -21,7 +23,14 @@ use crate::human::counted;
 
 /// RocketMQ 5's own topics begin so. Only the one for timers means anything here.
 const SYSTEM_PREFIX: &str = "rmq_sys_";
+/// After a group's name: RocketMQ 5's note of how far a broadcast has come. Members keep their own.
+const BROADCAST_SUFFIX: &str = "@broadcast";
+const LIGHT_PREFIX: &str = "%LMQ%";
 const POP_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
+
+/// Under `config/`, in place of the JSON files.
+const ROCKS_DB_TABLES: [&str; 2] = ["consumerOffsets", "rdb"];
+const ROCKS_DB_COMMAND: &str = "`mqadmin rocksDBConfigToJson -b BROKER`";
 
 pub(crate) struct ImportPlan {
     store: StockStore,
@@ -49,15 +58,21 @@ struct Unsupported {
 }
 
 impl ImportPlan {
-    pub(crate) fn read(root: &Path, log: Option<&Path>) -> anyhow::Result<Self> {
-        let (store, config) = (StockStore::open(root, log)?, root.join("config"));
+    pub(crate) fn read(root: &Path, logs: &[PathBuf]) -> anyhow::Result<Self> {
+        let (store, config) = (StockStore::open(root, logs)?, root.join("config"));
         let topics = load(&config, TopicConfig::FILE)?;
-        anyhow::ensure!(
-            topics.is_some() || store.queues().next().is_none(),
-            "{config:?} has no topics.json; restore it, or with RocksDB have RocketMQ write it \
-             with `mqadmin exportMetadataInRocksDB`"
-        );
         let offsets: Option<OffsetTable> = load(&config, OffsetTable::FILE)?;
+        let has_rocks_db = ROCKS_DB_TABLES.iter().any(|it| config.join(it).is_dir());
+        // Going on without the offsets would have every group start anew.
+        anyhow::ensure!(
+            !has_rocks_db || topics.is_some() && offsets.is_some(),
+            "{config:?} has topics and offsets in RocksDB; have RocketMQ write them out with \
+             {ROCKS_DB_COMMAND} just before you stop it"
+        );
+        anyhow::ensure!(
+            topics.is_some() || store.first_file().is_none(),
+            "{config:?} has no topics.json; restore it"
+        );
         let levels: Option<Levels> = load(&config, "delayOffset.json")?;
         let mut plan = Self {
             topics: topics.unwrap_or_default(),
@@ -68,8 +83,17 @@ impl ImportPlan {
             store,
             config,
         };
+        // As a group of their own, these would hold the log and never move.
+        plan.offsets
+            .retain(|it| !it.group.ends_with(BROADCAST_SUFFIX));
         plan.sift_topics();
         plan.list_features()?;
+        if has_rocks_db {
+            plan.omissions.push(format!(
+                "Topics, groups and offsets that are only in RocksDB: run {ROCKS_DB_COMMAND} just \
+                 before you stop RocketMQ."
+            ));
+        }
         Ok(plan)
     }
 
@@ -77,8 +101,50 @@ impl ImportPlan {
         Ok(self.store.refuse_running()?)
     }
 
+    /// How much the import reads.
     pub(crate) fn log_bytes(&self) -> u64 {
-        self.store.log_bytes()
+        self.store.log_bytes() * (1 + u64::from(self.store.lacks_queues()))
+    }
+
+    /// `log` is where the new log goes.
+    pub(crate) fn warnings(&self, log: &Path, rules: &Rules) -> anyhow::Result<Vec<String>> {
+        let (Some(file), Some(file_bytes)) = (self.store.first_file(), self.store.file_bytes())
+        else {
+            return Ok(Vec::new());
+        };
+        let (room, log_bytes) = (Room::measure(log, &file)?, self.store.stored_bytes());
+        let load = Load {
+            log_bytes,
+            open_bytes: log_bytes.saturating_sub(self.store.log_bytes() - u64::from(file_bytes)),
+            messages: self.store.queues().map(|(_, count)| count).sum(),
+        };
+        Ok(match load.shortfall(room) {
+            Some(shortfall) => vec![shortfall],
+            None => load.outlook(room, rules, self.store.ingest()?, self.holder()?.as_deref()),
+        })
+    }
+
+    /// Someone who has not read all of the oldest file.
+    fn holder(&self) -> anyhow::Result<Option<String>> {
+        let is_carried = |topic: &str| self.topics.topic_config_table.contains_key(topic);
+        for it in self.offsets.iter().filter(|it| is_carried(&it.queue.topic)) {
+            if self.store.reaches_oldest_file(&it.queue, it.offset)? {
+                let (group, topic) = (&it.group, &it.queue.topic);
+                return Ok(Some(format!("group {group:?} on topic {topic:?}")));
+            }
+        }
+        let read: BTreeSet<_> = self.offsets.iter().map(|it| &*it.queue.topic).collect();
+        for (queue, _) in self.store.queues() {
+            let topic = &*queue.topic;
+            if is_carried(topic)
+                && !read.contains(topic)
+                && topic != names::TRACE_TOPIC
+                && self.store.reaches_oldest_file(queue, QueueOffset(0))?
+            {
+                return Ok(Some(format!("topic {topic:?}, which has no group,")));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn run(
@@ -99,7 +165,7 @@ impl ImportPlan {
             levels: self.levels,
             next_half: next_half.map(|it| it.offset).unwrap_or_default(),
         };
-        let adopted = self.store.import(destination, &carried, now, advance)?;
+        let mut adopted = self.store.import(destination, &carried, now, advance)?;
 
         // RocketMQ 4 keeps a deleted topic's offsets, and moves a group that is past the end back.
         offsets.retain(|committed| table.contains_key(&*committed.queue.topic));
@@ -107,12 +173,14 @@ impl ImportPlan {
             let bounds = adopted.bounds.get(&committed.queue).copied();
             committed.offset = committed.offset.min(bounds.unwrap_or_default().end);
         }
+        adopted.unlisted.retain(|topic, _| !is_system_topic(topic));
         let moved = Moved {
             tally: adopted.tally,
             topics: table.len() as u64,
             groups: self.groups.subscription_group_table.len() as u64,
             file_bytes: self.store.file_bytes(),
             renumbered: Vec::new(),
+            unlisted: adopted.unlisted,
         };
         for (name, bytes) in [
             (TopicConfig::FILE, json::to_vec(&self.topics)),
@@ -129,18 +197,24 @@ impl ImportPlan {
         for (queue, count) in self.store.queues() {
             *messages.entry(&queue.topic).or_default() += count;
         }
-        let omissions = &mut self.omissions;
-        self.topics.topic_config_table.retain(|name, topic| {
-            let mut omit = |why: &str| {
-                let count = counted(messages.get(&**name).copied().unwrap_or(0), "message");
-                omissions.push(format!("Topic {name:?} and its {count}: {why}."));
-                false
-            };
+        let (omissions, table) = (&mut self.omissions, &mut self.topics.topic_config_table);
+        for (&name, &count) in &messages {
+            if count > 0 && !table.contains_key(name) && !is_system_topic(name) {
+                let count = counted(count, "message");
+                omissions.push(format!(
+                    "Topic {name:?} and its {count}: topics.json lacks it."
+                ));
+            }
+        }
+        table.retain(|name, topic| {
             if name.starts_with(SYSTEM_PREFIX) || names::is_internal_topic(name) {
                 return name == UNDECIDED_TOPIC;
             }
             if let Err(why) = names::check_topic(name) {
-                return omit(&why);
+                let count = messages.get(&**name).map(|&it| counted(it, "message"));
+                let count = count.unwrap_or_else(|| "messages".to_owned());
+                omissions.push(format!("Topic {name:?} and its {count}: {why}."));
+                return false;
             }
             if (topic.attributes.get("queue.type")).is_some_and(|kind| kind != "SimpleCQ") {
                 omissions.push(format!("Topic {name:?}: Ullage has no batch queues."));
@@ -154,7 +228,10 @@ impl ImportPlan {
             }
             true
         });
-        let light = messages.keys().filter(|it| it.starts_with("%LMQ%")).count() as u64;
+        let light = messages
+            .keys()
+            .filter(|it| it.starts_with(LIGHT_PREFIX))
+            .count() as u64;
         if light > 0 {
             let count = counted(light, "light queue");
             omissions.push(format!(
@@ -191,6 +268,9 @@ impl ImportPlan {
             omissions
                 .push("RocketMQ 5's users and policies: write them as plain_acl.yml.".to_owned());
         }
+        if self.config.join("tieredStoreMetadata.json").exists() {
+            omissions.push("Messages that are only in tiered storage.".to_owned());
+        }
         if self.store.was_killed() {
             omissions.push(
                 "The last seconds of progress, since RocketMQ did not stop cleanly: some messages may \
@@ -200,6 +280,13 @@ impl ImportPlan {
         }
         Ok(())
     }
+}
+
+/// Its records are not an application's messages, or not only in it.
+fn is_system_topic(name: &str) -> bool {
+    name.starts_with(SYSTEM_PREFIX)
+        || name.starts_with(LIGHT_PREFIX)
+        || names::is_internal_topic(name)
 }
 
 /// As RocketMQ reads it: from the backup if need be. `None` if there is neither.

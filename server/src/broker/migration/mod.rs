@@ -3,9 +3,14 @@
 
 mod export;
 mod import;
+mod linked;
+mod room;
 
 pub(crate) use export::ExportPlan;
 pub(crate) use import::ImportPlan;
+pub(super) use linked::warn_of_unwritable_files;
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use ullage_engine::migration::Tally;
@@ -23,4 +28,6 @@ pub(crate) struct Moved {
     pub(crate) file_bytes: Option<u32>,
     /// The queues in which messages have new offsets.
     pub(crate) renumbered: Vec<String>,
+    /// By topic: records that stay behind because their queue is gone.
+    pub(crate) unlisted: BTreeMap<String, u64>,
 }

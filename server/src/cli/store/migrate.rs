@@ -1,6 +1,6 @@
 //! `ullage store import` and `ullage store export`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use ullage_engine::Timestamp;
@@ -9,6 +9,8 @@ use ullage_engine::migration::{Advance, Destination};
 use crate::broker::{ExportPlan, ImportPlan, Moved};
 use crate::cli::output::{self, counted};
 use crate::config;
+
+const SHOWN_TOPICS: usize = 10;
 
 const IMPORT_EXAMPLES: &str = "\
 Examples:
@@ -21,9 +23,12 @@ Examples:
 pub(super) struct Import {
     #[command(flatten)]
     route: Route,
-    /// RocketMQ's storePathCommitLog, if its log is not in SRC
-    #[arg(long, value_name = "DIR")]
-    src_commitlog: Option<PathBuf>,
+    /// RocketMQ's storePathCommitLog, if its log is not in SRC; it may list several, with commas
+    #[arg(long, value_name = "DIR", value_delimiter = ',')]
+    src_commitlog: Vec<PathBuf>,
+    /// Ullage's broker.conf, by whose retention settings the disk's size is judged
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
 
 /// Make a RocketMQ store from a stopped Ullage's, which is left as it is
@@ -44,13 +49,13 @@ struct Route {
     /// The store to read: the directory that storePathRootDir names
     #[arg(value_name = "SRC")]
     source: PathBuf,
-    /// A new or empty directory. On the same file system, closed files are linked and not copied
+    /// A new or empty directory, whose owner gets the store. On the same file system, closed files are linked and not copied
     #[arg(value_name = "DST")]
     destination: PathBuf,
     /// Put the new store's log there, and not into DST
     #[arg(long, value_name = "DIR")]
     dst_commitlog: Option<PathBuf>,
-    /// Only list what cannot be carried over; RocketMQ may be running
+    /// Only list what cannot be carried over, and judge the disk; RocketMQ may be running
     #[arg(long)]
     dry_run: bool,
     /// Print one JSON object
@@ -58,23 +63,43 @@ struct Route {
     json: bool,
 }
 
+/// What is said before anything is written.
+#[derive(Serialize)]
+struct Preview {
+    not_carried: Vec<String>,
+    warnings: Vec<String>,
+}
+
 #[derive(Serialize)]
 struct Report {
-    not_carried: Vec<String>,
+    #[serde(flatten)]
+    preview: Preview,
     #[serde(flatten)]
     moved: Option<Moved>,
 }
 
 impl Import {
     pub(super) fn run(self) -> anyhow::Result<bool> {
-        let plan = ImportPlan::read(&self.route.source, self.src_commitlog.as_deref())?;
-        if !self.route.dry_run {
+        let (route, settings) = (
+            &self.route,
+            config::load(self.config.as_deref(), Vec::new())?.settings,
+        );
+        let plan = ImportPlan::read(&route.source, &self.src_commitlog)?;
+        if !route.dry_run {
             plan.refuse_running()?;
         }
-        let (omissions, bytes) = (plan.omissions.clone(), plan.log_bytes());
-        (self.route).follow("Ullage", omissions, bytes, |to, now, advance| {
-            plan.run(to, now, advance)
-        })
+        let preview = Preview {
+            not_carried: plan.omissions.clone(),
+            warnings: plan.warnings(route.log_disk(), &settings.retention.rules)?,
+        };
+        let bytes = plan.log_bytes();
+        route.follow(
+            "Ullage",
+            &self.src_commitlog,
+            preview,
+            bytes,
+            |to, now, advance| plan.run(to, now, advance),
+        )
     }
 }
 
@@ -83,51 +108,76 @@ impl Export {
         let settings = config::load(self.config.as_deref(), Vec::new())?.settings;
         let store = super::open(&self.route.source)?;
         let plan = ExportPlan::read(&store)?;
-        let (omissions, bytes) = (plan.omissions.clone(), plan.log_bytes());
-        (self.route).follow("RocketMQ", omissions, bytes, |to, now, advance| {
+        let preview = Preview {
+            not_carried: plan.omissions.clone(),
+            warnings: plan.warnings(self.route.log_disk())?,
+        };
+        let bytes = plan.log_bytes();
+        (self.route).follow("RocketMQ", &[], preview, bytes, |to, now, advance| {
             plan.run(to, &settings.features.level_delays, now, advance)
         })
     }
 }
 
+impl Preview {
+    fn text(&self) -> String {
+        let list = |title: &str, lines: &[String]| {
+            let lines = lines
+                .iter()
+                .map(|it| format!("  - {}\n", output::escape(it)));
+            format!("{title}:\n{}", lines.collect::<String>())
+        };
+        let mut text = match self.not_carried.is_empty() {
+            true => "Everything can be carried over.\n".to_owned(),
+            false => list("Not carried over", &self.not_carried),
+        };
+        if !self.warnings.is_empty() {
+            text += &list("Disk space", &self.warnings);
+        }
+        text
+    }
+}
+
 impl Route {
+    /// A directory on the file system of the new log.
+    fn log_disk(&self) -> &Path {
+        self.dst_commitlog.as_ref().unwrap_or(&self.destination)
+    }
+
     /// Says whether every message arrived.
     fn follow(
         &self,
         broker: &str,
-        not_carried: Vec<String>,
+        source_logs: &[PathBuf],
+        preview: Preview,
         log_bytes: u64,
         work: impl FnOnce(&Destination, Timestamp, Advance<'_>) -> anyhow::Result<Moved>,
     ) -> anyhow::Result<bool> {
+        let sources = [std::slice::from_ref(&self.source), source_logs].concat();
         let log = self.dst_commitlog.as_deref();
-        Destination::check(&self.destination, log, &self.source)?;
+        Destination::check(&self.destination, log, &sources)?;
         if !self.json {
-            let lines = not_carried
-                .iter()
-                .map(|it| format!("  - {}\n", output::escape(it)));
-            output::print_aside(&match not_carried.is_empty() {
-                true => "Everything can be carried over.\n".to_owned(),
-                false => format!("Not carried over:\n{}", lines.collect::<String>()),
-            })?;
+            output::print_aside(&preview.text())?;
         }
-        let mut moved = None;
+        let (mut moved, mut owner) = (None, 0);
         if !self.dry_run {
-            let destination = Destination::claim(&self.destination, log, &self.source)?;
+            let destination = Destination::claim(&self.destination, log, &sources)?;
             let bar = super::progress_bar("Reading", log_bytes)?;
             let now = Timestamp(jiff::Timestamp::now().as_millisecond());
             moved = Some(work(&destination, now, &|bytes| bar.inc(bytes))?);
+            owner = destination.owner();
             destination.finish()?;
         }
         let is_whole = moved.as_ref().is_none_or(|it| it.tally.lost_messages == 0);
         output::print_aside(&match (self.json, &moved) {
-            (true, _) => output::json_line(&Report { not_carried, moved })?,
-            (false, Some(moved)) => self.summary(broker, moved),
+            (true, _) => output::json_line(&Report { preview, moved })?,
+            (false, Some(moved)) => self.summary(broker, moved, owner),
             (false, None) => String::new(),
         })?;
         Ok(is_whole)
     }
 
-    fn summary(&self, broker: &str, moved: &Moved) -> String {
+    fn summary(&self, broker: &str, moved: &Moved, owner: u32) -> String {
         let tally = &moved.tally;
         let mut lines = vec![
             format!(
@@ -151,6 +201,15 @@ impl Route {
                 "Left behind, as damaged or missing in the source: {lost}."
             ));
         }
+        let unlisted = moved.unlisted.iter().take(SHOWN_TOPICS);
+        lines.extend(unlisted.map(|(topic, &count)| {
+            let count = counted(count, "record");
+            format!("Left behind, as deleted with their queue in RocketMQ: {count} of {topic:?}.")
+        }));
+        if moved.unlisted.len() > SHOWN_TOPICS {
+            let count = counted((moved.unlisted.len() - SHOWN_TOPICS) as u64, "more topic");
+            lines.push(format!("The same goes for {count}."));
+        }
         if broker == "RocketMQ" && tally.pending_timers > 0 {
             lines.push("Only RocketMQ 5 delivers timers.".to_owned());
         }
@@ -158,16 +217,22 @@ impl Route {
             format!("Messages of {queue} have new offsets, and its groups' offsets follow them.")
         }));
         let root = std::path::absolute(&self.destination).unwrap_or(self.destination.clone());
-        lines.push(format!("Start {broker} with these lines in broker.conf:"));
-        lines.push(format!("  storePathRootDir={}", root.display()));
-        // Also when it is the default, since the file may still name the old log.
         let log = self
             .dst_commitlog
             .iter()
             .flat_map(std::path::absolute)
             .next();
+        let places = log
+            .as_ref()
+            .map_or(format!("{root:?}"), |log| format!("{root:?} and {log:?}"));
+        lines.push(format!(
+            "The new store belongs to user {owner}. If {broker} runs as another, give it {places} with `chown -R`."
+        ));
+        lines.push(format!("Start {broker} with these lines in broker.conf:"));
+        lines.push(format!("  storePathRootDir={}", as_setting(&root)));
+        // Also when it is the default, since the file may still name the old log.
         let log = log.unwrap_or_else(|| root.join("commitlog"));
-        lines.push(format!("  storePathCommitLog={}", log.display()));
+        lines.push(format!("  storePathCommitLog={}", as_setting(&log)));
         lines.extend(
             moved
                 .file_bytes
@@ -178,4 +243,14 @@ impl Route {
             .map(|line| output::escape(line) + "\n")
             .collect()
     }
+}
+
+/// RocketMQ reads broker.conf as Latin-1, and both brokers take a backslash for an escape.
+fn as_setting(path: &Path) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(b'\\') => r"\\".to_owned(),
+        Ok(byte @ b' '..=b'~') => char::from(byte).into(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    path.to_string_lossy().encode_utf16().map(escape).collect()
 }

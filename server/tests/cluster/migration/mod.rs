@@ -1,21 +1,28 @@
 //! Imports and exports that meet damage, interruptions and wrong directories. RocketMQ's stores
 //! are exports here, so most of these need no JVM.
 
+mod sources;
+mod users;
+
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use ullage_protocol::body::GroupConfig;
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::request;
-use ullage_testkit::{Broker, Confinement, Disk, Need, Stock, needs, run};
+use ullage_testkit::{Broker, Disk, Need, Stock, needs};
 
 use crate::kit::*;
 
 /// A stopped broker with 40 messages in queue 0, of which a group has read 30, and their log offsets.
 async fn filled() -> (Broker, Vec<u64>) {
     let mut broker = small_broker().with("shards", 1).started();
-    let (client, mut places) = (with_topic(&broker).await, Vec::new());
+    let places = fill(&mut broker).await;
+    (broker, places)
+}
+
+async fn fill(broker: &mut Broker) -> Vec<u64> {
+    let (client, mut places) = (with_topic(broker).await, Vec::new());
     for number in 0..40 {
         places.push(log_offset(
             &send(&client, 0, large(&number.to_string())).await,
@@ -24,7 +31,7 @@ async fn filled() -> (Broker, Vec<u64>) {
     create_group(&client, GroupConfig::new(GROUP)).await;
     client.commit_offset(GROUP, TOPIC, 0, 30).await.unwrap();
     assert!(broker.terminate().status.success());
-    (broker, places)
+    places
 }
 
 fn exported(broker: &Broker) -> PathBuf {
@@ -244,32 +251,6 @@ async fn what_waits_is_there_once_however_often_the_store_moves() {
         assert!(printed.contains("storePathCommitLog="));
         broker = next.started();
     }
-}
-
-#[tokio::test]
-async fn an_imported_file_need_only_be_readable() {
-    if !needs(&[Need::Root]) {
-        return;
-    }
-    let (source, _) = filled().await;
-    let user = Confinement::User {
-        locked_bytes: 8 << 20,
-    };
-    let mut broker = small_broker().confined(user);
-    migrate("import", &exported(&source), &broker.store(), &[]).exits(0);
-    let mut all_but_links = Command::new("find");
-    all_but_links
-        .arg(broker.store())
-        .args("( -type d -o -links 1 ) -exec chmod a+rwX {} +".split(' '));
-    run(&mut all_but_links).exits(0);
-    broker.start();
-    assert_eq!(
-        consume(&connect(&broker).await, TOPIC, 0, 0).await,
-        numbers(30..40, &[])
-    );
-    let scrub = broker.store().join("config/scrub.json");
-    eventually("the scrub", async || scrub.exists()).await;
-    assert!(!broker.output().contains("ERROR"), "{}", broker.output());
 }
 
 #[tokio::test]
