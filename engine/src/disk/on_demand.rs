@@ -69,7 +69,7 @@ impl OnDemandFile {
     }
 
     fn refuse(&self) -> Result<()> {
-        let cause = io::Error::other("it is sealed");
+        let cause = io::Error::other("it is open only to be read");
         Err(DiskError::new("change", &self.path, cause))
     }
 }

@@ -92,17 +92,18 @@ impl Allocator {
     }
 
     fn grant(&self, request: &Allocation, end: u32) -> disk::Result<Granted> {
-        let Some((start, file)) = &request.file else {
+        let Some(granted) = &request.file else {
             return self.create(end);
         };
         let allocated = end.max(request.range.start);
         if allocated > request.range.start {
-            file.allocate(request.range.start.into()..allocated.into())?;
+            granted
+                .writable
+                .allocate(request.range.start.into()..allocated.into())?;
         }
         Ok(Granted {
-            start: *start,
-            file: Arc::clone(file),
             allocated,
+            ..granted.clone()
         })
     }
 
@@ -116,10 +117,11 @@ impl Allocator {
         disk.sync_dir(&self.volume.directory(Kind::Log))?;
         self.catalog.lock().next = FileStart(start.at(self.catalog.file_bytes()).0);
         let index = Index::Memory(Arc::default());
+        let for_readers = self.volume.on_demand(file.path().to_owned());
         self.catalog.list(
             Segment {
                 start,
-                log: Arc::clone(&file),
+                log: Arc::clone(&for_readers),
                 checksum: Checksum::Whole,
                 index,
             },
@@ -127,7 +129,8 @@ impl Allocator {
         );
         Ok(Granted {
             start,
-            file,
+            file: for_readers,
+            writable: file,
             allocated,
         })
     }

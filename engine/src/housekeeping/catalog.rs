@@ -92,8 +92,9 @@ impl Catalog {
                             segment, summary, ..
                         }: Listed| {
             let (allocated_bytes, links) = match segment.log.stat() {
-                // A file that someone has deleted must not keep the others from expiring.
-                Err(error) if error.is_not_found() => (0, 0),
+                // A file that someone has deleted, or whose inode is bad, must not keep the others
+                // from expiring.
+                Err(error) if error.may_be_damage() => (0, 0),
                 stat => stat.map(|stat| (stat.allocated_bytes, stat.links))?,
             };
             let index_bytes = match &segment.index {

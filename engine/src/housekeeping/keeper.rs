@@ -188,9 +188,8 @@ impl Keeper {
             ..
         }: Listed,
     ) -> disk::Result<()> {
-        if OnDemandFile::of(&*segment.log).is_some() {
-            segment.log = self.volume.open_log(segment.start)?;
-        }
+        let log = self.volume.open_log(segment.start)?;
+        let for_readers = std::mem::replace(&mut segment.log, log);
         let (index, summary) = match (&segment.index, summary) {
             (Index::Memory(index), Some(summary)) => (Arc::clone(index), summary),
             _ => {
@@ -206,13 +205,15 @@ impl Keeper {
                 (Arc::new(scan.index), summary)
             }
         };
-        let indexed = seal::seal(
+        let mut indexed = seal::seal(
             &self.volume,
             &segment,
             &index,
             summary,
             self.options.file_bytes,
         )?;
+        // Readers that still hold the old segment must hear of it when the file is retired.
+        indexed.segment.log = for_readers;
         self.adopt(&indexed)?;
         self.output
             .notices

@@ -40,7 +40,7 @@ pub enum Job {
 pub struct Allocation {
     pub(crate) shard: usize,
     /// `None` asks for a new file.
-    pub(crate) file: Option<(FileStart, Arc<dyn File>)>,
+    pub(crate) file: Option<Granted>,
     pub(crate) range: Range<u32>,
     /// If the disk is full, allocate only this far, from the reserve.
     pub(crate) essential_end: Option<u32>,
@@ -75,7 +75,10 @@ pub(crate) enum News {
 #[derive(Clone)]
 pub(crate) struct Granted {
     pub(crate) start: FileStart,
+    /// Readers open it on demand.
     pub(crate) file: Arc<dyn File>,
+    /// Only the writer holds the file open, so one that waits to be sealed takes no descriptor.
+    pub(crate) writable: Arc<dyn File>,
     pub(crate) allocated: u32,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::disk::BLOCK_BYTES;
 use crate::record::MAX_PROPERTIES_BYTES;
 use crate::retention::Limits;
-use crate::shard::MAX_OPEN_SEALED_FILES;
+use crate::shard::MAX_READ_DESCRIPTORS;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -30,10 +30,10 @@ impl Options {
         self.max_message_bytes as usize + 2 * MAX_PROPERTIES_BYTES
     }
 
-    /// The descriptors that the shards hold at most: the sealed files that they read, and each
-    /// one's open file, its next file and the two that may wait to be sealed.
+    /// The descriptors that the shards need: for reading, and a few each for the files that are
+    /// being finished, filled and prepared.
     pub fn max_open_files(&self) -> usize {
-        self.shards * (MAX_OPEN_SEALED_FILES + 4)
+        self.shards * (MAX_READ_DESCRIPTORS + 4)
     }
 
     /// The newest records, written or not.

@@ -1,4 +1,4 @@
-//! Opens sealed files through the ring as reads need them, and keeps the last few open.
+//! Opens log and index files through the ring as reads need them, and keeps the last few open.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use super::cache::Source;
 use crate::disk::{self, Blocks, DiskError, File, OnDemandFile, Ring};
 
 /// Opening costs far less than the read that follows, so a few are enough.
-pub(crate) const MAX_OPEN_SEALED_FILES: usize = 8;
+pub(crate) const MAX_READ_DESCRIPTORS: usize = 8;
 
 /// When it is full, the file that has been idle longest is closed. If none is idle, reads wait
 /// their turn. Their number is bounded by those who start them.
@@ -22,6 +22,7 @@ pub(super) struct Descriptors {
 pub(super) struct DiskRead {
     /// With `None`, the file is opened for this read alone.
     pub(super) source: Option<Source>,
+    /// It is an [`OnDemandFile`].
     pub(super) file: Arc<dyn File>,
     pub(super) at: u64,
     pub(super) buffer: Blocks,
@@ -48,9 +49,6 @@ struct Opening {
 
 impl Descriptors {
     pub(super) fn read(&mut self, read: DiskRead, ring: &mut dyn Ring) {
-        if OnDemandFile::of(&*read.file).is_none() {
-            return ring.read(&read.file, read.at, read.buffer, read.id);
-        }
         self.waiting.push_back(read);
         self.drive(ring);
     }
@@ -87,7 +85,7 @@ impl Descriptors {
             _ => None,
         });
         let (at, opening) = found.expect("a slot stays until its file is open");
-        let wanted = OnDemandFile::of(&*opening.reads[0].file).expect("no other file is opened");
+        let wanted = OnDemandFile::of(&*opening.reads[0].file).expect("readers get no other kind");
         // The file may have been retired since the read began. It stays whole while it is held.
         if let Err(error) = &result
             && let Some(path) = wanted.second_path(error)
@@ -123,12 +121,12 @@ impl Descriptors {
     }
 
     fn make_room(&mut self) -> bool {
-        if self.slots.len() == MAX_OPEN_SEALED_FILES
+        if self.slots.len() == MAX_READ_DESCRIPTORS
             && let Some(idle) = self.slots.iter().position(Slot::is_idle)
         {
             self.slots.remove(idle);
         }
-        self.slots.len() < MAX_OPEN_SEALED_FILES
+        self.slots.len() < MAX_READ_DESCRIPTORS
     }
 
     fn open(&mut self, read: &DiskRead, ring: &mut dyn Ring) -> Slot {

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use append::{Appended, Origin, Refusal};
-pub(crate) use descriptors::MAX_OPEN_SEALED_FILES;
+pub(crate) use descriptors::MAX_READ_DESCRIPTORS;
 pub(crate) use queues::{Queue, Queues};
 pub use read::{Filter, Found, Listed, ReadError, ReadRequest};
 

@@ -21,7 +21,8 @@ const ZEROED_AHEAD_BYTES: usize = 128 << 10;
 /// `durable <= written <= buffered <= allocated`, and `acknowledged <= written`.
 pub(super) struct OpenFile {
     pub(super) start: FileStart,
-    pub(super) file: Arc<dyn File>,
+    file: Arc<dyn File>,
+    for_readers: Arc<dyn File>,
     pub(super) allocated: u32,
     pub(super) buffered: u32,
     pub(super) written: u32,
@@ -48,7 +49,8 @@ impl OpenFile {
     pub(super) fn new(granted: Granted, expires: Duration) -> Self {
         Self {
             start: granted.start,
-            file: granted.file,
+            file: granted.writable,
+            for_readers: granted.file,
             allocated: granted.allocated,
             buffered: 0,
             written: 0,
@@ -62,6 +64,16 @@ impl OpenFile {
             writing: None,
             syncing: None,
             sync_due: None,
+        }
+    }
+
+    /// What the allocator needs to grow it.
+    pub(super) fn granted(&self) -> Granted {
+        Granted {
+            start: self.start,
+            file: Arc::clone(&self.for_readers),
+            writable: Arc::clone(&self.file),
+            allocated: self.allocated,
         }
     }
 

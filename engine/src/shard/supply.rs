@@ -91,18 +91,14 @@ impl Supply {
             file.allocated < end_for(file.buffered, demand.bytes as u64 + AHEAD_BYTES / 2)
         };
         let (file, buffered, allocated) = match filling.filter(runs_low) {
-            Some(file) => (
-                Some((file.start, Arc::clone(&file.file))),
-                file.buffered,
-                file.allocated,
-            ),
+            Some(file) => (Some(file.granted()), file.buffered, file.allocated),
             None if demand.needs_next_file && self.spare.is_none() => (None, 0, 0),
             None => return None,
         };
         let essential_end = demand
             .essential_bytes
             .map(|bytes| end_for(buffered, bytes as u64));
-        let grown = file.as_ref().map(|&(start, _)| start);
+        let grown = file.as_ref().map(|file| file.start);
         self.asked = Some(Asked {
             file: grown,
             essential: essential_end.is_some(),

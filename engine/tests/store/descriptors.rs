@@ -15,17 +15,23 @@ use crate::rig::*;
 const FILES: u64 = 40;
 const LIMIT: usize = 16;
 
-/// Each message has a sealed file to itself, and a key.
+/// Each message has a sealed file to itself, and a key. The files were written faster than they
+/// could be sealed.
 fn many_files() -> Rig {
     let disk = new_disk(1);
     disk.limit_open_files(LIMIT);
     let mut rig = Rig::open(disk, options(1)).unwrap();
+    rig.keeper_backlog = Some(Vec::new());
     for number in 0..FILES {
         rig.submit(&queue(0), number, &body(number, 100), "KEYS\x01key");
         rig.outcome().unwrap();
         rig.shards[0].seal_open_file();
         rig.wait(Duration::ZERO);
     }
+    for upkeep in rig.keeper_backlog.take().unwrap() {
+        rig.keeper.handle(upkeep);
+    }
+    assert!(rig.keeper.tick());
     Rig::open(rig.close(), options(1)).unwrap()
 }
 

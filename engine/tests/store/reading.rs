@@ -264,6 +264,8 @@ fn a_read_behind_a_write() -> Rig {
     let mut rig = Rig::new(options(1));
     rig.send(&queue(0), 0..10);
     rig.wait(Duration::from_secs(6));
+    // This opens the file for reading.
+    rig.read(from(5, 1)).unwrap();
     rig.disk.set_faults(Faults {
         slow: 1.0,
         ..Faults::default()

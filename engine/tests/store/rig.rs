@@ -24,6 +24,8 @@ pub(crate) struct Rig {
     pub(crate) appended: Vec<(u64, Result<Appended, Refusal>)>,
     reads: Vec<Result<Found, ReadError>>,
     pub(crate) chores: Vec<Chore>,
+    /// While this is set, the keeper is behind: its jobs gather here.
+    pub(crate) keeper_backlog: Option<Vec<Upkeep>>,
 }
 
 pub(crate) fn options(shards: usize) -> Options {
@@ -114,6 +116,7 @@ impl Rig {
             appended: Vec::new(),
             reads: Vec::new(),
             chores: Vec::new(),
+            keeper_backlog: None,
         })
     }
 
@@ -153,10 +156,13 @@ impl Rig {
                 let shard = request.shard();
                 self.shards[shard].handle_notice(self.allocator.handle(request), self.now);
             }
-            Some(Job::Upkeep(upkeep)) => {
-                self.keeper.handle(upkeep);
-                self.keeper.tick();
-            }
+            Some(Job::Upkeep(upkeep)) => match &mut self.keeper_backlog {
+                Some(backlog) => backlog.push(upkeep),
+                None => {
+                    self.keeper.handle(upkeep);
+                    self.keeper.tick();
+                }
+            },
             None => {}
         }
         let output = self.keeper.take_output();
