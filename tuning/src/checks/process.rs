@@ -71,7 +71,7 @@ pub(super) fn limits(root: &Root, needs: &Needs) -> [Check; 2] {
     let descriptors = Check::new(
         "descriptors",
         format!("{} or more", needs.descriptors),
-        "Each connection takes one and each log file three, up to the hard limit. Raise LimitNOFILE \
+        "Each connection takes one, up to the hard limit. Raise LimitNOFILE \
          in the unit, or `ulimit -Hn`.",
     );
     [
