@@ -105,6 +105,9 @@ impl Node {
         let mut added_properties = Vec::new();
         properties::push(&mut added_properties, "CLUSTER", &settings.cluster_name);
         properties::push(&mut added_properties, "MSG_REGION", REGION);
+        if !settings.features.tracing {
+            properties::push(&mut added_properties, "TRACE_ON", "false");
+        }
         let node = Self {
             added_properties,
             deferred: Signals::default(),

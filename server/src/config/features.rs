@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::reader::Key::RocketMq;
 use super::reader::Reader;
-use super::value::{Value, boolean, integer, millis};
+use super::value::{Value, boolean, integer, millis, name};
 
 const DEFAULT_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
 const MAX_LEVELS: usize = 256;
@@ -22,7 +22,14 @@ pub(crate) struct Features {
     pub(crate) transaction_max_checks: u32,
     pub(crate) reject_transactions: bool,
     pub(crate) sql_filters: bool,
-    pub(crate) trace_topic: bool,
+    pub(crate) lite_pulls: bool,
+    /// Whether clients that want to trace are told that they may.
+    pub(crate) tracing: bool,
+    pub(crate) trace_topic: String,
+    pub(crate) makes_trace_topic: bool,
+    /// Whether the topics with the cluster's name and with the broker's can be used.
+    pub(crate) cluster_topic: bool,
+    pub(crate) broker_topic: bool,
     pub(crate) store_replies: bool,
 }
 
@@ -38,7 +45,12 @@ impl Features {
             transaction_max_checks: file.get(RocketMq("transactionCheckMax"), "15", integer(0..=1_000_000)),
             reject_transactions: file.get(RocketMq("rejectTransactionMessage"), "false", boolean),
             sql_filters: file.get(RocketMq("enablePropertyFilter"), "true", boolean),
-            trace_topic: file.get(RocketMq("traceTopicEnable"), "false", boolean),
+            lite_pulls: file.get(RocketMq("litePullMessageEnable"), "true", boolean),
+            tracing: file.get(RocketMq("traceOn"), "true", boolean),
+            trace_topic: file.get(RocketMq("msgTraceTopicName"), "RMQ_SYS_TRACE_TOPIC", name),
+            makes_trace_topic: file.get(RocketMq("traceTopicEnable"), "false", boolean),
+            cluster_topic: file.get(RocketMq("clusterTopicEnable"), "true", boolean),
+            broker_topic: file.get(RocketMq("brokerTopicEnable"), "true", boolean),
             store_replies: file.get(RocketMq("storeReplyMessageEnable"), "true", boolean),
         }
     }

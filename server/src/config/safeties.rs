@@ -10,9 +10,7 @@ const ACCESS_CONTROL: &str =
     "Ullage lacks RocketMQ 5's users and policies, and has aclEnable in their place";
 const DISCOVERY: &str = "Ullage registers only with the name servers that namesrvAddr lists";
 const LIGHT_QUEUES: &str = "Ullage has no light message queues";
-const PULLS: &str = "Ullage serves every kind of pull consumer";
 const TIMERS: &str = "Ullage cannot pause timers";
-const OWN_TOPICS: &str = "Ullage always has a topic of its cluster's name, and one of its own";
 
 /// Each key with the value that asks for what is missing.
 #[rustfmt::skip]
@@ -26,14 +24,10 @@ const SWITCHES: &[(&str, bool, &str)] = &[
     ("fetchNameSrvAddrByDnsLookup", true, DISCOVERY),
     ("enableLmq", true, LIGHT_QUEUES),
     ("enableMultiDispatch", true, LIGHT_QUEUES),
-    ("rejectPullConsumerEnable", true, PULLS),
-    ("litePullMessageEnable", false, PULLS),
+    ("rejectPullConsumerEnable", true, "Ullage cannot tell every pull consumer from a push consumer"),
     ("useStaticSubscription", true, "Ullage takes subscriptions from consumers alone"),
     ("timerStopEnqueue", true, TIMERS),
     ("timerStopDequeue", true, TIMERS),
-    ("clusterTopicEnable", false, OWN_TOPICS),
-    ("brokerTopicEnable", false, OWN_TOPICS),
-    ("traceOn", false, "Ullage lets every client trace that wants to"),
 ];
 
 const ROLES: &[(&str, bool)] = &[
@@ -58,7 +52,6 @@ pub(super) fn refuse_missing(file: &mut Reader) {
     refuse(file, "filterServerNums", number(), |servers| servers > 0, "Ullage has no class filters");
     refuse(file, "messageStorePlugIn", text, |_| true, "Ullage has no plug-ins, so no tiered storage keeps what expires");
     refuse(file, "startAcceptSendRequestTimeStamp", number(), |time| time > 0, "Ullage takes sends whenever brokerPermission allows");
-    refuse(file, "msgTraceTopicName", text, |topic| topic != "RMQ_SYS_TRACE_TOPIC", "Ullage makes no trace topic of another name, though `ullage topic create` does");
 }
 
 fn refuse<T>(

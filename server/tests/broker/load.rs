@@ -9,7 +9,7 @@ use ullage_protocol::Form;
 use ullage_protocol::client::{Connection, NewMessage, Pull, PullStatus, Request};
 use ullage_protocol::response::SERVICE_NOT_AVAILABLE;
 use ullage_testkit::talk::*;
-use ullage_testkit::{Disk, Need, Signal, broker, needs};
+use ullage_testkit::{Broker, Disk, Need, Signal, broker, needs};
 
 use crate::wire::Wire;
 
@@ -24,48 +24,52 @@ async fn await_end(client: &Connection, end: u64) {
     .await;
 }
 
-#[tokio::test]
-async fn a_flood_of_one_way_commits_is_slowed_and_none_is_dropped() {
-    const COMMITS: usize = 2000;
-    let broker = broker!().with("transactionTimeOut", 3_600_000).started();
-    let client = with_topic(&broker).await;
-    let mut commits = Vec::new();
-    for _ in 0..COMMITS / 100 {
-        for sent in join_all((0..100).map(|_| send(&client, 0, half("h")))).await {
-            // Together they are several times what a connection may have outstanding.
-            commits.extend(one_way(&verdict(&sent, COMMIT).body(vec![0; 64 << 10])));
-        }
-    }
-    Wire::connect(broker.address()).write(&commits).unwrap();
-    await_end(&client, COMMITS as u64).await;
-}
-
-#[tokio::test]
-async fn one_way_sends_wait_for_a_disk_that_stalls() {
-    const SENDS: usize = 4000;
-    if !needs(&[Need::Root]) {
-        return;
-    }
-    let disk = Disk::ext4(env!("CARGO_TARGET_TMPDIR"), &["-m0"]);
+/// With little memory, on a disk that the test can stall. `None` without root.
+fn small_broker() -> Option<(Broker, Disk)> {
+    let disk = needs(&[Need::Root]).then(|| Disk::ext4(env!("CARGO_TARGET_TMPDIR"), &["-m0"]))?;
     let broker = (broker!().with("storePathRootDir", disk.root().join("store").display()))
         .with("mappedFileSizeCommitLog", "4MiB")
         .with("memoryBudget", "8MiB")
         .with("maxMessageSize", "64KiB")
-        .started();
-    let client = with_topic(&broker).await;
-    send(&client, 0, message("first")).await;
-    let frozen = disk.freeze();
-    // Connections are dealt out in turn, so one of these is on the queue's shard and one is not.
-    let floods = [(); 2].map(|()| {
-        let frames = one_way(&NewMessage::new(vec![1; 1024]).request(TOPIC, 0)).repeat(SENDS);
-        let mut wire = Wire::connect(broker.address());
-        std::thread::spawn(move || wire.write(&frames).unwrap())
-    });
-    pass(now_ms() + 500).await;
-    assert_eq!(client.max_offset(TOPIC, 0).await.unwrap(), 1);
+        .with("transactionTimeOut", 3_600_000);
+    Some((broker.started(), disk))
+}
+
+/// Writes the frames while the disk stands still, and hangs up at once after the last.
+fn flood(broker: &Broker, disk: &Disk, frames: &[u8]) {
+    let (frozen, mut wire) = (disk.freeze(), Wire::connect(broker.address()));
+    let rest = wire.write_until_stalled(frames);
     drop(frozen);
-    floods.into_iter().for_each(|flood| flood.join().unwrap());
-    await_end(&client, 1 + 2 * SENDS as u64).await;
+    wire.write(rest).unwrap();
+}
+
+#[tokio::test]
+async fn a_flood_of_one_way_commits_is_slowed_and_none_is_dropped() {
+    const COMMITS: u64 = 800;
+    let Some(parts) = small_broker() else { return };
+    let (broker, disk) = &parts;
+    let client = with_topic(broker).await;
+    let mut commits = Vec::new();
+    for sent in join_all((0..COMMITS).map(|_| send(&client, 0, half("h")))).await {
+        // Together they are twice what a connection may have outstanding.
+        commits.extend(one_way(&verdict(&sent, COMMIT).body(vec![0; 64 << 10])));
+    }
+    flood(broker, disk, &commits);
+    await_end(&client, COMMITS).await;
+}
+
+#[tokio::test]
+async fn one_way_sends_wait_for_a_disk_that_stalls() {
+    const SENDS: usize = 12_000;
+    let Some(parts) = small_broker() else { return };
+    let (broker, disk) = &parts;
+    let client = with_topic(broker).await;
+    let frames = one_way(&NewMessage::new(vec![1; 1024]).request(TOPIC, 0)).repeat(SENDS);
+    // Connections are dealt out in turn, so one of these is on the queue's shard and one is not.
+    for floods in 1..=2 {
+        flood(broker, disk, &frames);
+        await_end(&client, floods * SENDS as u64).await;
+    }
 }
 
 #[tokio::test]

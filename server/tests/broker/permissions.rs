@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::json;
 use ullage_protocol::body::MessageModel;
 use ullage_protocol::client::{Connection, Pull, Request};
-use ullage_protocol::request::{UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, UPDATE_BROKER_CONFIG};
-use ullage_protocol::response::NO_PERMISSION;
+use ullage_protocol::request::*;
+use ullage_protocol::response::{NO_PERMISSION, SUCCESS};
 use ullage_testkit::broker;
 use ullage_testkit::talk::*;
 
@@ -92,5 +92,45 @@ async fn a_group_that_may_not_broadcast_is_refused_whenever_its_members_came() {
         for pull in [pull.clone(), pull.field("sysFlag", 0)] {
             assert_refused(client, pull, NO_PERMISSION, "may not broadcast").await;
         }
+    }
+}
+
+#[tokio::test]
+async fn rocketmqs_switches_for_traces_lite_pulls_and_built_in_topics_hold() {
+    const SWITCHES: [&str; 4] = [
+        "traceOn",
+        "litePullMessageEnable",
+        "clusterTopicEnable",
+        "brokerTopicEnable",
+    ];
+    let mut broker = broker!()
+        .with("traceTopicEnable", true)
+        .with("msgTraceTopicName", "traces");
+    for is_on in [true, false, true] {
+        for key in SWITCHES {
+            broker.set(key, is_on);
+        }
+        broker.start();
+        let client = with_topic(&broker).await;
+        let sent = ask(&client, message("m").request(TOPIC, 0)).await;
+        assert_eq!(sent.header.fields.parse("TRACE_ON").ok(), Some(is_on));
+        let lite = (Request::new(LITE_PULL_MESSAGE).field("consumerGroup", GROUP))
+            .field("topic", TOPIC)
+            .field("queueId", 0)
+            .field("queueOffset", 0)
+            .field("maxMsgNums", 1)
+            .field("sysFlag", 4);
+        let to_built_in =
+            ["DefaultCluster", "broker-a"].map(|topic| message("m").request(topic, 0));
+        for request in to_built_in.into_iter().chain([lite]) {
+            let code = client.call(request).await.unwrap().header.code;
+            assert_eq!(code, if is_on { SUCCESS } else { NO_PERMISSION });
+        }
+        ask(
+            &client,
+            Request::new(GET_TOPIC_CONFIG).field("topic", "traces"),
+        )
+        .await;
+        assert!(broker.terminate().status.success());
     }
 }

@@ -30,19 +30,21 @@ impl Control {
     /// The topics that RocketMQ's clients and tools expect of every broker.
     fn built_in_topics(&self) -> Vec<TopicConfig> {
         let settings = self.node.current.load();
+        let features = &settings.features;
+        let optional = |name, queues, is_open: bool| TopicConfig {
+            perm: if is_open { PERM_READ | PERM_WRITE } else { 0 },
+            ..TopicConfig::new(name, queues)
+        };
         let mut topics = vec![
-            TopicConfig::new(&settings.cluster_name, 16),
-            TopicConfig::new(&settings.broker_name, 1),
+            optional(&settings.cluster_name, 16, features.cluster_topic),
+            optional(&settings.broker_name, 1, features.broker_topic),
             TopicConfig::new("BenchmarkTest", 1024),
             TopicConfig::new(names::reply_topic(&settings.cluster_name), 1),
         ];
-        topics.extend(
-            settings
-                .features
-                .trace_topic
-                .then(|| TopicConfig::new(names::TRACE_TOPIC, 1)),
-        );
-        let levels = settings.features.level_delays.len() as u32;
+        if features.makes_trace_topic {
+            topics.push(TopicConfig::new(&features.trace_topic, 1));
+        }
+        let levels = features.level_delays.len() as u32;
         for (topic, queues) in [
             (SCHEDULE_TOPIC, levels),
             (TIMER_TOPIC, 1),
@@ -110,9 +112,13 @@ impl Control {
             wanted.push(TopicConfig::new(&*topic, count));
         }
         for config in wanted {
-            topics
-                .entry(config.topic_name.as_str().into())
-                .or_insert(Arc::new(config));
+            let perm = config.perm;
+            let entry = topics.entry(config.topic_name.as_str().into());
+            let topic = entry.or_insert(Arc::new(config));
+            // A setting closes a built-in topic, and opens it again.
+            if perm == 0 || topic.perm == 0 {
+                Arc::make_mut(topic).perm = perm;
+            }
         }
         self.node.topics.store(Arc::new(topics));
     }

@@ -58,6 +58,10 @@ impl Shard {
         fields: &Fields<'_>,
     ) -> Result<(), Refused> {
         let (node, peer) = (&self.node, &ticket.peer);
+        if ticket.code == request::LITE_PULL_MESSAGE && !node.settings.features.lite_pulls {
+            let remark = "lite pull consumers are off; set litePullMessageEnable=true";
+            return Err(Refused::new(NO_PERMISSION, remark));
+        }
         let readable = check_read(node, fields.text("consumerGroup")?, fields.text("topic")?)?;
         readable.check_broadcast(peer)?;
         let (topic, config) = (&readable.topic, &readable.config);

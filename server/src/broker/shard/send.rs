@@ -330,6 +330,7 @@ impl Shard {
                 id.write_to(&mut ids);
             }
         }
+        let is_tracing = self.node.settings.features.tracing;
         self.reply(&ticket, |out| {
             let frame = ticket
                 .respond(out, response::SUCCESS, None)
@@ -338,7 +339,7 @@ impl Shard {
                 .field("queueOffset", queue_offset.0)
                 .field("MSG_REGION", REGION)
                 // Go clients trace a send only if this is present.
-                .field("TRACE_ON", true);
+                .field("TRACE_ON", is_tracing);
             match extra.as_deref() {
                 Some(Extra::Field(name, value)) => frame.field(name, value).finish(&[]),
                 _ => frame.finish(&[]),

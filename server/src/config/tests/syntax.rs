@@ -88,9 +88,8 @@ fn bad_values_and_missing_safeties_are_refused_by_line() {
         ("authenticationEnabled=true", "has aclEnable"),
         ("fetchNamesrvAddrByAddressServer=true", "namesrvAddr lists"),
         ("enableLmq=true", "light message queues"),
-        ("litePullMessageEnable=false", "pull consumer"),
+        ("rejectPullConsumerEnable=true", "pull consumer"),
         ("messageStorePlugIn=Tiered", "tiered storage"),
-        ("traceOn=false", "trace"),
         ("namesrvListenPort=0", "needs a namesrvAddr"),
     ] {
         let error = refusal(format!("# first\n{line}"));

@@ -67,7 +67,10 @@ impl LogContents for Control {
         Audience {
             readers,
             broadcasts,
-            disposable: vec![names::TRACE_TOPIC.into(), replies.into()],
+            disposable: vec![
+                self.node.settings.features.trace_topic.as_str().into(),
+                replies.into(),
+            ],
             starts,
         }
     }
