@@ -18,6 +18,14 @@ pub(crate) fn at_least(amount: f64) -> u64 {
     ((amount * (1.0 - 1e-12)).ceil() as u64).max(1)
 }
 
+/// A file expires with its newest message, so older ones stay for as long as it was open: until it
+/// was full, or an eighth of `keep` and an hour at least. This allows for 1 GiB files on 8 shards.
+pub(crate) fn overhang_bytes(rate: f64, message_bytes: u32, keep: Duration) -> u64 {
+    let each = f64::from(message_bytes) + f64::from(STORED_BYTES_OF_MESSAGE);
+    let open_seconds = (keep.as_secs_f64() / 8.0).max(3600.0);
+    ((rate * each * open_seconds) as u64).min(9 << 30)
+}
+
 /// The threads that this rate keeps busy.
 pub(crate) fn busy_threads(rate: f64, time_each: f64) -> f64 {
     rate * time_each
@@ -94,7 +102,8 @@ impl Workload {
         // A file that just misses one day's window waits for the next.
         let disk_bytes = self.stored.map(|(rate, bytes, keep)| {
             let each = f64::from(bytes) + f64::from(STORED_BYTES_OF_MESSAGE);
-            (rate * each * (keep.as_secs_f64() + 86_400.0) / USABLE_SHARE_OF_DISK) as u64
+            let log_bytes = rate * each * (keep.as_secs_f64() + 86_400.0);
+            ((log_bytes + overhang_bytes(rate, bytes, keep) as f64) / USABLE_SHARE_OF_DISK) as u64
         });
         Plan {
             keeps_up: self.order != Order::Global || nodes == 1,

@@ -222,6 +222,8 @@ impl Policy {
         let is_short = |free_bytes| goal.as_ref().is_ok_and(|&goal| free_bytes < goal);
         let is_old = |time: Timestamp| time + rules.reserved_time <= now.wall;
         let (mut decision, mut unexpired) = (Decision::default(), 0);
+        // Under `retainUnconsumed` the proposal ends at the first file that is held.
+        let spares_unread = rules.early == Early::Read && !rules.retain_unconsumed;
         let mut held_bytes = BTreeMap::<Holder, u64>::new();
         for (date, file) in self.by_age(survey) {
             let is_over_cap = self.is_over_cap(log_bytes);
@@ -234,11 +236,7 @@ impl Policy {
             } else {
                 break;
             };
-            // Under `retainUnconsumed` the proposal ends at the first file that is held.
-            if reason == Reason::DiskPressure
-                && rules.early == Early::Read
-                && !rules.retain_unconsumed
-            {
+            if reason == Reason::DiskPressure && spares_unread {
                 let holder = match inquiry.holder(file.start).await {
                     // An index may be rebuilt only once the files before it have made room.
                     Err(_) if !decision.retire.is_empty() => return Ok(decision),
@@ -269,12 +267,17 @@ impl Policy {
         }
 
         let limit = |level| rules.limits.min_free_bytes(level, survey.space);
-        // Behind held files, sealing again and again would only make many small ones.
         let open = survey.files.iter().filter(|file| file.newest.is_none());
-        let is_worth_sealing = held_bytes.is_empty()
-            || open.map(|file| file.bytes).sum::<u64>() > survey.space.total_bytes() / 100;
-        decision.seal_open_files = self.is_over_cap(log_bytes)
-            || is_short(free_bytes) && free_bytes < limit(Level::Refuse) && is_worth_sealing;
+        let is_much_open = open.map(|it| it.bytes).sum::<u64>() > survey.space.total_bytes() / 100;
+        let is_refusing = free_bytes < limit(Level::Refuse);
+        let is_worth_sealing = match held_bytes.is_empty() {
+            // Files that were read cost nothing, so they go before any send is refused.
+            true => is_refusing || is_much_open && spares_unread,
+            // Behind held files, sealing again and again would only make many small ones.
+            false => is_refusing && is_much_open,
+        };
+        decision.seal_open_files =
+            self.is_over_cap(log_bytes) || is_short(free_bytes) && is_worth_sealing;
         let is_held_by_clock = survey.files.iter().any(|file| {
             self.ages.held_for(file) > NOTABLE_HOLD
                 && file.newest.is_some_and(is_old)

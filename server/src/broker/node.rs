@@ -12,6 +12,7 @@ use std::time::Duration;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use ullage_engine::record::properties;
+use ullage_engine::retention::Obstacle;
 use ullage_engine::{Catalog, Options, QueueKey, Timestamp};
 use ullage_protocol::body::{GroupConfig, PERM_INHERIT, PERM_WRITE, TopicConfig};
 use ullage_protocol::response;
@@ -68,6 +69,8 @@ pub(super) struct Node {
     pub(super) unseen: UnseenRefusals,
     /// While it is set, producers get this answer.
     pub(super) gate: ArcSwapOption<Refused>,
+    /// Why the last round of retention deleted less than the limits ask for.
+    pub(super) obstacle: ArcSwapOption<Obstacle>,
     /// The allocator's last request found no room.
     pub(super) starved: AtomicBool,
     pub(super) unread_room: UnreadRoom,
@@ -129,6 +132,7 @@ impl Node {
             groups: ArcSwap::default(),
             filters: ArcSwap::default(),
             gate: ArcSwapOption::empty(),
+            obstacle: ArcSwapOption::empty(),
             starved: AtomicBool::new(false),
             unread_room: Arc::new(
                 ((options.shard_memory_bytes * options.shards / 8) as isize).into(),
@@ -161,6 +165,16 @@ impl Node {
             .starved
             .load(Ordering::Relaxed)
             .then(|| STARVED.to_owned()))
+    }
+
+    /// How a refusal for lack of room ends.
+    pub(super) fn with_cure(&self, cause: impl std::fmt::Display) -> String {
+        match &*self.obstacle.load() {
+            Some(obstacle) => format!("{cause}; {obstacle}"),
+            None => format!(
+                "{cause}; sends resume once space is freed, and `ullage retention status` says who holds it"
+            ),
+        }
     }
 
     /// What routes tell clients to connect to.

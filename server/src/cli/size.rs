@@ -7,7 +7,9 @@ use super::output::{self, Table, human_bytes};
 use super::reasons::wrapped;
 use super::time::{self, exact};
 use crate::human::figure;
-use crate::sizing::{Order, Plan, STORED_BYTES_OF_MESSAGE, USABLE_SHARE_OF_DISK, Workload};
+use crate::sizing::{
+    Order, Plan, STORED_BYTES_OF_MESSAGE, USABLE_SHARE_OF_DISK, Workload, overhang_bytes,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -162,9 +164,11 @@ fn sums(load: &Workload, plan: &Plan) -> String {
     table.push([&"queues", &plan.queues, &queues]);
     if let Some(((rate, bytes, keep), disk)) = load.stored.zip(plan.disk_bytes) {
         let sum = format!(
-            "{}/s × ({bytes} + {STORED_BYTES_OF_MESSAGE} B) × ({} + 1d until the next deletion) ÷ {:.0}%",
+            "({}/s × ({bytes} + {STORED_BYTES_OF_MESSAGE} B) × ({} + 1d until the next deletion) \
+             + {} for whole files) ÷ {:.0}%",
             figure(rate),
             exact(keep),
+            human_bytes(overhang_bytes(rate, bytes, keep)),
             USABLE_SHARE_OF_DISK * 100.0
         );
         table.push([&"disk", &human_bytes(disk), &sum]);

@@ -24,7 +24,7 @@ fn it_follows_the_usual_sums_and_shows_them() {
     .json();
     let expected = json!({
         "keeps_up": true, "busy_threads": 100, "thread_ceiling": 40, "threads_each": 20, "node_rate": 400.0,
-        "nodes": 5, "queues": 100, "disk_bytes": 2000_u64 * 1000 * 86_400 * 3 * 4 / 3,
+        "nodes": 5, "queues": 100, "disk_bytes": (2000_u64 * 1000 * 86_400 * 3 + (9 << 30)) * 4 / 3,
     });
     assert_eq!(plan, expected);
     size(&format!("{load} --threads 80"))

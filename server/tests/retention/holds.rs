@@ -29,6 +29,23 @@ fn only_what_every_group_has_read_goes_early_and_the_refusal_names_the_holder() 
 }
 
 #[test]
+fn a_disk_that_is_smaller_than_one_file_is_no_different() {
+    let Some(disk) = disk(&[]) else { return };
+    disk.fill_to(70);
+    let broker = on_disk(broker!(), &disk)
+        .with("mappedFileSizeCommitLog", 1024 * MIB)
+        .started();
+    let (user, mut next) = (User::of(&broker), 1);
+    user.send_all(0..next, LARGE);
+    user.commit(0);
+    user.send_until_refused(&mut next, "group billing has not read");
+    user.assert_holds(0..next);
+    user.commit(next);
+    user.send_once_accepted(next);
+    assert_eq!(losses(&broker), [""; 0]);
+}
+
+#[test]
 fn a_topic_that_no_group_reads_keeps_its_file_and_holds_no_other() {
     let Some(disk) = disk(&[]) else { return };
     disk.fill_to(78);

@@ -89,3 +89,27 @@ fn expiry_and_the_cap_take_unread_files_all_the_same() {
     let reasons = Vec::from_iter(decision.retire.iter().map(|it| it.reason));
     assert_eq!(reasons, [Reason::Expired, Reason::RetentionBytes]);
 }
+
+#[test]
+fn open_files_are_sealed_before_sends_are_refused_but_not_over_and_over() {
+    for (held_files, open_bytes, foreign_percent, is_sealed) in [
+        (0, 86 * GIB, 0, true),
+        (0, 84 * GIB, 0, false),
+        (1, 86 * GIB, 0, false),
+        (1, 90 * GIB, 0, true),
+        (20, MIB, 71, false),
+    ] {
+        let mut model = Model::new(Rules {
+            early: Early::Read,
+            ..rules()
+        });
+        (0..held_files).for_each(|_| model.add(GIB, Some(model.now.wall)));
+        model.add(open_bytes, None);
+        model.foreign_bytes = foreign_percent * GIB;
+        assert_eq!(
+            model.round(false).seal_open_files,
+            is_sealed,
+            "{held_files}, {open_bytes}"
+        );
+    }
+}

@@ -306,7 +306,12 @@ impl Shard {
         } = match outcome {
             Ok(appended) => appended,
             Err(refusal) => {
-                let refused = Refused::from(refusal);
+                let refused = match refusal {
+                    Refusal::Disk(error) if error.is_full() => {
+                        Refused::unavailable(self.node.with_cure(error))
+                    }
+                    refusal => Refused::from(refusal),
+                };
                 self.inflow.sends.refuse(refused.code);
                 return self.answer(&ticket, Err(refused));
             }

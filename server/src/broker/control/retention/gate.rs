@@ -73,16 +73,10 @@ impl Control {
             format!("the log takes {bytes} bytes, and sends are refused above {cap} (retentionBytes)")
         });
         let cause = rules.limits.refusal(space).or(over_cap)?;
-        let obstacle = self
-            .retention
-            .obstacle
-            .borrow()
-            .as_ref()
-            .map(ToString::to_string);
-        let cure = obstacle.unwrap_or_else(|| "they resume once space is freed".to_owned());
-        Some(format!(
-            "no room in {:?}: {cause}; {cure}",
-            self.retention.volume.root()
-        ))
+        let root = self.retention.volume.root();
+        Some(
+            self.node
+                .with_cure(format_args!("no room in {root:?}: {cause}")),
+        )
     }
 }

@@ -31,8 +31,6 @@ pub(super) struct Retention {
     policy: RefCell<Policy>,
     holds: Holds,
     history: RefCell<IngestHistory>,
-    /// What stood in the way in the last round.
-    obstacle: RefCell<Option<Obstacle>>,
     /// The log's size, if the last round had to leave it above `retentionBytes`.
     over_cap: Cell<Option<u64>>,
     /// The last round stopped part-way, to win space back first. The next goes on at any hour.
@@ -65,7 +63,6 @@ impl Retention {
             history: IngestHistory::new(&files, &ages, node.clock.now()).into(),
             policy: Policy::new(node.settings.retention.rules.clone(), ages).into(),
             holds: Holds::default(),
-            obstacle: RefCell::default(),
             over_cap: Cell::default(),
             is_unfinished: Cell::default(),
             hurry: Notify::new(),
@@ -171,10 +168,10 @@ impl Control {
         retention
             .over_cap
             .set((is_over_cap && is_stuck).then_some(left_bytes));
-        let before = retention.obstacle.replace(obstacle.clone());
+        let before = self.node.obstacle.swap(obstacle.clone().map(Arc::new));
         if let Some(obstacle) = obstacle
             .as_ref()
-            .filter(|it| before.as_ref().map(discriminant) != Some(discriminant(it)))
+            .filter(|it| before.as_deref().map(discriminant) != Some(discriminant(it)))
         {
             tracing::warn!("{obstacle}");
         }

@@ -41,12 +41,7 @@ impl Control {
             trash_files: trash.files,
             trash_bytes: trash.bytes,
             refusal: self.node.refusal(),
-            obstacle: self
-                .retention
-                .obstacle
-                .borrow()
-                .as_ref()
-                .map(ToString::to_string),
+            obstacle: self.node.obstacle.load().as_ref().map(ToString::to_string),
             lost_messages: ledger.entries().map(Loss::messages).sum::<u64>()
                 + ledger.forgotten_messages(),
             forgotten_messages: ledger.forgotten_messages(),
