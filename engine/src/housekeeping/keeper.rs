@@ -11,7 +11,7 @@ use super::seal::{self, Indexed};
 use super::unused::unused_space;
 use super::{Catalog, Chore, Kind, Need, News, Notice, Output, Task, Upkeep, Volume};
 use crate::disk::{self, Access, BLOCK_BYTES, File, OnDemandFile};
-use crate::index::{Index, Segment};
+use crate::index::{Index, Segment, Summary};
 use crate::recovery::scan::Scanner;
 use crate::{Bounds, FileStart, Options, QueueKey, QueueOffset, Timestamp};
 
@@ -201,7 +201,11 @@ impl Keeper {
                     .of(&self.volume)
                     .with_old_index(&self.volume)?;
                 let scan = scanner.run(&|_| None)?;
-                let summary = scan.index.summary(scan.end);
+                // Records that can no longer be read must not make the file older.
+                let summary = Summary {
+                    end: scan.end,
+                    ..summary.unwrap_or_else(|| scan.index.summary(scan.end))
+                };
                 (Arc::new(scan.index), summary)
             }
         };
