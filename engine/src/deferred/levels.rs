@@ -160,6 +160,9 @@ impl Level {
         // What expired was carried forward first.
         self.next = self.next.max(found.bounds.start);
         let (now, first) = (port.now(), found.listed.first());
+        // The clock may have been set back again.
+        self.ceiling
+            .take_if(|(_, latest)| *latest > now + self.delay);
         if first.is_some_and(|first| {
             first.time > now && self.ceiling.is_none_or(|(end, _)| end <= first.offset)
         }) {

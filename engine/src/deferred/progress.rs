@@ -98,7 +98,7 @@ impl Progress {
             .fold(self.timers.done_below, Ord::max);
         let own = [
             (TIMER_TOPIC, timers),
-            (HALF_TOPIC, self.transactions.next_half),
+            (HALF_TOPIC, self.transactions.halves_end()),
             (VERDICT_TOPIC, self.transactions.next_note),
         ];
         let levels = self

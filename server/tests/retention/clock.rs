@@ -86,7 +86,7 @@ fn a_clock_that_is_ahead_expires_nothing_until_it_is_trusted() {
     set_clock(&broker, YEAR);
     broker.start();
     let cure = "ullage retention run --trust-clock";
-    assert_has(&broker.output(), &[cure]);
+    wait_until("the warning", || broker.output().contains(cure));
     for _ in 0..2 {
         assert_has(&text(&broker, "run"), &["No file can go now", cure]);
         assert_has(&text(&broker, "run --trust-clock --dry-run"), &["would go"]);

@@ -38,6 +38,7 @@ impl Transactions {
     ) -> Result<Option<Timestamp>, Setback> {
         self.scan(port).await?;
         let now = port.now();
+        self.table.borrow_mut().follow_clock(&self.rules, now);
         let due = Vec::from_iter(
             self.table
                 .borrow()

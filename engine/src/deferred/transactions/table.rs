@@ -11,6 +11,7 @@ use super::copies::Search;
 use super::notes::Replay;
 use crate::deferred::records::{HALF_ORIGIN, PRODUCER_GROUP};
 use crate::record::Record;
+use crate::time::SMALL_STEP;
 use crate::{LogOffset, QueueOffset, Timestamp};
 
 const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
@@ -82,6 +83,8 @@ pub(super) struct Table {
     claimed: BTreeMap<QueueOffset, QueueOffset>,
     /// While recovering: finished halves that had been carried, of which a later copy may follow.
     finished: BTreeSet<QueueOffset>,
+    /// The wall clock at the last step of this run.
+    last_step: Option<Timestamp>,
 }
 
 impl TransactionProgress {
@@ -90,6 +93,12 @@ impl TransactionProgress {
         let open = self.open.iter();
         open.filter(|half| half.fate != Some(Fate::Rollback))
             .map(|half| (half.log_offset, half.current))
+    }
+
+    /// One past every half that it knows. A copy may lie beyond those that have been read.
+    pub(in crate::deferred) fn halves_end(&self) -> QueueOffset {
+        let ends = self.open.iter().map(|half| half.current + 1);
+        ends.fold(self.next_half, Ord::max)
     }
 
     /// The answer to a half's last check may have been lost with the last run, so it gets another.
@@ -182,6 +191,7 @@ impl Table {
                 .collect(),
             claimed: BTreeMap::new(),
             finished: BTreeSet::new(),
+            last_step: None,
             unrecovered: Some(progress),
         }
     }
@@ -323,6 +333,22 @@ impl Table {
         self.claimed.remove(&id);
     }
 
+    /// Checks that were set by a clock that was ahead must not wait for it to get there again.
+    pub(super) fn follow_clock(&mut self, rules: &CheckRules, now: Timestamp) {
+        let set_back = self.last_step.replace(now).map(|last| last.since(now));
+        if set_back.is_some_and(|span| span <= SMALL_STEP) {
+            return;
+        }
+        let latest = now + rules.max_age.max(rules.interval) + SMALL_STEP;
+        for id in Vec::from_iter(self.open.keys().copied()) {
+            self.update(id, |half| {
+                let due = half.next_check - set_back.unwrap_or(half.stored_at.since(now));
+                half.next_check = if due > latest { now } else { due };
+                half.stored_at = half.stored_at.min(now);
+            });
+        }
+    }
+
     /// The unclaimed halves, each with when it is next due, soonest first.
     pub(super) fn schedule(&self) -> impl Iterator<Item = (Timestamp, QueueOffset)> {
         self.by_next_check
@@ -341,5 +367,46 @@ impl Table {
             .filter(|(_, half)| half.current < end)
             .map(|(&id, _)| id)
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_that_was_set_by_a_clock_that_was_ahead_comes_once_that_is_right() {
+        let rules = CheckRules {
+            immunity: Duration::from_secs(6),
+            interval: Duration::from_secs(30),
+            answer_time: Duration::from_secs(30),
+            max_checks: 15,
+            max_age: Duration::from_hours(72),
+        };
+        let (now, ahead) = (Timestamp(0), Timestamp(0) + Duration::from_hours(8760));
+        for (stored_at, is_same_run) in [(ahead, true), (ahead, false), (now, true), (now, false)] {
+            let half = Half {
+                id: QueueOffset(0),
+                log_offset: LogOffset(0),
+                current: QueueOffset(0),
+                group: "producers".into(),
+                stored_at,
+                next_check: ahead + rules.interval,
+                checks: 0,
+                fate: None,
+                landing: None,
+                searched: QueueOffset(0),
+                deadline: None,
+            };
+            let mut table = Table::new(TransactionProgress {
+                open: vec![half],
+                ..TransactionProgress::default()
+            });
+            if is_same_run {
+                table.follow_clock(&rules, ahead);
+            }
+            table.follow_clock(&rules, now);
+            assert!(table.schedule().next().unwrap().0 <= now + rules.interval);
+        }
     }
 }
