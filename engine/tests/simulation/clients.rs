@@ -238,13 +238,20 @@ impl Control {
         if all.listed.is_empty() {
             return Ok(());
         }
-        let time = self.node.world.pick(&all.listed).time;
+        // A search is most easily misled where the clock was set back.
+        let falls = all.listed.windows(2).filter(|it| it[1].time < it[0].time);
+        let mut times = Vec::from_iter(falls.map(|it| it[0].time));
+        if times.is_empty() || self.node.world.one_in(4) {
+            times.extend(all.listed.iter().map(|it| it.time));
+        }
+        let time = self.node.world.pick(&times);
         let request = ReadRequest {
             not_before: Some(time),
             ..listing(1)
         };
         let found = self.node.read(request).await?;
-        if found.bounds.start == all.bounds.start {
+        // Files may have been retired while the list was being read.
+        if found.bounds.start <= all.listed[0].offset {
             let first = all.listed.iter().find(|it| it.time >= time);
             let offsets = [found.listed.first(), first].map(|it| it.map(|it| it.offset));
             assert_eq!(
