@@ -38,7 +38,7 @@ pub(super) fn print(node: &Node, placement: &Placement, report: &Report) {
             node.advertised_address()
         ),
         format!("reach        {}", reach(&node.settings)),
-        format!("security     {}", security(&node.settings)),
+        format!("security     {}", node.settings.security),
         format!("admin API    http://{}", node.settings.admin_address),
         format!("store        {store_dir:?} ({store})"),
         format!(
@@ -94,27 +94,6 @@ fn name_servers(settings: &Settings) -> String {
         (true, outside) => format!("{own}, and registering with {outside}"),
         (false, outside) => format!("none of its own; registering with {outside}"),
     }
-}
-
-fn security(settings: &Settings) -> String {
-    let acl = settings.security.acl_file.as_ref();
-    let acl = acl.map_or("no ACL".to_owned(), |file| format!("ACL from {file:?}"));
-    let Some(tls) = &settings.security.tls else {
-        return format!("{acl}, no TLS");
-    };
-    let mode = if tls.is_enforced {
-        "required"
-    } else {
-        "optional"
-    };
-    let certificate = if tls.identity.is_none() {
-        " (self-signed)"
-    } else {
-        ""
-    };
-    let file = settings.security.tls_file.as_ref();
-    let file = file.map_or(String::new(), |file| format!(", with {file:?}"));
-    format!("{acl}, TLS {mode}{certificate}{file}")
 }
 
 fn warn_of_open_doors(settings: &Settings) {

@@ -3,17 +3,16 @@
 //! | Thread | Module | Owns |
 //! |---|---|---|
 //! | one for each shard | `shard` | some connections, and some queues with their consumer offsets |
-//! | the main one | `control` | topics, groups and members; the name server |
+//! | the main one | `control` | topics, groups and members |
+//! | the name server | `crate::namesrv` | its own connections, and other brokers' routes |
 //! | the registrar | `registrar` | connections to outside name servers |
 //! | handshakes | `tls` | TLS connections, until they are set up |
 //! | allocator, keeper, reclaimer, scrub | `housekeeping` | all that blocks |
 
-mod acl;
 mod audit;
 mod banner;
 mod clock;
 mod control;
-mod guards;
 mod housekeeping;
 mod http;
 mod intake;
@@ -22,18 +21,15 @@ mod listen;
 mod medium;
 mod migration;
 mod modes;
-mod names;
+mod name_server;
 mod node;
 mod peer;
 mod port;
 mod recall;
 mod recent;
-mod refused;
 mod registrar;
-mod reload;
 mod shard;
 mod subscription;
-mod tls;
 mod traffic;
 mod unseen;
 
@@ -41,7 +37,6 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 
 use anyhow::Context;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
@@ -49,7 +44,9 @@ use ullage_engine::disk::linux::{LinuxDisk, LinuxRing};
 use ullage_engine::{Store, Volume};
 
 use crate::config::Settings;
-pub(crate) use audit::TARGET as AUDIT_TARGET;
+use crate::serving::process::{raise_open_files_limit, tell_systemd};
+use crate::serving::{acl, guards, tls};
+use crate::{names, refused};
 use clock::Clock;
 use control::{ChangedSettings, Control, Saved};
 use guards::Guards;
@@ -72,7 +69,7 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     raise_open_files_limit();
     let clock = Clock::start();
 
-    let guards = Guards::start(&settings)?;
+    let guards = Guards::for_broker(&settings)?;
     let _log_lock =
         ullage_engine::prepare_directories(&settings.store_dir, settings.log_dir.as_deref())?;
     let disk = Arc::new(LinuxDisk::lock(&settings.store_dir)?);
@@ -133,7 +130,7 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let control =
             Control::start(&node, &volume, saved, changes, &report, inboxes.control).await?;
-        let accepting = listeners.accept(&node)?;
+        let (accepting, _name_server) = listeners.accept(&node, &volume)?;
         control.registrar.announce().await;
         banner::print(&node, placement, &report);
         tell_systemd(NotifyState::Ready);
@@ -167,33 +164,13 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
 pub(crate) fn load_saved_files(volume: &Volume) -> anyhow::Result<()> {
     Saved::load(volume)?;
     ChangedSettings::saved(volume)?;
+    name_server::load(volume)?;
     Ok(())
 }
 
 /// The settings with what `updateBrokerConfig` has left in the store. A broker may be running.
 pub(crate) fn with_saved_changes(volume: &Volume, settings: &Settings) -> anyhow::Result<Settings> {
     ChangedSettings::preview(volume, settings)
-}
-
-/// Does nothing unless a unit with `Type=notify` started the broker.
-fn tell_systemd(state: NotifyState) {
-    if let Err(error) = sd_notify::notify(&[state]) {
-        tracing::warn!("cannot reach the service manager through NOTIFY_SOCKET: {error}");
-    }
-}
-
-/// Each connection takes a descriptor, and the usual soft limit is 1024.
-fn raise_open_files_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    ) {
-        tracing::warn!("cannot raise the limit of open files: {error}");
-    }
 }
 
 /// The address inside message ids, to which clients send look-ups.

@@ -76,11 +76,3 @@ fn close_own(path: &Path) -> io::Result<()> {
 fn closed(found: &fs::Metadata) -> Permissions {
     Permissions::from_mode(found.mode() & !OTHERS)
 }
-
-/// Whether every user of this host can reach the file and read it.
-pub(super) fn is_public(file: &Path) -> bool {
-    let allows = |path: &Path, bit| path.metadata().is_ok_and(|found| found.mode() & bit != 0);
-    file.canonicalize().is_ok_and(|file| {
-        allows(&file, 0o004) && file.ancestors().skip(1).all(|above| allows(above, 0o001))
-    })
-}

@@ -30,6 +30,7 @@ use super::subscription::Filters;
 use super::unseen::UnseenRefusals;
 use crate::config::Settings;
 use crate::human::counted;
+pub(super) use crate::serving::process::blocking;
 
 pub(super) const REGION: &str = "DefaultRegion";
 /// So many verdicts and send-backs are worked on at once. A stop waits for them all.
@@ -76,7 +77,7 @@ pub(super) struct Node {
     pub(super) unread_room: UnreadRoom,
     /// For each shard, the bytes of frames for its connections that it has yet to take from its mail.
     pub(super) frames_away: Vec<AtomicUsize>,
-    pub(super) connections: AtomicUsize,
+    pub(super) connections: Arc<AtomicUsize>,
     pub(super) scrub_findings: AtomicU64,
     pub(super) housekeeping: housekeeping::Mailboxes,
     pub(super) reclaimer: ReclaimerHandle,
@@ -138,7 +139,7 @@ impl Node {
                 ((options.shard_memory_bytes * options.shards / 8) as isize).into(),
             ),
             frames_away: (0..options.shards).map(|_| AtomicUsize::new(0)).collect(),
-            connections: AtomicUsize::new(0),
+            connections: Arc::default(),
             scrub_findings: AtomicU64::new(0),
             housekeeping,
             reclaimer,
@@ -353,11 +354,4 @@ pub(super) fn check_queue_id(topic: &str, id: i32, count: u32) -> Result<u32, Re
                 counted(count, "queue")
             ))
         })
-}
-
-/// Runs what blocks on the control thread's pool.
-pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work)
-        .await
-        .expect("a panic aborts the process")
 }

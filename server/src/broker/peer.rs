@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use ullage_engine::QueueOffset;
 use ullage_protocol::{Form, FrameWriter, Header, Language, request, response};
 
 use super::acl::Account;
 use super::node::Table;
 use super::refused::Refused;
 use super::subscription::Filters;
+pub(super) use crate::serving::answer::Answer;
 
 /// What a connection's pulls may hold, and its other requests too. It is room for a waiting pull on
 /// each of 30,000 queues, or for the longest frame.
@@ -28,17 +28,10 @@ const MAX_UNSENT_BYTES_IN_A_CROWD: usize = 16 << 10;
 /// What is left of the budget for answers that their sockets would not take. It may be overdrawn.
 pub(super) type UnreadRoom = Arc<AtomicIsize>;
 
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) enum Service {
-    Broker,
-    NameServer,
-}
-
 pub(super) struct Peer {
     /// Never used twice in a run.
     pub(super) id: u64,
     pub(super) address: SocketAddr,
-    pub(super) service: Service,
     /// The shard that owns the socket.
     pub(super) home: usize,
     pub(super) unsent_bytes: AtomicUsize,
@@ -83,17 +76,10 @@ pub(super) struct Hold {
 }
 
 impl Peer {
-    pub(super) fn new(
-        id: u64,
-        address: SocketAddr,
-        service: Service,
-        home: usize,
-        unread_room: UnreadRoom,
-    ) -> Self {
+    pub(super) fn new(id: u64, address: SocketAddr, home: usize, unread_room: UnreadRoom) -> Self {
         Self {
             id,
-            address: SocketAddr::new(address.ip().to_canonical(), address.port()),
-            service,
+            address,
             home,
             unsent_bytes: AtomicUsize::new(0),
             pull_room: Arc::new(Semaphore::new(ALLOWANCE_BYTES)),
@@ -207,62 +193,8 @@ impl Ticket {
     }
 }
 
-/// An answer that is off the hot paths, and so may allocate.
-#[derive(Default)]
-pub(super) struct Answer {
-    code: i32,
-    remark: Option<String>,
-    fields: Vec<(&'static str, String)>,
-    body: Vec<u8>,
-}
-
 impl Answer {
-    pub(super) fn success() -> Self {
-        Self::default()
-    }
-
-    pub(super) fn offset(offset: QueueOffset) -> Self {
-        Self::success().field("offset", offset)
-    }
-
-    pub(super) fn json(body: &impl serde::Serialize) -> Self {
-        Self::body(ullage_protocol::json::to_vec(body))
-    }
-
-    pub(super) fn body(body: Vec<u8>) -> Self {
-        if body.len() > ullage_protocol::MAX_FRAME_BYTES - (64 << 10) {
-            return Refused::failed(
-                "the answer would pass the 16 MiB that a frame holds; ask for less",
-            )
-            .into();
-        }
-        Self {
-            body,
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn field(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.fields.push((name, value.to_string()));
-        self
-    }
-
     pub(super) fn write(&self, ticket: &Ticket, out: &mut Vec<u8>) {
-        let frame = ticket.respond(out, self.code, self.remark.as_deref());
-        let frame = self
-            .fields
-            .iter()
-            .fold(frame, |frame, (name, value)| frame.field(name, value));
-        frame.finish(&self.body);
-    }
-}
-
-impl From<Refused> for Answer {
-    fn from(Refused { code, remark }: Refused) -> Self {
-        Self {
-            code,
-            remark: Some(remark),
-            ..Self::default()
-        }
+        self.encode(ticket.form, ticket.opaque, out);
     }
 }

@@ -14,11 +14,11 @@ use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::json;
 use ullage_protocol::request::{REGISTER_BROKER, UNREGISTER_BROKER};
 
-use super::housekeeping::spawn;
 use super::node::{Node, Table};
-use super::refused::quote;
 use crate::config::Origin;
 use crate::dial::Dialer;
+use crate::refused::quote;
+use crate::serving::process::spawn;
 
 /// Name servers forget a broker after four of these.
 const RENEWAL: Duration = Duration::from_secs(30);

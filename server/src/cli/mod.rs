@@ -12,6 +12,7 @@ mod group;
 mod lag;
 mod logging;
 mod message;
+mod namesrv;
 mod output;
 mod reading;
 mod reasons;
@@ -46,6 +47,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    Namesrv(namesrv::Namesrv),
     Send(send::Send),
     Consume(consume::Consume),
     Message(message::Message),
@@ -65,11 +67,15 @@ enum Command {
 
 pub(crate) fn run() -> ExitCode {
     let command = Cli::parse().command;
-    if matches!(command, Command::Serve(_) | Command::Store(_)) {
+    if matches!(
+        command,
+        Command::Serve(_) | Command::Namesrv(_) | Command::Store(_)
+    ) {
         crate::broker::create_privately();
     }
     let outcome = match command {
         Command::Serve(serve) => serve.run(),
+        Command::Namesrv(namesrv) => namesrv.run(),
         Command::Send(send) => block_on(send.run()),
         Command::Consume(consume) => block_on(consume.run()),
         Command::Message(message) => block_on(message.run()),

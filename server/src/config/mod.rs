@@ -12,6 +12,7 @@ mod host;
 mod ignored;
 mod in_force;
 mod name_servers;
+mod namesrv;
 mod properties;
 mod pulls;
 mod reader;
@@ -33,20 +34,21 @@ pub(crate) use changes::{Texts, parse_changes, to_properties};
 pub(crate) use features::Features;
 use host::Host;
 pub(crate) use in_force::{Given, InForce, Origin};
+pub(crate) use namesrv::NameServerSettings;
 pub(crate) use properties::decode;
 pub(crate) use pulls::Pulls;
 use reader::Reader;
 pub(crate) use reader::{Findings, Note};
-pub(crate) use security::{ClientTls, Identity, Outbound, ServerTls};
+pub(crate) use security::{ClientTls, Identity, Outbound, Security, ServerTls};
 pub(crate) use settings::Settings;
 
 /// Far above any broker.conf, and low enough that a wrong path cannot exhaust memory.
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
-/// Settings that the broker can run with.
+/// Settings that a server can run with.
 #[derive(Debug)]
-pub(crate) struct Loaded {
-    pub(crate) settings: Settings,
+pub(crate) struct Loaded<S = Settings> {
+    pub(crate) settings: S,
     /// What was ignored or read differently than RocketMQ would, in the order of the file.
     pub(crate) warnings: Vec<String>,
 }
@@ -63,6 +65,15 @@ pub(crate) enum ConfigError {
 /// Reads the file at `path`. With none, the settings keep the broker to loopback and `./store`.
 pub(crate) fn load(path: Option<&Path>, given: Vec<Given>) -> Result<Loaded, ConfigError> {
     interpret(open(path, given)?, &Host::detect())
+}
+
+/// Reads the file of a name server that runs alone. With none, it keeps to loopback and `./namesrv`.
+pub(crate) fn load_name_server(
+    path: Option<&Path>,
+) -> Result<Loaded<NameServerSettings>, ConfigError> {
+    let mut reader = open(path, Vec::new())?;
+    let settings = NameServerSettings::read(&mut reader, &Host::detect());
+    accept(settings, reader.finish())
 }
 
 /// Reads as [`load`] does, but hands over what it found even if the broker would refuse to start.
@@ -99,6 +110,10 @@ fn examine(mut reader: Reader, host: &Host) -> (Settings, Findings) {
 
 fn interpret(reader: Reader, host: &Host) -> Result<Loaded, ConfigError> {
     let (settings, found) = examine(reader, host);
+    accept(settings, found)
+}
+
+fn accept<S>(settings: S, found: Findings) -> Result<Loaded<S>, ConfigError> {
     let render = |mut notes: Vec<&Note>| {
         notes.sort_by_key(|note| &note.origin);
         notes.into_iter().map(|note| found.render(note)).collect()

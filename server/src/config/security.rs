@@ -1,5 +1,6 @@
 //! The keys for access control and TLS. The broker reads the files that they name.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use ullage_protocol::signature::Credentials;
@@ -48,7 +49,7 @@ pub(crate) struct ServerTls {
     pub(crate) requires_client_certificate: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Outbound {
     pub(crate) credentials: Option<Credentials>,
     pub(crate) tls: Option<ClientTls>,
@@ -70,11 +71,18 @@ pub(crate) struct Identity {
 
 impl Security {
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
+        let mut security = Self::read_inbound(file, host);
+        security.outbound = outbound(file);
+        security
+    }
+
+    /// Reads the keys of a server that connects to no other.
+    pub(super) fn read_inbound(file: &mut Reader, host: &Host) -> Self {
         let security = Self {
             tls_file: tls_file::include(file, host),
             acl_file: acl_file(file, host),
             tls: server_tls(file),
-            outbound: outbound(file),
+            outbound: Outbound::default(),
         };
         refuse_unsaid_mode(file, host);
         security
@@ -85,6 +93,26 @@ impl Security {
         let needs_certificate =
             |tls: &ServerTls| tls.is_enforced && tls.requires_client_certificate;
         self.acl_file.is_some() || self.tls.as_ref().is_some_and(needs_certificate)
+    }
+}
+
+impl fmt::Display for Security {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.acl_file {
+            Some(file) => write!(out, "ACL from {file:?}")?,
+            None => out.write_str("no ACL")?,
+        }
+        let Some(tls) = &self.tls else {
+            return out.write_str(", no TLS");
+        };
+        out.write_str(match tls.is_enforced {
+            true => ", TLS required",
+            false => ", TLS optional",
+        })?;
+        if tls.identity.is_none() {
+            out.write_str(" (self-signed)")?;
+        }
+        (self.tls_file.iter()).try_for_each(|file| write!(out, ", with {file:?}"))
     }
 }
 

@@ -4,5 +4,6 @@ mod acl;
 mod kit;
 mod migration;
 mod name_servers;
+mod namesrv;
 mod round_trip;
 mod tls;

@@ -8,7 +8,7 @@ use ullage_testkit::{Broker, Client, Need, Signal, Stock, broker, needs};
 use crate::kit::*;
 
 /// The brokers of [`TOPIC`], with `(drained)` after those that take no sends.
-async fn routes_become(name_server: &Connection, wanted: &[&str]) {
+pub(crate) async fn routes_become(name_server: &Connection, wanted: &[&str]) {
     eventually(&format!("routes to {wanted:?}"), async || {
         let queues = name_server
             .route(TOPIC)
@@ -25,7 +25,7 @@ async fn routes_become(name_server: &Connection, wanted: &[&str]) {
     .await;
 }
 
-fn joining(name: &str, name_server: std::net::SocketAddr) -> Broker {
+pub(crate) fn joining(name: &str, name_server: std::net::SocketAddr) -> Broker {
     broker!()
         .with("brokerName", name)
         .with("namesrvAddr", name_server)

@@ -27,7 +27,7 @@ impl Control {
         let outcome = self.check_content(account, request).await;
         match &outcome {
             Err(refused) if refused.code == response::NO_PERMISSION => {
-                acl::log_refusal(peer, code, refused)
+                acl::log_refusal(peer.address, &peer.was_refused, code, refused)
             }
             Err(refused)
                 if refused.code == response::SERVICE_NOT_AVAILABLE

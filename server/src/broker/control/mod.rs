@@ -13,7 +13,6 @@ mod locks;
 mod lookups;
 mod losses;
 mod members;
-mod name_server;
 mod offsets;
 mod overview;
 mod producers;
@@ -55,6 +54,7 @@ pub(super) use replies::Reply;
 pub(super) use saved::Saved;
 pub(super) use settings::ChangedSettings;
 pub(super) use table::Row;
+pub(super) use topics::is_built_in;
 
 use super::acl::Account;
 use super::node::Node;
@@ -68,7 +68,6 @@ use lag::Backlogs;
 use locks::Locks;
 use losses::Losses;
 use members::Members;
-use name_server::NameServer;
 use offsets::OffsetFile;
 use overview::Turns;
 use producers::Producers;
@@ -94,7 +93,6 @@ pub(super) struct Control {
     recent: RefCell<RecentLog>,
     refused_heartbeats: RefCell<RefusedHeartbeats>,
     offsets: OffsetFile,
-    name_server: NameServer,
     pub(super) registrar: Registrar,
     members: RefCell<Members>,
     subscriptions: Subscriptions,
@@ -184,7 +182,6 @@ impl Control {
             recent: recent.into(),
             refused_heartbeats: RefCell::default(),
             offsets: OffsetFile::new(volume),
-            name_server: NameServer::new(volume, saved.key_values),
             registrar: Registrar::start(node)?,
             members: RefCell::default(),
             subscriptions: Subscriptions::load(volume)?,
@@ -297,7 +294,6 @@ impl Control {
                 ..
             } => self.calls.answered(peer, opaque, reply),
             Errand::Closed(peer) => {
-                self.name_server.disconnect(&peer);
                 self.refused_heartbeats.borrow_mut().forget(peer.id);
                 self.producers.borrow_mut().disconnect(peer.id);
                 self.change_members(|members| members.disconnect(&peer));
@@ -314,7 +310,6 @@ impl Control {
             self.locks.borrow_mut().expire(now);
             self.newcomers.borrow_mut().expire(now);
             self.refused_heartbeats.borrow_mut().expire(now);
-            self.name_server.expire(now);
         }
     }
 }

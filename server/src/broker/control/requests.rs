@@ -9,7 +9,7 @@ use ullage_protocol::{json, response};
 use super::{Control, Request};
 use crate::admin::retention::Run;
 use crate::broker::audit::Requester;
-use crate::broker::peer::{Answer, Peer, Service};
+use crate::broker::peer::{Answer, Peer};
 use crate::broker::refused::Refused;
 
 pub(super) type Outcome = Result<Answer, Refused>;
@@ -32,38 +32,6 @@ impl Control {
         let fields = &header.fields;
         let (topic, group) = (|| fields.text("topic"), || fields.text("consumerGroup"));
         let by = || Requester::of(&self.node, peer, header, body);
-        if peer.service == Service::NameServer {
-            let key_values = &self.name_server.key_values;
-            return match header.code {
-                GET_ROUTEINFO_BY_TOPIC => self.route(topic()?),
-                GET_BROKER_CLUSTER_INFO => Ok(self.cluster()),
-                GET_ALL_TOPIC_LIST_FROM_NAMESERVER => Ok(self.topic_list(None)),
-                GET_TOPICS_BY_CLUSTER => Ok(self.topic_list(Some(fields.text("cluster")?))),
-                GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(self.system_topic_list()),
-                DELETE_TOPIC_IN_NAMESRV => self.delete_route(fields, &by()),
-                WIPE_WRITE_PERM_OF_BROKER => {
-                    Ok(Answer::success().field("wipeTopicCount", self.drain(fields, true, &by())?))
-                }
-                ADD_WRITE_PERM_OF_BROKER => {
-                    Ok(Answer::success().field("addTopicCount", self.drain(fields, false, &by())?))
-                }
-
-                REGISTER_BROKER => self.register_broker(request, peer).await,
-                UNREGISTER_BROKER => self.unregister_broker(fields, peer, &by()).await,
-                QUERY_DATA_VERSION => self.compare_versions(fields, json::from_slice(body)?),
-                BROKER_HEARTBEAT => self.hear_broker(fields).map(|_| Answer::success()),
-
-                PUT_KV_CONFIG => {
-                    key_values
-                        .set(fields, Some(fields.text("value")?), &by())
-                        .await
-                }
-                DELETE_KV_CONFIG => key_values.set(fields, None, &by()).await,
-                GET_KV_CONFIG => key_values.get(fields),
-                GET_KVLIST_BY_NAMESPACE => key_values.list(fields.text("namespace")?),
-                code => Err(unsupported(code, "name server")),
-            };
-        }
         match header.code {
             HEART_BEAT => self.heartbeat(request, peer, &by()).await,
             UNREGISTER_CLIENT => Ok(self.unregister(fields, peer)),
@@ -119,7 +87,7 @@ impl Control {
                 self.force_expiry(Run::default(), &by()).await?;
                 Ok(Answer::success())
             }
-            code => Err(unsupported(code, "broker")),
+            code => Err(unsupported(code)),
         }
     }
 }
@@ -127,11 +95,6 @@ impl Control {
 /// Whether the answer can be far longer than the request.
 pub(super) fn has_long_answer(code: i32) -> bool {
     [
-        GET_ALL_TOPIC_LIST_FROM_NAMESERVER,
-        GET_TOPICS_BY_CLUSTER,
-        GET_BROKER_CLUSTER_INFO,
-        GET_KV_CONFIG,
-        GET_KVLIST_BY_NAMESPACE,
         GET_ALL_TOPIC_CONFIG,
         GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
         GET_CONSUMER_CONNECTION_LIST,
@@ -151,9 +114,9 @@ pub(super) fn has_long_answer(code: i32) -> bool {
     .contains(&code)
 }
 
-fn unsupported(code: i32, service: &str) -> Refused {
+fn unsupported(code: i32) -> Refused {
     Refused::new(
         response::REQUEST_CODE_NOT_SUPPORTED,
-        format!("Ullage's {service} does not support request {code}"),
+        format!("Ullage's broker does not support request {code}"),
     )
 }

@@ -7,7 +7,6 @@ use ullage_engine::{Report, SavedError, SavedFile, Unreadable, Volume};
 use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
-use super::name_server::KeyValueTable;
 use super::offsets::OffsetTable;
 use super::table::Row;
 use crate::broker::shard::Committed;
@@ -20,7 +19,6 @@ pub(in crate::broker) struct Saved {
     pub(in crate::broker) progress: Progress,
     missing_progress: Vec<&'static str>,
     pub(super) ledger: Ledger,
-    pub(super) key_values: KeyValueTable,
 }
 
 impl Saved {
@@ -33,7 +31,6 @@ impl Saved {
             topics: load(volume, TopicConfig::FILE, "topicConfigTable")?,
             groups: load(volume, GroupConfig::FILE, "subscriptionGroupTable")?,
             ledger: Ledger::load(volume)?,
-            key_values: KeyValueTable::load(volume)?,
             has_offsets: offsets.is_some(),
             offsets: offsets.map(OffsetTable::into_committed).unwrap_or_default(),
         })

@@ -19,6 +19,7 @@ use crate::broker::node::Table;
 use crate::broker::peer::Answer;
 use crate::broker::refused::{Refused, quote};
 use crate::broker::shard::Shard;
+use crate::config::Settings;
 use crate::human::counted;
 use crate::ttl;
 
@@ -26,62 +27,60 @@ const MAX_ATTRIBUTES_BYTES: usize = 4096;
 /// How often a deletion looks whether the topic's last sends have reached the log.
 const SENDS_POLL: Duration = Duration::from_millis(5);
 
+/// The topics that RocketMQ's clients and tools expect of every broker.
+fn built_in_topics(settings: &Settings) -> Vec<TopicConfig> {
+    let features = &settings.features;
+    let optional = |name, queues, is_open: bool| TopicConfig {
+        perm: if is_open { PERM_READ | PERM_WRITE } else { 0 },
+        ..TopicConfig::new(name, queues)
+    };
+    let mut topics = vec![
+        optional(&settings.cluster_name, 16, features.cluster_topic),
+        optional(&settings.broker_name, 1, features.broker_topic),
+        TopicConfig::new("BenchmarkTest", 1024),
+        TopicConfig::new(names::reply_topic(&settings.cluster_name), 1),
+    ];
+    if features.makes_trace_topic {
+        topics.push(TopicConfig::new(&features.trace_topic, 1));
+    }
+    let levels = features.level_delays.len() as u32;
+    for (topic, queues) in [
+        (SCHEDULE_TOPIC, levels),
+        (TIMER_TOPIC, 1),
+        (HALF_TOPIC, 1),
+        (VERDICT_TOPIC, 1),
+        (UNDECIDED_TOPIC, 1),
+    ] {
+        topics.push(TopicConfig {
+            perm: PERM_READ,
+            ..TopicConfig::new(topic, queues)
+        });
+    }
+    if settings.auto_create_topics {
+        let template = TopicConfig::new(TEMPLATE_TOPIC, settings.default_queue_count);
+        topics.push(TopicConfig {
+            perm: PERM_READ | PERM_WRITE | PERM_INHERIT,
+            ..template
+        });
+    }
+    topics
+}
+
+pub(in crate::broker) fn is_built_in(settings: &Settings, topic: &str) -> bool {
+    names::is_internal_topic(topic)
+        || built_in_topics(settings)
+            .iter()
+            .any(|it| it.topic_name == topic)
+}
+
 impl Control {
-    /// The topics that RocketMQ's clients and tools expect of every broker.
-    fn built_in_topics(&self) -> Vec<TopicConfig> {
-        let settings = self.node.current.load();
-        let features = &settings.features;
-        let optional = |name, queues, is_open: bool| TopicConfig {
-            perm: if is_open { PERM_READ | PERM_WRITE } else { 0 },
-            ..TopicConfig::new(name, queues)
-        };
-        let mut topics = vec![
-            optional(&settings.cluster_name, 16, features.cluster_topic),
-            optional(&settings.broker_name, 1, features.broker_topic),
-            TopicConfig::new("BenchmarkTest", 1024),
-            TopicConfig::new(names::reply_topic(&settings.cluster_name), 1),
-        ];
-        if features.makes_trace_topic {
-            topics.push(TopicConfig::new(&features.trace_topic, 1));
-        }
-        let levels = features.level_delays.len() as u32;
-        for (topic, queues) in [
-            (SCHEDULE_TOPIC, levels),
-            (TIMER_TOPIC, 1),
-            (HALF_TOPIC, 1),
-            (VERDICT_TOPIC, 1),
-            (UNDECIDED_TOPIC, 1),
-        ] {
-            topics.push(TopicConfig {
-                perm: PERM_READ,
-                ..TopicConfig::new(topic, queues)
-            });
-        }
-        if settings.auto_create_topics {
-            let template = TopicConfig::new(TEMPLATE_TOPIC, settings.default_queue_count);
-            topics.push(TopicConfig {
-                perm: PERM_READ | PERM_WRITE | PERM_INHERIT,
-                ..template
-            });
-        }
-        topics
-    }
-
-    pub(super) fn is_built_in(&self, topic: &str) -> bool {
-        names::is_internal_topic(topic)
-            || self
-                .built_in_topics()
-                .iter()
-                .any(|built_in| built_in.topic_name == topic)
-    }
-
     /// Adds the built-in topics, and any that has messages, so that they can be read: `topics.json`
     /// may have been lost, or be its backup.
     pub(super) async fn add_missing_topics(&self) {
         let mut topics = Table::clone(&self.node.topics.load());
         // These follow the settings, and no one else can change them.
         topics.retain(|name, _| **name != *TEMPLATE_TOPIC && !names::is_internal_topic(name));
-        let mut wanted = self.built_in_topics();
+        let mut wanted = built_in_topics(&self.node.current.load());
         let in_use = self.node.gather(|shard| {
             let queues = shard
                 .engine
@@ -102,7 +101,7 @@ impl Control {
                 self.note_queues_in_use(config, count);
                 continue;
             }
-            if self.is_built_in(&topic) || *topic == *TEMPLATE_TOPIC {
+            if is_built_in(&self.node.current.load(), &topic) || *topic == *TEMPLATE_TOPIC {
                 continue;
             }
             tracing::warn!(
@@ -125,7 +124,7 @@ impl Control {
 
     /// Makes the topic from which others are created follow the settings.
     pub(super) async fn renew_template_topic(&self) -> Result<(), Refused> {
-        let mut built_in = self.built_in_topics().into_iter();
+        let mut built_in = built_in_topics(&self.node.current.load()).into_iter();
         let wanted = built_in.find(|topic| topic.topic_name == TEMPLATE_TOPIC);
         if self.node.topics.load().get(TEMPLATE_TOPIC).map(Arc::as_ref) != wanted.as_ref() {
             self.topics.change(TEMPLATE_TOPIC, |_| Ok(wanted)).await?;

@@ -8,7 +8,7 @@ use ullage_protocol::{Frame, Header};
 
 use super::Shard;
 use crate::broker::control::{Errand, Reply, Request};
-use crate::broker::peer::{Hold, Peer, Room, Service, Ticket};
+use crate::broker::peer::{Hold, Peer, Room, Ticket};
 use crate::broker::refused::Refused;
 
 /// Unless a frame is done, its connection waits and then dispatches it again. That slows a client
@@ -57,7 +57,7 @@ impl Shard {
         if self.phase == Phase::Halted {
             return Flow::Halt;
         }
-        let is_send = peer.service == Service::Broker && is_send(header.code);
+        let is_send = is_send(header.code);
         let outcome = match header.is_response() {
             true => Ok(self.pass_reply(peer, frame, header, waited.hold)),
             false => self.request(peer, frame, header, waited),
@@ -103,20 +103,22 @@ impl Shard {
         waited: Waited,
     ) -> Result<Flow, Refused> {
         let ticket = || Ticket::new(peer, frame.form, header);
-        let (code, is_broker) = (header.code, peer.service == Service::Broker);
+        let code = header.code;
         let mut account = None;
         if let Some(acl) = &self.node.guards.acl {
-            account = acl.admit(peer, header, frame.body).inspect_err(|refused| {
-                if code == HEART_BEAT {
-                    self.report_strangers_heartbeat(peer, frame, refused);
-                }
-            })?;
+            account = acl
+                .admit(peer.address, &peer.was_refused, header, frame.body)
+                .inspect_err(|refused| {
+                    if code == HEART_BEAT {
+                        self.report_strangers_heartbeat(peer, frame, refused);
+                    }
+                })?;
         }
-        if is_broker && is_send(code) {
+        if is_send(code) {
             waited.created.unwrap_or(Ok(()))?;
             return self.send(ticket(), header, frame.body);
         }
-        if is_broker && matches!(code, PULL_MESSAGE | LITE_PULL_MESSAGE) {
+        if matches!(code, PULL_MESSAGE | LITE_PULL_MESSAGE) {
             let hold = peer.hold_pull(frame.wire_len())?;
             return self
                 .pull(ticket(), hold, &header.fields)
@@ -129,14 +131,12 @@ impl Shard {
             return Ok(Flow::WaitForRoom(room()));
         };
         match code {
-            QUERY_CONSUMER_OFFSET | UPDATE_CONSUMER_OFFSET | GET_MAX_OFFSET | GET_MIN_OFFSET
-                if is_broker =>
-            {
+            QUERY_CONSUMER_OFFSET | UPDATE_CONSUMER_OFFSET | GET_MAX_OFFSET | GET_MIN_OFFSET => {
                 self.offset_request(ticket(), hold, header, frame.body)?;
                 return Ok(Flow::Done);
             }
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2
-                if is_broker && self.node.settings.features.store_replies =>
+                if self.node.settings.features.store_replies =>
             {
                 // The stored copy is only a trace: handing the reply over decides the answer.
                 if let Ok(Flow::WaitForDisk) = self.send(ticket().silenced(), header, frame.body) {

@@ -57,7 +57,7 @@ fn the_admin_api_leaves_loopback_only_with_a_token_that_is_never_shown() {
 
 #[test]
 fn the_embedded_name_server_runs_unless_only_others_are_named() {
-    let servers = |Loaded { settings, .. }| {
+    let servers = |Loaded { settings, .. }: Loaded| {
         let servers = settings.name_servers;
         (servers.runs_embedded, servers.outside.join(";"))
     };

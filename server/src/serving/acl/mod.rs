@@ -1,7 +1,7 @@
 //! Access control: who sent a request, and whether they may.
 //!
-//! A connection's shard checks the signature and all that the header names. What lies in a JSON
-//! body or in a stored record is left to the control thread, in `control/access.rs`.
+//! This checks the signature and all that the header names. What lies in a JSON body or in a stored
+//! record is left to the request's handler.
 
 mod account;
 mod address;
@@ -9,32 +9,34 @@ mod classes;
 mod rules;
 mod yaml;
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 use ullage_protocol::signature::{ACCESS_KEY, SIGNATURE, SecretKey};
 use ullage_protocol::{Header, SendFields, response};
 
-pub(super) use account::{Account, SUB};
+pub(crate) use account::{Account, SUB};
 pub(super) use rules::Rules;
 
-use super::names;
-use super::peer::Peer;
-use super::refused::{Refused, quote};
 use super::reload::{self, Snapshot};
+use crate::refused::{Refused, quote};
 use classes::Class;
 
-pub(super) struct Acl {
+#[derive(Clone)]
+pub(crate) struct Acl {
     rules: Arc<ArcSwap<Rules>>,
-    reply_topic: String,
+    /// Any account may reply through this topic. A name server has none.
+    reply_topic: Option<String>,
     /// Checked for an unknown account, which so takes as long to refuse as a wrong secret.
     decoy: SecretKey,
 }
 
 impl Acl {
-    pub(super) fn start(file: &Path, cluster: &str) -> anyhow::Result<Self> {
+    pub(crate) fn start(file: &Path, reply_topic: Option<String>) -> anyhow::Result<Self> {
         let snapshot = Snapshot::take(rules::files(file).unwrap_or_default());
         let rules = Arc::new(ArcSwap::from_pointee(load(file)?));
         let (listed, read, current) = (file.to_owned(), file.to_owned(), Arc::clone(&rules));
@@ -47,25 +49,26 @@ impl Acl {
         )?;
         Ok(Self {
             rules,
-            reply_topic: names::reply_topic(cluster),
+            reply_topic,
             decoy: SecretKey::new(""),
         })
     }
 
-    /// Returns the sender's account if the control thread has more to check.
+    /// Returns the sender's account if the handler has more to check.
     #[inline(never)]
-    pub(super) fn admit(
+    pub(crate) fn admit(
         &self,
-        peer: &Peer,
+        from: SocketAddr,
+        was_refused: &AtomicBool,
         header: &Header<'_>,
         body: &[u8],
     ) -> Result<Option<Arc<Account>>, Refused> {
-        self.check(peer, header, body)
-            .inspect_err(|refused| log_refusal(peer, header.code, refused))
+        self.check(from.ip(), header, body)
+            .inspect_err(|refused| log_refusal(from, was_refused, header.code, refused))
     }
 
     /// The access key of the account that has signed a request, if one has.
-    pub(super) fn signer<'a>(&self, header: &'a Header<'_>, body: &[u8]) -> Option<&'a str> {
+    pub(crate) fn signer<'a>(&self, header: &'a Header<'_>, body: &[u8]) -> Option<&'a str> {
         let (rules, key) = (self.rules.load(), header.fields.get(ACCESS_KEY)?);
         let secret = &rules.accounts.get(key)?.secret_key;
         secret.has_signed(&header.fields, body).then_some(key)
@@ -73,11 +76,11 @@ impl Acl {
 
     fn check(
         &self,
-        peer: &Peer,
+        ip: IpAddr,
         header: &Header<'_>,
         body: &[u8],
     ) -> Result<Option<Arc<Account>>, Refused> {
-        let (rules, fields, ip) = (self.rules.load(), &header.fields, peer.address.ip());
+        let (rules, fields) = (self.rules.load(), &header.fields);
         let class = classes::of(header.code).unwrap_or(Class::Admin);
         let account = fields
             .get(ACCESS_KEY)
@@ -111,7 +114,7 @@ impl Acl {
                 let topic = SendFields::parse(header.code, fields)
                     .map_err(Refused::illegal)?
                     .topic;
-                if class == Class::Send || topic != self.reply_topic {
+                if class == Class::Send || Some(topic) != self.reply_topic.as_deref() {
                     account.check_send(topic)?;
                 }
             }
@@ -140,10 +143,15 @@ impl Acl {
     }
 }
 
-/// Only a connection's first, since clients try again without end.
-pub(super) fn log_refusal(peer: &Peer, code: i32, refused: &Refused) {
-    if !peer.was_refused.swap(true, Relaxed) {
-        tracing::warn!("refusing request {code} from {}: {refused}", peer.address);
+/// Logs only a connection's first refusal, since clients try again without end.
+pub(crate) fn log_refusal(
+    from: SocketAddr,
+    was_refused: &AtomicBool,
+    code: i32,
+    refused: &Refused,
+) {
+    if !was_refused.swap(true, Relaxed) {
+        tracing::warn!("refusing request {code} from {from}: {refused}");
     }
 }
 

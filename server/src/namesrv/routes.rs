@@ -1,11 +1,13 @@
-//! The brokers that have registered with the embedded name server, and their topics.
+//! The brokers that have registered with the name server, and their topics.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ullage_protocol::body::{BrokerData, DataVersion, MASTER_ID, QueueData, TopicTable};
+use ullage_protocol::body::{
+    BrokerData, DataVersion, MASTER_ID, PERM_WRITE, QueueData, TopicTable,
+};
 
-use crate::broker::refused::{Refused, quote};
+use crate::refused::{Refused, quote};
 
 const MAX_MEMBERS: usize = 1024;
 /// A topic counts once for each broker name that has it.
@@ -21,7 +23,7 @@ pub(super) struct Routes {
 struct ReplicaSet {
     cluster: String,
     members: BTreeMap<u64, Member>,
-    /// As the master last told them. Slaves go on serving them when it has left.
+    /// These are as the master last told them. Slaves go on serving them when it has left.
     topics: BTreeMap<Box<str>, Queues>,
     is_drained: bool,
 }
@@ -31,9 +33,9 @@ pub(super) struct Member {
     /// Where its slaves connect.
     pub(super) ha_address: String,
     /// The connection on which it registered.
-    pub(super) peer: u64,
+    pub(super) connection: u64,
     pub(super) last_heard: Duration,
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
     pub(super) version: DataVersion,
 }
 
@@ -86,7 +88,7 @@ impl Routes {
         }
 
         if is_new {
-            // A slave that has become the master, or a broker with a new name.
+            // It may be a slave that has become the master, or a broker with a new name.
             self.remove("has registered anew", |_, old| {
                 old.address == member.address
             });
@@ -129,13 +131,15 @@ impl Routes {
         });
     }
 
-    pub(super) fn disconnect(&mut self, peer: u64) {
-        self.remove("has lost its connection", |_, member| member.peer == peer);
+    pub(super) fn disconnect(&mut self, connection: u64) {
+        self.remove("has lost its connection", |_, member| {
+            member.connection == connection
+        });
     }
 
     pub(super) fn expire(&mut self, now: Duration) {
         self.remove("has gone silent", |_, member| {
-            now > member.last_heard + member.patience
+            now > member.last_heard + member.timeout
         });
     }
 
@@ -181,7 +185,7 @@ impl Routes {
                 broker_name: name.clone(),
                 read_queue_nums: queues.read,
                 write_queue_nums: queues.write,
-                perm: super::routed_perm(queues.perm, set.is_drained),
+                perm: routed_perm(queues.perm, set.is_drained),
                 topic_sys_flag: queues.sys_flag,
             };
             Some((set.describe(name), queues))
@@ -213,6 +217,10 @@ impl ReplicaSet {
     }
 }
 
+pub(super) fn routed_perm(perm: u32, is_drained: bool) -> u32 {
+    if is_drained { perm & !PERM_WRITE } else { perm }
+}
+
 /// Two stores under one name would each be given the other's offsets.
 pub(super) fn name_taken(name: &str, holder: &str) -> Refused {
     Refused::failed(format!(
@@ -228,7 +236,7 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Duration = Duration::from_secs(120);
+    const TIMEOUT: Duration = Duration::from_secs(120);
 
     fn register(
         routes: &mut Routes,
@@ -239,9 +247,9 @@ mod tests {
         let member = Member {
             address: format!("{name}:{id}"),
             ha_address: String::new(),
-            peer: id,
+            connection: id,
             last_heard: Duration::ZERO,
-            patience: PATIENCE,
+            timeout: TIMEOUT,
             version: DataVersion::default(),
         };
         let configs = topics
@@ -275,16 +283,16 @@ mod tests {
             )
         };
         assert!(routes.hear("b", "b:1", 60 * second).is_some());
-        routes.expire(PATIENCE);
+        routes.expire(TIMEOUT);
         assert_eq!(ids(&routes), [0, 1]);
-        routes.expire(PATIENCE + second);
+        routes.expire(TIMEOUT + second);
         assert_eq!(ids(&routes), [1]);
         assert_eq!(routes.topics(None), ["orders"].into());
         assert!(
-            routes.hear("b", "b:0", PATIENCE + second).is_none(),
+            routes.hear("b", "b:0", TIMEOUT + second).is_none(),
             "it must register again"
         );
-        routes.expire(PATIENCE + 61 * second);
+        routes.expire(TIMEOUT + 61 * second);
         assert!(routes.topics(None).is_empty());
     }
 

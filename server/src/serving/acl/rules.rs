@@ -11,9 +11,9 @@ use ullage_protocol::signature::SecretKey;
 use super::account::{Account, Grants, PUB, Rights, SUB};
 use super::address::Pattern;
 use super::yaml::{self, Fault, Node};
-use crate::broker::names::RETRY_PREFIX;
-use crate::broker::refused::quote;
 use crate::config::{decode, read_bounded};
+use crate::names::RETRY_PREFIX;
+use crate::refused::quote;
 
 const MIN_KEY_CHARS: usize = 7;
 const SAMPLE_SECRET: &str = "12345678";
@@ -21,7 +21,7 @@ const SAMPLE_SECRET: &str = "12345678";
 const MAX_ENTRIES: usize = 1024;
 
 #[derive(Default)]
-pub(in crate::broker) struct Rules {
+pub(crate) struct Rules {
     /// These addresses may do anything, unsigned.
     pub(super) white_list: Vec<Pattern>,
     pub(super) accounts: HashMap<String, Arc<Account>, foldhash::fast::RandomState>,
@@ -67,7 +67,7 @@ pub(super) fn files(main: &Path) -> anyhow::Result<Vec<PathBuf>> {
 
 impl Rules {
     /// Also returns warnings. Neither they nor an error hold a secret.
-    pub(in crate::broker) fn load(main: &Path) -> anyhow::Result<(Self, Vec<String>)> {
+    pub(crate) fn load(main: &Path) -> anyhow::Result<(Self, Vec<String>)> {
         let (mut reading, mut warnings, mut has_content) = (Reading::default(), Vec::new(), false);
         for path in files(main)? {
             let bytes = read_bounded(&path).map_err(|error| {

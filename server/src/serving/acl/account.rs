@@ -6,15 +6,15 @@ use ullage_protocol::signature::SecretKey;
 
 use super::address::Pattern;
 use super::denied;
-use crate::broker::names::{self, RETRY_PREFIX, TRACE_TOPIC};
-use crate::broker::refused::{Refused, quote};
+use crate::names::{self, RETRY_PREFIX, TRACE_TOPIC};
+use crate::refused::{Refused, quote};
 
 /// A set of [`PUB`] and [`SUB`].
-pub(in crate::broker) type Rights = u8;
-pub(in crate::broker) const PUB: Rights = 1;
-pub(in crate::broker) const SUB: Rights = 2;
+pub(crate) type Rights = u8;
+pub(crate) const PUB: Rights = 1;
+pub(crate) const SUB: Rights = 2;
 
-pub(in crate::broker) struct Account {
+pub(crate) struct Account {
     pub(super) access_key: String,
     pub(super) secret_key: SecretKey,
     pub(super) is_admin: bool,
@@ -32,7 +32,7 @@ pub(super) struct Grants {
 
 impl Account {
     /// A send to a retry topic is a consumer's. Any account may write its traces.
-    pub(in crate::broker) fn check_send(&self, topic: &str) -> Result<(), Refused> {
+    pub(crate) fn check_send(&self, topic: &str) -> Result<(), Refused> {
         match topic.strip_prefix(RETRY_PREFIX) {
             Some(group) => self.check_group(group),
             None if topic == TRACE_TOPIC => Ok(()),
@@ -41,11 +41,7 @@ impl Account {
     }
 
     /// One of the `rights` is enough. A retry topic stands for its group.
-    pub(in crate::broker) fn check_topic(
-        &self,
-        topic: &str,
-        rights: Rights,
-    ) -> Result<(), Refused> {
+    pub(crate) fn check_topic(&self, topic: &str, rights: Rights) -> Result<(), Refused> {
         if let Some(group) = topic.strip_prefix(RETRY_PREFIX) {
             return self.check_group(group);
         }
@@ -59,7 +55,7 @@ impl Account {
         Ok(())
     }
 
-    pub(in crate::broker) fn check_group(&self, group: &str) -> Result<(), Refused> {
+    pub(crate) fn check_group(&self, group: &str) -> Result<(), Refused> {
         if !self.holds(&self.groups, group, SUB) {
             return Err(self.lacks(SUB, "group", group));
         }

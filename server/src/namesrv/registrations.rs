@@ -1,4 +1,4 @@
-//! What other brokers ask of the embedded name server.
+//! What brokers ask of the name server.
 
 use std::io::Read;
 use std::time::Duration;
@@ -7,94 +7,69 @@ use ullage_protocol::body::{DataVersion, MASTER_ID, RegisterBroker, TopicConfig,
 use ullage_protocol::{Fields, json};
 
 use super::routes::{Member, Registration, name_taken};
-use crate::broker::audit::Requester;
-use crate::broker::control::requests::Outcome;
-use crate::broker::control::{Control, Request};
-use crate::broker::node::blocking;
-use crate::broker::peer::{Answer, Peer};
-use crate::broker::refused::{Refused, quote};
+use super::server::{NameServer, ORDER_NAMESPACE, Outcome, Request};
 use crate::human::counted;
+use crate::refused::{Refused, quote};
+use crate::serving::answer::Answer;
+use crate::serving::process::blocking;
 
-/// As in RocketMQ. Brokers register every 30 seconds, and may ask for less patience.
+/// This is RocketMQ's limit. Brokers register every 30 seconds, and may ask for a shorter one.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 const MAX_NAME_BYTES: usize = 300;
 const MAX_INFLATED_BYTES: u64 = 32 << 20;
-/// Brokers mark the topics that it lists as ordered.
-const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
 
-impl Control {
-    pub(in crate::broker::control) async fn register_broker(
-        &self,
-        request: &Request,
-        peer: &Peer,
-    ) -> Outcome {
+impl NameServer {
+    pub(super) async fn register_broker(&self, request: &Request<'_>) -> Outcome {
         let fields = &request.header.fields;
         let text = |field| short(field, fields.text(field)?).map(str::to_owned);
-        let (name, address, id) = (
-            text("brokerName")?,
-            text("brokerAddr")?,
-            fields.parse("brokerId")?,
-        );
-        if name == self.node.settings.broker_name {
-            // This broker may know its own name server by a name that it does not recognise.
-            let own = self.node.advertised_address();
-            return if address == own {
-                Ok(Answer::success())
-            } else {
-                Err(name_taken(&name, &own))
+        let (name, address) = (text("brokerName")?, text("brokerAddr")?);
+        let id = fields.parse("brokerId")?;
+        if let Some(local) = self.local_named(&name).map(|local| local.describe()) {
+            // A broker may know its own name server by a name that it does not recognise.
+            return match local.master_address() {
+                Some(own) if own != address => Err(name_taken(&name, own)),
+                _ => Ok(Answer::success()),
             };
         }
         let checksum = fields.optional("bodyCrc32")?.filter(|&sum: &u32| sum != 0);
         let is_compressed = fields.optional("compressed")?.unwrap_or(false);
-
-        // A later registration must not overtake this one.
-        let _turn = peer.turn.lock().await;
         let table = {
-            let (_thread, body) = (self.lookups.acquire().await, request.body.clone());
+            let (_turn, body) = (self.decoding.lock().await, request.body.to_vec());
             blocking(move || decode(&body, checksum, is_compressed)).await?
         };
-        if peer.is_closed() {
-            return Err(Refused::failed("the connection has ended"));
-        }
-        let patience = fields
-            .optional("heartbeatTimeoutMillis")?
-            .map(Duration::from_millis);
-        let member = Member {
-            address,
-            ha_address: short(
-                "haServerAddr",
-                fields.get("haServerAddr").unwrap_or_default(),
-            )?
-            .to_owned(),
-            peer: peer.id,
-            last_heard: self.node.clock.steady(),
-            patience: patience.unwrap_or(MAX_SILENCE).min(MAX_SILENCE),
-            version: table.data_version,
-        };
-        let mut routes = self.name_server.routes.borrow_mut();
+
+        let timeout = fields.optional("heartbeatTimeoutMillis")?;
+        let ha_address = fields.get("haServerAddr").unwrap_or_default();
+        let (now, version) = (self.now(), table.data_version);
         let registration = Registration {
             cluster: text("clusterName")?,
             name: name.clone(),
             id,
-            member,
+            member: Member {
+                address: address.clone(),
+                ha_address: short("haServerAddr", ha_address)?.to_owned(),
+                connection: request.connection,
+                last_heard: now,
+                timeout: timeout
+                    .map_or(MAX_SILENCE, Duration::from_millis)
+                    .min(MAX_SILENCE),
+                version,
+            },
         };
-        let (address, version) = (registration.member.address.clone(), table.data_version);
-        let known = routes.hear(&name, &address, registration.member.last_heard);
+        let mut routes = self.routes.borrow_mut();
+        let known = routes.hear(&name, &address, now);
         let topics = counted(table.topic_config_table.len() as u64, "topic");
         routes.register(registration, table)?;
         if known != Some(version) {
-            Requester::of(&self.node, peer, &request.header, &request.body).has(format_args!(
+            self.requester(request).has(format_args!(
                 "registered broker {} at {} with {topics}",
                 quote(&name),
                 quote(&address)
             ));
         }
 
-        let answer = self
-            .name_server
-            .key_values
-            .list(ORDER_NAMESPACE)
-            .unwrap_or_default();
+        // Brokers mark the topics that this lists as ordered.
+        let answer = self.list_values(ORDER_NAMESPACE).unwrap_or_default();
         Ok(match routes.master(&name).filter(|_| id != MASTER_ID) {
             Some(master) => answer
                 .field("masterAddr", &master.address)
@@ -103,17 +78,11 @@ impl Control {
         })
     }
 
-    pub(in crate::broker::control) async fn unregister_broker(
-        &self,
-        fields: &Fields<'_>,
-        peer: &Peer,
-        by: &Requester,
-    ) -> Outcome {
-        let _turn = peer.turn.lock().await;
-        let mut routes = self.name_server.routes.borrow_mut();
+    pub(super) fn unregister_broker(&self, request: &Request<'_>) -> Outcome {
+        let fields = &request.header.fields;
         let (name, address) = (fields.text("brokerName")?, fields.text("brokerAddr")?);
-        routes.unregister(name, address);
-        by.has(format_args!(
+        self.routes.borrow_mut().unregister(name, address);
+        self.requester(request).has(format_args!(
             "unregistered broker {} at {}",
             quote(name),
             quote(address)
@@ -122,26 +91,15 @@ impl Control {
     }
 
     /// Tells a broker whether it has to register again.
-    pub(in crate::broker::control) fn compare_versions(
-        &self,
-        fields: &Fields<'_>,
-        its_own: DataVersion,
-    ) -> Outcome {
+    pub(super) fn compare_versions(&self, fields: &Fields<'_>, its_own: DataVersion) -> Outcome {
         let known = self.hear_broker(fields)?;
         let answer = known.as_ref().map(Answer::json).unwrap_or_default();
         Ok(answer.field("changed", known != Some(its_own)))
     }
 
-    pub(in crate::broker::control) fn hear_broker(
-        &self,
-        fields: &Fields<'_>,
-    ) -> Result<Option<DataVersion>, Refused> {
+    pub(super) fn hear_broker(&self, fields: &Fields<'_>) -> Result<Option<DataVersion>, Refused> {
         let (name, address) = (fields.text("brokerName")?, fields.text("brokerAddr")?);
-        Ok(self
-            .name_server
-            .routes
-            .borrow_mut()
-            .hear(name, address, self.node.clock.steady()))
+        Ok(self.routes.borrow_mut().hear(name, address, self.now()))
     }
 }
 

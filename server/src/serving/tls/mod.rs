@@ -16,9 +16,9 @@ use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio_rustls::TlsAcceptor;
 
-pub(super) use session::Session;
+pub(crate) use session::Session;
 
-use super::housekeeping::spawn;
+use super::process::spawn;
 use super::reload::{self, Snapshot};
 use crate::certificates;
 use crate::config::ServerTls;
@@ -27,7 +27,8 @@ use crate::config::ServerTls;
 const HANDSHAKE_BYTE: u8 = 0x16;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
-pub(super) struct Tls {
+#[derive(Clone)]
+pub(crate) struct Tls {
     is_enforced: bool,
     /// Empty while the files cannot be used.
     config: Arc<ArcSwapOption<ServerConfig>>,
@@ -36,17 +37,17 @@ pub(super) struct Tls {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Unwelcome {
+pub(crate) enum Unwelcome {
     #[error("it does not use TLS, and tls.server.mode is enforcing")]
     Plain,
-    #[error("it wants TLS, and the broker has no usable certificate")]
+    #[error("it wants TLS, and this server has no usable certificate")]
     NoCertificate,
     #[error("its TLS handshake failed: {0}")]
     Handshake(#[from] io::Error),
 }
 
 impl Tls {
-    pub(super) fn start(settings: &ServerTls) -> anyhow::Result<Self> {
+    pub(crate) fn start(settings: &ServerTls) -> anyhow::Result<Self> {
         let identity = settings
             .identity
             .iter()
@@ -86,7 +87,7 @@ impl Tls {
     }
 
     /// Hands the socket back, with a session if its peer began a handshake with `first_byte`.
-    pub(super) async fn welcome(
+    pub(crate) async fn welcome(
         &self,
         socket: TcpStream,
         first_byte: u8,
@@ -111,7 +112,7 @@ impl Tls {
     }
 }
 
-pub(super) fn load(settings: &ServerTls) -> anyhow::Result<Arc<ServerConfig>> {
+pub(crate) fn load(settings: &ServerTls) -> anyhow::Result<Arc<ServerConfig>> {
     let builder = ServerConfig::builder_with_provider(certificates::provider())
         .with_safe_default_protocol_versions()?;
     let builder = match &settings.client_authorities {

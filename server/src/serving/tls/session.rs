@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 
 const READ_BYTES: usize = 64 << 10;
 
-pub(in crate::broker) struct Session(RefCell<ServerConnection>);
+pub(crate) struct Session(RefCell<ServerConnection>);
 
 impl Session {
     pub(super) fn new(connection: ServerConnection) -> Self {
@@ -18,7 +18,7 @@ impl Session {
     }
 
     /// Adds to `input` what has been decrypted. Some may have come with the handshake's last bytes.
-    pub(in crate::broker) fn take_received(&self, input: &mut Vec<u8>) {
+    pub(crate) fn take_received(&self, input: &mut Vec<u8>) {
         let mut connection = self.0.borrow_mut();
         let mut reader = connection.reader();
         while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
@@ -30,11 +30,7 @@ impl Session {
 
     /// Reads the socket once. The end of the stream is an error only at the call after the one
     /// that brought its last bytes.
-    pub(in crate::broker) fn receive(
-        &self,
-        socket: &TcpStream,
-        input: &mut Vec<u8>,
-    ) -> io::Result<()> {
+    pub(crate) fn receive(&self, socket: &TcpStream, input: &mut Vec<u8>) -> io::Result<()> {
         if matches!(self.0.borrow_mut().reader().fill_buf(), Ok([])) {
             return Err(ErrorKind::UnexpectedEof.into());
         }
@@ -56,7 +52,7 @@ impl Session {
     }
 
     /// Takes up to 64 KiB, and only once the socket has all that was taken before.
-    pub(in crate::broker) fn write(&self, socket: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
+    pub(crate) fn write(&self, socket: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
         self.flush(socket)?;
         match self.0.borrow_mut().writer().write(bytes)? {
             0 => Err(ErrorKind::WriteZero.into()),
@@ -64,7 +60,7 @@ impl Session {
         }
     }
 
-    pub(in crate::broker) fn flush(&self, socket: &TcpStream) -> io::Result<()> {
+    pub(crate) fn flush(&self, socket: &TcpStream) -> io::Result<()> {
         let mut connection = self.0.borrow_mut();
         while connection.wants_write() {
             connection.write_tls(&mut Unwaiting(socket))?;
@@ -73,7 +69,7 @@ impl Session {
     }
 
     /// Tells the peer that nothing was cut off, if the socket has room.
-    pub(in crate::broker) fn close(&self, socket: &TcpStream) {
+    pub(crate) fn close(&self, socket: &TcpStream) {
         self.0.borrow_mut().send_close_notify();
         let _ = self.flush(socket);
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::housekeeping::spawn;
+use super::process::spawn;
 use crate::config::read_bounded;
 
 const INTERVAL: Duration = Duration::from_millis(500);

@@ -1,0 +1,66 @@
+//! What the embedded name server is given: a view of this broker's topics, and a file in its store.
+
+use std::sync::Arc;
+
+use tokio::net::TcpSocket;
+use ullage_engine::{SavedError, SavedFile, Unreadable, Volume};
+use ullage_protocol::body::{BrokerData, MASTER_ID, QueueData};
+
+use super::control::is_built_in;
+use super::node::Node;
+use crate::namesrv::{Embedded, KeyValueTable, KeyValues, LocalBroker, NameServer};
+use crate::serving::listener::Capacity;
+
+const FILE: &str = "kvConfig.json";
+
+pub(super) fn start(
+    node: &Arc<Node>,
+    volume: &Volume,
+    socket: TcpSocket,
+    capacity: Capacity,
+) -> anyhow::Result<Embedded> {
+    let file = SavedFile::new(volume, FILE);
+    let key_values = KeyValues::new(load(volume)?, move |bytes| Ok(file.save(bytes)?));
+    let server = NameServer::new(node.guards.clone(), key_values);
+    Embedded::start(server.beside(Arc::clone(node) as _), socket, capacity)
+}
+
+pub(super) fn load(volume: &Volume) -> Result<KeyValueTable, SavedError> {
+    let file = SavedFile::new(volume, FILE);
+    if !file.was_ever_saved()? {
+        return Ok(KeyValueTable::default());
+    }
+    let parse = |bytes: &[u8]| {
+        KeyValueTable::parse(bytes).map_err(|error| Unreadable::Damaged(error.to_string()))
+    };
+    Ok(file.load(parse)?.unwrap_or_default())
+}
+
+impl LocalBroker for Node {
+    fn describe(&self) -> BrokerData {
+        BrokerData {
+            cluster: self.settings.cluster_name.clone(),
+            broker_name: self.settings.broker_name.clone(),
+            broker_addrs: [(MASTER_ID, self.advertised_address())].into(),
+        }
+    }
+
+    fn queues(&self, topic: &str) -> Option<QueueData> {
+        let (_, config) = self.topic(topic).ok()?;
+        Some(QueueData {
+            broker_name: self.settings.broker_name.clone(),
+            read_queue_nums: config.read_queue_nums,
+            write_queue_nums: config.write_queue_nums,
+            perm: config.perm & self.perm_mask(),
+            topic_sys_flag: config.topic_sys_flag,
+        })
+    }
+
+    fn topic_names(&self) -> Vec<String> {
+        Vec::from_iter(self.topics.load().keys().map(|name| name.to_string()))
+    }
+
+    fn is_system_topic(&self, topic: &str) -> bool {
+        is_built_in(&self.current.load(), topic)
+    }
+}

@@ -1,0 +1,61 @@
+//! The file at `kvConfigPath`, in which a name server that runs alone keeps its keys and values.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, bail};
+
+use super::key_values::{KeyValueTable, KeyValues};
+
+/// This is far above any real file, so that a wrong path cannot exhaust memory.
+const MAX_BYTES: u64 = 64 << 20;
+
+pub(super) fn open(path: &Path) -> anyhow::Result<KeyValues> {
+    let unusable =
+        || format!("cannot use {path:?}; set kvConfigPath to a file that this user may write");
+    let path = std::path::absolute(path).with_context(unusable)?;
+    let directory = path.parent().with_context(unusable)?.to_owned();
+    let lock = create_directory(&directory)
+        .and_then(|()| File::create(path.with_added_extension("lock")))
+        .with_context(unusable)?;
+    // Two servers would each overwrite what the other has saved.
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("another name server uses {path:?}; give each its own kvConfigPath")
+        }
+        locked => locked.with_context(unusable)?,
+    }
+    let mut bytes = Vec::new();
+    let table = match File::open(&path).and_then(|it| it.take(MAX_BYTES).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => KeyValueTable::default(),
+        Err(error) => return Err(error).with_context(unusable),
+        Ok(_) => KeyValueTable::parse(&bytes).with_context(|| {
+            format!("{path:?} is damaged; restore it, or move it away to start without its values")
+        })?,
+    };
+    Ok(KeyValues::new(table, move |bytes| {
+        let _held = &lock;
+        replace(&directory, &path, bytes).with_context(|| format!("cannot save {path:?}"))
+    }))
+}
+
+/// Makes the missing directories of an absolute path, so that they outlast a power loss.
+fn create_directory(path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else {
+        return Ok(());
+    };
+    create_directory(parent)?;
+    fs::create_dir_all(path)?;
+    File::open(parent)?.sync_all()
+}
+
+/// A crash leaves either the old content or the new.
+fn replace(directory: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension("tmp");
+    let mut file = File::create(&draft)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    File::open(directory)?.sync_all()
+}
