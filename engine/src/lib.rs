@@ -22,8 +22,8 @@ mod shard;
 mod time;
 
 pub use housekeeping::{
-    Allocation, Allocator, Catalog, Chore, Job, Keeper, Listing, LogFile, Notice, Output,
-    SavedError, SavedFile, Unreadable, Upkeep, Volume, prepare_directories,
+    Allocation, Allocator, Catalog, Chore, Job, Journal, JournalError, Keeper, Listing, LogFile,
+    Notice, Output, SavedError, SavedFile, Unreadable, Upkeep, Volume, prepare_directories,
 };
 pub use position::{FileStart, LogOffset, QueueOffset};
 pub use queue::{Bounds, QueueKey, shard_of};

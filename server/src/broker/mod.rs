@@ -19,6 +19,7 @@ mod intake;
 mod layout;
 mod listen;
 mod medium;
+mod metadata;
 mod migration;
 mod modes;
 mod name_server;

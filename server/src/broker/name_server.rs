@@ -6,7 +6,7 @@ use tokio::net::TcpSocket;
 use ullage_engine::{SavedError, SavedFile, Unreadable, Volume};
 use ullage_protocol::body::{BrokerData, MASTER_ID, QueueData};
 
-use super::control::is_built_in;
+use super::metadata::BuiltInTopics;
 use super::node::Node;
 use crate::namesrv::{Embedded, KeyValueTable, KeyValues, LocalBroker, NameServer};
 use crate::serving::listener::Capacity;
@@ -60,7 +60,9 @@ impl LocalBroker for Node {
         Vec::from_iter(self.topics.load().keys().map(|name| name.to_string()))
     }
 
-    fn is_system_topic(&self, topic: &str) -> bool {
-        is_built_in(&self.current.load(), topic)
+    fn system_topic_names(&self) -> Vec<String> {
+        let (built_in, mut names) = (BuiltInTopics::of(&self.current.load()), self.topic_names());
+        names.retain(|name| built_in.contains(name));
+        names
     }
 }

@@ -21,6 +21,7 @@ use super::clock::Clock;
 use super::control::Errand;
 use super::guards::Guards;
 use super::housekeeping::{self, ReclaimerHandle};
+use super::metadata::Published;
 use super::names;
 use super::peer::{Peer, Ticket, UnreadRoom};
 use super::port::Signals;
@@ -58,8 +59,8 @@ pub(super) struct Node {
     pub(super) clock: Clock,
     pub(super) catalog: Catalog,
     /// The control thread alone replaces these three.
-    pub(super) topics: ArcSwap<Table<TopicConfig>>,
-    pub(super) groups: ArcSwap<Table<GroupConfig>>,
+    pub(super) topics: Published<TopicConfig>,
+    pub(super) groups: Published<GroupConfig>,
     /// By group: what its members subscribe to, or last did.
     pub(super) filters: ArcSwap<Table<Filters>>,
     /// How much of the log's end is [recent](super::recent), and the store time where that begins.
@@ -129,8 +130,8 @@ impl Node {
             store_host,
             clock,
             catalog,
-            topics: ArcSwap::default(),
-            groups: ArcSwap::default(),
+            topics: Arc::default(),
+            groups: Arc::default(),
             filters: ArcSwap::default(),
             gate: ArcSwapOption::empty(),
             obstacle: ArcSwapOption::empty(),

@@ -14,7 +14,8 @@ use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::json;
 use ullage_protocol::request::{REGISTER_BROKER, UNREGISTER_BROKER};
 
-use super::node::{Node, Table};
+use super::metadata::NameMap;
+use super::node::Node;
 use crate::config::Origin;
 use crate::dial::Dialer;
 use crate::refused::quote;
@@ -159,7 +160,7 @@ impl Liaison {
             timestamp: self.node.clock.now().wall.0,
             ..DataVersion::default()
         };
-        let mut told: Option<(Arc<Table<TopicConfig>>, u32)> = None;
+        let mut told: Option<(Arc<NameMap<TopicConfig>>, u32)> = None;
         let mut renewal = Instant::now() + RENEWAL;
         loop {
             let wanted = *self.wanted.borrow_and_update();
@@ -176,12 +177,10 @@ impl Liaison {
             // RocketMQ's name server takes in the listed topics only under a new version, and that
             // undoes a wipeWritePerm for them. So only what has changed gets a new one.
             let (topics, mask) = (self.node.topics.load_full(), self.node.perm_mask());
-            let changed = topics.iter().filter(|&(name, config)| {
-                !told.as_ref().is_some_and(|(old, old_mask)| {
-                    *old_mask == mask && old.get(name) == Some(config)
-                })
-            });
-            let changed = Vec::from_iter(changed.map(|(_, config)| config));
+            let changed = match &told {
+                Some((old, old_mask)) if *old_mask == mask => topics.changed_since(old),
+                _ => Vec::from_iter(topics.values()),
+            };
             for part in changed.chunks(TOPICS_AT_ONCE) {
                 version.counter += 1;
                 self.register(&connection, version, part, mask).await?;

@@ -106,10 +106,7 @@ impl NameServer {
 
     /// Each broker has a topic of its own name, and one of its cluster's.
     fn system_topic_list(&self) -> Answer {
-        let local = self.local.iter().flat_map(|local| {
-            let topics = local.topic_names().into_iter();
-            topics.filter(|topic| local.is_system_topic(topic))
-        });
+        let local = self.local.iter().flat_map(|it| it.system_topic_names());
         let routes = self.routes.borrow();
         let registered = routes.brokers().flat_map(|it| [it.cluster, it.broker_name]);
         list(registered.chain(local))

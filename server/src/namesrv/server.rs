@@ -41,7 +41,7 @@ pub(crate) trait LocalBroker: Send + Sync {
     fn describe(&self) -> BrokerData;
     fn queues(&self, topic: &str) -> Option<QueueData>;
     fn topic_names(&self) -> Vec<String>;
-    fn is_system_topic(&self, topic: &str) -> bool;
+    fn system_topic_names(&self) -> Vec<String>;
 }
 
 pub(super) struct Request<'a> {

@@ -7,6 +7,7 @@ mod host;
 mod input;
 mod lifecycle;
 mod load;
+mod metadata;
 mod offsets;
 mod permissions;
 mod pulls;

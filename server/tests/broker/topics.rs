@@ -92,14 +92,15 @@ async fn routes_carry_broker_ip1_as_it_was_written() {
 }
 
 #[tokio::test]
-async fn the_backup_of_the_topics_does_not_hide_acknowledged_messages() {
+async fn lost_settings_do_not_hide_acknowledged_messages() {
     let mut broker = broker!().started();
     fill(&with_topic(&broker).await, 0, 0..5).await;
     assert!(broker.terminate().status.success());
-    fs::write(broker.store().join("config/topics.json"), "{").unwrap();
+    for name in ["config/topics.json", "config/topics.json.bak"] {
+        fs::remove_file(broker.store().join(name)).unwrap();
+    }
     broker.start();
-    let names = Connection::connect(broker.name_server()).await.unwrap();
-    names.route(TOPIC).await.unwrap();
+    assert_holds(&connect(&broker).await, 0, 0..5).await;
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod dump;
 mod fixture;
+mod journal;
 mod kit;
 mod pending;
 mod scrub;

@@ -1,4 +1,4 @@
-//! Creating, changing and deleting consumer groups.
+//! Requests that create, change and delete consumer groups.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use ullage_protocol::body::GroupConfig;
 
 use super::Control;
 use super::requests::Outcome;
+use super::topics::audit;
 use crate::broker::audit::Requester;
+use crate::broker::metadata::{Command, Proposal};
 use crate::broker::names;
 use crate::broker::peer::Answer;
 use crate::broker::refused::{Refused, quote};
 use crate::human::counted;
-
-const MAX_RETRY_QUEUES: u32 = 1024;
 
 impl Control {
     /// Saves a group that is new, if groups are made on demand.
@@ -25,9 +25,8 @@ impl Control {
     ) -> Result<Arc<GroupConfig>, Refused> {
         let (name, config) = self.node.group(name)?;
         if !self.node.groups.load().contains_key(&name) {
-            let new = GroupConfig::clone(&config);
-            let edit = |old: Option<&GroupConfig>| Ok(Some(old.cloned().unwrap_or(new)));
-            self.groups.change(&name, edit).await?.audit(by);
+            let create = Proposal::CreateGroup(GroupConfig::clone(&config));
+            audit(by, "group", &name, &self.metadata.propose(create).await?);
         }
         Ok(config)
     }
@@ -35,15 +34,8 @@ impl Control {
     pub(super) async fn update_group(&self, config: GroupConfig, by: &Requester) -> Outcome {
         let name = config.group_name.clone();
         names::check_group(&name)?;
-        if config.retry_queue_nums > MAX_RETRY_QUEUES {
-            return Err(Refused::invalid(format!(
-                "retryQueueNums may be at most {MAX_RETRY_QUEUES}"
-            )));
-        }
-        self.groups
-            .change(&name, |_| Ok(Some(config)))
-            .await?
-            .audit(by);
+        let put = Proposal::Command(Command::PutGroup(config.into()));
+        audit(by, "group", &name, &self.metadata.propose(put).await?);
         Ok(Answer::success())
     }
 
@@ -53,7 +45,8 @@ impl Control {
         let cleans = fields
             .optional("cleanOffset")?
             .or(fields.optional("removeOffset")?);
-        self.groups.change(&name, |_| Ok(None)).await?.audit(by);
+        let delete = Proposal::Command(Command::DeleteGroup(Arc::clone(&name)));
+        audit(by, "group", &name, &self.metadata.propose(delete).await?);
         if cleans == Some(true) {
             self.delete_offsets(name, by).await?;
         }

@@ -29,13 +29,11 @@ mod settings;
 mod stats;
 mod stop;
 mod subscriptions;
-mod table;
 mod topics;
 mod traffic;
 mod transactions;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,17 +44,15 @@ use tokio::task::spawn_local;
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{Report, Timestamp, Volume};
 use ullage_protocol::Header;
-use ullage_protocol::body::{GroupConfig, TopicConfig};
 
 pub(super) use offsets::OffsetTable;
 pub(super) use overview::{Disk, Overview};
 pub(super) use replies::Reply;
 pub(super) use saved::Saved;
 pub(super) use settings::ChangedSettings;
-pub(super) use table::Row;
-pub(super) use topics::is_built_in;
 
 use super::acl::Account;
+use super::metadata::Metadata;
 use super::node::Node;
 use super::peer::{Answer, Hold, Peer, Ticket};
 use super::recent::RecentLog;
@@ -75,7 +71,6 @@ use refused_heartbeats::RefusedHeartbeats;
 use replies::Calls;
 use retention::Retention;
 use subscriptions::Subscriptions;
-use table::SavedTable;
 use traffic::Metering;
 
 const LOOKUPS_AT_ONCE: usize = 4;
@@ -85,10 +80,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// It lives on the main thread, whose tasks share it. No borrow lives across a wait.
 pub(super) struct Control {
     node: Arc<Node>,
-    topics: SavedTable<TopicConfig>,
-    /// How many queues a topic had before some were taken from it. A start finds that in the log.
-    removed_queues: RefCell<HashMap<Arc<str>, u32>>,
-    groups: SavedTable<GroupConfig>,
+    metadata: Metadata,
     newcomers: RefCell<Newcomers>,
     recent: RefCell<RecentLog>,
     refused_heartbeats: RefCell<RefusedHeartbeats>,
@@ -167,17 +159,7 @@ impl Control {
         node.set_recent_after(recent.boundary());
         let control = Rc::new(Self {
             node: Arc::clone(node),
-            topics: SavedTable::new(
-                node,
-                volume,
-                saved.topics.unwrap_or_default().topic_config_table,
-            ),
-            groups: SavedTable::new(
-                node,
-                volume,
-                saved.groups.unwrap_or_default().subscription_group_table,
-            ),
-            removed_queues: RefCell::default(),
+            metadata: topics::start_metadata(node, volume, saved.metadata).await,
             newcomers: RefCell::default(),
             recent: recent.into(),
             refused_heartbeats: RefCell::default(),
@@ -200,14 +182,8 @@ impl Control {
         });
         control.restore_offsets(saved.offsets).await;
         control.restore_filters();
-        control.add_missing_topics().await;
         // Made now, while there is room, these files can be saved again on a full disk.
-        for outcome in [
-            control.topics.save().await,
-            control.groups.save().await,
-            control.save_offsets().await,
-            control.save_progress().await,
-        ] {
+        for outcome in [control.save_offsets().await, control.save_progress().await] {
             if let Err(error) = outcome {
                 tracing::warn!("{error}");
             }
@@ -236,6 +212,8 @@ impl Control {
             )
             .await;
         });
+        let saver = Rc::clone(&control);
+        spawn_local(async move { saver.metadata.keep_checkpointing().await });
         spawn_local(Rc::clone(&control).keep_subscriptions());
         spawn_local(Rc::clone(&control).keep_sampling());
         spawn_local(Rc::clone(&control).keep_metering());

@@ -62,13 +62,13 @@ impl Control {
             UPDATE_AND_CREATE_TOPIC => self.update_topic(fields, &by()).await,
             DELETE_TOPIC_IN_BROKER => self.delete_topic(topic()?, &by()).await,
             GET_TOPIC_CONFIG => Ok(Answer::json(&self.node.topic(topic()?)?.1)),
-            GET_ALL_TOPIC_CONFIG => Ok(Answer::body(self.topics.to_json())),
+            GET_ALL_TOPIC_CONFIG => Ok(Answer::body(self.metadata.topics_json().await)),
 
             UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => {
                 self.update_group(json::from_slice(body)?, &by()).await
             }
             DELETE_SUBSCRIPTIONGROUP => self.delete_group(fields, &by()).await,
-            GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Ok(Answer::body(self.groups.to_json())),
+            GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Ok(Answer::body(self.metadata.groups_json().await)),
 
             SEARCH_OFFSET_BY_TIMESTAMP => self.search_offset(fields).await,
             GET_EARLIEST_MSG_STORETIME => self.earliest_store_time(fields).await,

@@ -4,16 +4,14 @@ use serde::de::DeserializeOwned;
 use ullage_engine::deferred::Progress;
 use ullage_engine::retention::Ledger;
 use ullage_engine::{Report, SavedError, SavedFile, Unreadable, Volume};
-use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
 use super::offsets::OffsetTable;
-use super::table::Row;
+use crate::broker::metadata::{GROUPS_FILE, Recovered, TOPICS_FILE};
 use crate::broker::shard::Committed;
 
 pub(in crate::broker) struct Saved {
-    pub(in crate::broker) topics: Option<TopicTable>,
-    pub(in crate::broker) groups: Option<GroupTable>,
+    pub(in crate::broker) metadata: Recovered,
     pub(in crate::broker) offsets: Vec<Committed>,
     has_offsets: bool,
     pub(in crate::broker) progress: Progress,
@@ -22,14 +20,13 @@ pub(in crate::broker) struct Saved {
 }
 
 impl Saved {
-    pub(in crate::broker) fn load(volume: &Volume) -> Result<Self, SavedError> {
+    pub(in crate::broker) fn load(volume: &Volume) -> anyhow::Result<Self> {
         let offsets: Option<OffsetTable> = load(volume, OffsetTable::FILE, "offsetTable")?;
         let (progress, missing_progress) = Progress::load(volume)?;
         Ok(Self {
             progress,
             missing_progress,
-            topics: load(volume, TopicConfig::FILE, "topicConfigTable")?,
-            groups: load(volume, GroupConfig::FILE, "subscriptionGroupTable")?,
+            metadata: Recovered::load(volume)?,
             ledger: Ledger::load(volume)?,
             has_offsets: offsets.is_some(),
             offsets: offsets.map(OffsetTable::into_committed).unwrap_or_default(),
@@ -46,13 +43,13 @@ impl Saved {
         });
         let others = [
             (
-                self.topics.is_some(),
-                TopicConfig::FILE,
+                self.metadata.has_topics,
+                TOPICS_FILE,
                 "topics are taken from the log",
             ),
             (
-                self.groups.is_some(),
-                GroupConfig::FILE,
+                self.metadata.has_groups,
+                GROUPS_FILE,
                 "groups have the default settings",
             ),
             (
@@ -70,7 +67,7 @@ impl Saved {
 }
 
 /// A file that lacks its `table` is damaged, not empty: reading it as empty would be a silent reset.
-pub(super) fn load<T: DeserializeOwned>(
+fn load<T: DeserializeOwned>(
     volume: &Volume,
     name: &str,
     table: &str,

@@ -24,6 +24,7 @@ impl Control {
         join_all(shards.map(|shard| self.node.await_shard(shard, Shard::close))).await;
         let offsets = self.save_offsets().await;
         self.save_subscriptions_at_stop().await;
+        self.metadata.checkpoint().await;
         Ok(offsets.and(self.save_progress().await)?)
     }
 

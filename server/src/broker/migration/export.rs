@@ -8,13 +8,13 @@ use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC, VERDICT_TOPI
 use ullage_engine::inspection::Inspection;
 use ullage_engine::migration::{Advance, Destination, Export, Room};
 use ullage_engine::{QueueKey, Timestamp};
-use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
+use ullage_protocol::body::{GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
 use super::room::Load;
 use super::{Moved, TRANSACTION_GROUP};
-use crate::broker::control::{ChangedSettings, OffsetTable, Row, Saved};
-use crate::broker::names::{self, TEMPLATE_TOPIC};
+use crate::broker::control::{ChangedSettings, OffsetTable, Saved};
+use crate::broker::metadata::{self, GROUPS_FILE, JOURNAL_FILE, TOPICS_FILE};
 use crate::broker::shard::Committed;
 use crate::ttl;
 
@@ -32,14 +32,25 @@ impl ExportPlan {
         let (saved, export) = (Saved::load(store.volume())?, Export::open(store)?);
         let changed = ChangedSettings::saved(store.volume())?;
         // Going on without one would reset groups, or deliver delayed messages again.
-        if let Some(damage) = (store.take_config_damage().iter()).find(|it| it.has_no_sound_copy())
-        {
-            anyhow::bail!("{damage}; restore it, or start the broker once and stop it");
+        for damage in store.take_config_damage() {
+            let is_journal = (damage.path.as_ref()).is_some_and(|it| it.ends_with(JOURNAL_FILE));
+            anyhow::ensure!(
+                !is_journal,
+                "{damage}; then start the broker once and stop it"
+            );
+            anyhow::ensure!(
+                !damage.has_no_sound_copy(),
+                "{damage}; restore it, or start the broker once and stop it"
+            );
         }
-        let (mut topics, mut omissions) = (saved.topics.unwrap_or_default(), Vec::new());
+        let (snapshot, mut omissions) = (saved.metadata.snapshot, Vec::new());
+        let mut topics = TopicTable {
+            data_version: snapshot.topics.version,
+            topic_config_table: snapshot.topics.to_map(),
+        };
         // RocketMQ makes its own, with the permissions that it needs.
         let table = &mut topics.topic_config_table;
-        table.retain(|name, _| name != TEMPLATE_TOPIC && !names::is_internal_topic(name));
+        table.retain(|name, _| !metadata::is_reserved(name));
         table.insert(UNDECIDED_TOPIC.into(), TopicConfig::new(UNDECIDED_TOPIC, 1));
         for (name, topic) in table {
             if topic.attributes.remove(ttl::ATTRIBUTE).is_some() {
@@ -60,7 +71,10 @@ impl ExportPlan {
         Ok(Self {
             export,
             topics,
-            groups: saved.groups.unwrap_or_default(),
+            groups: GroupTable {
+                data_version: snapshot.groups.version,
+                subscription_group_table: snapshot.groups.to_map(),
+            },
             offsets: saved.offsets,
             omissions,
         })
@@ -107,8 +121,8 @@ impl ExportPlan {
             }));
         let levels = BTreeMap::from([("offsetTable", &exported.levels)]);
         for (name, bytes) in [
-            (TopicConfig::FILE, json::to_vec(&self.topics)),
-            (GroupConfig::FILE, json::to_vec(&self.groups)),
+            (TOPICS_FILE, json::to_vec(&self.topics)),
+            (GROUPS_FILE, json::to_vec(&self.groups)),
             (
                 OffsetTable::FILE,
                 json::to_vec(&OffsetTable::of(self.offsets)),

@@ -11,12 +11,13 @@ use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC};
 use ullage_engine::migration::{Advance, Carried, Destination, Room, StockStore};
 use ullage_engine::retention::Rules;
 use ullage_engine::{QueueOffset, SavedFile, Timestamp};
-use ullage_protocol::body::{GroupConfig, GroupTable, TopicConfig, TopicTable};
+use ullage_protocol::body::{GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
 use super::room::Load;
 use super::{Moved, TRANSACTION_GROUP};
-use crate::broker::control::{OffsetTable, Row};
+use crate::broker::control::OffsetTable;
+use crate::broker::metadata::{GROUPS_FILE, TOPICS_FILE};
 use crate::broker::names;
 use crate::broker::shard::Committed;
 use crate::human::counted;
@@ -60,7 +61,7 @@ struct Unsupported {
 impl ImportPlan {
     pub(crate) fn read(root: &Path, logs: &[PathBuf]) -> anyhow::Result<Self> {
         let (store, config) = (StockStore::open(root, logs)?, root.join("config"));
-        let topics = load(&config, TopicConfig::FILE)?;
+        let topics = load(&config, TOPICS_FILE)?;
         let offsets: Option<OffsetTable> = load(&config, OffsetTable::FILE)?;
         let has_rocks_db = ROCKS_DB_TABLES.iter().any(|it| config.join(it).is_dir());
         // Going on without the offsets would have every group start anew.
@@ -76,7 +77,7 @@ impl ImportPlan {
         let levels: Option<Levels> = load(&config, "delayOffset.json")?;
         let mut plan = Self {
             topics: topics.unwrap_or_default(),
-            groups: load(&config, GroupConfig::FILE)?.unwrap_or_default(),
+            groups: load(&config, GROUPS_FILE)?.unwrap_or_default(),
             offsets: offsets.unwrap_or_default().into_committed(),
             levels: levels.unwrap_or_default().offset_table,
             omissions: Vec::new(),
@@ -183,8 +184,8 @@ impl ImportPlan {
             unlisted: adopted.unlisted,
         };
         for (name, bytes) in [
-            (TopicConfig::FILE, json::to_vec(&self.topics)),
-            (GroupConfig::FILE, json::to_vec(&self.groups)),
+            (TOPICS_FILE, json::to_vec(&self.topics)),
+            (GROUPS_FILE, json::to_vec(&self.groups)),
             (OffsetTable::FILE, json::to_vec(&OffsetTable::of(offsets))),
         ] {
             SavedFile::new(&adopted.volume, name).save(&bytes)?;
@@ -249,7 +250,7 @@ impl ImportPlan {
 
     fn list_features(&mut self) -> anyhow::Result<()> {
         let mapped: Unsupported = load(&self.config, "topicQueueMapping.json")?.unwrap_or_default();
-        let barred: Unsupported = load(&self.config, GroupConfig::FILE)?.unwrap_or_default();
+        let barred: Unsupported = load(&self.config, GROUPS_FILE)?.unwrap_or_default();
         let omissions = &mut self.omissions;
         omissions.extend(mapped.topic_queue_mapping_info_map.keys().map(|topic| {
             format!("The mapping of static topic {topic:?}: it becomes an ordinary topic.")

@@ -37,7 +37,8 @@ pub(super) use pull_access::check_read;
 pub(super) use thread::{start, stop};
 
 use super::control::Errand;
-use super::node::{Node, Table};
+use super::metadata::NameMap;
+use super::node::Node;
 use super::peer::{Answer, Peer, Ticket};
 use super::recent::RecentLog;
 use super::refused::Refused;
@@ -80,7 +81,7 @@ pub(super) struct Shard {
     pub(super) phase: Phase,
     /// These three are read once for each batch of work.
     now: Now,
-    topics: Arc<Table<TopicConfig>>,
+    topics: Arc<NameMap<TopicConfig>>,
     gate: Option<Arc<Refused>>,
     spares: Spares,
     courtesy: Courtesy,

@@ -1,0 +1,124 @@
+//! All topics and groups at one moment, and the commands that lead to the next.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use ullage_engine::Timestamp;
+use ullage_protocol::body::{DataVersion, GroupConfig, TopicConfig};
+
+use super::NameMap;
+
+/// A copy costs two reference counts.
+#[derive(Clone, Default)]
+pub(in crate::broker) struct Snapshot {
+    pub(in crate::broker) topics: Table<TopicConfig>,
+    pub(in crate::broker) groups: Table<GroupConfig>,
+    /// The queues of all topics together.
+    queues: u64,
+}
+
+#[derive(Clone, Default)]
+pub(in crate::broker) struct Table<V> {
+    pub(in crate::broker) rows: Arc<NameMap<V>>,
+    pub(in crate::broker) version: DataVersion,
+}
+
+/// A change that has been decided. It cannot fail and does not depend on what it replaces, so a
+/// journal gives the same rows over a snapshot that already holds some of its commands.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(in crate::broker) enum Command {
+    PutTopic(Arc<TopicConfig>),
+    DeleteTopic(Arc<str>),
+    PutGroup(Arc<GroupConfig>),
+    DeleteGroup(Arc<str>),
+}
+
+/// The settings of a topic or of a group.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub(in crate::broker) enum Row {
+    Topic(Arc<TopicConfig>),
+    Group(Arc<GroupConfig>),
+}
+
+/// What a command does to its row. `None` stands for a row that does not exist.
+#[derive(Debug, Default)]
+pub(in crate::broker) struct Change {
+    pub(in crate::broker) before: Option<Row>,
+    pub(in crate::broker) after: Option<Row>,
+}
+
+impl Snapshot {
+    pub(super) fn new(topics: Table<TopicConfig>, groups: Table<GroupConfig>) -> Self {
+        let each = topics.rows.values().map(|topic| listed_queues(topic));
+        Self {
+            queues: each.map(u64::from).sum(),
+            topics,
+            groups,
+        }
+    }
+
+    pub(super) fn queues(&self) -> u64 {
+        self.queues
+    }
+
+    pub(super) fn apply(mut self, command: &Command, time: Timestamp) -> Self {
+        match command {
+            Command::PutTopic(topic) => self.set_topic(&topic.topic_name, Some(topic), time),
+            Command::DeleteTopic(name) => self.set_topic(name, None, time),
+            Command::PutGroup(group) => drop(self.groups.set(&group.group_name, Some(group), time)),
+            Command::DeleteGroup(name) => drop(self.groups.set(name, None, time)),
+        }
+        self
+    }
+
+    pub(super) fn effect_of(&self, command: &Command) -> Change {
+        let topic = |name: &str| self.topics.rows.get(name).cloned().map(Row::Topic);
+        let group = |name: &str| self.groups.rows.get(name).cloned().map(Row::Group);
+        let (before, after) = match command {
+            Command::PutTopic(new) => (topic(&new.topic_name), Some(Row::Topic(Arc::clone(new)))),
+            Command::DeleteTopic(name) => (topic(name), None),
+            Command::PutGroup(new) => (group(&new.group_name), Some(Row::Group(Arc::clone(new)))),
+            Command::DeleteGroup(name) => (group(name), None),
+        };
+        Change { before, after }
+    }
+
+    fn set_topic(&mut self, name: &str, topic: Option<&Arc<TopicConfig>>, time: Timestamp) {
+        let old = self.topics.set(name, topic, time);
+        self.queues += topic.map_or(0, |new| listed_queues(new).into());
+        self.queues -= old.map_or(0, |old| listed_queues(&old).into());
+    }
+}
+
+impl<V: Clone> Table<V> {
+    pub(super) fn new(version: DataVersion, rows: BTreeMap<String, V>) -> Self {
+        let mut map = NameMap::default();
+        for (name, row) in rows {
+            map.set(&name, Some(Arc::new(row)));
+        }
+        let rows = Arc::new(map);
+        Self { rows, version }
+    }
+
+    pub(in crate::broker) fn to_map(&self) -> BTreeMap<String, V> {
+        let rows = self.rows.iter();
+        BTreeMap::from_iter(rows.map(|(name, row)| (name.to_string(), V::clone(row))))
+    }
+
+    fn set(&mut self, name: &str, row: Option<&Arc<V>>, time: Timestamp) -> Option<Arc<V>> {
+        self.version = DataVersion {
+            // Go clients cannot read a counter beyond `i32`.
+            counter: self.version.counter.wrapping_add(1) & i64::from(i32::MAX),
+            timestamp: time.0,
+            state_version: 0,
+        };
+        Arc::make_mut(&mut self.rows).set(name, row.cloned())
+    }
+}
+
+pub(super) fn listed_queues(topic: &TopicConfig) -> u32 {
+    topic.read_queue_nums.max(topic.write_queue_nums)
+}
