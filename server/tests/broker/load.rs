@@ -2,6 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::io::Write;
+use std::net::TcpStream;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::Value;
@@ -10,8 +13,6 @@ use ullage_protocol::client::{Connection, NewMessage, Pull, PullStatus, Request}
 use ullage_protocol::response::SERVICE_NOT_AVAILABLE;
 use ullage_testkit::talk::*;
 use ullage_testkit::{Broker, Disk, Need, Signal, broker, needs};
-
-use crate::wire::Wire;
 
 fn one_way(request: &Request) -> Vec<u8> {
     request.encode(Form::Binary, 0, true).unwrap()
@@ -36,11 +37,16 @@ fn small_broker() -> Option<(Broker, Disk)> {
 }
 
 /// Writes the frames while the disk stands still, and hangs up at once after the last.
-fn flood(broker: &Broker, disk: &Disk, frames: &[u8]) {
-    let (frozen, mut wire) = (disk.freeze(), Wire::connect(broker.address()));
-    let rest = wire.write_until_stalled(frames);
+fn flood(broker: &Broker, disk: &Disk, mut frames: &[u8]) {
+    const STALL: Duration = Duration::from_millis(500);
+    let (frozen, mut socket) = (disk.freeze(), TcpStream::connect(broker.address()).unwrap());
+    socket.set_write_timeout(Some(STALL)).unwrap();
+    while let Ok(written @ 1..) = socket.write(frames) {
+        frames = &frames[written..];
+    }
     drop(frozen);
-    wire.write(rest).unwrap();
+    socket.set_write_timeout(Some(STALL * 120)).unwrap();
+    socket.write_all(frames).unwrap();
 }
 
 #[tokio::test]

@@ -24,17 +24,6 @@ impl Wire {
         self.0.write_all(bytes)
     }
 
-    /// Returns what is left once the broker has stopped reading.
-    pub(crate) fn write_until_stalled<'a>(&mut self, mut bytes: &'a [u8]) -> &'a [u8] {
-        let stall = Duration::from_millis(500);
-        self.0.set_write_timeout(Some(stall)).unwrap();
-        while let Ok(written @ 1..) = self.0.write(bytes) {
-            bytes = &bytes[written..];
-        }
-        self.0.set_write_timeout(Some(PATIENCE)).unwrap();
-        bytes
-    }
-
     pub(crate) fn ask(&mut self, request: &Request, opaque: i32) -> io::Result<()> {
         self.write(&request.encode(Form::Json, opaque, false).unwrap())
     }
