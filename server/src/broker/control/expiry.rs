@@ -16,7 +16,10 @@ impl Control {
             return self.retention_run(run).await;
         }
         // It is logged first, since it may delete files and then fail.
-        by.has("forced expiry");
+        by.has(match run.trust_clock {
+            true => "forced expiry, and released what was held for the clock",
+            false => "forced expiry",
+        });
         let deletion = self.retention_run(run).await?;
         let unread: u64 = deletion.losses.iter().map(|loss| loss.messages).sum();
         by.has(format_args!(
