@@ -26,17 +26,6 @@ pub struct Progress {
 #[serde(rename_all = "camelCase")]
 struct LevelFile {
     offset_table: LevelProgress,
-    /// A damaged offset would pass over messages. RocketMQ neither writes nor reads this.
-    crc32: Option<u32>,
-}
-
-fn checksum(levels: &LevelProgress) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    for (level, next) in levels {
-        hasher.update(&level.to_le_bytes());
-        hasher.update(&next.0.to_le_bytes());
-    }
-    hasher.finalize()
 }
 
 impl Progress {
@@ -45,15 +34,7 @@ impl Progress {
     pub fn load(volume: &Volume) -> Result<(Self, Vec<&'static str>), SavedError> {
         let own: Option<Self> = SavedFile::new(volume, NAME).load_json(VERSION)?;
         let levels: Option<LevelFile> = SavedFile::new(volume, LEVELS_NAME).load(|bytes| {
-            let file: LevelFile = serde_json::from_slice(bytes)
-                .map_err(|error| Unreadable::Damaged(error.to_string()))?;
-            match file
-                .crc32
-                .is_none_or(|crc| crc == checksum(&file.offset_table))
-            {
-                true => Ok(file),
-                false => Err(Unreadable::Damaged("its checksum is wrong".to_owned())),
-            }
+            serde_json::from_slice(bytes).map_err(|error| Unreadable::Damaged(error.to_string()))
         })?;
         let missing = [(LEVELS_NAME, levels.is_none()), (NAME, own.is_none())];
         let mut levels = levels.map(|file| file.offset_table).unwrap_or_default();
@@ -75,7 +56,6 @@ impl Progress {
         if saved.is_none_or(|saved| saved.levels != self.levels) {
             let bytes = serde_json::to_vec(&LevelFile {
                 offset_table: self.levels.clone(),
-                crc32: Some(checksum(&self.levels)),
             });
             SavedFile::new(volume, LEVELS_NAME).save(&bytes.expect("numbers are valid keys"))?;
         }

@@ -3,6 +3,7 @@
 mod allocator;
 mod catalog;
 pub(crate) mod checkpoint;
+mod checksum_member;
 mod directories;
 pub(crate) mod imported;
 mod journal;

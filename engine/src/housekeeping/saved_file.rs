@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Need, Volume};
+use super::{Need, Volume, checksum_member};
 use crate::disk::{self, Access, DiskError};
 use crate::inspection::{Damage, Part};
 
@@ -113,7 +113,12 @@ impl SavedFile {
         }
     }
 
-    pub fn save(&self, bytes: &[u8]) -> disk::Result<()> {
+    /// Saves a file in RocketMQ's format: a JSON object, which gains a checksum.
+    pub fn save(&self, json: &[u8]) -> disk::Result<()> {
+        self.replace(&checksum_member::add(json))
+    }
+
+    fn replace(&self, bytes: &[u8]) -> disk::Result<()> {
         let disk = self.volume.disk();
         let (backup, spare) = (self.sibling("bak"), self.sibling("tmp"));
         let promote = |from: &Path, to: &Path| match disk.exists(to)? {
@@ -167,8 +172,8 @@ impl SavedFile {
             })
         });
         let bytes = bytes.map_err(|error| DiskError::new("encode", &self.path, error))?;
-        self.save(&bytes)?;
-        self.save(&bytes)
+        self.replace(&bytes)?;
+        self.replace(&bytes)
     }
 
     /// Reads both copies, moves neither, and goes on without them if both are damaged.
@@ -220,7 +225,8 @@ impl SavedFile {
         let mut bytes = vec![0; len as usize];
         let witness = self.volume.witness();
         disk::read_around_bad_blocks(&*file, &mut bytes, 0, Some(&*witness))?;
-        match parse(&bytes) {
+        let checked = checksum_member::check(&bytes).map_err(Unreadable::Damaged);
+        match checked.and_then(|json| parse(&json)) {
             Ok(value) => Ok(Some(Ok(value))),
             Err(Unreadable::Damaged(why)) => Ok(Some(Err(why))),
             Err(Unreadable::Newer(version)) => Err(SavedError::Newer {

@@ -96,6 +96,26 @@ async fn the_backup_stands_in_for_a_damaged_file_and_two_damaged_ones_stop_the_s
 }
 
 #[tokio::test]
+async fn a_flipped_bit_in_an_offset_skips_no_message() {
+    let mut broker = broker!().started();
+    let client = with_topic(&broker).await;
+    fill(&client, 0, 0..10).await;
+    client.commit_offset(GROUP, TOPIC, 0, 1).await.unwrap();
+    broker.restart();
+    assert!(broker.terminate().status.success());
+    let file = broker.store().join(FILE);
+    let flipped = fs::read_to_string(&file)
+        .unwrap()
+        .replace(r#""0":1"#, r#""0":9"#);
+    fs::write(&file, flipped).unwrap();
+    broker.start();
+    assert_eq!(committed(&connect(&broker).await, 0).await, Some(1));
+    wait_until("a warning", || {
+        broker.output().contains("checksum is wrong")
+    });
+}
+
+#[tokio::test]
 async fn a_commit_acknowledged_during_a_clean_stop_is_kept() {
     const END: u64 = 10_000;
     let mut broker = broker!().started();
