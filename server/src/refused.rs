@@ -53,8 +53,9 @@ impl Refused {
     }
 
     pub(super) fn no_writing(topic: &str) -> Self {
-        let remark =
-            format!("topic {topic} may not be written; allow it with `mqadmin updateTopicPerm`");
+        let remark = format!(
+            "topic {topic} may not be written; allow it with `mqadmin updateTopicPerm -t {topic} -p 6`"
+        );
         Self::new(response::NO_PERMISSION, remark)
     }
 

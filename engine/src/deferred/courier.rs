@@ -42,6 +42,16 @@ impl Courier {
 
     /// Keeps what the log refuses for now, and returns how many bytes it took.
     pub(super) async fn send(&mut self, port: &impl Port) -> Result<u64, Setback> {
+        // A topic may have been deleted since its copy was drafted.
+        self.unsent.retain(|(draft, queue, offset)| {
+            let copy = draft.records().next();
+            let gone = copy.filter(|it| port.destination(it.topic(), it.queue_id()).is_none());
+            if let Some(copy) = &gone {
+                let place = (queue.clone(), *offset);
+                lose_one(port, place, Some(copy.topic()), Reason::TopicDeleted);
+            }
+            gone.is_none()
+        });
         let outcomes = join_all(
             self.unsent
                 .iter()

@@ -178,13 +178,13 @@ impl fmt::Display for Holder {
                 write!(
                     f,
                     "group {group} has not read topic {topic}; let it catch up, skip the messages \
-                     with `ullage group reset`, or delete the group"
+                     with `ullage group reset`, or run `ullage group delete {group}`"
                 )
             }
             Self::Broadcast { group, topic } => write!(
                 f,
                 "group {} broadcasts topic {}, so what it has read is not known; lower \
-                 fileReservedTime, or delete the group",
+                 fileReservedTime, or delete it with `ullage group delete`",
                 group.escape_debug(),
                 topic.escape_debug()
             ),

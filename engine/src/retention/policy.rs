@@ -283,6 +283,15 @@ impl Policy {
                 && file.newest.is_some_and(is_old)
                 && !self.ages.date(file).is_some_and(is_old)
         });
+        // A file behind one with a time from the future stays even then, and is not called held.
+        let is_held_by_clock = is_held_by_clock && {
+            let mut trusted = self.ages.clone();
+            trusted.trust_clock(&survey.files);
+            let is_released = |it| {
+                trusted.date(it).is_some_and(is_old) && !self.ages.date(it).is_some_and(is_old)
+            };
+            survey.files.iter().any(is_released)
+        };
         decision.obstacle = is_held_by_clock.then_some(Obstacle::ClockJump);
         if free_bytes < limit(Level::Force).max(limit(Level::Refuse)) {
             let holder = held_bytes.into_iter().max_by_key(|&(_, bytes)| bytes);

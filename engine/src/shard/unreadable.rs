@@ -21,6 +21,8 @@ pub(super) const PROBE_ID: u64 = u64::MAX;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Where the whole neighbourhood fails too, part of the disk may only be away, so that gets longer.
+const WIDE_PROBE_INTERVAL: Duration = Duration::from_secs(30);
 /// A further record becomes a suspect when it is read again.
 const MAX_SUSPECTS: usize = 64;
 /// The oldest gives way, and is examined again if it is met again.
@@ -34,7 +36,7 @@ pub(super) struct Unreadable {
     is_probing: bool,
 }
 
-/// A bad block, or all of a file that someone has deleted.
+/// A run of bad blocks, or all of a file that someone has deleted.
 #[derive(Clone)]
 pub(super) struct Damaged {
     file: FileStart,
@@ -155,7 +157,7 @@ impl Unreadable {
             (true, true) => {
                 suspect.confirmations += 1;
                 suspect.is_witness_next = false;
-                suspect.due = Some(now + suspect.interval);
+                suspect.due = Some(now + suspect.pause());
                 true
             }
             (true, false) => {
@@ -177,17 +179,21 @@ impl Unreadable {
     /// Returns whether the suspect has a next block to examine.
     fn confirm(&mut self, suspect: &mut Suspect) -> bool {
         let (path, at) = (suspect.log.path(), suspect.bytes.start);
+        let file = suspect.file;
+        let run = (self.confirmed).pop_back_if(|it| it.file == file && it.bytes.end == at);
         let bytes = if suspect.is_missing {
             tracing::error!("{path:?} was deleted; consumers will step over its messages");
             0..u64::MAX
+        } else if let Some(run) = run {
+            run.bytes.start..at + BLOCK
         } else {
             tracing::error!(
                 "the block at byte {at} of {path:?} cannot be read, while others can; consumers \
-                 will step over its messages; check the disk and the kernel's log"
+                 will step over its messages, and those of bad blocks that follow; check the disk \
+                 and the kernel's log"
             );
             at..at + BLOCK
         };
-        let file = suspect.file;
         let damaged = Damaged { file, bytes };
         self.suspects
             .retain(|it| !damaged.overlaps(it.file, &it.bytes));
@@ -206,8 +212,16 @@ impl Suspect {
     /// The witness to read: a position in the same file, or `None` within for the other file.
     fn witness(&self) -> Option<Option<u64>> {
         let near = neighbours(self.bytes.start, self.end).filter(|_| !self.is_missing);
-        let other = (self.is_missing || self.end <= SHORT_FILE_BYTES).then_some(None);
-        near.map(Some).chain(other).nth(self.failed_witnesses)
+        near.map(Some).chain([None]).nth(self.failed_witnesses)
+    }
+
+    fn pause(&self) -> Duration {
+        let is_wide =
+            !self.is_missing && self.end > SHORT_FILE_BYTES && self.witness() == Some(None);
+        match is_wide && !self.interval.is_zero() {
+            true => WIDE_PROBE_INTERVAL,
+            false => self.interval,
+        }
     }
 
     fn fails_alike(&self, error: &DiskError) -> bool {

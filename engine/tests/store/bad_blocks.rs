@@ -58,7 +58,8 @@ impl Consumer {
         while self.failures < limit {
             let Ok(found) = rig.read(ReadRequest::new(queue(0), self.next, 32)) else {
                 self.failures += 1;
-                rig.wait(Duration::from_secs(1));
+                // The rig does a few reads with each wait, and a disk does many in a second.
+                (0..20).for_each(|_| rig.wait(Duration::from_millis(50)));
                 continue;
             };
             self.numbers
@@ -103,6 +104,16 @@ fn a_bad_block_is_stepped_over_in_bounded_time_and_costs_only_its_records() {
             Consumer::default().finish(&mut rig, &[]);
         }
     }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_anywhere_holds_its_readers_up_for_minutes_and_not_for_ever() {
+    let mut rig = sealed(300);
+    rig.send(&queue(0), 300..310);
+    spoil(&rig.disk, 0..84);
+    let mut consumer = Consumer::default();
+    assert!(!consumer.run(&mut rig, 280));
+    consumer.finish(&mut rig, &Vec::from_iter(0..300));
 }
 
 #[test]

@@ -10,13 +10,7 @@ pub(super) use crate::serving::audit::Requester;
 
 impl Requester {
     pub(super) fn of(node: &Node, peer: &Peer, header: &Header<'_>, body: &[u8]) -> Self {
-        Self::of_request(
-            &node.guards,
-            peer.address,
-            "the broker's port",
-            header,
-            body,
-        )
+        Self::of_request(&node.guards, peer.address, "the broker port", header, body)
     }
 
     pub(super) fn of_admin_api(node: &Node, address: SocketAddr) -> Self {

@@ -87,7 +87,7 @@ impl NameServer {
 
     pub(super) fn requester(&self, request: &Request<'_>) -> Requester {
         let Request { header, body, .. } = request;
-        let port = "the name server's port";
+        let port = "the name server port";
         Requester::of_request(&self.guards, request.from, port, header, body)
     }
 }

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use ullage_testkit::{Broker, Confinement, Need, broker, needs, wait_until};
 
-use crate::talk::{QUEUES, assert_holds, assert_says, connect, entries, fill, with_topic};
+use crate::talk::{
+    QUEUES, assert_holds, assert_says, connect, entries, fill, read_all, with_topic,
+};
 
 /// The usual limit.
 const ORDINARY_USER: Confinement = Confinement::User {
@@ -49,6 +51,11 @@ async fn log_files_are_open_with_o_direct() {
         let direct = std::collections::BTreeSet::from_iter(inodes).len();
         assert_eq!(direct, QUEUES.len(), "in the run {run}");
         broker.restart();
+        // A sealed file is opened when it is read.
+        let client = connect(&broker).await;
+        for queue in QUEUES {
+            assert!(!read_all(&client, queue).await.is_empty());
+        }
     }
 }
 

@@ -46,6 +46,22 @@ async fn a_topic_without_write_permission_takes_no_kind_of_message() {
 }
 
 #[tokio::test]
+async fn a_retry_topic_without_write_permission_takes_no_message_back() {
+    let broker = broker!().started();
+    let client = with_topic(&broker).await;
+    let sent = send(&client, 0, message("m")).await;
+    ask(
+        &client,
+        update_topic("")
+            .field("topic", RETRY_TOPIC)
+            .field("perm", 4),
+    )
+    .await;
+    let back = send_back(log_offset(&sent), 0);
+    assert_refused(&client, back, NO_PERMISSION, "may not be written").await;
+}
+
+#[tokio::test]
 async fn a_drained_broker_gives_producers_time_to_leave_and_then_takes_nothing() {
     let mut broker = broker!().started();
     let client = with_topic(&broker).await;

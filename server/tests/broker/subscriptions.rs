@@ -87,7 +87,9 @@ async fn a_pull_before_the_next_heartbeat_is_served_even_after_kill_9() {
     let client = connect(&broker).await;
     assert_eq!(pulled(&client, 5).await, ["paid"]);
     // Its filter may have changed since. It compares tags itself, but would not check SQL.
-    assert_eq!(pulled(&client, 6).await, TAGS);
+    for version in [4, 6] {
+        assert_eq!(pulled(&client, version).await, TAGS);
+    }
     let by_sql = bare_pull(6).field("expressionType", "SQL92");
     assert_eq!(
         code_of(&client, by_sql).await,

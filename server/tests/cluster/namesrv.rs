@@ -99,7 +99,7 @@ async fn accounts_tls_and_the_audit_trail_guard_its_port() {
         .with("tls.enable", true)
         .started();
     with_topic(&broker).await;
-    let audit = "on the name server's port registered broker \"broker-b\"";
+    let audit = "on the name server port registered broker \"broker-b\"";
     eventually("an audit line", async || {
         let is_audit = |line: &str| line.contains(audit) && line.contains("account \"operator\"");
         server.output().lines().any(is_audit)

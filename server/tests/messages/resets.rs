@@ -88,6 +88,16 @@ async fn a_member_that_has_fetched_up_to_the_target_is_told_all_the_same() {
 }
 
 #[tokio::test]
+async fn a_tool_is_told_when_its_commit_would_undo_a_reset() {
+    let broker = broker!().started();
+    let (client, _) = with_two_read_messages(&broker).await;
+    ask(&client, reset(0)).await;
+    let refusal = client.commit_offset(GROUP, TOPIC, 0, 2).await.unwrap_err();
+    assert!(refusal.to_string().contains("was reset"), "{refusal}");
+    assert_eq!(committed(&client).await, [0, 0]);
+}
+
+#[tokio::test]
 async fn a_reset_that_is_not_forced_only_goes_back() {
     let broker = broker!().started();
     let (client, second_stored) = with_two_read_messages(&broker).await;

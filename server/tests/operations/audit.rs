@@ -100,7 +100,7 @@ async fn each_change_is_logged_with_its_account_address_and_port() {
         "deleted 10 messages with topic orders",
         r#"deleted topic "orders""#,
     ] {
-        assert_logs(&broker, &[who, "on the broker's port", deed]);
+        assert_logs(&broker, &[who, "on the broker port", deed]);
     }
     for deed in [
         r#"key "k\nforged" of namespace "n" from unset to "v""#,
@@ -108,7 +108,7 @@ async fn each_change_is_logged_with_its_account_address_and_port() {
         r#"leave out broker "broker-a""#,
         r#"deleted the route of topic "orders""#,
     ] {
-        assert_logs(&broker, &[who, "on the name server's port", deed]);
+        assert_logs(&broker, &[who, "on the name server port", deed]);
     }
     assert_logs(
         &broker,

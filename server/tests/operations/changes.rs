@@ -53,7 +53,7 @@ async fn queues_that_are_taken_away_keep_their_backlog_in_sight() {
             [&row["backlog"], &row["verdict"]],
             [&json!(14), &json!("unassigned")]
         );
-        assert_tells(&row, &["queues 2 and 3", "-r 4"]);
+        assert_tells(&row, &["queues 2 and 3", "topic update orders --queues 4"]);
         broker.restart();
     }
     let client = connect(&broker).await;

@@ -289,6 +289,10 @@ impl Transactions {
                     .borrow_mut()
                     .update(half.id, |half| half.landing = Some(landing));
             }
+            // The topic may have been deleted during those waits.
+            if port.destination(message.topic, message.queue_id).is_none() {
+                return Ok(Some(Reason::TopicDeleted));
+            }
             (message.sys_flag, message.prepared_offset) =
                 (message.sys_flag | COMMITTED, half.log_offset);
             message

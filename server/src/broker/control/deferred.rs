@@ -22,7 +22,7 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// Due times are on the wall clock, which may jump while a machine sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 const SETBACK_PAUSE: Duration = Duration::from_millis(250);
-/// A record is given up after 20 failed reads, and a disk that is away for a moment must not cause that.
+/// A failing disk is not helped by being read more often.
 const READ_ERROR_PAUSE: Duration = Duration::from_secs(3);
 /// However short the interval, the last check can be answered for this long. It is RocketMQ's
 /// default for a first verdict.

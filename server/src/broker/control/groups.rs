@@ -47,6 +47,7 @@ impl Control {
             .or(fields.optional("removeOffset")?);
         let delete = Proposal::Command(Command::DeleteGroup(Arc::clone(&name)));
         audit(by, "group", &name, &self.metadata.propose(delete).await?);
+        self.forget_subscriptions(&name);
         if cleans == Some(true) {
             self.delete_offsets(name, by).await?;
         }
@@ -80,7 +81,6 @@ impl Control {
         }
         self.losses.record(losses);
         self.newcomers.borrow_mut().forget(&group);
-        self.forget_subscriptions(&group);
         self.node
             .on_every_shard(move |shard| shard.offsets.remove(|name, _| *name == *group))
             .await;

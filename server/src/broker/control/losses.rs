@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
-use ullage_engine::retention::{Ledger, Loss, Readers, Reason, unread};
+use ullage_engine::retention::{Ledger, LogContents, Loss, Readers, Reason, unread};
 use ullage_engine::{QueueKey, QueueOffset, Volume};
 use ullage_protocol::body::MessageModel;
 
@@ -160,7 +160,7 @@ impl Control {
         reason: Reason,
         by: Option<&Requester>,
     ) -> Result<(), Refused> {
-        let (readers, now) = (self.readers().await, self.node.clock.now().wall);
+        let (readers, now) = (self.audience().await.readers, self.node.clock.now().wall);
         let losses = ranges
             .iter()
             .flat_map(|(queue, range)| unread(&readers, queue, range, reason, now));

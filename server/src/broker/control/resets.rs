@@ -23,7 +23,7 @@ type Targets = Vec<(QueueKey, QueueOffset)>;
 
 impl Control {
     pub(super) async fn reset_offsets(&self, fields: &Fields<'_>, by: &Requester) -> Outcome {
-        let (topic, _) = self.node.topic(fields.text("topic")?)?;
+        let (topic, config) = self.node.topic(fields.text("topic")?)?;
         let (group, _) = self.node.group(fields.text("group")?)?;
         // In each of these three, a negative number stands for none.
         let given =
@@ -41,7 +41,10 @@ impl Control {
                     "an offset belongs to one queue; give its queueId",
                 ));
             }
-            None => self.queues_of(&topic)?,
+            // Tools show only these beforehand. What waits in other queues stays in `lag`.
+            None => (0..config.read_queue_nums)
+                .map(|id| QueueKey::new(Arc::clone(&topic), id))
+                .collect(),
         };
         // RocketMQ 5's tools leave `isForce` false whenever they name a queue.
         let may_skip = id.is_some() || fields.optional("isForce")?.unwrap_or(true);

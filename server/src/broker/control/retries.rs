@@ -6,7 +6,7 @@ use ullage_engine::deferred::Port;
 use ullage_engine::deferred::records::{self, Wait};
 use ullage_engine::record::{Draft, Message, Record, properties};
 use ullage_engine::{LogOffset, QueueKey};
-use ullage_protocol::body::TopicConfig;
+use ullage_protocol::body::{PERM_WRITE, TopicConfig};
 use ullage_protocol::{Fields, MessageId, response};
 
 use super::Control;
@@ -40,7 +40,7 @@ impl Control {
         loop {
             match self.retry(group, offset, level, limit, by).await {
                 Err(Refused {
-                    code: response::SERVICE_NOT_AVAILABLE,
+                    code: response::SERVICE_NOT_AVAILABLE | response::NO_PERMISSION,
                     ..
                 }) if self.node.clock.steady() < deadline => {
                     tokio::time::sleep(PAUSE).await;
@@ -63,6 +63,11 @@ impl Control {
         if config.retry_queue_nums == 0 {
             // That is how a group turns retries off.
             return Ok(());
+        }
+        if let Ok((_, topic)) = self.node.topic(&retry_topic)
+            && topic.perm & PERM_WRITE == 0
+        {
+            return Err(Refused::no_writing(&retry_topic));
         }
         let bytes = self.record_at(offset).await?;
         let record = Record::parse(&bytes).expect("it was verified");

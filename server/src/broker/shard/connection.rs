@@ -270,7 +270,6 @@ impl<'a> Connection<'a> {
             }
             Flow::WaitForRoom(room) => waited.hold = Some(room.take().await),
             Flow::WaitForDisk => written.await,
-            Flow::Halt => std::future::pending().await,
         }
         waited
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ullage_engine::Refusal;
 use ullage_protocol::body::TopicConfig;
 use ullage_protocol::request::*;
 use ullage_protocol::{Frame, Header};
@@ -19,8 +20,6 @@ pub(super) enum Flow {
     WaitForRoom(Room),
     /// Until some of the sends that may not be refused have been written.
     WaitForDisk,
-    /// The broker is stopping, and reads no more.
-    Halt,
 }
 
 /// What came of the wait before a frame is dispatched again.
@@ -36,6 +35,7 @@ pub(in crate::broker) enum Phase {
     Running,
     /// Producers are turned away, so that only what finishes earlier work is left.
     Draining,
+    /// Every request is refused.
     Halted,
 }
 
@@ -54,9 +54,6 @@ impl Shard {
         header: &Header<'_>,
         waited: Waited,
     ) -> Flow {
-        if self.phase == Phase::Halted {
-            return Flow::Halt;
-        }
         let is_send = is_send(header.code);
         let outcome = match header.is_response() {
             true => Ok(self.pass_reply(peer, frame, header, waited.hold)),
@@ -104,6 +101,15 @@ impl Shard {
     ) -> Result<Flow, Refused> {
         let ticket = || Ticket::new(peer, frame.form, header);
         let code = header.code;
+        if self.phase == Phase::Halted {
+            let refused = Refusal::Closing.into();
+            if code != CONSUMER_SEND_MSG_BACK {
+                return Err(refused);
+            }
+            // Go clients take any answer for success, and do notice that the connection ends.
+            self.node.note_refusal(&ticket(), &refused);
+            return Ok(Flow::Done);
+        }
         let mut account = None;
         if let Some(acl) = &self.node.guards.acl {
             account = acl

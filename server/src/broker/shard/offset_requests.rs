@@ -87,6 +87,13 @@ impl Shard {
         let cursor = self.offsets.cursor(group, queue);
         let before = cursor.and_then(|it| it.committed());
         let tool = outsider.filter(|_| cursor.is_none_or(|it| it.live_puller().is_none()));
+        // It could also be a member that has reconnected, and is still at the old place.
+        if tool.is_some() && cursor.is_some_and(|it| it.reset.is_some() && it.offset != offset) {
+            return Err(Refused::failed(format!(
+                "group {group} was reset in {queue}, and has not read from there yet; move it \
+                 with `ullage group reset` or `mqadmin resetOffsetByTime`"
+            )));
+        }
         let bounds = self.engine.bounds(&queue.topic, queue.id);
         let (peer, now) = (ticket.peer.id, self.now.steady);
         self.offsets

@@ -42,7 +42,7 @@ pub(in crate::broker) fn check_read(
     let (topic, config) = node.topic(topic)?;
     if config.perm & PERM_READ == 0 {
         return forbid(format!(
-            "topic {topic} may not be read; allow it with `mqadmin updateTopicPerm`"
+            "topic {topic} may not be read; allow it with `mqadmin updateTopicPerm -t {topic} -p 6`"
         ));
     }
     if node.perm_mask() & PERM_READ == 0 {
@@ -98,9 +98,10 @@ impl Readable {
             return Err(Refused::no_broadcast(group));
         }
         match &shared.filter {
-            filter if claim.version <= shared.version => filter.clone(),
-            // The tags may have changed. Clients compare tags themselves, so all is safe to send.
+            filter if [0, shared.version].contains(&claim.version) => filter.clone(),
+            // It may want other tags. Clients compare tags themselves, so all is safe to send.
             Ok(Filter::All | Filter::TagHashes(_)) if claim.is_by_tags => Ok(Filter::All),
+            filter if claim.version < shared.version => filter.clone(),
             _ => stale(),
         }
     }

@@ -89,7 +89,7 @@ impl Reset {
         });
         ensure!(
             !queues.is_empty(),
-            "{topic:?} has no such queue; `ullage topic show` lists them"
+            "{topic:?} has no such queue that consumers can read; `ullage topic show` lists its queues"
         );
         ensure!(
             self.offset.is_none() || queues.len() == 1,

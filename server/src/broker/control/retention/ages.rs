@@ -48,7 +48,7 @@ impl Control {
         if let Some(ages) = unsaved
             && let Err(error) = blocking(move || ages.save(&volume)).await
         {
-            tracing::warn!("{error}; this will be tried again");
+            tracing::warn!("{error}; this will be tried again within ten minutes");
         }
     }
 

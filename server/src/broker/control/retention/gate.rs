@@ -6,17 +6,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ullage_engine::disk::Space;
-use ullage_engine::retention::Level;
+use ullage_engine::retention::{Level, Obstacle};
 
 use crate::broker::control::Control;
 use crate::broker::node::blocking;
 use crate::broker::refused::Refused;
 
 const INTERVAL: Duration = Duration::from_millis(500);
+/// Once unread messages have held the log for ten seconds, a round is asked for at every fourth look.
+const TICKS_OF_SHORT_HOLD: u64 = 20;
+const TICKS_OF_HELD_ROUND: u64 = 4;
 
 impl Control {
     pub(in crate::broker::control) async fn watch_disk(self: Rc<Self>) {
-        let mut written_bytes = 0;
+        let (mut written_bytes, mut ticks_held) = (0, 0);
         loop {
             tokio::time::sleep(INTERVAL).await;
             // A disk that cannot be measured fails the round too, which logs it.
@@ -31,6 +34,15 @@ impl Control {
                 .into_iter()
                 .any(|level| rules.limits.is_past(level, space));
             let is_pressed = is_tight && is_growing || rules.limits.is_past(Level::Force, space);
+            // A hold can last for days, and each round looks at every queue.
+            let is_held = matches!(
+                self.node.obstacle.load().as_deref(),
+                Some(Obstacle::Held(_))
+            );
+            ticks_held = if is_held { ticks_held + 1 } else { 0 };
+            if ticks_held > TICKS_OF_SHORT_HOLD && ticks_held % TICKS_OF_HELD_ROUND != 0 {
+                continue;
+            }
             if is_pressed
                 || is_growing && rules.max_log_bytes.is_some()
                 || self.node.gate.load().is_some()

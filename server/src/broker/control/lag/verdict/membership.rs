@@ -219,9 +219,8 @@ impl Case<'_> {
         let finding = finding(Verdict::Unassigned, Severity::Critical, summary)
             .evidence(format!("the topic's readQueueNums is {readable}"));
         Some(finding.remedy(format!(
-            "Raise readQueueNums until they are read: `mqadmin updateTopic -t {topic} -r {needed} \
-             -w {} -c CLUSTER`. To take queues away, lower writeQueueNums first.",
-            readable.max(1)
+            "Raise readQueueNums until they are read: `ullage topic update {topic} --queues \
+             {needed}`. To take queues away, lower writeQueueNums first, with `mqadmin updateTopic`."
         )))
     }
 
