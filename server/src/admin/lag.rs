@@ -2,16 +2,18 @@
 //! the last minute.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 /// GET, with a [`Query`]: a list of [`Lag`], by group and then by topic.
 pub(crate) const LAG: &str = "/v1/lag";
 
-#[derive(Clone, Copy)]
 pub(crate) struct Query {
+    pub(crate) group: Option<Arc<str>>,
     /// Whether to list each queue.
     pub(crate) queues: bool,
     /// The time in which a backlog ought to be gone.
@@ -138,6 +140,7 @@ pub(crate) struct Sizing {
 impl Default for Query {
     fn default() -> Self {
         Self {
+            group: None,
             queues: false,
             drain_in: Duration::from_secs(600),
         }
@@ -145,12 +148,24 @@ impl Default for Query {
 }
 
 impl Query {
+    pub(crate) fn path(&self) -> String {
+        let (queues, seconds) = (self.queues, self.drain_in.as_secs().max(1));
+        let name = |group| format!("&group={}", utf8_percent_encode(group, NON_ALPHANUMERIC));
+        let group = self.group.as_deref().map(name).unwrap_or_default();
+        format!("{LAG}?queues={queues}&drain_seconds={seconds}{group}")
+    }
+
     /// Reads what follows the `?`.
     pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
-        const USAGE: &str = "this route takes queues=true or false, and drain_seconds=1 or more";
+        const USAGE: &str =
+            "this route takes group=NAME, queues=true or false, and drain_seconds=1 or more";
         let mut query = Self::default();
         for pair in text.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=').ok_or(USAGE)? {
+                ("group", value) => {
+                    let name = percent_decode_str(value).decode_utf8();
+                    query.group = Some(name.map_err(|_| USAGE)?.into());
+                }
                 ("queues", value) => query.queues = value.parse().map_err(|_| USAGE)?,
                 ("drain_seconds", value) => {
                     let seconds: std::num::NonZeroU64 = value.parse().map_err(|_| USAGE)?;

@@ -82,10 +82,12 @@ impl Lag {
     }
 
     fn fetch(&self) -> anyhow::Result<Vec<admin::Lag>> {
-        let (queues, seconds) = (self.queues, self.drain_in.as_secs().max(1));
-        let path = format!("{}?queues={queues}&drain_seconds={seconds}", admin::LAG);
-        let mut rows: Vec<admin::Lag> = self.api.get(&path)?;
-        rows.retain(|row| self.group.as_ref().is_none_or(|it| *it == row.group));
+        let query = admin::Query {
+            group: self.group.as_deref().map(Into::into),
+            queues: self.queues,
+            drain_in: self.drain_in,
+        };
+        let mut rows: Vec<admin::Lag> = self.api.get(&query.path())?;
         rows.retain(|row| self.topic.as_ref().is_none_or(|it| *it == row.topic));
         // A monitor with a misspelt name must not report that all is well.
         anyhow::ensure!(

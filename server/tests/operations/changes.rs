@@ -189,3 +189,18 @@ async fn a_member_with_a_wrong_secret_shows_and_a_stranger_invents_no_group() {
     assert_tells(&row, &["check the access key"]);
     assert!(!get(&broker, "/v1/lag").1.contains("invented"));
 }
+
+#[tokio::test]
+async fn the_route_answers_for_one_group_whatever_its_name() {
+    let broker = small_broker().started();
+    let client = with_topic(&broker).await;
+    for group in [GROUP, "shop%25|billing"] {
+        client.heartbeat(&member("a", group, "*")).await.unwrap();
+        let rows = broker.cli(&format!("lag {group} --json")).json();
+        assert_eq!(
+            (rows.as_array().unwrap().len(), &rows[0]["group"]),
+            (1, &json!(group))
+        );
+    }
+    assert!(!get(&broker, "/v1/lag?group=billing").1.contains("shop"));
+}

@@ -89,7 +89,7 @@ impl Offsets {
     }
 
     /// Lists the cursors of one group or of all, from the queue numbered `from` on, until it has
-    /// looked at `most`. It drops the abandoned ones on its way.
+    /// looked at `most`. A listing of all drops the abandoned ones on its way.
     pub(in crate::broker) fn page(
         &mut self,
         from: usize,
@@ -102,14 +102,22 @@ impl Offsets {
             if seen >= most {
                 return (page, Some(at));
             }
-            (at, seen) = (at + 1, seen + 1 + groups.len());
+            (at, seen) = (at + 1, seen + 1);
+            if let Some(wanted) = wanted {
+                let found = groups.get_key_value(wanted);
+                page.extend(
+                    found.map(|(group, it)| (Arc::clone(group), queue.clone(), Cursor::clone(it))),
+                );
+                continue;
+            }
+            seen += groups.len();
             groups.retain(|group, cursor| {
                 let is_abandoned = !cursor.is_committed
                     && cursor.live_puller().is_none()
                     && now > cursor.pulled_at + UNCOMMITTED_LIFETIME;
                 if is_abandoned {
                     self.uncommitted -= 1;
-                } else if wanted.is_none_or(|wanted| *wanted == **group) {
+                } else {
                     page.push((Arc::clone(group), queue.clone(), Cursor::clone(cursor)));
                 }
                 !is_abandoned

@@ -42,10 +42,14 @@ pub(super) struct Memory {
 }
 
 impl Control {
-    /// By group and then by topic, with the time that the shards were kept at it.
-    pub(super) async fn gather_facts(&self, memory: &mut Memory) -> (Vec<Facts>, Duration) {
+    /// Of one group or of all, by group and then by topic, with the time that the shards were kept at it.
+    pub(super) async fn gather_facts(
+        &self,
+        group: Option<&Arc<str>>,
+        memory: &mut Memory,
+    ) -> (Vec<Facts>, Duration) {
         let began = self.node.clock.steady();
-        let mut all = self.positions().await;
+        let mut all = self.positions(group).await;
         let counter = Counter::new(&*self.node, std::mem::take(&mut memory.counts), &all);
         for rows in all.chunks_mut(READS_AT_ONCE) {
             join_all(rows.iter_mut().map(|it| self.count_backlog(it, &counter))).await;
@@ -84,8 +88,8 @@ impl Control {
     }
 
     /// All that can be known without reading the log or asking a client.
-    async fn positions(&self) -> Vec<Facts> {
-        let mut cursors = self.cursors(None).await;
+    async fn positions(&self, group: Option<&Arc<str>>) -> Vec<Facts> {
+        let mut cursors = self.cursors(group).await;
         cursors.retain(|(group, topic), queues| {
             let is_followed = |it: &Cursor| it.is_committed || it.live_puller().is_some();
             queues.values().any(is_followed)
@@ -106,6 +110,7 @@ impl Control {
                 clients.push((heartbeat.address, heartbeat.remark.clone()));
             }
         }
+        cursors.retain(|(name, _), _| group.is_none_or(|group| group == name));
         let bounds = self.bounds_of(cursors.keys()).await;
         let now = self.node.clock.now();
         let rosters = self.rosters(&cursors, now.steady);

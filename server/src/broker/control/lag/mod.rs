@@ -26,6 +26,8 @@ pub(super) struct Backlogs {
     history: RefCell<rates::History>,
     /// Held while gathering, so that those who ask at once share the work.
     latest: Mutex<Latest>,
+    /// A question about one group is answered afresh, and does not wait for the others.
+    of_one_group: Mutex<gather::Memory>,
 }
 
 #[derive(Default)]
@@ -37,16 +39,19 @@ struct Latest {
 
 impl Control {
     pub(in crate::broker) async fn lag(&self, query: Query) -> Vec<Lag> {
-        let facts = {
+        let facts = if let Some(group) = &query.group {
+            let memory = &mut *self.backlogs.of_one_group.lock().await;
+            self.gather_facts(Some(group), memory).await.0.into()
+        } else {
             let asked_at = self.node.clock.steady();
             let latest = &mut *self.backlogs.latest.lock().await;
             if asked_at >= latest.good_until {
-                let (facts, work) = self.gather_facts(&mut latest.memory).await;
+                let (facts, work) = self.gather_facts(None, &mut latest.memory).await;
                 latest.facts = facts.into();
                 latest.good_until = self.node.clock.steady() + work * REST_FACTOR;
             }
             Rc::clone(&latest.facts)
         };
-        facts.iter().map(|it| verdict::judge(it, query)).collect()
+        facts.iter().map(|it| verdict::judge(it, &query)).collect()
     }
 }

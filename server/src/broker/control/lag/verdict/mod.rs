@@ -38,7 +38,7 @@ struct Rates {
     span: Duration,
 }
 
-pub(super) fn judge(facts: &Facts, query: Query) -> Lag {
+pub(super) fn judge(facts: &Facts, query: &Query) -> Lag {
     let counts = facts.counts();
     let case = Case {
         facts,
