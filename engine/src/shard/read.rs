@@ -18,8 +18,10 @@ pub struct ReadRequest {
     pub now: Option<Timestamp>,
     /// With zero, the read only finds where it would begin.
     pub max_messages: u32,
-    /// The first message is returned whatever its size.
+    /// This does not apply to the first message.
     pub max_bytes: usize,
+    /// A first message that is longer than this is not read, and its length is reported.
+    pub max_first_bytes: usize,
     pub filter: Filter,
     /// Lists the messages from the index, and reads no record.
     pub list_only: bool,
@@ -43,6 +45,8 @@ pub struct Found {
     /// Where to go on: past all that was returned or stepped over.
     pub next: QueueOffset,
     pub bounds: Bounds,
+    /// The length of the message at `next`, if the read stopped there for `max_first_bytes`.
+    pub too_long: Option<u32>,
     /// What was stepped over for being stored before `not_before`.
     pub too_old: Range<QueueOffset>,
     /// What was stepped over because its records are damaged or gone.
@@ -80,6 +84,7 @@ impl ReadRequest {
             now: None,
             max_messages,
             max_bytes: 256 << 10,
+            max_first_bytes: usize::MAX,
             filter: Filter::All,
             list_only: false,
         }

@@ -299,6 +299,7 @@ impl<R> Reader<R> {
                     read.found.messages += 1;
                 } else if is_wanted {
                     if !read.has_room_for(entry) {
+                        read.found.too_long = (read.found.messages == 0).then_some(entry.size);
                         return Ok(());
                     }
                     self.take(read, entry, segment, queue, log)
@@ -518,8 +519,10 @@ impl<R> Read<R> {
     }
 
     fn has_room_for(&self, entry: Entry) -> bool {
-        self.found.messages == 0
-            || self.found.records.len() + entry.size as usize <= self.request.max_bytes
+        match self.found.messages {
+            0 => entry.size as usize <= self.request.max_first_bytes,
+            _ => self.found.records.len() + entry.size as usize <= self.request.max_bytes,
+        }
     }
 
     /// Ends the read early: with what it has found, or else with the reason.

@@ -11,6 +11,7 @@
 
 mod audit;
 mod banner;
+mod budget;
 mod clock;
 mod control;
 mod housekeeping;

@@ -17,6 +17,7 @@ use ullage_engine::{Catalog, Options, QueueKey, Timestamp};
 use ullage_protocol::body::{GroupConfig, PERM_INHERIT, PERM_WRITE, TopicConfig};
 use ullage_protocol::response;
 
+use super::budget::Budget;
 use super::clock::Clock;
 use super::control::Errand;
 use super::guards::Guards;
@@ -76,6 +77,7 @@ pub(super) struct Node {
     /// The allocator's last request found no room.
     pub(super) starved: AtomicBool,
     pub(super) unread_room: UnreadRoom,
+    pub(super) long_messages: Budget,
     /// For each shard, the bytes of frames for its connections that it has yet to take from its mail.
     pub(super) frames_away: Vec<AtomicUsize>,
     pub(super) connections: Arc<AtomicUsize>,
@@ -139,6 +141,7 @@ impl Node {
             unread_room: Arc::new(
                 ((options.shard_memory_bytes * options.shards / 8) as isize).into(),
             ),
+            long_messages: Budget::new(options.shard_memory_bytes * options.shards / 8),
             frames_away: (0..options.shards).map(|_| AtomicUsize::new(0)).collect(),
             connections: Arc::default(),
             scrub_findings: AtomicU64::new(0),

@@ -137,6 +137,28 @@ async fn answers_that_do_not_fit_between_shards_at_once_all_come() {
 }
 
 #[tokio::test]
+async fn a_client_that_leaves_long_messages_unread_gives_way_to_one_that_waits() {
+    const MESSAGES: u64 = 8;
+    let broker = broker!().with("memoryBudget", "16MiB").started();
+    let client = with_topic(&broker).await;
+    let long = NewMessage::new(vec![1; 4 << 20]);
+    for _ in 0..MESSAGES {
+        client.send(TOPIC, 0, &long).await.unwrap();
+    }
+    // These are more than the kernel takes off the broker's hands.
+    let mut idle = Wire::connect(broker.address());
+    for offset in 0..MESSAGES {
+        idle.ask(&pull(0, offset).request(), 0).unwrap();
+    }
+    ullage_testkit::talk::eventually("the idle client to be closed", async || {
+        let request = pull(0, 0).request().timeout(LONG);
+        assert_eq!(answer(&client, request).await, (SUCCESS, 1, vec![0]));
+        broker.output().contains("does not read its long messages")
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_waiting_pull_ends_at_its_own_timeout() {
     let broker = broker!().started();
     let client = with_topic(&broker).await;

@@ -45,6 +45,8 @@ enum End {
     Silent,
     #[error("it took too long to send a long frame")]
     Slow,
+    #[error("it does not read its long messages, and other consumers wait for that memory")]
+    NotReading,
     #[error("{0}")]
     Closed(#[from] io::Error),
 }
@@ -93,7 +95,7 @@ pub(super) async fn serve(local: Rc<Local>, socket: std::net::TcpStream, peer: A
         }
     };
     match end {
-        End::Malformed(_) | End::Unwelcome(_) | End::Slow => {
+        End::Malformed(_) | End::Unwelcome(_) | End::Slow | End::NotReading => {
             tracing::warn!("closing the connection from {}: {end}", peer.address)
         }
         _ => tracing::debug!("the connection from {} ended: {end}", peer.address),
@@ -121,6 +123,7 @@ async fn open(node: &Node, socket: std::net::TcpStream) -> Result<Link, End> {
         tls,
         changed: Notify::new(),
         is_paused: Cell::new(false),
+        is_evicted: Cell::new(false),
     })
 }
 
@@ -171,6 +174,9 @@ impl<'a> Connection<'a> {
                 }
             }
             link.is_paused.set(false);
+            if link.is_evicted.get() {
+                return Err(End::NotReading);
+            }
             self.handle_frames().await?;
             self.local.settle();
             self.keep_rest().await;

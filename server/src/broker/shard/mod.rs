@@ -7,6 +7,7 @@ mod cursor;
 mod dispatch;
 mod held_back;
 mod inflow;
+mod long_answers;
 mod offset_requests;
 mod offsets;
 mod outputs;
@@ -196,6 +197,7 @@ impl Shard {
                 .tell_control(Errand::Lost(std::mem::take(&mut self.losses)));
         }
         self.send_off();
+        (self.outputs).check_long_answers(&self.node.long_messages, self.now.steady);
         if let Some(reply) = self.on_closed.take_if(|_| self.engine.is_closed()) {
             let _ = reply.send(());
         }
@@ -283,6 +285,7 @@ impl Shard {
             .deadline()
             .into_iter()
             .chain(self.waiting.deadline())
+            .chain(self.outputs.deadline())
             .min()
     }
 

@@ -2,25 +2,32 @@
 //! one system call for each connection.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
+use super::long_answers::LongAnswers;
+use crate::broker::budget::{Budget, MemoryPermit};
 use crate::broker::peer::Peer;
 use crate::broker::tls::Session;
 
 /// An emptied buffer that is larger than this is given up.
 const KEPT_BYTES: usize = 4 << 10;
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Outputs {
     by_peer: HashMap<u64, Output, foldhash::fast::RandomState>,
     touched: Vec<u64>,
+    /// The connections that may have long answers unsent, and when to look at them next.
+    with_long_answers: BTreeSet<u64>,
+    next_check: Option<Duration>,
 }
 
 pub(super) struct Link {
@@ -30,6 +37,8 @@ pub(super) struct Link {
     pub(super) changed: Notify,
     /// That task has stopped reading until more is sent. Whether it would stop now may differ.
     pub(super) is_paused: Cell<bool>,
+    /// Its unread answers hold memory that others wait for, so that task must close it.
+    pub(super) is_evicted: Cell<bool>,
 }
 
 struct Output {
@@ -42,6 +51,7 @@ struct Output {
     blocked: bool,
     /// What it has taken of the room for unread answers.
     counted_bytes: usize,
+    long_answers: LongAnswers,
 }
 
 impl Drop for Link {
@@ -65,6 +75,7 @@ impl Outputs {
                 touched: false,
                 blocked: false,
                 counted_bytes: 0,
+                long_answers: LongAnswers::default(),
             },
         );
     }
@@ -96,6 +107,37 @@ impl Outputs {
         }
     }
 
+    /// Keeps a permit until the answer that was written last has been sent.
+    pub(super) fn keep_until_sent(&mut self, peer: &Peer, permit: MemoryPermit, now: Duration) {
+        if let Some(output) = self.by_peer.get_mut(&peer.id) {
+            let unsent_bytes = output.bytes.len() - output.sent;
+            output.long_answers.push(permit, unsent_bytes, now);
+            self.with_long_answers.insert(peer.id);
+            self.next_check.get_or_insert(now + CHECK_INTERVAL);
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.next_check
+    }
+
+    pub(super) fn check_long_answers(&mut self, budget: &Budget, now: Duration) {
+        if self.next_check.take_if(|due| *due <= now).is_none() {
+            return;
+        }
+        self.with_long_answers.retain(|id| {
+            let Some(output) = self.by_peer.get_mut(id) else {
+                return false;
+            };
+            if output.long_answers.is_overdue(now) && budget.is_used_up() {
+                output.link.is_evicted.set(true);
+                output.link.changed.notify_one();
+            }
+            !output.long_answers.is_empty()
+        });
+        self.next_check = (!self.with_long_answers.is_empty()).then(|| now + CHECK_INTERVAL);
+    }
+
     /// Includes the connection in the next flush.
     pub(super) fn touch(&mut self, peer: &Peer) -> Option<&mut Vec<u8>> {
         let output = self.by_peer.get_mut(&peer.id)?;
@@ -117,7 +159,7 @@ impl Outputs {
 impl Output {
     fn flush(&mut self) {
         let was_blocked = self.blocked;
-        let outcome = self.write();
+        let (sent_before, outcome) = (self.sent, self.write());
         let is_full = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
         (self.touched, self.blocked) = (false, outcome.as_ref().is_err_and(is_full));
         if outcome.is_err() && !self.blocked {
@@ -126,6 +168,7 @@ impl Output {
             let unsent = self.bytes.len() - std::mem::replace(&mut self.sent, self.bytes.len());
             self.peer.unsent_bytes.fetch_sub(unsent, Relaxed);
         }
+        self.long_answers.note_sent(self.sent - sent_before);
         if !self.blocked && self.bytes.capacity() > KEPT_BYTES {
             (self.bytes, self.sent) = (Vec::new(), 0);
         } else if self.sent >= self.bytes.len() / 2 {

@@ -11,6 +11,7 @@ use ullage_protocol::{Fields, request};
 
 use super::pull_access::{Claim, check_read};
 use super::{Mail, Reading, Shard};
+use crate::broker::budget::{LONG_MESSAGE_BYTES, MemoryPermit};
 use crate::broker::node::check_queue_id;
 use crate::broker::peer::{Hold, Ticket};
 use crate::broker::refused::Refused;
@@ -33,6 +34,8 @@ pub(in crate::broker) struct Pull {
     /// Set if it goes by a heartbeat's subscription, which may change while it waits.
     claim: Option<Claim>,
     ttl: Option<Duration>,
+    /// For the long message that it is about to read.
+    permit: Option<MemoryPermit>,
     /// Taken when the pull begins. Applied again after a wait, it would undo later commits.
     commit: Option<QueueOffset>,
     /// Until when it may wait for a message, on the steady clock.
@@ -97,6 +100,7 @@ impl Shard {
             max_messages,
         );
         self.transfer.bound(&mut request);
+        request.max_first_bytes = LONG_MESSAGE_BYTES;
         let is_tool = names::is_tool_group(&readable.group);
         let pull = Pull {
             ticket,
@@ -104,6 +108,7 @@ impl Shard {
             group: readable.group,
             request: ReadRequest { filter, ..request },
             claim,
+            permit: None,
             asked_from,
             // Tools look at messages, and do not consume them.
             ttl: crate::ttl::of(&config.attributes).filter(|_| !is_tool),
@@ -238,6 +243,12 @@ impl Shard {
             self.note_loss(&pull, &found.too_old, Reason::TtlExpired);
         }
         self.note_progress(&pull, &found);
+        let permit = pull.permit.take();
+        pull.request.max_first_bytes = LONG_MESSAGE_BYTES;
+        if let Some(bytes) = found.too_long {
+            pull.request.from = found.next;
+            return self.read_with_permit(pull, bytes);
+        }
         let code = if found.messages > 0 {
             SUCCESS
         } else if found.next < found.bounds.end || !found.too_old.is_empty() {
@@ -259,6 +270,24 @@ impl Shard {
             PULL_RETRY_IMMEDIATELY
         };
         self.answer_pull(&pull, code, found.next, found.bounds, &found.records);
+        if let Some(permit) = permit {
+            let peer = Arc::clone(&pull.ticket.peer);
+            let keep = move |shard: &mut Self| {
+                (shard.outputs).keep_until_sent(&peer, permit, shard.now.steady);
+            };
+            self.route(pull.home(), Mail::Call(Box::new(keep)));
+        }
+    }
+
+    /// The connection's allowance for pulls bounds how many wait here.
+    fn read_with_permit(&mut self, mut pull: Box<Pull>, bytes: u32) {
+        let (node, here) = (Arc::clone(&self.node), self.number);
+        tokio::task::spawn_local(async move {
+            pull.permit = Some(node.long_messages.clone().take(bytes).await);
+            pull.request.max_first_bytes = bytes as usize;
+            let read = move |shard: &mut Self| shard.resume_pull(pull);
+            node.post(here, vec![Mail::Call(Box::new(read))]);
+        });
     }
 
     fn note_progress(&mut self, Pull { group, request, .. }: &Pull, found: &Found) {
