@@ -1,6 +1,14 @@
 //! The one seam to the disk. [`Disk`] and [`File`] block, and serve start-up and housekeeping;
 //! a [`Ring`] never blocks, and serves one shard.
+//!
+//! | Module | Implements |
+//! |---|---|
+//! | `linux` | `Disk` and `File` on real files |
+//! | `uring` | `Ring` on io_uring, the default |
+//! | `threads` | `Ring` on plain threads |
+//! | `sim` | All three in memory, with faults and power cuts |
 
+mod backend;
 pub(crate) mod bad_blocks;
 mod blocks;
 pub mod linux;
@@ -8,6 +16,8 @@ mod on_demand;
 mod retry;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod threads;
+pub mod uring;
 
 use std::any::Any;
 use std::io::{self, ErrorKind};
@@ -17,6 +27,7 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
+pub use backend::{Backend, Rings, ShardRing};
 pub(crate) use bad_blocks::read_around_bad_blocks;
 pub(crate) use blocks::BlockWriter;
 pub use blocks::Blocks;
@@ -45,11 +56,16 @@ pub trait Disk: Send + Sync {
     /// The names in a directory, sorted.
     fn list(&self, directory: &Path) -> Result<Vec<String>>;
     fn rename(&self, from: &Path, to: &Path) -> Result<()>;
-    /// Swaps two names in one step.
+    /// Swaps two names in one step, which not every file system supports.
     fn exchange(&self, one: &Path, other: &Path) -> Result<()>;
     fn remove(&self, path: &Path) -> Result<()>;
-    /// Frees a range of a file's blocks, durably. The file keeps its length.
+    /// Frees a range of a file's blocks, durably. The file keeps its length. Not every file system
+    /// supports this.
     fn punch(&self, path: &Path, range: Range<u64>) -> Result<()>;
+    /// Whether the file's blocks can also be reached by another name, such as a backup's.
+    fn is_shared(&self, path: &Path) -> Result<bool> {
+        Ok(self.open(path, Access::DirectReadOnly)?.stat()?.links > 1)
+    }
     fn sync_dir(&self, directory: &Path) -> Result<()>;
     fn space(&self, directory: &Path) -> Result<Space>;
 }
@@ -62,14 +78,15 @@ pub trait File: Any + Send + Sync {
     fn write_at(&self, bytes: &[u8], at: u64) -> Result<()>;
     fn sync(&self) -> Result<()>;
     fn set_len(&self, len: u64) -> Result<()>;
-    /// Reserves blocks, lengthening the file if the range ends beyond it.
+    /// Reserves blocks, lengthening the file if the range ends beyond it. A file system that cannot
+    /// reserve gets only the new part written.
     fn allocate(&self, range: Range<u64>) -> Result<()>;
     fn stat(&self) -> Result<Stat>;
     /// A position from which the file holds only zeros, found without reading it.
     fn data_end(&self) -> Result<u64>;
 }
 
-/// Operations are queued, start at [`Ring::submit`] and may end in any order. The caller keeps to
+/// Operations start by the next [`Ring::submit`] and may end in any order. The caller keeps to
 /// one write, one sync and `MAX_READS_IN_FLIGHT` reads or opens at a time. A ring reports each
 /// result as it is, even a short or an interrupted one, and holds an operation's file until then.
 pub trait Ring {
@@ -102,7 +119,7 @@ pub enum Completion {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Access {
-    /// O_DIRECT: only [`Blocks`], at block boundaries.
+    /// O_DIRECT where the file system has it: only [`Blocks`], at block boundaries.
     Direct,
     /// The same, for a file that must not change or may be another user's.
     DirectReadOnly,
@@ -161,6 +178,15 @@ impl DiskError {
 
     pub fn is_not_found(&self) -> bool {
         self.cause.kind() == ErrorKind::NotFound
+    }
+
+    /// Whether the file system lacks the operation.
+    pub fn is_unsupported(&self) -> bool {
+        self.cause.kind() == ErrorKind::Unsupported
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.cause.kind() == ErrorKind::PermissionDenied
     }
 
     /// Whether the disk could not deliver the bytes, as a bad sector, a failed checksum of the

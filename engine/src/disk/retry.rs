@@ -11,15 +11,17 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::{BLOCK_BYTES, Blocks, Completion, File, Result, Ring, SECTOR_BYTES, block_floor};
+use super::{
+    BLOCK_BYTES, Blocks, Completion, DiskError, File, Result, Ring, SECTOR_BYTES, block_floor,
+};
 
 /// With delays that double from a millisecond, these take half a second in all.
 const MAX_RETRIES: u32 = 10;
 
 /// How long to wait before an operation that ended with `error` is submitted again, after so many
 /// retries. Returns `None` if the error is final.
-pub fn retry_delay(error: &io::Error, retries: u32) -> Option<Duration> {
-    is_transient(error).then(|| delay(retries))?
+pub fn retry_delay(error: &DiskError, retries: u32) -> Option<Duration> {
+    is_transient(&error.cause).then(|| delay(retries))?
 }
 
 fn is_transient(error: &io::Error) -> bool {

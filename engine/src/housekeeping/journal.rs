@@ -93,7 +93,10 @@ impl Journal {
                 outcome => outcome?,
             }
             match disk.exists(&path)? {
-                true => disk.exchange(&spare, &path)?,
+                true => match disk.exchange(&spare, &path) {
+                    Err(error) if error.is_unsupported() => disk.rename(&spare, &path)?,
+                    outcome => outcome?,
+                },
                 false => disk.rename(&spare, &path)?,
             }
             disk.sync_dir(&directory)

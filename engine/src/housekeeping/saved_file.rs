@@ -122,7 +122,7 @@ impl SavedFile {
         let disk = self.volume.disk();
         let (backup, spare) = (self.sibling("bak"), self.sibling("tmp"));
         let promote = |from: &Path, to: &Path| match disk.exists(to)? {
-            true => disk.exchange(from, to),
+            true => self.exchange(from, to),
             false => disk.rename(from, to),
         };
         self.volume.with_reserve(Need::Vital, || {
@@ -144,6 +144,21 @@ impl SavedFile {
                 }
             }
         })
+    }
+
+    /// Where names cannot be swapped in one step, `other` is missing for a moment. That is safe,
+    /// because either the file is untouched then, or its backup is already the new version.
+    fn exchange(&self, one: &Path, other: &Path) -> disk::Result<()> {
+        let disk = self.volume.disk();
+        match disk.exchange(one, other) {
+            Err(error) if error.is_unsupported() => {
+                let aside = self.sibling("old");
+                disk.rename(other, &aside)?;
+                disk.rename(one, other)?;
+                disk.rename(&aside, one)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Loads a file of Ullage's own, written by [`save_json`](Self::save_json).

@@ -22,7 +22,9 @@ pub(crate) fn free_unused_space(disk: &dyn Disk, path: &Path, used_bytes: u64) {
         let stat = disk.open(path, Access::DirectReadOnly)?.stat()?;
         unused_space(stat, used_bytes).map_or(Ok(()), |range| disk.punch(path, range))
     };
-    if let Err(error) = free() {
+    if let Err(error) = free()
+        && !error.is_unsupported()
+    {
         tracing::warn!("{error}; leaving that to the reclaimer");
     }
 }

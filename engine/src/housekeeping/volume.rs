@@ -132,7 +132,8 @@ impl Volume {
         self.disk.sync_dir(&self.root)
     }
 
-    fn note(&self) -> PathBuf {
+    /// A small file that is always in the log's directory.
+    pub fn note(&self) -> PathBuf {
         self.directory(Kind::Log).join(NOTE_NAME)
     }
 

@@ -1,13 +1,14 @@
 //! New log files after the source's last, for what is still waiting. Neither broker can be told of
 //! every pattern of finished and pending messages, but both can start from an offset.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::{Destination, failed, log_copy};
+use super::{Destination, log_copy};
+use crate::disk::File;
 use crate::record::{self, Draft, MARKER_BYTES, MIN_RECORD_BYTES};
 use crate::{FileStart, QueueOffset, Timestamp, disk};
+
+const WRITE_BYTES: usize = 1 << 20;
 
 pub(super) struct Appendix<'a> {
     destination: &'a Destination,
@@ -15,7 +16,9 @@ pub(super) struct Appendix<'a> {
     stored_at: Timestamp,
     /// The file that is open, or else the next one.
     start: FileStart,
-    open: Option<BufWriter<File>>,
+    open: Option<Arc<dyn File>>,
+    /// The bytes just before `end` that are not in the file yet.
+    unwritten: Vec<u8>,
     end: u32,
 }
 
@@ -32,6 +35,7 @@ impl<'a> Appendix<'a> {
             stored_at,
             start,
             open: None,
+            unwritten: Vec::new(),
             end: 0,
         }
     }
@@ -67,31 +71,36 @@ impl<'a> Appendix<'a> {
     }
 
     fn write(&mut self, record: &[u8]) -> disk::Result<()> {
-        let path = self.path();
-        let file = match &mut self.open {
+        let file = match self.open.take() {
             Some(file) => file,
-            None => {
-                let file = File::create_new(&path).map_err(failed("create", &path))?;
-                self.open.insert(BufWriter::with_capacity(1 << 20, file))
-            }
+            None => (self.destination.disk).create_new(&self.destination.log_file(self.start))?,
         };
+        self.unwritten.extend(record);
         self.end += record.len() as u32;
-        file.write_all(record).map_err(failed("write", &path))
-    }
-
-    fn finish_file(&mut self, end: impl FnOnce(&File) -> io::Result<()>) -> disk::Result<()> {
-        let Some(mut file) = self.open.take() else {
-            return Ok(());
-        };
-        let finished = file.flush().and_then(|()| end(file.get_ref()));
-        finished
-            .and_then(|()| file.get_ref().sync_all())
-            .map_err(failed("write", &self.path()))?;
-        (self.start.0, self.end) = (self.start.0 + u64::from(self.file_bytes), 0);
+        if self.unwritten.len() >= WRITE_BYTES {
+            self.flush(&*file)?;
+        }
+        self.open = Some(file);
         Ok(())
     }
 
-    fn path(&self) -> PathBuf {
-        self.destination.log_file(self.start)
+    fn flush(&mut self, file: &dyn File) -> disk::Result<()> {
+        file.write_at(
+            &self.unwritten,
+            u64::from(self.end) - self.unwritten.len() as u64,
+        )?;
+        self.unwritten.clear();
+        Ok(())
+    }
+
+    fn finish_file(&mut self, end: impl FnOnce(&dyn File) -> disk::Result<()>) -> disk::Result<()> {
+        let Some(file) = self.open.take() else {
+            return Ok(());
+        };
+        self.flush(&*file)?;
+        end(&*file)?;
+        file.sync()?;
+        (self.start.0, self.end) = (self.start.0 + u64::from(self.file_bytes), 0);
+        Ok(())
     }
 }

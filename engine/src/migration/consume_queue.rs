@@ -1,12 +1,10 @@
 //! RocketMQ's index of one queue: 20-byte entries, in files named by their first byte.
 
-use std::fs::{self, File};
-use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::{failed, names_in};
+use super::{names_in, open_source};
+use crate::disk::{Access, Disk};
 use crate::record::{MAX_RECORD_BYTES, MIN_RECORD_BYTES};
 use crate::{FileStart, LogOffset, QueueKey, QueueOffset, disk};
 
@@ -55,7 +53,7 @@ impl ConsumeQueue {
             return Ok(None);
         };
         let path = directory.join(first.to_string());
-        let file_bytes = fs::metadata(&path).map_err(failed("measure", &path))?.len();
+        let file_bytes = open_source(&path)?.stat()?.len;
         if file_bytes < ENTRY_BYTES {
             return Ok(None);
         }
@@ -76,21 +74,15 @@ impl ConsumeQueue {
         let byte = offset.0 * ENTRY_BYTES;
         let name = FileStart(byte - byte % self.file_bytes);
         let path = self.directory.join(name.to_string());
-        let (mut at, mut size) = ([0; 8], [0; 4]);
-        let read = File::open(&path).and_then(|file| {
-            file.read_exact_at(&mut at, byte - name.0)?;
-            file.read_exact_at(&mut size, byte - name.0 + 8)
-        });
-        match read {
-            // A crash can leave the newest file empty.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(Slot::default()),
-            Err(error) => Err(failed("read", &path)(error)),
-            Ok(()) => Ok(Slot {
-                at: LogOffset(u64::from_be_bytes(at)),
-                size: u32::from_be_bytes(size),
-                code: 0,
-            }),
-        }
+        // A crash can leave the newest file empty, and then this reads zeros.
+        let mut bytes = [0; 12];
+        open_source(&path)?.read_at(&mut bytes, byte - name.0)?;
+        let [at @ .., a, b, c, d] = bytes;
+        Ok(Slot {
+            at: LogOffset(u64::from_be_bytes(at)),
+            size: u32::from_be_bytes([a, b, c, d]),
+            code: 0,
+        })
     }
 
     /// The first slot for which `holds`, which must then hold for all that follow; else the end.
@@ -108,17 +100,27 @@ impl ConsumeQueue {
 }
 
 /// Makes a queue begin at `first`, with `blank` in the slots of its file before that.
-pub(super) fn begin(directory: &Path, first: QueueOffset, blank: Slot) -> disk::Result<()> {
+pub(super) fn begin(
+    disk: &dyn Disk,
+    directory: &Path,
+    first: QueueOffset,
+    blank: Slot,
+) -> disk::Result<()> {
     // An empty queue is known by its last slot, so there is always a blank.
     let Some(last) = first.0.checked_sub(1) else {
         return Ok(());
     };
     let from = QueueOffset(last - last % ENTRIES_IN_FILE);
-    write(directory, from, &vec![blank; (first - from) as usize])
+    write(disk, directory, from, &vec![blank; (first - from) as usize])
 }
 
-pub(super) fn write(directory: &Path, mut at: QueueOffset, mut slots: &[Slot]) -> disk::Result<()> {
-    fs::create_dir_all(directory).map_err(failed("create", directory))?;
+pub(super) fn write(
+    disk: &dyn Disk,
+    directory: &Path,
+    mut at: QueueOffset,
+    mut slots: &[Slot],
+) -> disk::Result<()> {
+    disk.create_dir(directory)?;
     while !slots.is_empty() {
         let before = at.0 % ENTRIES_IN_FILE;
         let fitting;
@@ -130,16 +132,9 @@ pub(super) fn write(directory: &Path, mut at: QueueOffset, mut slots: &[Slot]) -
             bytes.extend(slot.code.to_be_bytes());
         }
         let path = directory.join(FileStart((at.0 - before) * ENTRY_BYTES).to_string());
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(&path);
-        file.and_then(|file| {
-            file.set_len(ENTRIES_IN_FILE * ENTRY_BYTES)?;
-            file.write_all_at(&bytes, before * ENTRY_BYTES)
-        })
-        .map_err(failed("write", &path))?;
+        let file = disk.create(&path, Access::Buffered)?;
+        file.set_len(ENTRIES_IN_FILE * ENTRY_BYTES)?;
+        file.write_at(&bytes, before * ENTRY_BYTES)?;
         at = at + fitting.len() as u64;
     }
     Ok(())

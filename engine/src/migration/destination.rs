@@ -9,8 +9,8 @@ use std::path::{self, Path, PathBuf};
 use super::ownership::Owner;
 use super::{MigrationError, Result, failed, names_in};
 use crate::FileStart;
-use crate::disk::linux::{create_dir_durably, sync_dir};
-use crate::disk::{self, DiskError, Space};
+use crate::disk::linux::{LinuxDisk, create_dir_durably};
+use crate::disk::{self, Access, Disk, Space};
 use crate::housekeeping::{Kind, UNFINISHED_NAME, link_log};
 
 const MARKER: &str = "An import or an export into this store did not finish. Run it again.\n";
@@ -20,9 +20,10 @@ const MADE: [&str; 5] = ["abort", "config", "consumequeue", "index", "trash"];
 const HARMLESS: [&str; 2] = ["lock", "lost+found"];
 
 pub struct Destination {
+    pub(super) disk: LinuxDisk,
     root: PathBuf,
-    /// Locked, to keep a second run out.
-    marker: File,
+    /// It is locked, to keep a second run out.
+    _marker: File,
     owner: Owner,
 }
 
@@ -43,7 +44,7 @@ impl Room {
         let device = |path: &Path| fs::metadata(path).map(|it| it.dev()).ok();
         let has_source = device(&directory) == device(source_file);
         Ok(Self {
-            space: disk::linux::space(&directory)?,
+            space: LinuxDisk::unlocked().space(&directory)?,
             has_source,
             links: has_source && Owner::within(&directory)?.may_share(source_file),
         })
@@ -95,10 +96,12 @@ impl Destination {
         written
             .and_then(|()| marker.sync_all())
             .map_err(failed("write", &path))?;
-        sync_dir(&link)?;
+        let disk = LinuxDisk::unlocked();
+        disk.sync_dir(&link)?;
         let destination = Self {
+            disk,
             root: root.to_owned(),
-            marker,
+            _marker: marker,
             owner,
         };
         destination.clear()?;
@@ -109,21 +112,20 @@ impl Destination {
     pub fn finish(self) -> Result<()> {
         self.owner.take_within(&self.root)?;
         self.owner.take_within(&self.log_directory())?;
-        let root = File::open(&self.root).map_err(failed("open", &self.root))?;
-        for file in [&root, &self.marker] {
-            rustix::fs::syncfs(file).map_err(|errno| DiskError::new("sync", &self.root, errno))?;
-        }
-        let path = self.log_directory().join(UNFINISHED_NAME);
-        fs::remove_file(&path).map_err(failed("remove", &path))?;
-        Ok(sync_dir(&self.log_directory())?)
+        self.disk.sync_file_system(&self.root)?;
+        self.disk.sync_file_system(&self.log_directory())?;
+        self.disk
+            .remove(&self.log_directory().join(UNFINISHED_NAME))?;
+        Ok(self.disk.sync_dir(&self.log_directory())?)
     }
 
     /// Writes a small file, given its path within the store.
     pub fn write(&self, relative: &str, bytes: &[u8]) -> disk::Result<()> {
         let path = self.root.join(relative);
-        let made = path.parent().map_or(Ok(()), fs::create_dir_all);
-        made.and_then(|()| fs::write(&path, bytes))
-            .map_err(failed("write", &path))
+        self.disk.create_dir(path.parent().unwrap_or(&self.root))?;
+        let file = self.disk.create(&path, Access::Buffered)?;
+        file.write_at(bytes, 0)?;
+        file.set_len(bytes.len() as u64)
     }
 
     /// The id of the user whose the store will be.
@@ -136,12 +138,12 @@ impl Destination {
         // A link to a symbolic link would not outlast the old store.
         let source = source.canonicalize().map_err(failed("resolve", source))?;
         let target = self.log_file(start);
-        if fs::hard_link(source, &target).is_err() {
+        if self.disk.link(&source, &target).is_err() {
             return Ok(false);
         }
         let is_shared = self.owner.share(&target).is_ok();
         if !is_shared {
-            fs::remove_file(&target).map_err(failed("remove", &target))?;
+            self.disk.remove(&target)?;
         }
         Ok(is_shared)
     }

@@ -1,12 +1,10 @@
 //! Puts one log file into the other store: by a hard link if it can stay as it is, else as a copy.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::{Destination, Tally, failed};
+use super::{Destination, Tally, open_source};
+use crate::disk::File;
 use crate::record::{self, MIN_RECORD_BYTES};
 use crate::{FileStart, Timestamp, disk};
 
@@ -61,49 +59,45 @@ impl Edits {
             return Ok(());
         }
         tally.copied_files += 1;
-        let source = File::open(source).map_err(failed("open", source))?;
-        let target = &destination.log_file(start);
-        self.copy(&source, target, start, file_bytes)
-            .map_err(failed("copy the log to", target))
+        self.copy(&*open_source(source)?, destination, start, file_bytes)
     }
 
-    fn copy(&self, source: &File, to: &Path, start: FileStart, file_bytes: u32) -> io::Result<()> {
-        let target = File::create_new(to)?;
+    fn copy(
+        &self,
+        source: &dyn File,
+        destination: &Destination,
+        start: FileStart,
+        file_bytes: u32,
+    ) -> disk::Result<()> {
+        let disk = &destination.disk;
+        let target = &*disk.create_new(&destination.log_file(start))?;
+        let copy_range = |from: u32, to: u32| disk.copy(source, target, from.into()..to.into());
         let mut at = 0;
         for (gap, time) in &self.gaps {
-            copy_range(source, &target, at..gap.start)?;
+            copy_range(at, gap.start)?;
             at = gap.start;
             while at < gap.end {
                 let size = match gap.end - at {
                     left if left < 2 * FILLER_BYTES => left,
                     _ => FILLER_BYTES,
                 };
-                target.write_all_at(&record::filler(start.at(at), size, *time), at.into())?;
+                target.write_at(&record::filler(start.at(at), size, *time), at.into())?;
                 at += size;
             }
         }
-        copy_range(source, &target, at..self.end)?;
+        copy_range(at, self.end)?;
         for (at, bytes) in &self.patches {
-            target.write_all_at(bytes, (*at).into())?;
+            target.write_at(bytes, (*at).into())?;
         }
-        close(&target, self.end, file_bytes)?;
+        close(target, self.end, file_bytes)?;
         // RocketMQ takes that for the file's age.
-        target.set_modified(source.metadata()?.modified()?)?;
-        target.sync_all()
+        disk.copy_modified(source.path(), target)?;
+        target.sync()
     }
 }
 
 /// Gives a file its blank marker and its full length.
-pub(super) fn close(file: &File, end: u32, file_bytes: u32) -> io::Result<()> {
-    file.write_all_at(&record::blank_marker(file_bytes - end), end.into())?;
+pub(super) fn close(file: &dyn File, end: u32, file_bytes: u32) -> disk::Result<()> {
+    file.write_at(&record::blank_marker(file_bytes - end), end.into())?;
     file.set_len(file_bytes.into())
-}
-
-fn copy_range(mut source: &File, mut target: &File, range: Range<u32>) -> io::Result<()> {
-    source.seek(SeekFrom::Start(range.start.into()))?;
-    target.seek(SeekFrom::Start(range.start.into()))?;
-    match io::copy(&mut source.take(range.len() as u64), &mut target)? == range.len() as u64 {
-        true => Ok(()),
-        false => Err(io::ErrorKind::UnexpectedEof.into()),
-    }
 }

@@ -16,6 +16,7 @@ mod waiting;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -23,8 +24,8 @@ pub use destination::{Destination, Room};
 pub use export::{Export, Exported};
 pub use import::{Adopted, Carried, Ingest, StockStore};
 
-use crate::disk::DiskError;
-use crate::disk::linux::HostError;
+use crate::disk::linux::{HostError, ReadOnlyDisk};
+use crate::disk::{self, Access, Disk, DiskError, File};
 use crate::{OpenError, SavedError};
 
 /// Told how many more bytes of the log have been read.
@@ -100,9 +101,13 @@ fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> DiskEr
     move |cause| DiskError::new(action, path, cause)
 }
 
+/// Opens a file of the old store, which must not change.
+fn open_source(path: &Path) -> disk::Result<Arc<dyn File>> {
+    ReadOnlyDisk::unlocked().open(path, Access::Buffered)
+}
+
 /// The names in a directory, sorted; none if it does not exist.
-fn names_in(directory: &Path) -> crate::disk::Result<Vec<String>> {
-    use crate::disk::{Disk, linux::ReadOnlyDisk};
+fn names_in(directory: &Path) -> disk::Result<Vec<String>> {
     match ReadOnlyDisk::unlocked().list(directory) {
         Err(error) if error.is_not_found() => Ok(Vec::new()),
         listed => listed,

@@ -4,13 +4,12 @@
 //! the delivered message share an *identity*, by which each is counted once.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::failed;
+use super::{failed, open_source};
 use crate::deferred::records::{self, CANCEL_REACH, REAL_TOPIC, TIMER_CANCELS, TIMER_DUE};
 use crate::record::{Draft, Record, properties};
 use crate::{FileStart, LogOffset, QueueOffset, Timestamp, disk};
@@ -165,9 +164,11 @@ impl Waiter {
         let position = self.at.0 % u64::from(file_bytes);
         let path = path_of(FileStart(self.at.0 - position));
         let mut bytes = vec![0; self.size as usize];
-        File::open(&path)
-            .and_then(|file| file.read_exact_at(&mut bytes, position))
-            .map_err(failed("read", &path))?;
+        let file = open_source(&path)?;
+        if file.stat()?.len < position + u64::from(self.size) {
+            return Err(failed("read", &path)(ErrorKind::UnexpectedEof.into()));
+        }
+        file.read_at(&mut bytes, position)?;
         Ok(bytes)
     }
 }

@@ -42,7 +42,8 @@ use anyhow::Context;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
-use ullage_engine::disk::linux::{LinuxDisk, LinuxRing};
+use ullage_engine::disk::Rings;
+use ullage_engine::disk::linux::LinuxDisk;
 use ullage_engine::{Store, Volume};
 
 use crate::config::Settings;
@@ -75,9 +76,10 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     let _log_lock =
         ullage_engine::prepare_directories(&settings.store_dir, settings.log_dir.as_deref())?;
     let disk = Arc::new(LinuxDisk::lock(&settings.store_dir)?);
-    let reclaimer = housekeeping::Reclaimer::start(settings.retention.paced, clock)?;
-    let rings = LinuxRing::for_shards(&disk, options.shards)?;
-    let volume = Volume::open(disk, &settings.store_dir)?;
+    let volume = Volume::open(disk.clone(), &settings.store_dir)?;
+    let rings = Rings::start(&disk, &volume.note(), settings.io_backend, options.shards)?;
+    let paced = settings.retention.paced;
+    let reclaimer = housekeeping::Reclaimer::start(disk, rings.backend, paced, clock)?;
     modes::close_store(&settings.store_dir);
     migration::warn_of_unwritable_files(&settings.store_dir);
     let (changes, mut settings) = ChangedSettings::restore(&volume, settings)?;
@@ -111,7 +113,7 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     let scrubber = Scrubber::start(&node, &volume)?;
     let parts = seeds
         .into_iter()
-        .zip(rings)
+        .zip(rings.shards)
         .zip(inboxes.shards)
         .zip(&placement.shard_cpus);
     let shards = parts

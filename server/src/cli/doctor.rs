@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
-use ullage_engine::disk::linux::{LinuxRing, create_ring_with};
+use ullage_engine::disk::linux::Feature;
+use ullage_engine::disk::{Backend, uring};
 use ullage_tuning::checks::{self, Check, Needs, Verdict};
 
 use super::output::{self, Column::Left, Table, counted};
 use super::reasons::paragraph;
-use crate::{broker, config};
+use crate::broker;
+use crate::config::{self, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,14 +54,11 @@ impl Doctor {
             store,
             lock: &store.join("lock"),
             placement: &placement,
-            locked_bytes: LinuxRing::locked_bytes_wanted(placement.shard_cpus.len()),
+            locked_bytes: uring::locked_bytes_wanted(placement.shard_cpus.len()),
             descriptors: DESCRIPTORS,
         });
-        let ring = create_ring_with(|| tokio_uring::uring_builder().build(1));
-        checks.insert(
-            1,
-            checks::io_uring(ring.map(drop).map_err(|cause| cause.to_string())),
-        );
+        checks.insert(1, io_uring(settings.io_backend));
+        checks.extend(Feature::ALL.map(|feature| file_system_feature(feature, &settings)));
         checks.extend((!self.no_probe).then(|| checks::durable_writes(store)));
 
         output::print_aside(&match self.json {
@@ -67,6 +66,78 @@ impl Doctor {
             false => text(&checks, self.verbose),
         })?;
         Ok(checks.iter().all(|check| check.verdict != Verdict::Fail))
+    }
+}
+
+fn io_uring(backend: Option<Backend>) -> Check {
+    // A filter may answer the attempt by ending the process, so the setting is obeyed here too.
+    let (verdict, current, cause) = match (backend != Some(Backend::Threads)).then(uring::probe) {
+        None => (
+            Verdict::Warn,
+            "not used",
+            " Here, ioBackend is threads.".into(),
+        ),
+        Some(Ok(())) => (Verdict::Ok, "allowed", String::new()),
+        Some(Err(cause)) => (
+            verdict_if_missing(backend),
+            "denied",
+            format!(" Here, {cause}."),
+        ),
+    };
+    Check {
+        name: "io_uring",
+        subject: None,
+        verdict,
+        current: current.into(),
+        wanted: "allowed".into(),
+        reason: format!(
+            "Without it the broker runs on plain threads, unless ioBackend is uring. Messages are \
+             as safe, but each write and read passes to another thread and back, which costs CPU \
+             time and latency, and each shard takes ten more threads.{cause}"
+        ),
+    }
+}
+
+fn file_system_feature(feature: Feature, settings: &Settings) -> Check {
+    let cost = match feature {
+        Feature::DirectIo => {
+            "The log is copied through the page cache, which costs CPU time and memory beyond \
+             memoryBudget, and ASYNC_FLUSH waits for the disk as SYNC_FLUSH does."
+        }
+        Feature::HolePunching => {
+            "Expired files are deleted whole, which can hold up sends, and space that a file did \
+             not use comes back only with the file."
+        }
+    };
+    let directories = [Some(&settings.store_dir), settings.log_dir.as_ref()];
+    let files = directories
+        .into_iter()
+        .flatten()
+        .map(|it| checks::scratch_file(it));
+    let (verdict, current) = match files.collect::<Result<Vec<_>, _>>() {
+        Err(error) => (Verdict::Unknown, error.kind().to_string()),
+        Ok(files) if files.iter().all(|file| feature.is_supported_by(file)) => {
+            (Verdict::Ok, "supported".into())
+        }
+        Ok(_) => (verdict_if_missing(settings.io_backend), "missing".into()),
+    };
+    Check {
+        name: feature.name(),
+        subject: None,
+        verdict,
+        current,
+        wanted: "supported".into(),
+        reason: format!(
+            "Without it the broker runs on plain threads, unless ioBackend is uring. {cost} \
+             ext4 and XFS have it."
+        ),
+    }
+}
+
+fn verdict_if_missing(backend: Option<Backend>) -> Verdict {
+    match backend {
+        Some(Backend::Uring) => Verdict::Fail,
+        _ => Verdict::Warn,
     }
 }
 

@@ -7,6 +7,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ullage_engine::disk::Backend;
+
 use super::InForce;
 use super::addresses::{self, Addresses};
 use super::admin::{self, Secret};
@@ -47,6 +49,8 @@ pub(crate) struct Settings {
     /// The length of a commitlog file, a multiple of 4096.
     pub(crate) file_bytes: u32,
     pub(crate) sync_flush: bool,
+    /// `None` takes io_uring where the host allows it.
+    pub(crate) io_backend: Option<Backend>,
     /// The limit on a body. It can exceed `file_bytes`.
     pub(crate) max_message_bytes: u32,
     /// `None` asks for one on each physical core.
@@ -69,6 +73,11 @@ pub(crate) struct Settings {
 }
 
 const FLUSH_TYPES: &[(&str, bool)] = &[("SYNC_FLUSH", true), ("ASYNC_FLUSH", false)];
+const IO_BACKENDS: &[(&str, Option<Backend>)] = &[
+    ("auto", None),
+    ("uring", Some(Backend::Uring)),
+    ("threads", Some(Backend::Threads)),
+];
 
 impl Settings {
     #[rustfmt::skip]
@@ -96,6 +105,7 @@ impl Settings {
             log_dir: file.optional(RocketMq("storePathCommitLog"), log_dir),
             file_bytes,
             sync_flush: file.get(RocketMq("flushDiskType"), "SYNC_FLUSH", choice(FLUSH_TYPES)),
+            io_backend: file.get(Ullage("ioBackend"), "auto", choice(IO_BACKENDS)),
             // Clients refuse frames above 16 MiB, and a pull's answer must hold one whole message.
             max_message_bytes: file.get(RocketMq("maxMessageSize"), "4MiB", byte_size(1..=15 << 20)),
             shards: file.optional(Ullage("shards"), integer(1..=256)).and_then(NonZeroUsize::new),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
@@ -93,38 +94,108 @@ async fn too_little_locked_memory_for_buffers_is_a_warning() {
 
 /// Whether a ring's queues count as locked memory depends on the kernel.
 #[tokio::test]
-async fn with_no_locked_memory_it_works_or_refuses_and_names_the_cure() {
+async fn with_no_locked_memory_it_works_and_names_the_cure() {
     if !needs(&[Need::Root]) {
         return;
     }
-    let mut broker = broker!().confined(Confinement::User { locked_bytes: 0 });
-    if broker.try_start() {
-        round_trip(&broker).await;
-        broker.terminate();
-    } else {
-        assert_eq!(broker.wait().status.code(), Some(1));
-    }
-    assert_says(&broker.output(), &["0 KiB", "LimitMEMLOCK", "ulimit -l"]);
+    let mut broker = broker!()
+        .confined(Confinement::User { locked_bytes: 0 })
+        .started();
+    round_trip(&broker).await;
+    assert_says(
+        &broker.terminate().output,
+        &["0 KiB", "LimitMEMLOCK", "ulimit -l"],
+    );
 }
 
-#[test]
-fn a_seccomp_filter_is_named_with_the_calls_to_allow() {
-    let exit = broker!().confined(Confinement::NoIoUring).start_fails();
-    assert_eq!(exit.status.code(), Some(1));
-    assert_says(&exit.output, &["seccomp", "allow io_uring_setup"]);
+#[tokio::test]
+async fn where_io_uring_is_denied_it_runs_on_threads_and_so_do_the_store_commands() {
+    let words = ["seccomp", "allow io_uring_setup"];
+    let broker = survives_on_threads(Confinement::NoIoUring, &words).await;
+    broker.cli("store verify store").exits(0);
+    broker.cli("store export store stock").exits(0);
+    broker.cli("store import stock again").exits(0);
+    broker.cli("store verify again").exits(0);
 }
 
-#[test]
-fn a_file_system_without_o_direct_is_named_with_better_ones() {
+#[tokio::test]
+async fn a_file_system_without_fallocate_or_exchange_keeps_the_store() {
+    let broker = survives_on_threads(Confinement::BasicFileSystem, &["hole punching"]).await;
+    broker.cli("store verify store").exits(0);
+    let piece = fs::metadata(broker.store().join("reserve/0")).unwrap();
+    assert!(piece.len() > 0 && piece.blocks() * 512 >= piece.len());
+}
+
+#[tokio::test]
+async fn without_o_direct_it_runs_on_threads() {
     if !needs(&[Need::Root]) {
         return;
     }
-    let exit = broker!()
+    let mut broker = broker!()
         .with("flushDiskType", "ASYNC_FLUSH")
+        .with("mappedFileSizeCommitLog", 1 << 20)
         .confined(Confinement::RamfsStore)
-        .start_fails();
-    assert_eq!(exit.status.code(), Some(1));
-    assert_says(&exit.output, &["O_DIRECT", "storePathRootDir", "ext4"]);
+        .started();
+    let client = with_topic(&broker).await;
+    fill(&client, 0, 0..50).await;
+    assert_holds(&client, 0, 0..50).await;
+    assert_warns_once_of_threads(&broker.terminate().output, &["O_DIRECT", "ext4"]);
+}
+
+#[test]
+fn a_broker_that_must_use_io_uring_refuses_and_names_the_cause() {
+    for (confinement, cause) in [
+        (Confinement::NoIoUring, "allow io_uring_setup"),
+        (Confinement::BasicFileSystem, "hole punching"),
+    ] {
+        let exit = broker!()
+            .with("ioBackend", "uring")
+            .confined(confinement)
+            .start_fails();
+        assert_eq!(exit.status.code(), Some(1));
+        assert_says(&exit.output, &[cause, "ioBackend=auto"]);
+    }
+}
+
+#[tokio::test]
+async fn threads_that_were_asked_for_use_no_ring_and_get_no_warning() {
+    let mut broker = broker!().with("ioBackend", "threads").started();
+    round_trip(&broker).await;
+    assert!(descriptors(&broker, is_ring).is_empty());
+    assert!(!broker.terminate().output.contains("WARN"));
+}
+
+/// Returns the broker after a kill and a stop, with every message read back after each.
+async fn survives_on_threads(confinement: Confinement, words: &[&str]) -> Broker {
+    let mut broker = broker!()
+        .with("mappedFileSizeCommitLog", 4 << 20)
+        .confined(confinement)
+        .started();
+    round_trip(&broker).await;
+    broker.kill();
+    for _after_a_kill_and_after_a_stop in 0..2 {
+        broker.start();
+        let client = connect(&broker).await;
+        for queue in QUEUES {
+            assert_holds(&client, queue, 0..50).await;
+        }
+        let exit = broker.terminate();
+        assert!(exit.status.success());
+        assert_warns_once_of_threads(&exit.output, words);
+    }
+    broker
+}
+
+#[track_caller]
+fn assert_warns_once_of_threads(output: &str, words: &[&str]) {
+    let warnings = Vec::from_iter(output.lines().filter(|line| line.contains("WARN")));
+    assert_eq!(warnings.len(), 1, "{output}");
+    assert_says(warnings[0], &["plain threads", "ullage doctor"]);
+    assert_says(warnings[0], words);
+}
+
+fn is_ring(target: &Path) -> bool {
+    target.ends_with("anon_inode:[io_uring]")
 }
 
 async fn round_trip(broker: &Broker) {
@@ -138,7 +209,7 @@ async fn round_trip(broker: &Broker) {
 fn assert_registered_buffers(broker: &Broker) {
     // A ring may have several descriptors, and shows nothing while it is busy.
     wait_until("a registered buffer in each shard's ring", || {
-        let rings = descriptors(broker, |target| target.ends_with("anon_inode:[io_uring]"));
+        let rings = descriptors(broker, is_ring);
         let buffers = rings.iter().filter_map(|info| {
             let text = fs::read_to_string(info).ok()?;
             let mut lines = text.lines().skip_while(|line| *line != "UserBufs:\t1");

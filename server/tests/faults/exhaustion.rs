@@ -14,6 +14,12 @@ use ullage_testkit::{Broker, wait_until};
 use crate::kit::*;
 use crate::wire::Wire;
 
+on_both_backends!(
+    connections_past_the_limit_of_open_files_leave_the_store_its_own,
+    with_no_descriptor_at_all_the_broker_neither_spins_nor_stops,
+    log_files_may_outnumber_the_limit_of_open_files,
+);
+
 #[tokio::test]
 async fn a_declared_length_reserves_no_memory_and_a_stalled_frame_holds_up_no_one() {
     let broker = small_broker().started();
@@ -70,9 +76,9 @@ async fn a_shard_holds_100_000_waiting_pulls() {
     assert_refused(&one_more, FLOW_CONTROL, "too many pulls");
 }
 
-#[tokio::test]
-async fn connections_past_the_limit_of_open_files_leave_the_store_its_own() {
+async fn connections_past_the_limit_of_open_files_leave_the_store_its_own(backend: &str) {
     let broker = small_broker()
+        .with("ioBackend", backend)
         .with("mappedFileSizeCommitLog", "1MiB")
         .started();
     let client = connect(&broker).await;
@@ -93,9 +99,8 @@ async fn connections_past_the_limit_of_open_files_leave_the_store_its_own() {
     assert_eq!(read_all(&client).await, at_own_offsets(0..2500));
 }
 
-#[tokio::test]
-async fn with_no_descriptor_at_all_the_broker_neither_spins_nor_stops() {
-    let broker = small_broker().started();
+async fn with_no_descriptor_at_all_the_broker_neither_spins_nor_stops(backend: &str) {
+    let broker = small_broker().with("ioBackend", backend).started();
     let client = connect(&broker).await;
     limit_open_files(&broker, Some(8));
     let crowd = crowd(&broker, 20);
@@ -135,10 +140,10 @@ async fn descriptors_do_not_grow_with_queues() {
     wait_until("as few descriptors as before", || count() <= before);
 }
 
-#[tokio::test]
-async fn log_files_may_outnumber_the_limit_of_open_files() {
+async fn log_files_may_outnumber_the_limit_of_open_files(backend: &str) {
     const FILES: u64 = 100;
     let mut broker = small_broker()
+        .with("ioBackend", backend)
         .with("mappedFileSizeCommitLog", "1MiB")
         .started();
     let client = connect(&broker).await;

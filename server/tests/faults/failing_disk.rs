@@ -14,10 +14,17 @@ use ullage_testkit::wait_until;
 use crate::kit::*;
 use crate::wire::Wire;
 
-#[tokio::test]
-async fn nothing_is_acknowledged_while_the_disk_fails_and_what_came_before_is_whole() {
+on_both_backends!(
+    nothing_is_acknowledged_while_the_disk_fails_and_what_came_before_is_whole,
+    a_bad_block_costs_its_own_messages_and_they_are_in_the_ledger,
+    a_torn_last_write_costs_no_acknowledged_message_and_no_offset_is_given_twice,
+    sends_wait_out_a_stall_of_half_a_second,
+    sends_past_the_budget_for_a_stall_are_refused_at_once,
+);
+
+async fn nothing_is_acknowledged_while_the_disk_fails_and_what_came_before_is_whole(backend: &str) {
     let Some(disk) = own_disk() else { return };
-    let mut broker = on_disk(small_broker(), &disk).started();
+    let mut broker = on_disk(small_broker().with("ioBackend", backend), &disk).started();
     let client = connect(&broker).await;
     send_all(&client, 0..100).await;
 
@@ -36,10 +43,9 @@ async fn nothing_is_acknowledged_while_the_disk_fails_and_what_came_before_is_wh
     assert_eq!(read_all(&client).await, at_own_offsets(0..101));
 }
 
-#[tokio::test]
-async fn a_bad_block_costs_its_own_messages_and_they_are_in_the_ledger() {
+async fn a_bad_block_costs_its_own_messages_and_they_are_in_the_ledger(backend: &str) {
     let Some(disk) = own_disk() else { return };
-    let mut broker = on_disk(small_broker(), &disk).started();
+    let mut broker = on_disk(small_broker().with("ioBackend", backend), &disk).started();
     let client = connect(&broker).await;
     let mut starts = Vec::new();
     for number in 0..100 {
@@ -68,11 +74,12 @@ async fn a_bad_block_costs_its_own_messages_and_they_are_in_the_ledger() {
     assert_eq!([&entry["from"], &entry["to"]], [lost.start, lost.end]);
 }
 
-#[tokio::test]
-async fn a_torn_last_write_costs_no_acknowledged_message_and_no_offset_is_given_twice() {
+async fn a_torn_last_write_costs_no_acknowledged_message_and_no_offset_is_given_twice(
+    backend: &str,
+) {
     // Bytes of the last record that never reached the disk: its end, its start, its middle.
     for torn in [600..4096, 0..512, 300..812] {
-        let mut broker = small_broker().started();
+        let mut broker = small_broker().with("ioBackend", backend).started();
         let client = connect(&broker).await;
         send_all(&client, 0..100).await;
         // This one stands for the write that was under way, whose answer no one would have had.
@@ -99,10 +106,9 @@ async fn a_torn_last_write_costs_no_acknowledged_message_and_no_offset_is_given_
     }
 }
 
-#[tokio::test]
-async fn sends_wait_out_a_stall_of_half_a_second() {
+async fn sends_wait_out_a_stall_of_half_a_second(backend: &str) {
     let Some(disk) = own_disk() else { return };
-    let broker = on_disk(small_broker(), &disk).started();
+    let broker = on_disk(small_broker().with("ioBackend", backend), &disk).started();
     let client = &connect(&broker).await;
     send_all(client, 0..10).await;
 
@@ -125,11 +131,10 @@ async fn sends_wait_out_a_stall_of_half_a_second() {
     assert_eq!(read_all(client).await, acknowledged);
 }
 
-#[tokio::test]
-async fn sends_past_the_budget_for_a_stall_are_refused_at_once() {
+async fn sends_past_the_budget_for_a_stall_are_refused_at_once(backend: &str) {
     const SENDS: u64 = 3000;
     let Some(disk) = own_disk() else { return };
-    let broker = on_disk(small_broker(), &disk)
+    let broker = on_disk(small_broker().with("ioBackend", backend), &disk)
         .with("shards", 1)
         .with("memoryBudget", "8MiB")
         .with("maxMessageSize", "64KiB")

@@ -10,6 +10,23 @@ use ullage_testkit::{Broker, Disk, Need, broker, needs};
 pub(crate) const TOPIC: &str = "orders";
 pub(crate) const GROUP: &str = "billing";
 
+/// Makes a test on each `ioBackend` of each function, which is given the backend's name.
+macro_rules! on_both_backends {
+    ($($test:ident),+ $(,)?) => {
+        on_both_backends!(@ uring, $($test),+);
+        on_both_backends!(@ threads, $($test),+);
+    };
+    (@ $backend:ident, $($test:ident),+) => {
+        mod $backend {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(stringify!($backend)).await;
+            })+
+        }
+    };
+}
+pub(crate) use on_both_backends;
+
 /// Not yet started. How full this machine's disk is does not matter to it.
 pub(crate) fn small_broker() -> Broker {
     broker!()

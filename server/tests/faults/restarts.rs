@@ -7,9 +7,13 @@ use ullage_testkit::broker;
 
 use crate::kit::*;
 
-#[tokio::test]
-async fn a_start_frees_what_the_last_run_allocated_and_did_not_use() {
-    let mut broker = broker!().with("diskMinFreeBytes", "1MiB").started();
+on_both_backends!(a_start_frees_what_the_last_run_allocated_and_did_not_use,);
+
+async fn a_start_frees_what_the_last_run_allocated_and_did_not_use(backend: &str) {
+    let mut broker = broker!()
+        .with("ioBackend", backend)
+        .with("diskMinFreeBytes", "1MiB")
+        .started();
     for number in 0..4 {
         send_all(&connect(&broker).await, number..number + 1).await;
         match number % 2 {

@@ -130,14 +130,10 @@ fn the_quick_start_runs_in_memory_and_says_so() {
         r#"cd '{}' && exec "$ullage" serve"#,
         memory.path().display()
     ));
-    // Before Linux 6.6, tmpfs lacks O_DIRECT.
-    let said = match in_new_network(|| broker.try_start()) {
-        true => "the store is in memory",
-        false => "does not support O_DIRECT",
-    };
+    in_new_network(|| broker.start());
     let output = broker.output();
     assert!(
-        output.contains(said) && !output.contains("survive"),
+        output.contains("the store is in memory") && !output.contains("survive"),
         "{output}"
     );
 }

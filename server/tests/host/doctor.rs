@@ -22,7 +22,9 @@ fn every_check_has_its_reason_and_the_probe_leaves_nothing_behind() {
             "{name} is not in the manual"
         );
     }
-    assert_eq!(row(&checks, "name", "io_uring")["verdict"], "ok");
+    for name in ["io_uring", "O_DIRECT", "hole punching"] {
+        assert_eq!(row(&checks, "name", name)["verdict"], "ok");
+    }
     let probe = row(&checks, "name", "durable write");
     assert!(
         probe["current"].as_str().unwrap().starts_with("median"),
@@ -49,24 +51,42 @@ fn the_limits_are_those_of_the_broker_that_runs_on_the_store() {
 }
 
 #[test]
-fn a_host_that_cannot_run_the_broker_fails() {
+fn what_rules_out_io_uring_is_a_warning_with_its_cost_and_fails_if_io_uring_is_required() {
+    for (confinement, name, words) in [
+        (Confinement::NoIoUring, "io_uring", ["seccomp", "CPU time"]),
+        (
+            Confinement::BasicFileSystem,
+            "hole punching",
+            ["plain threads", "deleted whole"],
+        ),
+    ] {
+        let broker = broker!().confined(confinement);
+        for (backend, verdict) in [("auto", "warn"), ("uring", "fail")] {
+            let settings = format!("storePathRootDir=store\nioBackend={backend}");
+            fs::write(broker.directory().join("broker.conf"), settings).unwrap();
+            let ran = broker.cli("doctor -c broker.conf --no-probe --json");
+            let checks = serde_json::from_str(&ran.out).unwrap();
+            let check = row(&checks, "name", name);
+            assert_eq!(check["verdict"], verdict);
+            let reason = check["reason"].as_str().unwrap();
+            assert!(words.iter().all(|word| reason.contains(word)), "{reason}");
+        }
+    }
+}
+
+#[test]
+fn a_store_in_memory_fails() {
     if !needs(&[Need::Root]) {
         return;
     }
-    for (confinement, words) in [
-        (Confinement::NoIoUring, "seccomp"),
-        (Confinement::RamfsStore, "no O_DIRECT"),
-    ] {
-        // The shell takes `serve` for a script, which runs the doctor in the broker's place.
-        let mut doctor = Broker::new("sh", env!("CARGO_TARGET_TMPDIR")).confined(confinement);
-        let script = format!("exec '{ULLAGE}' doctor \"$@\"");
-        fs::write(doctor.directory().join("serve"), script).unwrap();
-        let exit = doctor.start_fails();
-        assert_eq!(exit.status.code(), Some(1));
-        assert!(
-            exit.output.contains("FAIL") && exit.output.contains(words),
-            "{}",
-            exit.output
-        );
+    // The shell takes `serve` for a script, which runs the doctor in the broker's place.
+    let mut doctor =
+        Broker::new("sh", env!("CARGO_TARGET_TMPDIR")).confined(Confinement::RamfsStore);
+    let script = format!("exec '{ULLAGE}' doctor \"$@\"");
+    fs::write(doctor.directory().join("serve"), script).unwrap();
+    let exit = doctor.start_fails();
+    assert_eq!(exit.status.code(), Some(1));
+    for words in ["FAIL", "ramfs", "page cache"] {
+        assert!(exit.output.contains(words), "{}", exit.output);
     }
 }

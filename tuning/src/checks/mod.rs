@@ -14,8 +14,7 @@ use serde::Serialize;
 
 use crate::storage::{self, Mount};
 use crate::{Placement, Root};
-pub use probe::durable_writes;
-pub use process::io_uring;
+pub use probe::{durable_writes, scratch_file};
 
 #[derive(Debug, Serialize)]
 pub struct Check {

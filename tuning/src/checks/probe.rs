@@ -1,11 +1,12 @@
 //! Times a few durable appends, made as the log makes them.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FallocateFlags, OFlags};
-use rustix::io::ReadWriteFlags;
+use rustix::io::{Errno, ReadWriteFlags};
 
 use super::{Check, Verdict, ok_or_warn};
 use crate::storage;
@@ -25,9 +26,9 @@ pub fn durable_writes(store: &Path) -> Check {
         "durable write",
         format!("median {MEDIAN_WANTED:?}, p99 {P99_WANTED:?}"),
         "Under SYNC_FLUSH every send waits for one such write, so no send is faster. Run this as a \
-         user who may write to the store, on a file system with O_DIRECT and fallocate.",
+         user who may write to the store.",
     );
-    check.found(Some(match time_writes(&storage::nearest_existing(store)) {
+    check.found(Some(match time_writes(store) {
         Ok(times) => judge(times),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             (Verdict::Unknown, error.to_string())
@@ -36,16 +37,23 @@ pub fn durable_writes(store: &Path) -> Check {
     }))
 }
 
-/// At least one time.
-fn time_writes(directory: &Path) -> io::Result<Vec<Duration>> {
-    let file = tempfile::tempfile_in(directory)?;
-    rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).map_err(|_| io::Error::other("no O_DIRECT"))?;
-    rustix::fs::fallocate(
-        &file,
-        FallocateFlags::empty(),
-        0,
-        (WRITES_MAX * BLOCK_BYTES) as u64,
-    )?;
+/// Makes a file without a name in `store`, or above it if that does not exist yet.
+pub fn scratch_file(store: &Path) -> io::Result<File> {
+    tempfile::tempfile_in(storage::nearest_existing(store))
+}
+
+/// Returns at least one time. Like the log, it does without what the file system lacks.
+fn time_writes(store: &Path) -> io::Result<Vec<Duration>> {
+    let file = scratch_file(store)?;
+    let len = (WRITES_MAX * BLOCK_BYTES) as u64;
+    for outcome in [
+        rustix::fs::fcntl_setfl(&file, OFlags::DIRECT),
+        rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, len),
+    ] {
+        if !matches!(outcome, Err(Errno::INVAL | Errno::OPNOTSUPP)) {
+            outcome?;
+        }
+    }
     file.sync_all()?;
     // Not zeros, which a virtual disk may skip.
     let block = Block(std::array::from_fn(|at| (at * 167 % 251) as u8));

@@ -10,30 +10,12 @@ pub(super) fn kernel(root: &Root) -> Check {
     let judge = |release: String| {
         let mut numbers = release.split(|c: char| !c.is_ascii_digit());
         let version: [u32; 2] = [numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?];
-        let verdict = if version < [5, 11] {
-            Verdict::Fail
-        } else {
-            ok_or_warn(version >= [5, 14])
-        };
-        Some((verdict, release))
+        Some((ok_or_warn(version >= [5, 14]), release))
     };
-    let reason =
-        "The rings need Linux 5.11. From 5.14 their workers can be kept off the shards' CPUs.";
+    let reason = "Before Linux 5.11 the broker runs on plain threads, and not on io_uring. From 5.14 \
+         io_uring's workers can be kept off the shards' CPUs.";
     Check::new("kernel", "5.14 or later", reason)
         .found(root.read("proc/sys/kernel/osrelease").and_then(judge))
-}
-
-/// Words the outcome of the caller's attempt to set up a ring.
-pub fn io_uring(attempt: Result<(), String>) -> Check {
-    let mut reason = "Every write of the log goes through it.".to_owned();
-    let finding = match attempt {
-        Ok(()) => (Verdict::Ok, "allowed"),
-        Err(cause) => {
-            reason += &format!(" Here, {cause}.");
-            (Verdict::Fail, "denied")
-        }
-    };
-    Check::new("io_uring", "allowed", &reason).found(Some(finding))
 }
 
 pub(super) fn limits(root: &Root, needs: &Needs) -> [Check; 2] {

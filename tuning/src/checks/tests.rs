@@ -83,7 +83,7 @@ fn each_fault_is_found_and_nothing_else() {
         (
             "proc/sys/kernel/osrelease",
             "5.4.0-150",
-            "Fail kernel: 5.4.0-150",
+            "Warn kernel: 5.4.0-150",
         ),
         ("proc/sys/kernel/osrelease", "5.13+", "Warn kernel: 5.13+"),
         (

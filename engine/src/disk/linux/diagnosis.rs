@@ -1,6 +1,6 @@
-//! Says why a host cannot run the store, and what to do about it.
+//! Says what a host lacks for the store, and what to do about it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io};
 
 use rustix::fs::{FallocateFlags, OFlags};
@@ -14,13 +14,14 @@ pub enum HostError {
     #[error("the store {0:?} is in use by another broker; stop that one, or set storePathRootDir")]
     InUse(PathBuf),
     #[error(
-        "the file system of {path:?} does not support {feature}; \
-         set storePathRootDir to a directory on ext4 or XFS"
+        "the file system of {0:?} lacks {1}; \
+         set storePathRootDir or storePathCommitLog to a directory on ext4 or XFS"
     )]
-    FileSystem {
-        path: PathBuf,
-        feature: &'static str,
-    },
+    FileSystem(PathBuf, String),
+    #[error("ioBackend is uring, but {0}; or set ioBackend=auto to run on plain threads")]
+    UringRequired(String),
+    #[error("cannot start the threads for disk I/O: {0}; raise the limits of tasks and open files")]
+    Threads(io::Error),
     #[error(
         "io_uring is switched off by the sysctl kernel.io_uring_disabled={0}; set it to 0, \
          or to 1 with the broker's user in the group kernel.io_uring_group"
@@ -51,6 +52,36 @@ pub enum HostError {
     Disk(#[from] DiskError),
 }
 
+/// What the io_uring backend needs of a file system, and the threads can do without.
+#[derive(Clone, Copy, Debug)]
+pub enum Feature {
+    DirectIo,
+    HolePunching,
+}
+
+impl Feature {
+    pub const ALL: [Self; 2] = [Self::DirectIo, Self::HolePunching];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DirectIo => "O_DIRECT",
+            Self::HolePunching => "hole punching",
+        }
+    }
+
+    /// Tries it on a writable file that is shorter than a block, and which must not be read or
+    /// written through this descriptor afterwards. That takes no space, so it works on a full disk.
+    pub fn is_supported_by(self, file: &fs::File) -> bool {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        match self {
+            Self::DirectIo => rustix::fs::fcntl_setfl(file, OFlags::DIRECT) != Err(Errno::INVAL),
+            Self::HolePunching => {
+                rustix::fs::fallocate(file, punch, 4096, 4096) != Err(Errno::OPNOTSUPP)
+            }
+        }
+    }
+}
+
 /// What the host says about itself that bears on io_uring.
 struct Host {
     sysctl_disabled: u8,
@@ -59,18 +90,18 @@ struct Host {
     locked_memory_bytes: Option<u64>,
 }
 
-pub(super) fn locked_memory_bytes() -> Option<u64> {
+pub(in crate::disk) fn locked_memory_bytes() -> Option<u64> {
     getrlimit(Resource::Memlock).current
 }
 
-pub(super) fn kernel() -> String {
+pub(in crate::disk) fn kernel() -> String {
     rustix::system::uname()
         .release()
         .to_string_lossy()
         .into_owned()
 }
 
-pub(super) fn explain_setup(error: io::Error) -> HostError {
+pub(in crate::disk) fn explain_setup(error: io::Error) -> HostError {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let host = Host {
         sysctl_disabled: read("/proc/sys/kernel/io_uring_disabled")
@@ -96,22 +127,6 @@ fn explain(error: io::Error, host: Host) -> HostError {
         (Some(Errno::NOMEM), Some(limit)) => HostError::LockedMemory(limit),
         _ => HostError::Ring(error),
     }
-}
-
-/// Tries what the store needs on its empty lock file, so that it works on a full disk too.
-pub(super) fn check_file_system(root: &Path, lock: &fs::File) -> Result<(), HostError> {
-    let lacks = |feature| HostError::FileSystem {
-        path: root.to_owned(),
-        feature,
-    };
-    if rustix::fs::fcntl_setfl(lock, OFlags::DIRECT) == Err(Errno::INVAL) {
-        return Err(lacks("O_DIRECT"));
-    }
-    let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-    if rustix::fs::fallocate(lock, punch, 4096, 4096) == Err(Errno::OPNOTSUPP) {
-        return Err(lacks("fallocate"));
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
-//! The real disk.
+//! Real files, through blocking calls.
 
-mod diagnosis;
+pub(super) mod diagnosis;
 mod read_only;
-mod ring;
+mod transfer;
 
+use std::any::Any;
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -12,37 +13,83 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom};
+use rustix::fs::{Advice, CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
 
-pub use diagnosis::HostError;
+pub use diagnosis::{Feature, HostError};
 pub use read_only::ReadOnlyDisk;
-pub use ring::{LinuxRing, confine_ring_workers, create_ring_with};
 
-use super::{Access, Disk, DiskError, File, Result, Space, Stat};
+use super::{Access, Blocks, Disk, DiskError, File, Result, Space, Stat};
 
 /// How long a killed broker's rings may go on holding the lock while their writes end.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+/// What is taken to be free on a file system that reports no size, such as ramfs.
+const UNREPORTED_FREE_BYTES: u64 = 1 << 40;
 
-/// The file system, for as long as this process holds one store's lock.
+/// The file system. It may hold one store's lock for as long as it exists.
 pub struct LinuxDisk {
-    lock: fs::File,
+    pub(super) lock: Option<fs::File>,
+    root: PathBuf,
 }
 
-struct LinuxFile {
-    file: fs::File,
-    path: PathBuf,
+pub(super) struct LinuxFile {
+    pub(super) file: fs::File,
+    pub(super) path: PathBuf,
+    pub(super) is_direct: bool,
 }
 
 impl LinuxDisk {
-    /// Makes the store's directory if need be, takes its lock and checks its file system.
+    /// Makes the store's directory if need be, and takes its lock.
     pub fn lock(root: &Path) -> std::result::Result<Self, HostError> {
         create_dir_durably(root)?;
-        let path = root.join("lock");
-        let lock = open(&path, Access::Buffered, true)?.file;
+        let lock = open(&root.join("lock"), Access::Buffered, true)?.file;
         wait_for_lock(root, || lock.try_lock())?;
-        diagnosis::check_file_system(root, &lock)?;
-        Ok(Self { lock })
+        Ok(Self {
+            lock: Some(lock),
+            root: root.to_owned(),
+        })
+    }
+
+    /// For a directory from which something else keeps brokers out.
+    pub(crate) fn unlocked() -> Self {
+        Self {
+            lock: None,
+            root: PathBuf::new(),
+        }
+    }
+
+    /// Says what the store's file system lacks, and what else that of `log_file` does.
+    pub(super) fn missing_features(&self, log_file: &Path) -> Result<Vec<HostError>> {
+        let log = open(log_file, Access::Buffered, false)?.file;
+        let log = (log_file.parent().unwrap_or(log_file), &log);
+        let store = self.lock.as_ref().map(|lock| (&*self.root, lock));
+        let (mut features, mut errors) = (Vec::from(Feature::ALL), Vec::new());
+        for (path, file) in store.into_iter().chain([log]) {
+            let missing = features.extract_if(.., |it| !it.is_supported_by(file));
+            let names = Vec::from_iter(missing.map(Feature::name));
+            if !names.is_empty() {
+                errors.push(HostError::FileSystem(path.to_owned(), names.join(" and ")));
+            }
+        }
+        Ok(errors)
+    }
+}
+
+impl LinuxFile {
+    pub(super) fn of(file: &dyn File) -> &Self {
+        (file as &dyn Any)
+            .downcast_ref()
+            .expect("the real disk is given real files")
+    }
+
+    /// Writes zeros from the file's end up to `len`. It never touches what the file holds.
+    fn lengthen(&self, len: u64) -> Result<()> {
+        let zeros = Blocks::zeroed(1 << 20);
+        for at in (self.stat()?.len..len).step_by(zeros.len()) {
+            self.write_at(&zeros[..zeros.len().min((len - at) as usize)], at)?;
+            self.sync()?;
+        }
+        Ok(())
     }
 }
 
@@ -86,41 +133,52 @@ pub(crate) fn create_dir_durably(path: &Path) -> Result<()> {
     sync_dir(&Path::new(".").join(parent))
 }
 
-pub(crate) fn space(directory: &Path) -> Result<Space> {
-    let stat = rustix::fs::statvfs(directory).map_err(failed("measure", directory))?;
-    Ok(Space {
-        used_bytes: stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize,
-        free_bytes: stat.f_bavail * stat.f_frsize,
-    })
-}
-
 pub(crate) fn sync_dir(directory: &Path) -> Result<()> {
     fs::File::open(directory)
         .and_then(|dir| dir.sync_all())
         .map_err(failed("sync", directory))
 }
 
-fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> DiskError {
+pub(super) fn failed<E: Into<io::Error>>(
+    action: &'static str,
+    path: &Path,
+) -> impl FnOnce(E) -> DiskError {
     move |cause| DiskError::new(action, path, cause)
 }
 
-fn open(path: &Path, access: Access, create: bool) -> Result<LinuxFile> {
-    let flags = if access == Access::Buffered {
-        OFlags::empty()
-    } else {
-        OFlags::DIRECT
-    };
-    let file = OpenOptions::new()
-        .read(true)
+pub(super) fn open(path: &Path, access: Access, create: bool) -> Result<LinuxFile> {
+    let mut options = OpenOptions::new();
+    options
         .write(access != Access::DirectReadOnly)
-        .create(create)
-        .custom_flags(flags.bits() as i32)
-        .open(path)
-        .map_err(failed(if create { "create" } else { "open" }, path))?;
-    Ok(LinuxFile {
-        file,
-        path: path.to_owned(),
-    })
+        .create(create);
+    open_with(options, path, access).map_err(failed(if create { "create" } else { "open" }, path))
+}
+
+fn open_with(mut options: OpenOptions, path: &Path, access: Access) -> io::Result<LinuxFile> {
+    let mut open = |flags: OFlags| -> io::Result<_> {
+        let file = options
+            .read(true)
+            .custom_flags(flags.bits() as i32)
+            .open(path)?;
+        Ok(LinuxFile {
+            file,
+            path: path.to_owned(),
+            is_direct: flags == OFlags::DIRECT,
+        })
+    };
+    if access == Access::Buffered {
+        return open(OFlags::empty());
+    }
+    match open(OFlags::DIRECT) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
+            let opened = open(OFlags::empty())?;
+            // The cache can hold bytes that the disk refused or has since lost. Recovery and the
+            // scrub must see the disk's.
+            let _ = rustix::fs::fadvise(&opened.file, 0, None, Advice::DontNeed);
+            Ok(opened)
+        }
+        opened => opened,
+    }
 }
 
 impl Disk for LinuxDisk {
@@ -150,6 +208,13 @@ impl Disk for LinuxDisk {
 
     fn exchange(&self, one: &Path, other: &Path) -> Result<()> {
         rustix::fs::renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)
+            .map_err(|errno| {
+                if errno == Errno::INVAL {
+                    Errno::OPNOTSUPP
+                } else {
+                    errno
+                }
+            })
             .map_err(failed("replace", other))
     }
 
@@ -166,12 +231,24 @@ impl Disk for LinuxDisk {
         file.sync()
     }
 
+    fn is_shared(&self, path: &Path) -> Result<bool> {
+        let found = path.symlink_metadata().map_err(failed("look at", path))?;
+        Ok(!found.is_file() || found.nlink() > 1)
+    }
+
     fn sync_dir(&self, directory: &Path) -> Result<()> {
         sync_dir(directory)
     }
 
     fn space(&self, directory: &Path) -> Result<Space> {
-        space(directory)
+        let stat = rustix::fs::statvfs(directory).map_err(failed("measure", directory))?;
+        Ok(Space {
+            used_bytes: stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize,
+            free_bytes: match stat.f_blocks {
+                0 => UNREPORTED_FREE_BYTES,
+                _ => stat.f_bavail * stat.f_frsize,
+            },
+        })
     }
 }
 
@@ -210,8 +287,10 @@ impl File for LinuxFile {
 
     fn allocate(&self, range: Range<u64>) -> Result<()> {
         let (mode, len) = (FallocateFlags::empty(), range.end - range.start);
-        retry_on_intr(|| rustix::fs::fallocate(&self.file, mode, range.start, len))
-            .map_err(failed("allocate space for", &self.path))
+        match retry_on_intr(|| rustix::fs::fallocate(&self.file, mode, range.start, len)) {
+            Err(Errno::OPNOTSUPP) => self.lengthen(range.end),
+            outcome => outcome.map_err(failed("allocate space for", &self.path)),
+        }
     }
 
     fn stat(&self) -> Result<Stat> {

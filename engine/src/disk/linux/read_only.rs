@@ -3,13 +3,10 @@
 use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::OFlags;
-
-use super::{HostError, LinuxFile, failed};
+use super::{HostError, failed};
 use crate::disk::{Access, Disk, DiskError, File, Result, Space};
 
 /// Opens files only to read them, and keeps brokers out of one store for as long as it exists.
@@ -42,16 +39,9 @@ fn refuse<T>(path: &Path) -> Result<T> {
 }
 
 impl Disk for ReadOnlyDisk {
-    /// A copy may be on a file system that lacks O_DIRECT.
     fn open(&self, path: &Path, access: Access) -> Result<Arc<dyn File>> {
-        let mut direct = OpenOptions::new();
-        direct.read(true).custom_flags(OFlags::DIRECT.bits() as i32);
-        let direct = (access != Access::Buffered).then(|| direct.open(path).ok());
-        let file = direct.flatten().map_or_else(|| fs::File::open(path), Ok);
-        Ok(Arc::new(LinuxFile {
-            file: file.map_err(failed("open", path))?,
-            path: path.to_owned(),
-        }))
+        let file = super::open_with(OpenOptions::new(), path, access);
+        Ok(Arc::new(file.map_err(failed("open", path))?))
     }
 
     fn exists(&self, path: &Path) -> Result<bool> {

@@ -7,7 +7,6 @@
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,7 +16,7 @@ use super::consume_queue::{self, Slot};
 use super::log_copy::{self, Edits};
 use super::numbering::Numbering;
 use super::waiting::{self, TIMER_SLOT_MS, Waiting};
-use super::{Advance, Destination, MigrationError, Result, Tally, failed};
+use super::{Advance, Destination, MigrationError, Result, Tally};
 use crate::deferred::Progress;
 use crate::deferred::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, only_queue};
 use crate::disk::Blocks;
@@ -159,7 +158,7 @@ impl Export {
         for (key, numbering) in &exported.numberings {
             let Range { start, end } = numbering.after();
             let directory = consume_queue::directory(destination.root(), key);
-            consume_queue::begin(&directory, start, blank)?;
+            consume_queue::begin(&destination.disk, &directory, start, blank)?;
             exported.tally.messages += end - start;
             exported.tally.lost_messages += numbering.lost();
         }
@@ -257,7 +256,12 @@ impl Export {
                 }
             }
             let directory = consume_queue::directory(destination.root(), key);
-            consume_queue::write(&directory, numbering.of(run[0].offset), &slots)?;
+            consume_queue::write(
+                &destination.disk,
+                &directory,
+                numbering.of(run[0].offset),
+                &slots,
+            )?;
         }
         let (path, tally) = (source.log.path(), &mut exported.tally);
         Ok(edits.place(path, destination, source.start, self.file_bytes, tally)?)
@@ -270,11 +274,11 @@ impl Export {
         for (&start, next) in self.files.iter().zip(nexts) {
             for missing in (start.0..next.0).step_by(self.file_bytes as usize).skip(1) {
                 let path = destination.log_file(FileStart(missing));
-                let made = File::create_new(&path).and_then(|file| {
-                    log_copy::close(&file, 0, self.file_bytes)?;
-                    file.set_modified(fs::metadata(destination.log_file(start))?.modified()?)
-                });
-                made.map_err(failed("create", &path))?;
+                let file = destination.disk.create_new(&path)?;
+                log_copy::close(&*file, 0, self.file_bytes)?;
+                destination
+                    .disk
+                    .copy_modified(&destination.log_file(start), &*file)?;
             }
         }
         Ok(())

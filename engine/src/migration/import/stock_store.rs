@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::disk::linux::ReadOnlyDisk;
 use crate::disk::{self, Access, BLOCK_BYTES, Disk};
 use crate::housekeeping::{NOTE_NAME, UNFINISHED_NAME};
 use crate::migration::consume_queue::{self, ConsumeQueue};
-use crate::migration::{MigrationError, Result, failed, names_in};
+use crate::migration::{MigrationError, Result, failed, names_in, open_source};
 use crate::record::{Header, MAX_HEADER_BYTES, Record};
 use crate::recovery::window::Window;
 use crate::{FileStart, LogOffset, OpenError, QueueKey, QueueOffset, Timestamp};
@@ -323,12 +323,10 @@ fn lock(root: &Path) -> Result<Option<File>> {
 
 /// The numbers at the front of one of RocketMQ's checkpoints: zeros, as it reads them, if absent.
 fn read_numbers<const N: usize>(path: &Path) -> disk::Result<[i64; N]> {
-    let mut bytes = Vec::new();
-    match fs::File::open(path).and_then(|file| file.take(8 * N as u64).read_to_end(&mut bytes)) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            return Err(failed("read", path)(error));
-        }
-        _ => bytes.resize(8 * N, 0),
+    let mut bytes = vec![0; 8 * N];
+    match open_source(path) {
+        Err(error) if error.is_not_found() => {}
+        opened => opened?.read_at(&mut bytes, 0)?,
     }
     let (numbers, _) = bytes.as_chunks();
     Ok(std::array::from_fn(|at| i64::from_be_bytes(numbers[at])))

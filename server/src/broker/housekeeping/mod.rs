@@ -1,5 +1,6 @@
 //! The threads that do what blocks. Each has one job, so that none waits behind another's.
 
+mod freeing;
 mod reclaimer;
 mod scrubber;
 

@@ -1,22 +1,20 @@
-//! Drives [`Reclaim`] on a tokio-uring runtime of its own, and tells it how appends are faring.
+//! Drives [`Reclaim`] on a thread of its own, and tells it how appends are faring.
 
 use std::collections::HashSet;
-use std::io::{self, ErrorKind};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rustix::fs::FallocateFlags;
-use tokio::sync::{mpsc, oneshot};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use tokio::sync::oneshot;
 use ullage_engine::Chore;
-use ullage_engine::disk::linux::{confine_ring_workers, create_ring_with};
-use ullage_engine::disk::retry_delay;
+use ullage_engine::disk::{Backend, Disk};
 use ullage_engine::retention::{Load, Reclaim, Step, Urgency};
 
+use super::freeing::{Freeing, Outcome};
 use crate::broker::clock::Clock;
 
 pub(in crate::broker) struct Reclaimer {
@@ -26,7 +24,7 @@ pub(in crate::broker) struct Reclaimer {
 
 #[derive(Clone)]
 pub(in crate::broker) struct ReclaimerHandle {
-    orders: mpsc::UnboundedSender<Order>,
+    orders: Sender<Order>,
     writes: Arc<Writes>,
 }
 
@@ -53,27 +51,22 @@ struct Writes {
 }
 
 impl Reclaimer {
-    pub(in crate::broker) fn start(paced: bool, clock: Clock) -> anyhow::Result<Self> {
-        let (orders, inbox) = mpsc::unbounded_channel();
-
+    pub(in crate::broker) fn start(
+        disk: Arc<dyn Disk>,
+        backend: Backend,
+        paced: bool,
+        clock: Clock,
+    ) -> anyhow::Result<Self> {
+        let (orders, inbox) = unbounded();
         let handle = ReclaimerHandle {
             orders,
             writes: Arc::default(),
         };
-        let (writes, (started, outcome)) =
-            (Arc::clone(&handle.writes), crossbeam_channel::bounded(1));
+        let writes = Arc::clone(&handle.writes);
         let thread = super::spawn("ullage-reclaim", move || {
-            match create_ring_with(|| tokio_uring::Runtime::new(tokio_uring::builder().entries(4)))
-            {
-                Err(error) => drop(started.send(Err(error))),
-                Ok(runtime) => {
-                    let _ = started.send(Ok(()));
-                    confine_ring_workers();
-                    runtime.block_on(run(Reclaim::new(paced), inbox, &writes, clock));
-                }
-            }
+            let freeing = Freeing::new(disk, backend);
+            run(Reclaim::new(paced), &freeing, &inbox, &writes, clock);
         })?;
-        outcome.recv()??;
         Ok(Self { handle, thread })
     }
 
@@ -134,9 +127,10 @@ impl ReclaimerHandle {
     }
 }
 
-async fn run(
+fn run(
     mut reclaim: Reclaim,
-    mut inbox: mpsc::UnboundedReceiver<Order>,
+    freeing: &Freeing,
+    inbox: &Receiver<Order>,
     writes: &Writes,
     clock: Clock,
 ) {
@@ -152,18 +146,16 @@ async fn run(
         let first = match reclaim.poll(urgency, load, clock.steady()) {
             Ok(step) => {
                 writes.slowest_micros.store(0, Relaxed);
-                perform(&mut reclaim, step, &mut failing, clock).await;
+                perform(&mut reclaim, freeing, &step, &mut failing, clock);
                 None
             }
-            Err(due) => tokio::select! {
-                order = inbox.recv() => Some(order.unwrap_or(Order::Stop)),
-                () = clock.sleep_until(due) => None,
+            Err(None) => Some(inbox.recv().unwrap_or(Order::Stop)),
+            Err(Some(due)) => match inbox.recv_timeout(due.saturating_sub(clock.steady())) {
+                Err(RecvTimeoutError::Timeout) => None,
+                order => Some(order.unwrap_or(Order::Stop)),
             },
         };
-        for order in first
-            .into_iter()
-            .chain(std::iter::from_fn(|| inbox.try_recv().ok()))
-        {
+        for order in first.into_iter().chain(inbox.try_iter()) {
             match order {
                 Order::Chore(chore) => reclaim.push(chore),
                 Order::Urgency(new) => urgency = new,
@@ -198,105 +190,25 @@ impl Ingest {
 }
 
 /// `failing` holds the files whose trouble has been logged.
-async fn perform(reclaim: &mut Reclaim, step: Step, failing: &mut HashSet<PathBuf>, clock: Clock) {
-    let (path, outcome) = match &step {
-        Step::PunchAndSync(path, range) => (
-            path,
-            retrying(async || punch_and_sync(path, range).await).await,
-        ),
-        Step::Unlink(path) => {
-            match retrying(async || tokio_uring::fs::remove_file(path).await).await {
-                Err(error) if error.kind() != ErrorKind::NotFound => (path, Err(error)),
-                _ => (path, Ok(true)),
-            }
-        }
-    };
-    match outcome {
-        Ok(true) => {
+fn perform(
+    reclaim: &mut Reclaim,
+    freeing: &Freeing,
+    step: &Step,
+    failing: &mut HashSet<PathBuf>,
+    clock: Clock,
+) {
+    let (Step::PunchAndSync(path, _) | Step::Unlink(path)) = step;
+    match freeing.perform(step) {
+        Ok(Outcome::Done) => {
             failing.remove(path);
             reclaim.handle_done(clock.steady());
         }
-        Ok(false) => reclaim.handle_unpunchable(),
-        Err(error) if matches!(step, Step::PunchAndSync(..)) && only_unlink_can_work(&error) => {
-            reclaim.handle_unpunchable();
-        }
+        Ok(Outcome::Unpunchable) => reclaim.handle_unpunchable(),
         Err(error) => {
             if failing.insert(path.clone()) {
-                tracing::warn!("cannot free {path:?}: {error}; this will be tried again");
+                tracing::warn!("cannot free {path:?}, and will try again: {error}");
             }
             reclaim.handle_failed(clock.steady());
-        }
-    }
-}
-
-/// Runs a step again while the kernel only puts it off, a bounded number of times.
-async fn retrying<T>(mut step: impl AsyncFnMut() -> io::Result<T>) -> io::Result<T> {
-    let mut retries = 0;
-    loop {
-        let outcome = step().await;
-        match outcome
-            .as_ref()
-            .err()
-            .and_then(|it| retry_delay(it, retries))
-        {
-            Some(delay) => tokio::time::sleep(delay).await,
-            None => return outcome,
-        }
-        retries += 1;
-    }
-}
-
-/// Punching can itself need a block, a writable file and a file system that has holes.
-fn only_unlink_can_work(error: &io::Error) -> bool {
-    use ErrorKind::{NotFound, PermissionDenied, QuotaExceeded, StorageFull, Unsupported};
-    matches!(
-        error.kind(),
-        NotFound | StorageFull | QuotaExceeded | PermissionDenied | Unsupported
-    )
-}
-
-/// Returns false, having done nothing, if the file has another name or is a link to one.
-async fn punch_and_sync(path: &Path, range: &Range<u64>) -> io::Result<bool> {
-    use std::os::unix::fs::MetadataExt;
-    let metadata = path.symlink_metadata()?;
-    if !metadata.is_file() || metadata.nlink() > 1 {
-        return Ok(false);
-    }
-    let file = tokio_uring::fs::OpenOptions::new()
-        .write(true)
-        .open(path)
-        .await?;
-    let mode = (FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE).bits() as i32;
-    let outcome = match file
-        .fallocate(range.start, range.end - range.start, mode)
-        .await
-    {
-        Ok(()) => file.sync_all().await,
-        failed => failed,
-    };
-    outcome.and(file.close().await).map(|()| true)
-}
-
-#[cfg(test)]
-mod tests {
-    use rustix::io::Errno;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_step_that_is_put_off_is_repeated_a_few_times_and_one_that_fails_is_not() {
-        for (errors, expected) in [
-            (vec![Errno::AGAIN, Errno::INTR, Errno::CANCELED], (true, 4)),
-            (vec![Errno::INTR, Errno::IO], (false, 2)),
-            (vec![Errno::AGAIN; 100], (false, 11)),
-        ] {
-            let mut tries = 0;
-            let step = async || {
-                tries += 1;
-                errors.get(tries - 1).map_or(Ok(()), |&it| Err(it.into()))
-            };
-            let outcome = retrying(step).await;
-            assert_eq!((outcome.is_ok(), tries), expected);
         }
     }
 }

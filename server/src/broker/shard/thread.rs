@@ -13,7 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::LocalSet;
 use ullage_engine::ShardSeed;
-use ullage_engine::disk::linux::{LinuxRing, confine_ring_workers};
+use ullage_engine::disk::ShardRing;
 
 use super::{Mail, Shard, connection};
 use crate::broker::housekeeping::spawn;
@@ -57,7 +57,7 @@ pub(in crate::broker) fn start(
     cpu: usize,
     node: &Arc<Node>,
     seed: ShardSeed,
-    ring: LinuxRing,
+    ring: ShardRing,
     inbox: mpsc::UnboundedReceiver<Vec<Mail>>,
 ) -> anyhow::Result<JoinHandle<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -66,17 +66,16 @@ pub(in crate::broker) fn start(
         .build()?;
     let completions = {
         let _within = runtime.enter();
-        watch(ring.readiness()?).context("cannot wait on io_uring")?
+        watch(ring.readiness()?).context("cannot wait for disk I/O")?
     };
     let node = Arc::clone(node);
     spawn(&format!("ullage-shard-{number}"), move || {
-        // While this thread still has the housekeeping CPUs that it inherited.
-        confine_ring_workers();
+        let ring = ring.attach();
         if let Err(error) = ullage_tuning::pin_current_thread(&[cpu]) {
             tracing::warn!("cannot pin shard {number} to CPU {cpu}: {error}");
         }
         let long_frame_room = node.options.shard_memory_bytes / 8;
-        let engine = ullage_engine::Shard::new(seed, Box::new(ring));
+        let engine = ullage_engine::Shard::new(seed, ring);
         let local = Rc::new(Local {
             shard: RefCell::new(Shard::new(number, node, engine)),
             read_buffer: Cell::default(),

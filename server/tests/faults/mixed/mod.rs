@@ -23,7 +23,16 @@ use traffic::Traffic;
 const KILLS_OF_STORE: u64 = 50;
 
 #[test]
-fn mixed_traffic_keeps_every_promise_under_faults() {
+fn mixed_traffic_keeps_every_promise_on_uring() {
+    run_with_backend("uring");
+}
+
+#[test]
+fn mixed_traffic_keeps_every_promise_on_threads() {
+    run_with_backend("threads");
+}
+
+fn run_with_backend(backend: &str) {
     let number = |name, default| setting(name).map_or(default, |text| text.parse().expect(name));
     let (kills, seed): (u64, u64) = (
         number("ULLAGE_FAULTS_KILLS", 15),
@@ -35,10 +44,10 @@ fn mixed_traffic_keeps_every_promise_under_faults() {
     for (seed, done) in (seed..).zip((0..kills).step_by(KILLS_OF_STORE as usize)) {
         let kills = KILLS_OF_STORE.min(kills - done);
         println!("make faults SEED={seed} KILLS={kills}");
-        run(&binary, seed, kills, &mut tally);
+        run(&binary, backend, seed, kills, &mut tally);
     }
     for (what, count) in &tally {
-        println!("{count:>10} {what}");
+        println!("{backend:>7} {count:>10} {what}");
     }
 }
 
@@ -46,10 +55,11 @@ fn setting(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn run(binary: &Path, seed: u64, kills: u64, tally: &mut Tally) {
+fn run(binary: &Path, backend: &str, seed: u64, kills: u64, tally: &mut Tally) {
     let disk = own_disk();
     // The log turns over within seconds, so that messages still wait in the files that go.
     let mut broker = Broker::new(binary, env!("CARGO_TARGET_TMPDIR"))
+        .with("ioBackend", backend)
         .with("mappedFileSizeCommitLog", "1MiB")
         .with("maxMessageSize", "512KiB")
         .with("memoryBudget", "32MiB")

@@ -32,8 +32,8 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Not yet started. Its files go in a new directory under `parent`, whose file system must
-    /// support O_DIRECT. To put the store elsewhere, set `storePathRootDir`.
+    /// Not yet started. Its files go in a new directory under `parent`.
+    /// To put the store elsewhere, set `storePathRootDir`.
     pub fn new(binary: impl Into<PathBuf>, parent: impl AsRef<Path>) -> Self {
         let broker = Self {
             process: None,
@@ -165,7 +165,8 @@ impl Broker {
         self.process().output()
     }
 
-    /// `ullage` with these words, aimed at this broker and run in its directory.
+    /// `ullage` with these words, aimed at this broker and run in its directory, under its seccomp
+    /// filter if it has one.
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(&self.binary);
         command
@@ -173,6 +174,11 @@ impl Broker {
             .env("NAMESRV_ADDR", self.name_server().to_string())
             .env("ULLAGE_ADMIN", self.admin_address().to_string())
             .current_dir(self.directory());
+        if let Some(filter @ (Confinement::NoIoUring | Confinement::BasicFileSystem)) =
+            self.confinement
+        {
+            filter.apply(&mut command, self.user());
+        }
         command
     }
 

@@ -1,7 +1,6 @@
 //! One shard's io_uring. All of the engine's `unsafe` is here.
 #![allow(unsafe_code)]
 
-use std::any::Any;
 use std::ffi::{CString, OsStr};
 use std::io;
 use std::mem::ManuallyDrop;
@@ -13,8 +12,8 @@ use std::sync::Arc;
 use io_uring::{IoUring, opcode, squeue, types};
 use rustix::io::ReadWriteFlags;
 
-use super::{HostError, LinuxDisk, LinuxFile, diagnosis};
-use crate::disk::{
+use super::linux::{HostError, LinuxDisk, LinuxFile, diagnosis};
+use super::{
     BLOCK_BYTES, Blocks, Completion, DiskError, File, MAX_READS_IN_FLIGHT, MAX_WRITE_BYTES, Ring,
 };
 
@@ -22,7 +21,7 @@ const SLOTS: usize = MAX_READS_IN_FLIGHT + 2;
 /// A smaller write buffer would cost more than going without registration does.
 const MIN_REGISTERED_BYTES: usize = 64 << 10;
 
-pub struct LinuxRing {
+pub(super) struct Uring {
     ring: IoUring,
     write_buffer: ManuallyDrop<Blocks>,
     registered: bool,
@@ -54,7 +53,7 @@ pub fn create_ring_with<T>(create: impl FnOnce() -> io::Result<T>) -> Result<T, 
 /// Keeps the kernel's workers for the calling thread's rings on the CPUs that the thread may use
 /// now, wherever it is pinned afterwards. Left alone they roam the cpuset, over any shard. Kernels
 /// before 5.14 cannot do this, and nothing depends on it.
-pub fn confine_ring_workers() {
+pub fn confine_workers() {
     let confine = || {
         // Workers belong to the thread and not to a ring, so any ring of its making will do.
         let ring = IoUring::new(1)?;
@@ -72,15 +71,20 @@ pub fn confine_ring_workers() {
     }
 }
 
-impl LinuxRing {
-    /// The locked-memory limit under which every shard gets a write buffer of the full size.
-    pub fn locked_bytes_wanted(shards: usize) -> u64 {
-        2 * (shards * MAX_WRITE_BYTES) as u64
-    }
+/// The locked-memory limit under which every shard gets a write buffer of the full size.
+pub fn locked_bytes_wanted(shards: usize) -> u64 {
+    2 * (shards * MAX_WRITE_BYTES) as u64
+}
 
+/// Says why this process cannot use io_uring, if it cannot.
+pub fn probe() -> Result<(), HostError> {
+    setup(&LinuxDisk::unlocked()).map(drop)
+}
+
+impl Uring {
     /// Makes the rings of all shards. Their queues come first, since those must be locked in
     /// memory; the write buffers then share half of the limit, which other processes count against.
-    pub fn for_shards(disk: &LinuxDisk, shards: usize) -> Result<Vec<Self>, HostError> {
+    pub(super) fn for_shards(disk: &LinuxDisk, shards: usize) -> Result<Vec<Self>, HostError> {
         let rings: Vec<IoUring> = (0..shards).map(|_| setup(disk)).collect::<Result<_, _>>()?;
         let limit = diagnosis::locked_memory_bytes().unwrap_or(u64::MAX);
         let share = (limit / 2 / shards as u64).min(MAX_WRITE_BYTES as u64) as usize;
@@ -129,8 +133,7 @@ impl LinuxRing {
         }
     }
 
-    /// A descriptor that is readable while there is something to reap.
-    pub fn readiness(&self) -> io::Result<OwnedFd> {
+    pub(super) fn readiness(&self) -> io::Result<OwnedFd> {
         self.ring.as_fd().try_clone_to_owned()
     }
 
@@ -155,21 +158,21 @@ fn setup(disk: &LinuxDisk) -> Result<IoUring, HostError> {
     if !ring.params().is_feature_ext_arg() {
         return Err(HostError::Kernel(diagnosis::kernel()));
     }
+    // A filter may allow the set-up and deny all work.
+    create_ring_with(|| ring.submit())?;
     // A killed broker's writes may still be on their way. The ring keeps the store locked
     // until they have landed, so that the next broker recovers what is really there.
-    create_ring_with(|| ring.submitter().register_files(&[disk.lock.as_raw_fd()]))?;
+    if let Some(lock) = &disk.lock {
+        create_ring_with(|| ring.submitter().register_files(&[lock.as_raw_fd()]))?;
+    }
     Ok(ring)
 }
 
 fn descriptor(file: &Arc<dyn File>) -> types::Fd {
-    let file: &dyn Any = &**file;
-    let file: &LinuxFile = file
-        .downcast_ref()
-        .expect("a real ring is given real files");
-    types::Fd(file.file.as_raw_fd())
+    types::Fd(LinuxFile::of(&**file).file.as_raw_fd())
 }
 
-impl Ring for LinuxRing {
+impl Ring for Uring {
     fn write_buffer(&mut self) -> &mut [u8] {
         assert!(!self.writing, "the kernel is reading the write buffer");
         &mut self.write_buffer
@@ -251,8 +254,11 @@ impl Ring for LinuxRing {
                     // SAFETY: The result of an open that succeeded is a new descriptor. Its
                     // completion is seen once, so nothing else owns it.
                     let file = unsafe { std::fs::File::from_raw_fd(entry.result()) };
-                    let path = path.to_owned();
-                    Arc::new(LinuxFile { file, path })
+                    Arc::new(LinuxFile {
+                        file,
+                        path: path.to_owned(),
+                        is_direct: true,
+                    })
                 });
                 Completion::Opened { id, result }
             }
@@ -260,7 +266,7 @@ impl Ring for LinuxRing {
     }
 }
 
-impl Drop for LinuxRing {
+impl Drop for Uring {
     fn drop(&mut self) {
         while self.free_slots.len() < SLOTS {
             match self.ring.submit_and_wait(1) {

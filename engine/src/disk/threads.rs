@@ -1,0 +1,305 @@
+//! One shard's ring on plain threads, for hosts that deny io_uring.
+//!
+//! An operation changes threads twice: to a worker, which makes one system call, and back. Writes,
+//! syncs and reads have separate workers, so that none waits behind another kind.
+//!
+//! A killed process keeps its descriptors until its last thread has left the kernel. The store
+//! therefore stays locked until these workers' writes have landed.
+
+use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::ReadWriteFlags;
+
+use super::linux::{self, LinuxFile, failed};
+use super::{Access, Blocks, Completion, File, MAX_READS_IN_FLIGHT, MAX_WRITE_BYTES, Ring};
+
+/// As many reads as a shard that is also writing keeps in flight.
+const READ_WORKERS: usize = 8;
+
+pub(super) struct ThreadRing {
+    /// The worker has it while a write is in flight.
+    write_buffer: Option<Blocks>,
+    writes: Sender<Operation>,
+    syncs: Sender<Operation>,
+    reads: Sender<Operation>,
+    finished: Receiver<Finished>,
+    /// This comes after the senders, because the workers end when those are dropped.
+    workers: Workers,
+}
+
+enum Operation {
+    Write {
+        file: Arc<dyn File>,
+        at: u64,
+        buffer: Blocks,
+        len: usize,
+        durable: bool,
+    },
+    Sync(Arc<dyn File>),
+    Read {
+        file: Arc<dyn File>,
+        at: u64,
+        buffer: Blocks,
+        id: u64,
+    },
+    Open(PathBuf, u64),
+}
+
+/// A write also gives its buffer back.
+type Finished = (Completion, Option<Blocks>);
+
+struct Workers {
+    finished: Sender<Finished>,
+    /// An eventfd that counts completions. It is never read, since its 64 bits cannot fill up.
+    signal: Arc<OwnedFd>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl ThreadRing {
+    /// The workers inherit the caller's CPUs.
+    pub(super) fn start(shard: usize) -> io::Result<Self> {
+        // There is room for every operation in flight, so a worker never waits for the shard.
+        let (sender, finished) = bounded(MAX_READS_IN_FLIGHT + 2);
+        let mut workers = Workers {
+            finished: sender,
+            signal: Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
+            threads: Vec::new(),
+        };
+        let writes = workers.spawn(format!("ullage-write-{shard}"), 1, 1)?;
+        let syncs = workers.spawn(format!("ullage-sync-{shard}"), 1, 1)?;
+        let name = format!("ullage-read-{shard}");
+        let reads = workers.spawn(name, READ_WORKERS, MAX_READS_IN_FLIGHT)?;
+        Ok(Self {
+            write_buffer: Some(Blocks::zeroed(MAX_WRITE_BYTES)),
+            writes,
+            syncs,
+            reads,
+            finished,
+            workers,
+        })
+    }
+
+    pub(super) fn readiness(&self) -> io::Result<OwnedFd> {
+        self.workers.signal.try_clone()
+    }
+}
+
+fn enqueue(queue: &Sender<Operation>, operation: Operation) {
+    queue
+        .try_send(operation)
+        .expect("the caller bounds operations in flight");
+}
+
+impl Ring for ThreadRing {
+    fn write_buffer(&mut self) -> &mut [u8] {
+        self.write_buffer.as_mut().expect("no write is in flight")
+    }
+
+    fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool) {
+        let operation = Operation::Write {
+            file: Arc::clone(file),
+            at,
+            buffer: self.write_buffer.take().expect("no write is in flight"),
+            len,
+            durable,
+        };
+        enqueue(&self.writes, operation);
+    }
+
+    fn sync(&mut self, file: &Arc<dyn File>) {
+        enqueue(&self.syncs, Operation::Sync(Arc::clone(file)));
+    }
+
+    fn read(&mut self, file: &Arc<dyn File>, at: u64, buffer: Blocks, id: u64) {
+        let operation = Operation::Read {
+            file: Arc::clone(file),
+            at,
+            buffer,
+            id,
+        };
+        enqueue(&self.reads, operation);
+    }
+
+    fn open(&mut self, path: &Path, id: u64) {
+        enqueue(&self.reads, Operation::Open(path.to_owned(), id));
+    }
+
+    /// Each operation was started as it came.
+    fn submit(&mut self) -> bool {
+        true
+    }
+
+    fn reap(&mut self) -> Option<Completion> {
+        let (completion, buffer) = self.finished.try_recv().ok()?;
+        if buffer.is_some() {
+            self.write_buffer = buffer;
+        }
+        Some(completion)
+    }
+}
+
+impl Workers {
+    /// Starts `count` threads that share one queue, and returns the queue.
+    fn spawn(&mut self, name: String, count: usize, room: usize) -> io::Result<Sender<Operation>> {
+        let (queue, operations) = bounded::<Operation>(room);
+        for _ in 0..count {
+            let (operations, finished) = (operations.clone(), self.finished.clone());
+            let signal = Arc::clone(&self.signal);
+            let work = move || {
+                for operation in operations {
+                    // This fails only when the ring is gone, and then no one waits for the result.
+                    if finished.send(operation.run()).is_ok() {
+                        rustix::io::write(&signal, &1_u64.to_ne_bytes())
+                            .expect("an eventfd that is not full takes a write");
+                    }
+                }
+            };
+            let thread = thread::Builder::new().name(name.clone()).spawn(work)?;
+            self.threads.push(thread);
+        }
+        Ok(queue)
+    }
+}
+
+impl Drop for Workers {
+    /// No write may land after the store's lock is given up.
+    fn drop(&mut self) {
+        self.threads.drain(..).for_each(|it| drop(it.join()));
+    }
+}
+
+impl Operation {
+    /// Reports the kernel's answer as it is. Only the ring's caller decides what is tried again.
+    fn run(self) -> Finished {
+        match self {
+            Self::Write {
+                file,
+                at,
+                buffer,
+                len,
+                durable,
+            } => {
+                let real = LinuxFile::of(&*file);
+                // Without O_DIRECT a plain write ends in memory, and the disk may yet refuse it.
+                let flags = match durable || !real.is_direct {
+                    true => ReadWriteFlags::DSYNC,
+                    false => ReadWriteFlags::empty(),
+                };
+                let bytes = [IoSlice::new(&buffer[..len])];
+                let result = rustix::io::pwritev2(&real.file, &bytes, at, flags);
+                let result = result.map_err(failed("write", file.path()));
+                (Completion::Wrote(result), Some(buffer))
+            }
+            Self::Sync(file) => {
+                let result = rustix::fs::fdatasync(&LinuxFile::of(&*file).file);
+                let result = result.map_err(failed("sync", file.path()));
+                (Completion::Synced(result), None)
+            }
+            Self::Read {
+                file,
+                at,
+                mut buffer,
+                id,
+            } => {
+                let result = rustix::io::pread(&LinuxFile::of(&*file).file, &mut *buffer, at);
+                let result = result.map_err(failed("read", file.path()));
+                (Completion::Read { id, buffer, result }, None)
+            }
+            Self::Open(path, id) => {
+                let result = linux::open(&path, Access::DirectReadOnly, false);
+                let result = result.map(|file| Arc::new(file) as Arc<dyn File>);
+                (Completion::Opened { id, result }, None)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::event::{PollFd, PollFlags, poll};
+    use rustix::fs::{CWD, Mode, mkfifoat};
+
+    use super::*;
+    use crate::disk::linux::LinuxDisk;
+    use crate::disk::{BLOCK_BYTES, Disk};
+
+    /// Waits as a shard does, so a missing signal hangs the test.
+    fn next(ring: &mut ThreadRing) -> Completion {
+        let signal = ring.readiness().unwrap();
+        loop {
+            if let Some(completion) = ring.reap() {
+                return completion;
+            }
+            poll(&mut [PollFd::new(&signal, PollFlags::IN)], None).unwrap();
+            rustix::io::read(&signal, &mut [0; 8]).unwrap();
+        }
+    }
+
+    fn create(directory: &Path) -> Arc<dyn File> {
+        let path = directory.join("log");
+        LinuxDisk::unlocked().create(&path, Access::Direct).unwrap()
+    }
+
+    #[test]
+    fn what_was_written_comes_back_with_every_read_in_flight() {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut ring, file) = (ThreadRing::start(0).unwrap(), create(directory.path()));
+        let len = MAX_READS_IN_FLIGHT * BLOCK_BYTES;
+        for (number, block) in ring.write_buffer().chunks_mut(BLOCK_BYTES).enumerate() {
+            block.fill(number as u8);
+        }
+        ring.write(&file, 0, len, false);
+        assert!(matches!(next(&mut ring), Completion::Wrote(Ok(wrote)) if wrote == len));
+        ring.sync(&file);
+        assert!(matches!(next(&mut ring), Completion::Synced(Ok(()))));
+
+        for id in 0..MAX_READS_IN_FLIGHT as u64 {
+            ring.read(&file, id * BLOCK_BYTES as u64, Blocks::zeroed(1), id);
+        }
+        let mut ids = Vec::new();
+        while ids.len() < MAX_READS_IN_FLIGHT {
+            let Completion::Read { id, buffer, result } = next(&mut ring) else {
+                panic!("only reads are in flight");
+            };
+            assert_eq!(result.unwrap(), BLOCK_BYTES);
+            assert_eq!(*buffer, [id as u8; BLOCK_BYTES]);
+            ids.push(id);
+        }
+        ids.sort_unstable();
+        assert!(ids.into_iter().eq(0..MAX_READS_IN_FLIGHT as u64));
+    }
+
+    #[test]
+    fn a_failed_write_is_reported_and_leaves_its_bytes_in_the_buffer() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = create(directory.path()).path().to_owned();
+        let file = LinuxDisk::unlocked().open(&path, Access::DirectReadOnly);
+        let mut ring = ThreadRing::start(0).unwrap();
+        ring.write_buffer().fill(7);
+        ring.write(&file.unwrap(), 0, BLOCK_BYTES, true);
+        assert!(matches!(next(&mut ring), Completion::Wrote(Err(_))));
+        assert_eq!(ring.write_buffer()[..BLOCK_BYTES], [7; BLOCK_BYTES]);
+    }
+
+    #[test]
+    fn a_write_passes_readers_that_are_all_stuck() {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut ring, file) = (ThreadRing::start(0).unwrap(), create(directory.path()));
+        // Opening a pipe to read it waits for a writer.
+        let pipe = directory.path().join("pipe");
+        mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+        (0..MAX_READS_IN_FLIGHT as u64).for_each(|id| ring.open(&pipe, id));
+        ring.write(&file, 0, BLOCK_BYTES, true);
+        let first = next(&mut ring);
+
+        let _writer = std::fs::File::options().write(true).open(&pipe).unwrap();
+        drop(ring);
+        assert!(matches!(first, Completion::Wrote(Ok(BLOCK_BYTES))));
+    }
+}
