@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::QueueOffset;
-use crate::deferred::records::{HALF_TOPIC, VERDICT_TOPIC};
+use crate::deferred::records::{HALF_TOPIC, OP_TOPIC};
 
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct QueueKey {
@@ -39,12 +39,8 @@ pub fn shard_of(topic: &str, queue_id: u32, shards: usize) -> usize {
     if shards == 1 {
         return 0;
     }
-    // Then a verdict is never in an older file than its half message, and never expires first.
-    let topic = if topic == VERDICT_TOPIC {
-        HALF_TOPIC
-    } else {
-        topic
-    };
+    // Then a resolution is never in an older file than its half message, and never expires first.
+    let topic = if topic == OP_TOPIC { HALF_TOPIC } else { topic };
     (crc32fast::hash(topic.as_bytes()) as usize + queue_id as usize) % shards
 }
 

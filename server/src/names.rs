@@ -16,7 +16,7 @@ const INTERNAL_TOPICS: [&str; 7] = [
     records::SCHEDULE_TOPIC,
     records::TIMER_TOPIC,
     records::HALF_TOPIC,
-    records::VERDICT_TOPIC,
+    records::OP_TOPIC,
     records::UNDECIDED_TOPIC,
     "SELF_TEST_TOPIC",
     "OFFSET_MOVED_EVENT",

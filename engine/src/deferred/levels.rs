@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::lock::Mutex;
 
-use super::courier::{self, BATCH_MESSAGES, Courier};
+use super::delivery::{self, BATCH_MESSAGES, CopyBatch};
 use super::records::{self, SCHEDULE_TOPIC};
-use super::{Port, Setback};
+use super::{LogAccess, RetryableError};
 use crate::record::{Draft, Record};
 use crate::retention::Reason;
 use crate::{QueueKey, QueueOffset, ReadRequest, Timestamp};
@@ -31,7 +31,7 @@ struct Level {
     /// Store times stay in the future after the clock has been set back. Messages below this
     /// offset are then due by this time, which is a whole delay after they were first seen.
     ceiling: Option<(QueueOffset, Timestamp)>,
-    courier: Courier,
+    copies: CopyBatch,
 }
 
 impl Levels {
@@ -48,7 +48,7 @@ impl Levels {
                 next: progress.get(&(id + 1)).copied().unwrap_or_default(),
                 head_due: None,
                 ceiling: None,
-                courier: Courier::default(),
+                copies: CopyBatch::default(),
             })
         };
         Self {
@@ -72,41 +72,39 @@ impl Levels {
 
     /// Delivers a batch of what is due on each level, and says when to step again. Step also when
     /// the schedule topic grows.
-    pub async fn step(&self, port: &impl Port) -> Result<Option<Timestamp>, Setback> {
+    pub async fn step(&self, log: &impl LogAccess) -> Result<Option<Timestamp>, RetryableError> {
         let steps = self.levels.iter().map(async |level| {
             let mut level = level.lock().await;
-            let due = level.step(port).await?;
+            let due = level.step(log).await?;
             self.settle(&level);
             Ok(due)
         });
-        let dues: Result<Vec<_>, Setback> = join_all(steps).await.into_iter().collect();
+        let dues: Result<Vec<_>, RetryableError> = join_all(steps).await.into_iter().collect();
         Ok(dues?.into_iter().flatten().min())
     }
 
     /// What is not due yet becomes a timer: at the back of its own queue it would be late.
     pub(super) async fn carry_forward(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         id: u32,
         end: QueueOffset,
-    ) -> Result<u64, Setback> {
+    ) -> Result<u64, RetryableError> {
         let mut bytes = 0;
         while let Some(level) = self.levels.get(id as usize)
             && self.next_of(id) < end
         {
             let level = &mut *level.lock().await;
-            level.courier.send(port).await?;
-            level.list(port, 0).await?;
+            level.copies.send(log).await?;
+            level.list(log, 0).await?;
             if level.next < end {
-                let found = courier::fetch(port, &level.queue, level.next..end).await?;
+                let found = delivery::fetch(log, &level.queue, level.next..end).await?;
                 for record in Record::all(&found.records) {
-                    let due = record.stored_at().min(port.now()) + level.delay;
-                    level
-                        .courier
-                        .add(port, &record, as_timer(port, &record, due));
+                    let due = record.stored_at().min(log.now()) + level.delay;
+                    level.copies.add(log, &record, as_timer(log, &record, due));
                 }
                 (level.next, level.head_due) = (found.next, None);
-                bytes += level.courier.send(port).await?;
+                bytes += level.copies.send(log).await?;
             }
             self.settle(level);
         }
@@ -123,43 +121,43 @@ impl Levels {
 }
 
 impl Level {
-    async fn step(&mut self, port: &impl Port) -> Result<Option<Timestamp>, Setback> {
-        self.courier.send(port).await?;
-        let now = port.now();
+    async fn step(&mut self, log: &impl LogAccess) -> Result<Option<Timestamp>, RetryableError> {
+        self.copies.send(log).await?;
+        let now = log.now();
         if self
             .head_due
             .is_some_and(|due| now < due && due.since(now) <= self.delay + Duration::from_secs(1))
         {
             return Ok(self.head_due);
         }
-        let dues = self.list(port, BATCH_MESSAGES as u32).await?;
-        let now = port.now();
+        let dues = self.list(log, BATCH_MESSAGES as u32).await?;
+        let now = log.now();
         self.head_due = dues.first().map(|&(_, due)| due);
         let Some(&(last, _)) = dues.iter().take_while(|(_, due)| *due <= now).last() else {
             return Ok(self.head_due);
         };
-        let found = courier::fetch(port, &self.queue, self.next..last + 1).await?;
+        let found = delivery::fetch(log, &self.queue, self.next..last + 1).await?;
         for record in Record::all(&found.records) {
-            self.courier
-                .add(port, &record, courier::delivery(port, &record, &[]));
+            self.copies
+                .add(log, &record, delivery::copy_of(log, &record, &[]));
         }
         self.next = found.next;
-        self.courier.send(port).await?;
+        self.copies.send(log).await?;
         Ok(Some(now))
     }
 
     /// The next messages' offsets and due times, from the index alone.
     async fn list(
         &mut self,
-        port: &impl Port,
+        log: &impl LogAccess,
         count: u32,
-    ) -> Result<Vec<(QueueOffset, Timestamp)>, Setback> {
-        let found = port
+    ) -> Result<Vec<(QueueOffset, Timestamp)>, RetryableError> {
+        let found = log
             .read(ReadRequest::listing(self.queue.clone(), self.next, count))
             .await?;
         // What expired was carried forward first.
         self.next = self.next.max(found.bounds.start);
-        let (now, first) = (port.now(), found.listed.first());
+        let (now, first) = (log.now(), found.listed.first());
         // The clock may have been set back again.
         self.ceiling
             .take_if(|(_, latest)| *latest > now + self.delay);
@@ -183,9 +181,9 @@ impl Level {
     }
 }
 
-fn as_timer(port: &impl Port, record: &Record<'_>, due: Timestamp) -> Result<Draft, Reason> {
+fn as_timer(log: &impl LogAccess, record: &Record<'_>, due: Timestamp) -> Result<Draft, Reason> {
     let (message, due) = (
-        courier::addressed(port, record)?,
+        delivery::addressed(log, record)?,
         due + Duration::from_millis(1),
     );
     records::level_as_timer(&message, record.properties(), due).map_err(|_| Reason::Damaged)

@@ -1,4 +1,4 @@
-//! Messages that wait inside the broker: for a delay level, for a timer or for a verdict.
+//! Messages that wait inside the broker: for a delay level, for a timer or for a resolution.
 //!
 //! They are ordinary records in RocketMQ's system topics. Three machines read those topics and
 //! append each message to its real queue when its time comes. [`Progress`] is saved only after the
@@ -6,9 +6,9 @@
 //! never repeated.
 //!
 //! The machines are `async` only to read from top to bottom: they need no runtime, and reach the
-//! log and the clock through a [`Port`].
+//! log and the clock through a [`LogAccess`].
 
-mod courier;
+mod delivery;
 mod handover;
 mod levels;
 mod progress;
@@ -21,7 +21,7 @@ use std::ops::Range;
 pub use levels::Levels;
 pub use progress::Progress;
 pub use timers::Timers;
-pub use transactions::{CheckBack, CheckRules, Transactions, Verdict, VerdictError};
+pub use transactions::{CheckBack, CheckRules, Resolution, ResolutionError, Transactions};
 
 use crate::record::Draft;
 use crate::retention::Loss;
@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// The log as a whole, whichever shard owns a queue.
-pub trait Port {
+pub trait LogAccess {
     fn now(&self) -> Timestamp;
     fn read(&self, request: ReadRequest) -> impl Future<Output = Result<Found, ReadError>>;
     /// Appends as [`Origin::Broker`](crate::Origin::Broker). Appends that are first polled in some
@@ -43,7 +43,7 @@ pub trait Port {
 
 /// Nothing is lost by it: the step is to be tried again shortly.
 #[derive(Debug, thiserror::Error)]
-pub enum Setback {
+pub enum RetryableError {
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
@@ -86,10 +86,10 @@ impl Deferred {
     /// How many bytes [`carry_forward`](Self::carry_forward) would write. It reads indexes only.
     pub async fn waiting_bytes(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         queue: &QueueKey,
         range: Range<QueueOffset>,
-    ) -> Result<u64, Setback> {
+    ) -> Result<u64, RetryableError> {
         let is_waiting: Box<dyn Fn(&Listed) -> bool> = match &*queue.topic {
             records::SCHEDULE_TOPIC => Box::new(|it| it.offset >= self.levels.next_of(queue.id)),
             records::TIMER_TOPIC => Box::new(|it| self.timers.is_waiting(it)),
@@ -101,8 +101,8 @@ impl Deferred {
         };
         let (mut from, mut bytes) = (range.start, 0);
         while from < range.end {
-            let request = ReadRequest::listing(queue.clone(), from, courier::LISTED_AT_ONCE);
-            let found = port.read(request).await?;
+            let request = ReadRequest::listing(queue.clone(), from, delivery::LISTED_AT_ONCE);
+            let found = log.read(request).await?;
             let listed = found.listed.iter();
             let waiting = listed.filter(|it| it.offset < range.end && is_waiting(it));
             bytes += waiting.map(|it| u64::from(it.size)).sum::<u64>();
@@ -118,15 +118,15 @@ impl Deferred {
     /// many bytes that took. Save the progress before retiring it.
     pub async fn carry_forward(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         queue: &QueueKey,
         range: Range<QueueOffset>,
-    ) -> Result<u64, Setback> {
+    ) -> Result<u64, RetryableError> {
         match &*queue.topic {
-            records::SCHEDULE_TOPIC => self.levels.carry_forward(port, queue.id, range.end).await,
-            records::TIMER_TOPIC => self.timers.carry_forward(port, range.end).await,
-            records::HALF_TOPIC | records::VERDICT_TOPIC => {
-                self.transactions.carry_forward(port, queue, range).await
+            records::SCHEDULE_TOPIC => self.levels.carry_forward(log, queue.id, range.end).await,
+            records::TIMER_TOPIC => self.timers.carry_forward(log, range.end).await,
+            records::HALF_TOPIC | records::OP_TOPIC => {
+                self.transactions.carry_forward(log, queue, range).await
             }
             _ => Ok(0),
         }

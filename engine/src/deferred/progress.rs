@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::levels::LevelProgress;
-use super::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, VERDICT_TOPIC, only_queue};
+use super::records::{HALF_TOPIC, OP_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, only_queue};
 use super::timers::TimerProgress;
 use super::transactions::TransactionProgress;
 use crate::{QueueKey, QueueOffset, SavedError, SavedFile, Unreadable, Volume, disk};
@@ -79,7 +79,7 @@ impl Progress {
         let own = [
             (TIMER_TOPIC, timers),
             (HALF_TOPIC, self.transactions.halves_end()),
-            (VERDICT_TOPIC, self.transactions.next_note),
+            (OP_TOPIC, self.transactions.next_note),
         ];
         let levels = self
             .levels

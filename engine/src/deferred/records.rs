@@ -7,11 +7,11 @@ use crate::{QueueKey, QueueOffset, Timestamp};
 pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 pub const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
 pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
-pub const VERDICT_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
-/// Half messages that never got a verdict end here.
+pub const OP_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
+/// Half messages that never got a resolution end here.
 pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
-/// The tag of a verdict record that finishes halves.
+/// The tag of a resolution record that finishes halves.
 pub(super) const DONE_TAG: &str = "d";
 
 pub const DELAY_LEVEL: &str = "DELAY";
@@ -45,7 +45,7 @@ pub enum Wait {
     /// From 1 to the number of levels.
     Level(u32),
     Until(Timestamp),
-    Verdict,
+    Resolution,
 }
 
 impl Wait {
@@ -53,7 +53,7 @@ impl Wait {
         match self {
             Self::Level(level) => (SCHEDULE_TOPIC, level - 1),
             Self::Until(_) => (TIMER_TOPIC, 0),
-            Self::Verdict => (HALF_TOPIC, 0),
+            Self::Resolution => (HALF_TOPIC, 0),
         }
     }
 
@@ -76,7 +76,7 @@ impl Wait {
                 replaced.push(TIMER_DUE);
                 properties::push(&mut added, TIMER_DUE, due.0.to_string());
             }
-            Self::Verdict => {
+            Self::Resolution => {
                 replaced.extend([DELAY_LEVEL, TRANSACTION_ID]);
                 let mut lists = lists.iter().rev();
                 let key = lists.find_map(|list| properties::get(list, properties::UNIQUE_KEY));
@@ -115,7 +115,7 @@ impl Wait {
 
 /// Whether what is pending in this topic is carried forward, so that nothing is lost with its files.
 pub fn is_carried_forward(topic: &str) -> bool {
-    [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC, VERDICT_TOPIC].contains(&topic)
+    [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC, OP_TOPIC].contains(&topic)
 }
 
 pub(crate) fn only_queue(topic: &str) -> QueueKey {
@@ -207,7 +207,7 @@ pub(crate) fn timer_name(topic: &str, unique_key: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64(format!("{topic}+{unique_key}").as_bytes())
 }
 
-/// The halves that a record of the verdict topic finishes. RocketMQ 5 lists several in one.
+/// The halves that a record of the op topic finishes. RocketMQ 5 lists several in one.
 pub(crate) fn halves_done_by<'a>(
     record: &Record<'a>,
 ) -> impl Iterator<Item = QueueOffset> + use<'a> {
@@ -219,7 +219,7 @@ pub(crate) fn halves_done_by<'a>(
 
 /// The highest offset of a half that this speaks of, if it is an intent or a done record.
 pub(crate) fn last_half_named_by(record: &Record<'_>) -> Option<QueueOffset> {
-    if record.topic() != VERDICT_TOPIC {
+    if record.topic() != OP_TOPIC {
         return None;
     }
     halves_done_by(record).max().or_else(|| {

@@ -8,9 +8,9 @@ use futures_util::future::join_all;
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::courier::{self, BATCH_BYTES, BATCH_MESSAGES, Courier, LISTED_AT_ONCE};
+use super::delivery::{self, BATCH_BYTES, BATCH_MESSAGES, CopyBatch, LISTED_AT_ONCE};
 use super::records::{self, CANCEL_REACH, TIMER_CANCELS, TIMER_TOPIC};
-use super::{Port, Setback};
+use super::{LogAccess, RetryableError};
 use crate::record::{Draft, Record, properties};
 use crate::retention::Reason;
 use crate::{Listed, QueueKey, QueueOffset, ReadRequest, Timestamp};
@@ -52,7 +52,7 @@ struct State {
     scanned: QueueOffset,
     /// If some did not fit: the first key and the lowest offset among those.
     left_out: Option<(Key, QueueOffset)>,
-    courier: Courier,
+    copies: CopyBatch,
     settled_at: Timestamp,
 }
 
@@ -90,7 +90,7 @@ impl Timers {
             soonest: BTreeMap::new(),
             capacity,
             left_out: None,
-            courier: Courier::default(),
+            copies: CopyBatch::default(),
             settled_at: Timestamp::default(),
         };
         Self {
@@ -112,13 +112,13 @@ impl Timers {
     }
 
     /// Fires a batch of what is due, and says when to step again. Step also when the topic grows.
-    pub async fn step(&self, port: &impl Port) -> Result<Option<Timestamp>, Setback> {
+    pub async fn step(&self, log: &impl LogAccess) -> Result<Option<Timestamp>, RetryableError> {
         let state = &mut *self.state.lock().await;
-        state.courier.send(port).await?;
-        state.scan(port).await?;
-        state.fire(port).await?;
+        state.copies.send(log).await?;
+        state.scan(log).await?;
+        state.fire(log).await?;
         // Under steady load `progress` never finds the lock free.
-        let now = port.now();
+        let now = log.now();
         if now.0.abs_diff(state.settled_at.0) >= 1000 {
             state.settled_at = now;
             self.settle(state);
@@ -129,16 +129,16 @@ impl Timers {
 
     pub(super) async fn carry_forward(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         end: QueueOffset,
-    ) -> Result<u64, Setback> {
+    ) -> Result<u64, RetryableError> {
         let mut bytes = 0;
         // The lock is given up between batches, so that timers go on firing.
         while self.settled.borrow().done_below < end {
             let state = &mut *self.state.lock().await;
-            state.courier.send(port).await?;
-            state.carry_batch(port, end).await?;
-            bytes += state.courier.send(port).await?;
+            state.copies.send(log).await?;
+            state.carry_batch(log, end).await?;
+            bytes += state.copies.send(log).await?;
             if state.progress.done_below >= end {
                 self.settle(state);
             }
@@ -147,7 +147,7 @@ impl Timers {
     }
 
     fn settle(&self, state: &mut State) {
-        if !state.courier.is_idle() {
+        if !state.copies.is_idle() {
             return;
         }
         let waiting = state
@@ -168,7 +168,7 @@ impl Timers {
 
 impl State {
     /// Takes in the timers that are new, or all that wait if those in memory have run out.
-    async fn scan(&mut self, port: &impl Port) -> Result<(), Setback> {
+    async fn scan(&mut self, log: &impl LogAccess) -> Result<(), RetryableError> {
         if self.soonest.is_empty()
             && let Some((_, lowest)) = self.left_out.take()
         {
@@ -176,7 +176,7 @@ impl State {
         }
         loop {
             let from = self.scanned.max(self.progress.done_below);
-            let found = port
+            let found = log
                 .read(ReadRequest::listing(
                     self.queue.clone(),
                     from,
@@ -186,7 +186,7 @@ impl State {
             found
                 .holes
                 .iter()
-                .for_each(|hole| courier::lose(port, &self.queue, hole.clone()));
+                .for_each(|hole| delivery::lose(log, &self.queue, hole.clone()));
             found.listed.iter().for_each(|entry| self.admit(entry));
             self.scanned = found.next;
             if found.next >= found.bounds.end {
@@ -215,15 +215,15 @@ impl State {
         }
     }
 
-    async fn fire(&mut self, port: &impl Port) -> Result<(), Setback> {
-        let now = port.now();
+    async fn fire(&mut self, log: &impl LogAccess) -> Result<(), RetryableError> {
+        let now = log.now();
         let due = self.soonest.iter().take_while(|((due, _), _)| *due <= now);
         let batch = batch(due.map(|(&key, &size)| (key, size)));
-        let records = self.fetch(port, &batch).await?;
+        let records = self.fetch(log, &batch).await?;
         for (key, bytes) in batch.iter().zip(&records) {
             self.soonest.remove(key);
             if let Some(record) = bytes.as_deref().and_then(Record::parse) {
-                self.fire_one(port, key.0, &record);
+                self.fire_one(log, key.0, &record);
             }
         }
         if let Some(&last) = batch.last() {
@@ -240,10 +240,10 @@ impl State {
                     .retain(|_, reach| *reach >= last.0);
             }
         }
-        self.courier.send(port).await.map(drop)
+        self.copies.send(log).await.map(drop)
     }
 
-    fn fire_one(&mut self, port: &impl Port, time: Timestamp, record: &Record<'_>) {
+    fn fire_one(&mut self, log: &impl LogAccess, time: Timestamp, record: &Record<'_>) {
         let cancellations = &mut self.progress.cancellations;
         let topic = records::unwrap(record).map_or("", |message| message.topic);
         if let Some(target) = record.property(TIMER_CANCELS) {
@@ -260,16 +260,20 @@ impl State {
             return;
         }
         if !self.progress.cancels(record, time) {
-            let times = [(STORED_AT, record.stored_at()), (FIRED_AT, port.now())];
+            let times = [(STORED_AT, record.stored_at()), (FIRED_AT, log.now())];
             let times = times.map(|(name, time)| (name, time.0.to_string()));
-            self.courier
-                .add(port, record, courier::delivery(port, record, &times));
+            self.copies
+                .add(log, record, delivery::copy_of(log, record, &times));
         }
     }
 
-    async fn carry_batch(&mut self, port: &impl Port, end: QueueOffset) -> Result<(), Setback> {
+    async fn carry_batch(
+        &mut self,
+        log: &impl LogAccess,
+        end: QueueOffset,
+    ) -> Result<(), RetryableError> {
         let from = self.progress.done_below;
-        let found = port
+        let found = log
             .read(ReadRequest::listing(
                 self.queue.clone(),
                 from,
@@ -284,13 +288,13 @@ impl State {
             .filter(|&(key, _)| key.1 < end && !self.progress.is_done(key))
             .collect();
         let batch = batch(waiting.iter().copied());
-        let records = self.fetch(port, &batch).await?;
+        let records = self.fetch(log, &batch).await?;
         for (key, bytes) in batch.iter().zip(&records) {
             self.soonest.remove(key);
             if let Some(record) = bytes.as_deref().and_then(Record::parse) {
                 let copy = Draft::of(&record.message(), &[record.properties()]);
-                self.courier
-                    .add(port, &record, copy.map_err(|_| Reason::Damaged));
+                self.copies
+                    .add(log, &record, copy.map_err(|_| Reason::Damaged));
             }
         }
         let listed_end = if found.next >= found.bounds.end {
@@ -306,10 +310,14 @@ impl State {
         Ok(())
     }
 
-    async fn fetch(&self, port: &impl Port, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>, Setback> {
+    async fn fetch(
+        &self,
+        log: &impl LogAccess,
+        keys: &[Key],
+    ) -> Result<Vec<Option<Vec<u8>>>, RetryableError> {
         let reads = keys
             .iter()
-            .map(|&(_, offset)| courier::fetch_one(port, &self.queue, offset));
+            .map(|&(_, offset)| delivery::fetch_one(log, &self.queue, offset));
         join_all(reads).await.into_iter().collect()
     }
 }

@@ -85,7 +85,7 @@ impl Waiting {
                 self.halves.add(record, is_copy);
             }
             records::HALF_TOPIC | records::SCHEDULE_TOPIC => {}
-            records::VERDICT_TOPIC => {
+            records::OP_TOPIC => {
                 records::halves_done_by(record).for_each(|half| self.halves.remove(half));
             }
             records::UNDECIDED_TOPIC => self.halves.remove_like(record),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Readers;
-use crate::deferred::records::{HALF_TOPIC, VERDICT_TOPIC, is_carried_forward};
+use crate::deferred::records::{HALF_TOPIC, OP_TOPIC, is_carried_forward};
 use crate::{FileStart, LogFile, QueueKey, QueueOffset};
 
 /// Finding that a file was read takes its index, so that is believed for a while. It is checked
@@ -56,10 +56,10 @@ pub struct Holds(RefCell<BTreeMap<FileStart, Finding>>);
 enum Finding {
     /// It is held for as long as someone needs this queue's messages below this offset.
     Held(QueueKey, QueueOffset),
-    /// `has_only_verdicts` is set if it has verdicts, and none of the half messages.
+    /// `has_only_resolutions` is set if it has resolutions, and none of the half messages.
     Read {
         at: Duration,
-        has_only_verdicts: bool,
+        has_only_resolutions: bool,
     },
 }
 
@@ -142,7 +142,7 @@ impl<C: LogContents> Inquiry<'_, C> {
             None => {
                 let finding = Finding::Read {
                     at: self.now,
-                    has_only_verdicts: has(VERDICT_TOPIC) && !has(HALF_TOPIC),
+                    has_only_resolutions: has(OP_TOPIC) && !has(HALF_TOPIC),
                 };
                 (None, finding)
             }
@@ -152,12 +152,12 @@ impl<C: LogContents> Inquiry<'_, C> {
     }
 
     /// Whether a file that was found to be read may be deleted while an older one stays. A half
-    /// message must not outlive its verdict, and one goes with any later half message.
+    /// message must not outlive its resolution, and one goes with any later half message.
     pub(super) fn may_go_out_of_turn(&self, file: FileStart) -> bool {
         matches!(
             self.holds.0.borrow().get(&file),
             Some(Finding::Read {
-                has_only_verdicts: false,
+                has_only_resolutions: false,
                 ..
             })
         )

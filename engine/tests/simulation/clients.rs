@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ullage_engine::deferred::records::Wait;
-use ullage_engine::deferred::{CheckBack, Port, Verdict};
+use ullage_engine::deferred::{CheckBack, LogAccess, Resolution};
 use ullage_engine::record::{Draft, Record};
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::*;
@@ -78,7 +78,7 @@ impl Control {
             1 | 2 => Kind::Waiting(Wait::Until(
                 self.node.now() + world.span(world.pick(&[500, 9000])),
             )),
-            3 | 4 => Kind::Waiting(Wait::Verdict),
+            3 | 4 => Kind::Waiting(Wait::Resolution),
             _ => Kind::Plain,
         };
         let (queue, mut draft) = (world.pick(&QUEUES), Draft::default());
@@ -121,9 +121,9 @@ impl Control {
                 );
                 node.submit(draft, Origin::Broker);
             }
-            Kind::Waiting(Wait::Verdict) => {
+            Kind::Waiting(Wait::Resolution) => {
                 for _ in 0..world.below(3) {
-                    self.give_verdict(number, (appended.queue_offset, appended.log_offset));
+                    self.give_resolution(number, (appended.queue_offset, appended.log_offset));
                 }
             }
             _ => {}
@@ -134,24 +134,25 @@ impl Control {
         let number = number(&check.record).unwrap();
         self.node.world.model().checked_back(number);
         if !self.node.world.one_in(3) {
-            self.give_verdict(number, (check.id, check.log_offset));
+            self.give_resolution(number, (check.id, check.log_offset));
         }
         true
     }
 
-    fn give_verdict(self: &Rc<Self>, number: Number, offsets: (QueueOffset, LogOffset)) {
+    fn give_resolution(self: &Rc<Self>, number: Number, offsets: (QueueOffset, LogOffset)) {
         self.spawn(async move |control| {
             let (node, world) = (&control.node, &control.node.world);
             node.sleep(world.span(world.pick(&[5, 500]))).await;
-            let verdict = world.pick(&[Verdict::Commit, Verdict::Commit, Verdict::Rollback]);
-            world.model().offered(number, verdict);
+            let resolution =
+                world.pick(&[Resolution::Commit, Resolution::Commit, Resolution::Rollback]);
+            world.model().offered(number, resolution);
             let machine = &control.deferred.transactions;
             if machine
-                .decide(node, PRODUCERS, offsets, verdict)
+                .decide(node, PRODUCERS, offsets, resolution)
                 .await
                 .is_ok()
             {
-                world.model().decided(number, verdict);
+                world.model().decided(number, resolution);
             }
         });
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ullage_engine::deferred::{self, CheckRules, Deferred, Port, Progress, Setback};
+use ullage_engine::deferred::{self, CheckRules, Deferred, LogAccess, Progress, RetryableError};
 use ullage_engine::retention::{
     self, Ages, Early, Holds, Ledger, Limits, Policy, Readers, Reason, Windows, unread,
 };
@@ -124,7 +124,7 @@ impl Control {
     pub(crate) async fn drive(
         &self,
         at: usize,
-        step: impl AsyncFn() -> Result<Option<Timestamp>, Setback>,
+        step: impl AsyncFn() -> Result<Option<Timestamp>, RetryableError>,
     ) {
         let (node, grew) = (&self.node, &self.node.grew[at]);
         loop {
@@ -134,7 +134,7 @@ impl Control {
                     node.wait(grew, due.since(node.now()).min(Duration::from_secs(1)))
                         .await
                 }
-                Err(Setback::Append(Refusal::Closing)) => return,
+                Err(RetryableError::Append(Refusal::Closing)) => return,
                 Err(_) => node.sleep(Duration::from_millis(250)).await,
             }
         }

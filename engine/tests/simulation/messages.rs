@@ -46,18 +46,18 @@ pub(crate) fn waiting_queues() -> impl Iterator<Item = QueueKey> {
         Wait::Level(1),
         Wait::Level(2),
         Wait::Until(Timestamp(0)),
-        Wait::Verdict,
+        Wait::Resolution,
     ];
     let all = waits
         .map(Wait::queue)
         .into_iter()
-        .chain([(records::VERDICT_TOPIC, 0)]);
+        .chain([(records::OP_TOPIC, 0)]);
     all.map(|(topic, id)| QueueKey::new(topic, id))
 }
 
-/// `None` for the broker's notes of verdicts.
+/// `None` for the broker's notes of resolutions.
 pub(crate) fn number(record: &Record<'_>) -> Option<Number> {
-    let is_note = record.topic() == records::VERDICT_TOPIC;
+    let is_note = record.topic() == records::OP_TOPIC;
     (!is_note).then(|| Number::from_be_bytes(*record.body().first_chunk().unwrap()))
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use ullage_engine::deferred::Verdict;
+use ullage_engine::deferred::Resolution;
 use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC, Wait, is_carried_forward};
 use ullage_engine::record::{Draft, Record};
 use ullage_engine::retention::{Ledger, Proposal, Reason, Rules};
@@ -40,7 +40,7 @@ pub(crate) struct Model {
     /// Those of them that a bad sector hides. Recovery cannot learn which offsets they had.
     hidden: BTreeSet<LogOffset>,
     /// The halves that damaged notes speak of, some of which no one has heard of yet.
-    harmed_verdicts: BTreeSet<Place>,
+    harmed_resolutions: BTreeSet<Place>,
     floors: BTreeMap<QueueKey, QueueOffset>,
     /// Acknowledged cancellations that the timers have had no chance to see.
     cancellations: Vec<(Number, Timestamp)>,
@@ -63,10 +63,10 @@ struct Story {
     seen_by: [bool; GROUPS.len()],
     commit_offered: bool,
     rollback_offered: bool,
-    verdict: Option<Verdict>,
+    resolution: Option<Resolution>,
     cancel_offered: bool,
     cancelled: bool,
-    /// A record of it, of its verdict or of its cancellation was damaged.
+    /// A record of it, of its resolution or of its cancellation was damaged.
     harmed: bool,
     copy_refused: bool,
     /// Under `ASYNC_FLUSH`, a commit's copy was visible, its sync failed, and then the power did.
@@ -95,7 +95,7 @@ impl Model {
             seen_by: Default::default(),
             commit_offered: false,
             rollback_offered: false,
-            verdict: None,
+            resolution: None,
             cancel_offered: false,
             cancelled: false,
             harmed: false,
@@ -169,7 +169,7 @@ impl Model {
 
         let story = &mut self.stories[number];
         if is_carried_forward(&queue.topic) {
-            story.harmed |= self.harmed_verdicts.contains(place);
+            story.harmed |= self.harmed_resolutions.contains(place);
             return story.waits.push(place.clone());
         }
         if !story.arrivals.contains(place) {
@@ -273,7 +273,7 @@ impl Model {
                 self.clock.passed_since(story.sent) >= LEVEL_DELAYS[level as usize - 1]
             }
             Kind::Waiting(Wait::Until(due)) => self.clock.latest_since(story.sent) >= due,
-            Kind::Waiting(Wait::Verdict) => true,
+            Kind::Waiting(Wait::Resolution) => true,
             Kind::Plain | Kind::Cancel(..) => false,
         };
         assert!(is_due, "delivered early: {story:?}");
@@ -288,26 +288,26 @@ impl Model {
         }
     }
 
-    pub(crate) fn offered(&mut self, number: Number, verdict: Verdict) {
-        self.stories[number].commit_offered |= verdict == Verdict::Commit;
-        self.stories[number].rollback_offered |= verdict == Verdict::Rollback;
+    pub(crate) fn offered(&mut self, number: Number, resolution: Resolution) {
+        self.stories[number].commit_offered |= resolution == Resolution::Commit;
+        self.stories[number].rollback_offered |= resolution == Resolution::Rollback;
     }
 
-    pub(crate) fn decided(&mut self, number: Number, verdict: Verdict) {
+    pub(crate) fn decided(&mut self, number: Number, resolution: Resolution) {
         let story = &mut self.stories[number];
         assert!(
-            story.verdict.is_none() || story.harmed,
-            "a second verdict is taken: {story:?}"
+            story.resolution.is_none() || story.harmed,
+            "a second resolution is taken: {story:?}"
         );
-        story.verdict = Some(verdict);
+        story.resolution = Some(resolution);
         story.check_arrivals();
     }
 
     pub(crate) fn checked_back(&self, number: Number) {
         let story = &self.stories[number];
         assert!(
-            story.verdict.is_none() || story.harmed,
-            "a verdict is forgotten: {story:?}"
+            story.resolution.is_none() || story.harmed,
+            "a resolution is forgotten: {story:?}"
         );
     }
 
@@ -372,7 +372,7 @@ impl Model {
                 for story in &mut self.stories {
                     story.harmed |= story.waits.contains(&half);
                 }
-                self.harmed_verdicts.insert(half);
+                self.harmed_resolutions.insert(half);
             }
         }
     }
@@ -445,12 +445,12 @@ impl Model {
                     && (loss.from..loss.to).contains(offset)
             })
         };
-        let is_over = |story: &&Story| match (story.letter.kind, story.verdict) {
-            (Kind::Plain | Kind::Cancel(..), _) | (_, Some(Verdict::Rollback)) => true,
-            (Kind::Waiting(Wait::Verdict), _) if story.forfeited => true,
-            (_, Some(Verdict::Commit)) => story.copies() > 0,
-            // With no verdict known to be taken, one may have been.
-            (Kind::Waiting(Wait::Verdict), None) => {
+        let is_over = |story: &&Story| match (story.letter.kind, story.resolution) {
+            (Kind::Plain | Kind::Cancel(..), _) | (_, Some(Resolution::Rollback)) => true,
+            (Kind::Waiting(Wait::Resolution), _) if story.forfeited => true,
+            (_, Some(Resolution::Commit)) => story.copies() > 0,
+            // With no resolution known to be taken, one may have been.
+            (Kind::Waiting(Wait::Resolution), None) => {
                 !story.arrivals.is_empty() || story.rollback_offered
             }
             _ => !story.arrivals.is_empty() || story.cancel_offered,
@@ -476,10 +476,12 @@ impl Story {
     fn check_arrivals(&self) {
         let most = match self.letter.kind {
             Kind::Plain => 1,
-            Kind::Waiting(Wait::Verdict) if !self.commit_offered => 0,
+            Kind::Waiting(Wait::Resolution) if !self.commit_offered => 0,
             Kind::Cancel(..) => 0,
             _ if self.harmed => usize::MAX,
-            Kind::Waiting(Wait::Verdict) => usize::from(self.verdict != Some(Verdict::Rollback)),
+            Kind::Waiting(Wait::Resolution) => {
+                usize::from(self.resolution != Some(Resolution::Rollback))
+            }
             Kind::Waiting(_) if self.cancelled => 0,
             Kind::Waiting(_) => usize::MAX,
         };

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use ullage_engine::deferred::Port;
+use ullage_engine::deferred::LogAccess;
 use ullage_engine::deferred::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
 use ullage_engine::disk::Disk;
 use ullage_engine::record::Draft;
@@ -331,7 +331,7 @@ impl Node {
     }
 }
 
-impl Port for Node {
+impl LogAccess for Node {
     fn now(&self) -> Timestamp {
         self.world.now().wall
     }

@@ -14,7 +14,7 @@ use crate::tasks::Task;
 use crate::world::World;
 
 const LIVES: usize = 40;
-/// Whatever has to happen does so within this many steps. Giving up on a bad block of verdicts
+/// Whatever has to happen does so within this many steps. Giving up on a bad block of resolutions
 /// takes the longest.
 const PATIENCE: u64 = 5_000_000;
 /// What a shard holds however small its budget: the ring's buffer, and a backlog of the longest

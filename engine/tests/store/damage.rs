@@ -262,14 +262,14 @@ fn a_bad_sector_does_not_fail_a_neighbour_that_is_read_at_the_same_time() {
 }
 
 #[test]
-fn a_hidden_half_message_keeps_its_offset_if_its_verdict_survives() {
-    use ullage_engine::deferred::records::{HALF_TOPIC, VERDICT_TOPIC};
-    let [halves, verdicts] = [HALF_TOPIC, VERDICT_TOPIC].map(|topic| QueueKey::new(topic, 0));
+fn a_hidden_half_message_keeps_its_offset_if_its_resolution_survives() {
+    use ullage_engine::deferred::records::{HALF_TOPIC, OP_TOPIC};
+    let [halves, resolutions] = [HALF_TOPIC, OP_TOPIC].map(|topic| QueueKey::new(topic, 0));
     for (tag, note) in [("d", "0,1"), ("c", "1,0,7")] {
         let mut rig = Rig::new(options(1));
         rig.send(&halves, 0..2);
         rig.send(&queue(0), 0..8);
-        rig.submit(&verdicts, 0, note.as_bytes(), &format!("TAGS\x01{tag}"));
+        rig.submit(&resolutions, 0, note.as_bytes(), &format!("TAGS\x01{tag}"));
         rig.outcome().unwrap();
         let disk = rig.cut_power();
         disk.spoil_sector(&path("commitlog", 0), 0);

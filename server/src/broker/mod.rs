@@ -16,7 +16,6 @@ mod clock;
 mod control;
 mod housekeeping;
 mod http;
-mod intake;
 mod layout;
 mod listen;
 mod medium;
@@ -34,6 +33,7 @@ mod shard;
 mod subscription;
 mod traffic;
 mod unseen;
+mod validator;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;

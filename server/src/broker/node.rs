@@ -35,7 +35,7 @@ use crate::human::counted;
 pub(super) use crate::serving::process::blocking;
 
 pub(super) const REGION: &str = "DefaultRegion";
-/// So many verdicts and send-backs are worked on at once. A stop waits for them all.
+/// So many resolutions and send-backs are worked on at once. A stop waits for them all.
 pub(super) const MAX_COPIES: u32 = 1024;
 /// Producers look at their routes every 30 seconds, so by then all have left a drained broker.
 const DRAIN_TIME: Duration = Duration::from_secs(120);
@@ -67,7 +67,7 @@ pub(super) struct Node {
     /// How much of the log's end is [recent](super::recent), and the store time where that begins.
     pub(super) recent_bytes: u64,
     recent_after: AtomicI64,
-    /// A place for each verdict or send-back under way.
+    /// A place for each resolution or send-back under way.
     pub(super) copy_room: Arc<Semaphore>,
     pub(super) unseen: UnseenRefusals,
     /// While it is set, producers get this answer.

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
 use ullage_engine::deferred::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
-use ullage_engine::deferred::{Port, Transactions};
+use ullage_engine::deferred::{LogAccess, Transactions};
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Found, ReadError, ReadRequest, Refusal, Timestamp, shard_of};
@@ -47,7 +47,7 @@ impl Signals {
     pub(super) fn check_room_for_half(&self) -> Result<(), Refused> {
         if self.open_transactions.load(Relaxed) >= Transactions::MAX_OPEN {
             return Err(Refused::unavailable(format!(
-                "{} transactions await their verdicts, which is the limit; end them, or bring their producers back",
+                "{} transactions await their resolutions, which is the limit; end them, or bring their producers back",
                 Transactions::MAX_OPEN
             )));
         }
@@ -55,7 +55,7 @@ impl Signals {
     }
 }
 
-impl Port for Node {
+impl LogAccess for Node {
     fn now(&self) -> Timestamp {
         self.clock.now().wall
     }

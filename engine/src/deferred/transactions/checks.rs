@@ -1,4 +1,4 @@
-//! Asks producers for the verdicts that have not come, and gives up in the end.
+//! Asks producers for the resolutions that have not come, and gives up in the end.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::table::{Fate, Half};
 use super::{CHECK_COUNT, CheckRules, HALVES_AT_ONCE, Transactions};
-use crate::deferred::{Port, Setback, courier, records};
+use crate::deferred::{LogAccess, RetryableError, delivery, records};
 use crate::record::{Draft, Record};
 use crate::{LogOffset, QueueOffset, Timestamp};
 
@@ -32,12 +32,12 @@ impl Transactions {
     /// `ask` sends a check if a producer of the group is there, and says whether it did.
     pub async fn step(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         has_producer: impl Fn(&str) -> bool,
         ask: impl Fn(CheckBack<'_>) -> bool,
-    ) -> Result<Option<Timestamp>, Setback> {
-        self.scan(port).await?;
-        let now = port.now();
+    ) -> Result<Option<Timestamp>, RetryableError> {
+        self.scan(log).await?;
+        let now = log.now();
         self.table.borrow_mut().follow_clock(&self.rules, now);
         let due = Vec::from_iter(
             self.table
@@ -48,10 +48,10 @@ impl Transactions {
         );
         let work = due.into_iter().map(async |(_, id)| {
             self.with_half(id, async |half| {
-                self.check(port, half, &has_producer, &ask).await
+                self.check(log, half, &has_producer, &ask).await
             })
             .await?;
-            self.settle(port, id).await
+            self.settle(log, id).await
         });
         join_all(work)
             .await
@@ -64,11 +64,11 @@ impl Transactions {
 
     async fn check(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         half: &Half,
         has_producer: impl Fn(&str) -> bool,
         ask: impl Fn(CheckBack<'_>) -> bool,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), RetryableError> {
         let Half {
             id,
             log_offset,
@@ -78,7 +78,7 @@ impl Transactions {
         if half.fate.is_some() {
             return Ok(());
         }
-        let (rules, now) = (&self.rules, port.now());
+        let (rules, now) = (&self.rules, log.now());
         let deadline = rules.deadline(half.stored_at, half.deadline, now);
         if checks >= rules.max_checks || deadline.is_some_and(|deadline| deadline <= now) {
             self.table.borrow_mut().seal_fate(id, Fate::GiveUp);
@@ -87,13 +87,13 @@ impl Transactions {
         let mut was_sent = false;
         let can_be_answered = deadline.is_none_or(|deadline| now + rules.answer_time <= deadline);
         if can_be_answered && has_producer(&half.group) {
-            let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
+            let bytes = delivery::fetch_one(log, &self.halves, half.current).await?;
             let record = bytes.as_deref().and_then(Record::parse);
             let Some(mut draft) = record.as_ref().and_then(|it| question(it, checks + 1)) else {
-                self.drop_damaged(port, half, record);
+                self.drop_damaged(log, half, record);
                 return Ok(());
             };
-            // A verdict may have come while the record was being read.
+            // A resolution may have come while the record was being read.
             let is_open = self
                 .table
                 .borrow()
@@ -115,7 +115,7 @@ impl Transactions {
             true => rules.interval,
             false => rules.answer_time,
         };
-        let next_check = port.now() + rest;
+        let next_check = log.now() + rest;
         self.table.borrow_mut().update(id, |half| {
             half.checks = checks;
             if half.fate.is_none() {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::table::{Half, Landing};
 use super::{COMMITTED, Transactions};
-use crate::deferred::courier;
-use crate::deferred::{Port, Setback, records};
+use crate::deferred::delivery;
+use crate::deferred::{LogAccess, RetryableError, records};
 use crate::record::Record;
 use crate::{Filter, QueueKey, ReadRequest};
 
@@ -24,17 +24,17 @@ pub(super) enum Search {
 impl Transactions {
     /// Looks for the copies of unfinished commits while they can still be found. Call it before any
     /// file is retired, and save the progress if it returns true.
-    pub async fn note_copies(&self, port: &impl Port) -> Result<bool, Setback> {
-        self.scan(port).await?;
+    pub async fn note_copies(&self, log: &impl LogAccess) -> Result<bool, RetryableError> {
+        self.scan(log).await?;
         let ids = self.table.borrow().landing();
         for &id in &ids {
             self.unclaimed(id).await;
             self.with_half(id, async |half| {
-                let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
+                let bytes = delivery::fetch_one(log, &self.halves, half.current).await?;
                 if let Some(record) = bytes.as_deref().and_then(Record::parse)
                     && let Some(mut landing) = half.landing
                 {
-                    landing.seen = self.find_copy(port, half, &record, landing).await?;
+                    landing.seen = self.find_copy(log, half, &record, landing).await?;
 
                     self.table
                         .borrow_mut()
@@ -49,11 +49,11 @@ impl Transactions {
 
     pub(super) async fn find_copy(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         half: &Half,
         record: &Record<'_>,
         landing: Landing,
-    ) -> Result<Search, Setback> {
+    ) -> Result<Search, RetryableError> {
         let Some(message) = records::unwrap(record).filter(|_| landing.seen == Search::Absent)
         else {
             return Ok(landing.seen);
@@ -70,7 +70,7 @@ impl Transactions {
         );
         request.filter = Filter::Content(Arc::new(is_copy));
         let floor = loop {
-            let found = port.read(request.clone()).await?;
+            let found = log.read(request.clone()).await?;
             if found.messages > 0 {
                 return Ok(Search::Found);
             }

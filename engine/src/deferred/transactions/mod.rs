@@ -1,4 +1,4 @@
-//! Transactions: half messages wait for a verdict, and the first verdict is final.
+//! Transactions: half messages wait for a resolution, and the first resolution is final.
 //!
 //! A commit writes three records, each durable before the next: an *intent*, which says where the
 //! copy will be, then the copy, then RocketMQ's *done* record. After a crash, an intent without its
@@ -21,9 +21,9 @@ use futures_util::lock::Mutex;
 pub use checks::CheckBack;
 pub(super) use table::TransactionProgress;
 
-use super::courier;
+use super::delivery;
 use super::records::{self, HALF_ORIGIN, HALF_TOPIC, UNDECIDED_TOPIC};
-use super::{Port, Setback};
+use super::{LogAccess, RetryableError};
 use crate::record::{Draft, Message, Record, properties};
 use crate::retention::Reason;
 use crate::{LogOffset, QueueKey, QueueOffset, ReadRequest, Refusal};
@@ -51,33 +51,33 @@ pub struct CheckRules {
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Verdict {
+pub enum Resolution {
     Commit,
     Rollback,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum VerdictError {
+pub enum ResolutionError {
     #[error("no half message of that group is at those offsets; use those of the send's answer")]
     Unknown,
-    #[error("that transaction already has its verdict, and the first is final")]
+    #[error("that transaction already has its resolution, and the first is final")]
     Decided,
     #[error(transparent)]
-    Setback(#[from] Setback),
+    Retryable(#[from] RetryableError),
 }
 
 pub struct Transactions {
     rules: CheckRules,
     halves: QueueKey,
     table: RefCell<Table>,
-    /// Held while reading new halves. Until the table has recovered, it holds the last run's verdicts.
+    /// Held while reading new halves. Until the table has recovered, it holds the last run's resolutions.
     scanning: Mutex<Option<Replay>>,
     /// Tasks that wait for another to let go of a half.
     waiting: RefCell<Vec<Waker>>,
 }
 
 impl Transactions {
-    /// Intake refuses new halves while this many are open.
+    /// New halves are refused while this many are open.
     pub const MAX_OPEN: usize = 200_000;
 
     pub(super) fn new(rules: CheckRules, mut progress: TransactionProgress) -> Self {
@@ -104,35 +104,35 @@ impl Transactions {
         self.table.borrow().current_offsets().collect()
     }
 
-    /// Gives a verdict on the half that was first stored at these offsets, and carries it out. After
-    /// a [`Setback`] in carrying it out it still stands, and [`step`](Self::step) finishes it.
+    /// Gives a resolution on the half that was first stored at these offsets, and carries it out. After
+    /// a [`RetryableError`] in carrying it out it still stands, and [`step`](Self::step) finishes it.
     pub async fn decide(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         group: &str,
         (id, log_offset): (QueueOffset, LogOffset),
-        verdict: Verdict,
-    ) -> Result<(), VerdictError> {
+        resolution: Resolution,
+    ) -> Result<(), ResolutionError> {
         if !self.table.borrow().has_seen(id) {
-            self.scan(port).await?;
+            self.scan(log).await?;
         }
         {
             let mut table = self.table.borrow_mut();
             let absent = if table.has_seen(id) {
-                VerdictError::Decided
+                ResolutionError::Decided
             } else {
-                VerdictError::Unknown
+                ResolutionError::Unknown
             };
             let half = table.get(id).ok_or(absent)?;
             if half.log_offset != log_offset || *half.group != *group {
-                return Err(VerdictError::Unknown);
+                return Err(ResolutionError::Unknown);
             }
             if half.fate.is_some() {
-                return Err(VerdictError::Decided);
+                return Err(ResolutionError::Decided);
             }
             table.seal_fate(
                 id,
-                if verdict == Verdict::Commit {
+                if resolution == Resolution::Commit {
                     Fate::Commit
                 } else {
                     Fate::Rollback
@@ -140,31 +140,31 @@ impl Transactions {
             );
         }
         self.unclaimed(id).await;
-        Ok(self.settle(port, id).await?)
+        Ok(self.settle(log, id).await?)
     }
 
     /// The record of the open half that was first at this offset, wherever it is now.
     pub async fn record_of(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         id: QueueOffset,
-    ) -> Result<Option<Vec<u8>>, Setback> {
+    ) -> Result<Option<Vec<u8>>, RetryableError> {
         if !self.table.borrow().has_seen(id) {
-            self.scan(port).await?;
+            self.scan(log).await?;
         }
         let Some(current) = self.table.borrow().get(id).map(|half| half.current) else {
             return Ok(None);
         };
-        courier::fetch_one(port, &self.halves, current).await
+        delivery::fetch_one(log, &self.halves, current).await
     }
 
-    /// Takes in new halves. The first time, it also reads the verdicts that the progress lacks.
-    async fn scan(&self, port: &impl Port) -> Result<(), Setback> {
+    /// Takes in new halves. The first time, it also reads the resolutions that the progress lacks.
+    async fn scan(&self, log: &impl LogAccess) -> Result<(), RetryableError> {
         let mut replay = self.scanning.lock().await;
         if let Some(replay) = &mut *replay {
-            replay.catch_up(port).await?;
+            replay.catch_up(log).await?;
         }
-        let bounds = port
+        let bounds = log
             .read(ReadRequest::listing(self.halves.clone(), QueueOffset(0), 0))
             .await?
             .bounds;
@@ -173,9 +173,9 @@ impl Transactions {
             if from >= bounds.end {
                 break;
             }
-            let found = courier::fetch(port, &self.halves, from..bounds.end).await?;
-            let halves = Record::all(&found.records)
-                .map(|record| Half::of(&record, &self.rules, port.now()));
+            let found = delivery::fetch(log, &self.halves, from..bounds.end).await?;
+            let halves =
+                Record::all(&found.records).map(|record| Half::of(&record, &self.rules, log.now()));
             self.table
                 .borrow_mut()
                 .add(halves, found.next, replay.as_ref());
@@ -187,17 +187,17 @@ impl Transactions {
     }
 
     /// Carries out a half's fate, unless another task is at it.
-    async fn settle(&self, port: &impl Port, id: QueueOffset) -> Result<(), Setback> {
+    async fn settle(&self, log: &impl LogAccess, id: QueueOffset) -> Result<(), RetryableError> {
         self.with_half(id, async |half| {
             let lost = match half.fate {
                 None => return Ok(()),
                 Some(Fate::Rollback) => None,
-                Some(Fate::Commit | Fate::GiveUp) => self.deliver(port, half).await?,
+                Some(Fate::Commit | Fate::GiveUp) => self.deliver(log, half).await?,
             };
             let note = Note::Done(half.current, lost.as_ref());
-            let done = port.append(note.draft(port.now())).await?;
+            let done = log.append(note.draft(log.now())).await?;
             if let Some(lost) = lost {
-                lost.record(port, half.current);
+                lost.record(log, half.current);
             }
             self.table.borrow_mut().remove(id, done.queue_offset);
             Ok(())
@@ -208,8 +208,8 @@ impl Transactions {
     async fn with_half(
         &self,
         id: QueueOffset,
-        work: impl AsyncFnOnce(&Half) -> Result<(), Setback>,
-    ) -> Result<(), Setback> {
+        work: impl AsyncFnOnce(&Half) -> Result<(), RetryableError>,
+    ) -> Result<(), RetryableError> {
         let Some(half) = self.table.borrow_mut().claim(id) else {
             return Ok(());
         };
@@ -231,11 +231,15 @@ impl Transactions {
     }
 
     /// Appends the message to its topic, or to that of the undecided.
-    async fn deliver(&self, port: &impl Port, half: &Half) -> Result<Option<Lost>, Setback> {
-        let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
+    async fn deliver(
+        &self,
+        log: &impl LogAccess,
+        half: &Half,
+    ) -> Result<Option<Lost>, RetryableError> {
+        let bytes = delivery::fetch_one(log, &self.halves, half.current).await?;
         let record = bytes.as_deref().and_then(Record::parse);
         let reason = match &record {
-            Some(record) => self.append_copy(port, half, record).await?,
+            Some(record) => self.append_copy(log, half, record).await?,
             None => Some(Reason::Damaged),
         };
         let topic = record.as_ref().and_then(records::real_topic);
@@ -248,10 +252,10 @@ impl Transactions {
     /// Returns why no group will see the message, if none will.
     async fn append_copy(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         half: &Half,
         record: &Record<'_>,
-    ) -> Result<Option<Reason>, Setback> {
+    ) -> Result<Option<Reason>, RetryableError> {
         let is_given_up = half.fate == Some(Fate::GiveUp);
         let message = if is_given_up {
             Message {
@@ -259,19 +263,19 @@ impl Transactions {
                 ..record.message()
             }
         } else {
-            let mut message = match courier::addressed(port, record) {
+            let mut message = match delivery::addressed(log, record) {
                 Ok(message) => message,
                 Err(reason) => return Ok(Some(reason)),
             };
             if let Some(landing) = half.landing {
-                match self.find_copy(port, half, record, landing).await? {
+                match self.find_copy(log, half, record, landing).await? {
                     Search::Found => return Ok(None),
                     Search::TopicDeleted => return Ok(Some(Reason::TopicDeleted)),
                     Search::Absent => message.queue_id = landing.queue_id,
                 }
             }
             let queue = QueueKey::new(message.topic, message.queue_id);
-            let from = port
+            let from = log
                 .read(ReadRequest::listing(queue, QueueOffset(0), 0))
                 .await?
                 .bounds
@@ -283,14 +287,14 @@ impl Transactions {
                     from,
                     seen: Search::Absent,
                 };
-                port.append(Note::Intent(half.id, landing).draft(port.now()))
+                log.append(Note::Intent(half.id, landing).draft(log.now()))
                     .await?;
                 self.table
                     .borrow_mut()
                     .update(half.id, |half| half.landing = Some(landing));
             }
             // The topic may have been deleted during those waits.
-            if port.destination(message.topic, message.queue_id).is_none() {
+            if log.destination(message.topic, message.queue_id).is_none() {
                 return Ok(Some(Reason::TopicDeleted));
             }
             (message.sys_flag, message.prepared_offset) =
@@ -301,7 +305,7 @@ impl Transactions {
         let Ok(draft) = records::released(&message, record, count.as_slice()) else {
             return Ok(Some(Reason::Damaged));
         };
-        match port.append(draft).await {
+        match log.append(draft).await {
             Err(Refusal::Size { .. }) => Ok(Some(Reason::Damaged)),
             outcome => Ok(outcome.map(|_| is_given_up.then_some(Reason::Undecided))?),
         }
@@ -310,12 +314,12 @@ impl Transactions {
     /// Settles what has a fate, and appends the rest again under their first offsets.
     pub(super) async fn carry_forward(
         &self,
-        port: &impl Port,
+        log: &impl LogAccess,
         queue: &QueueKey,
         range: Range<QueueOffset>,
-    ) -> Result<u64, Setback> {
-        // Verdict records need no copy: once they have been read, the progress stands for them.
-        self.scan(port).await?;
+    ) -> Result<u64, RetryableError> {
+        // Resolution records need no copy: once they have been read, the progress stands for them.
+        self.scan(log).await?;
         let bytes = std::cell::Cell::new(0);
         let ids = if *queue == self.halves {
             self.table.borrow().stored_below(range.end)
@@ -324,9 +328,9 @@ impl Transactions {
         };
         for ids in ids.chunks(HALVES_AT_ONCE) {
             let carries = ids.iter().map(async |&id| {
-                self.settle(port, id).await?;
+                self.settle(log, id).await?;
                 self.with_half(id, async |half| {
-                    bytes.set(bytes.get() + self.carry(port, half).await?);
+                    bytes.set(bytes.get() + self.carry(log, half).await?);
                     Ok(())
                 })
                 .await
@@ -343,8 +347,8 @@ impl Transactions {
         Ok(bytes.get())
     }
 
-    async fn carry(&self, port: &impl Port, half: &Half) -> Result<u64, Setback> {
-        let bytes = courier::fetch_one(port, &self.halves, half.current).await?;
+    async fn carry(&self, log: &impl LogAccess, half: &Half) -> Result<u64, RetryableError> {
+        let bytes = delivery::fetch_one(log, &self.halves, half.current).await?;
         let record = bytes.as_deref().and_then(Record::parse);
         let draft = record.as_ref().and_then(|record| {
             let mut properties = properties::without(record.properties(), &[HALF_ORIGIN]);
@@ -352,13 +356,13 @@ impl Transactions {
             Draft::of(&record.message(), &[&properties]).ok()
         });
         let Some(draft) = draft else {
-            self.drop_damaged(port, half, record);
+            self.drop_damaged(log, half, record);
             return Ok(0);
         };
         let size = draft.size() as u64;
-        let current = match port.append(draft).await {
+        let current = match log.append(draft).await {
             Err(Refusal::Size { .. }) => {
-                self.drop_damaged(port, half, record);
+                self.drop_damaged(log, half, record);
                 return Ok(0);
             }
             outcome => outcome?.queue_offset,
@@ -370,10 +374,10 @@ impl Transactions {
     }
 
     /// Closes a half whose record is gone, or can have no copy.
-    fn drop_damaged(&self, port: &impl Port, half: &Half, record: Option<Record<'_>>) {
+    fn drop_damaged(&self, log: &impl LogAccess, half: &Half, record: Option<Record<'_>>) {
         let topic = record.as_ref().and_then(records::real_topic);
-        courier::lose_one(
-            port,
+        delivery::lose_one(
+            log,
             (self.halves.clone(), half.current),
             topic,
             Reason::Damaged,

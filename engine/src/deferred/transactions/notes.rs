@@ -1,13 +1,13 @@
-//! The records of the verdict topic.
+//! The records of the op topic.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use super::copies::Search;
 use super::table::Landing;
-use crate::deferred::courier;
-use crate::deferred::records::{self, DONE_TAG, VERDICT_TOPIC};
-use crate::deferred::{Port, Setback};
+use crate::deferred::delivery;
+use crate::deferred::records::{self, DONE_TAG, OP_TOPIC};
+use crate::deferred::{LogAccess, RetryableError};
 use crate::record::{Draft, Message, Record, properties};
 use crate::retention::Reason;
 use crate::{LogOffset, QueueOffset, ReadRequest, Timestamp};
@@ -31,7 +31,7 @@ pub(super) struct Lost {
     pub(super) topic: Option<String>,
 }
 
-/// What the verdict topic says from some offset on.
+/// What the op topic says from some offset on.
 #[derive(Default)]
 pub(super) struct Replay {
     /// Runs of finished halves, from start to end. Most are finished, so the runs are few.
@@ -50,7 +50,7 @@ impl Note<'_> {
         };
         let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let message = Message {
-            topic: VERDICT_TOPIC,
+            topic: OP_TOPIC,
             queue_id: 0,
             flag: 0,
             sys_flag: 0,
@@ -82,9 +82,9 @@ impl Lost {
         })
     }
 
-    pub(super) fn record(&self, port: &impl Port, half: QueueOffset) {
+    pub(super) fn record(&self, log: &impl LogAccess, half: QueueOffset) {
         let place = (records::only_queue(records::HALF_TOPIC), half);
-        courier::lose_one(port, place, self.topic.as_deref(), self.reason);
+        delivery::lose_one(log, place, self.topic.as_deref(), self.reason);
     }
 }
 
@@ -96,12 +96,12 @@ impl Replay {
         }
     }
 
-    /// Reads to the topic's end. After a setback it goes on from where it was.
-    pub(super) async fn catch_up(&mut self, port: &impl Port) -> Result<(), Setback> {
+    /// Reads to the topic's end. After a retryable error it goes on from where it was.
+    pub(super) async fn catch_up(&mut self, log: &impl LogAccess) -> Result<(), RetryableError> {
         loop {
-            let request = ReadRequest::new(records::only_queue(VERDICT_TOPIC), self.end, 1024);
-            let found = port.read(request).await?;
-            Record::all(&found.records).for_each(|record| self.add(port, &record));
+            let request = ReadRequest::new(records::only_queue(OP_TOPIC), self.end, 1024);
+            let found = log.read(request).await?;
+            Record::all(&found.records).for_each(|record| self.add(log, &record));
             self.end = found.next;
             if found.next >= found.bounds.end {
                 return Ok(());
@@ -116,14 +116,14 @@ impl Replay {
             .is_some_and(|(_, &end)| half < end)
     }
 
-    fn add(&mut self, port: &impl Port, record: &Record<'_>) {
+    fn add(&mut self, log: &impl LogAccess, record: &Record<'_>) {
         let text = str::from_utf8(record.body()).unwrap_or_default();
         let numbers: Vec<u64> = text
             .split(',')
             .filter_map(|number| number.parse().ok())
             .collect();
         if let (Some(lost), &[half]) = (Lost::in_note(record), &numbers[..]) {
-            lost.record(port, QueueOffset(half));
+            lost.record(log, QueueOffset(half));
         }
         match (record.property(properties::TAGS), &numbers[..]) {
             (Some(INTENT_TAG), &[half, queue_id, from]) => {

@@ -45,7 +45,7 @@ pub(super) struct Half {
     pub(super) fate: Option<Fate>,
     /// Set once the intent to commit is durable: from then on the copy may exist.
     pub(super) landing: Option<Landing>,
-    /// This run has looked for the copy up to here, and goes on from here after a setback.
+    /// This run has looked for the copy up to here, and goes on from here after a retryable error.
     #[serde(skip)]
     pub(super) searched: QueueOffset,
     /// When it is given up, once this run has found it too old.
@@ -75,7 +75,7 @@ pub(super) struct Landing {
 pub(super) struct Table {
     next_half: QueueOffset,
     next_note: QueueOffset,
-    /// Until the last run's verdicts are in, nothing here may be acted on, or saved.
+    /// Until the last run's resolutions are in, nothing here may be acted on, or saved.
     unrecovered: Option<TransactionProgress>,
     open: BTreeMap<QueueOffset, Half>,
     by_next_check: BTreeSet<(Timestamp, QueueOffset)>,

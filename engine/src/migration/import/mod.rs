@@ -27,12 +27,7 @@ use crate::{Bounds, FileStart, LogOffset, QueueKey, QueueOffset, Timestamp, Volu
 use rebuild::Rebuilt;
 use walk::Walk;
 
-const WAITING_TOPICS: [&str; 4] = [
-    SCHEDULE_TOPIC,
-    TIMER_TOPIC,
-    HALF_TOPIC,
-    records::VERDICT_TOPIC,
-];
+const WAITING_TOPICS: [&str; 4] = [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC, records::OP_TOPIC];
 
 /// What RocketMQ's JSON files say.
 pub struct Carried {
@@ -107,7 +102,7 @@ impl StockStore {
     fn lives(&self, carried: &Carried) -> disk::Result<Imported> {
         let undispatched = self.undispatched_from()?;
         let mut queues: BTreeMap<String, BTreeMap<u32, LogOffset>> = BTreeMap::new();
-        let system = [TIMER_TOPIC, HALF_TOPIC, records::VERDICT_TOPIC].map(|topic| (topic, 1));
+        let system = [TIMER_TOPIC, HALF_TOPIC, records::OP_TOPIC].map(|topic| (topic, 1));
         let topics = carried
             .topics
             .iter()
@@ -219,7 +214,7 @@ impl Import<'_> {
         } = &mut self.adopted;
         let (log, file_bytes) = (|start| self.store.path(start), self.store.file_bytes);
         let end_of = |topic| bounds.get(&only_queue(topic)).map(|it| it.end);
-        let ends = [TIMER_TOPIC, HALF_TOPIC, records::VERDICT_TOPIC].map(end_of);
+        let ends = [TIMER_TOPIC, HALF_TOPIC, records::OP_TOPIC].map(end_of);
         let mut levels = BTreeMap::new();
         for (key, bounds) in bounds
             .iter()

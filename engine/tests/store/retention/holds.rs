@@ -1,6 +1,6 @@
 //! By default only files that every group has read go early. A file is one percent of the disk.
 
-use ullage_engine::deferred::records::{SCHEDULE_TOPIC, UNDECIDED_TOPIC, VERDICT_TOPIC};
+use ullage_engine::deferred::records::{OP_TOPIC, SCHEDULE_TOPIC, UNDECIDED_TOPIC};
 use ullage_engine::retention::*;
 
 use super::model::*;
@@ -42,13 +42,13 @@ fn read_files_go_from_behind_unread_ones_and_the_holder_is_named() {
 fn what_no_group_reads_is_unread_unless_it_is_the_brokers_own() {
     let mut model = full_disk();
     model.contents.others = vec![
-        (0, VERDICT_TOPIC),
+        (0, OP_TOPIC),
         (1, "%DLQ%billing"),
         (2, SCHEDULE_TOPIC),
         (3, UNDECIDED_TOPIC),
         (4, "traces"),
         // Its half message may be in a file that stays.
-        (5, VERDICT_TOPIC),
+        (5, OP_TOPIC),
     ];
     assert_eq!(numbers(&model.round(false)), [0, 2, 4]);
 }

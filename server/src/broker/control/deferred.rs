@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
 use ullage_engine::deferred::records::{SCHEDULE_TOPIC, is_carried_forward};
-use ullage_engine::deferred::{CheckRules, Deferred, Port, Progress, Rules, Setback};
+use ullage_engine::deferred::{CheckRules, Deferred, LogAccess, Progress, RetryableError, Rules};
 use ullage_engine::{FileStart, QueueKey, QueueOffset, ReadError, Refusal, Timestamp, Volume};
 
 use super::Control;
@@ -21,11 +21,11 @@ use crate::broker::refused::Refused;
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// Due times are on the wall clock, which may jump while a machine sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
-const SETBACK_PAUSE: Duration = Duration::from_millis(250);
-/// A failing disk is not helped by being read more often.
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A record is given up after 20 failed reads, and a disk that is away for a moment must not cause that.
 const READ_ERROR_PAUSE: Duration = Duration::from_secs(3);
 /// However short the interval, the last check can be answered for this long. It is RocketMQ's
-/// default for a first verdict.
+/// default for a first resolution.
 const MIN_ANSWER_TIME: Duration = Duration::from_secs(6);
 /// RocketMQ gives up on a half message when it would expire. A short retention must not hasten that.
 const MIN_HALF_LIFETIME: Duration = Duration::from_secs(72 * 3600);
@@ -211,8 +211,8 @@ impl Control {
                 {
                     Ok(carried) => bytes += carried,
                     Err(_) if cleared > 0 => break 'files,
-                    Err(setback) => {
-                        return Err(Refused::unavailable(setback));
+                    Err(error) => {
+                        return Err(Refused::unavailable(error));
                     }
                 }
             }
@@ -229,7 +229,7 @@ impl Control {
         &self,
         name: &str,
         grew: &Notify,
-        step: impl AsyncFn() -> Result<Option<Timestamp>, Setback>,
+        step: impl AsyncFn() -> Result<Option<Timestamp>, RetryableError>,
     ) {
         let mut was_failing = false;
         loop {
@@ -242,16 +242,16 @@ impl Control {
                     Duration::ZERO => tokio::task::yield_now().await,
                     rest => drop(tokio::time::timeout(rest, grew.notified()).await),
                 },
-                Err(Setback::Append(Refusal::Closing)) => return,
-                Err(setback) => {
+                Err(RetryableError::Append(Refusal::Closing)) => return,
+                Err(error) => {
                     if !was_failing {
-                        tracing::warn!("{name} are held up: {setback}");
+                        tracing::warn!("{name} are held up: {error}");
                     }
-                    let is_unreadable = matches!(setback, Setback::Read(ReadError::Disk(_)));
+                    let is_unreadable = matches!(error, RetryableError::Read(ReadError::Disk(_)));
                     tokio::time::sleep(if is_unreadable {
                         READ_ERROR_PAUSE
                     } else {
-                        SETBACK_PAUSE
+                        RETRY_PAUSE
                     })
                     .await;
                 }

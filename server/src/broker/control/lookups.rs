@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use ullage_engine::deferred::Port;
+use ullage_engine::deferred::LogAccess;
 use ullage_engine::record::{Record, properties};
 use ullage_engine::{LogOffset, QueueKey, ReadRequest, Timestamp};
 use ullage_protocol::{Fields, response};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ullage_engine::deferred::Port;
+use ullage_engine::deferred::LogAccess;
 use ullage_engine::deferred::records::{self, Wait};
 use ullage_engine::record::{Draft, Message, Record, properties};
 use ullage_engine::{LogOffset, QueueKey};
@@ -12,11 +12,11 @@ use ullage_protocol::{Fields, MessageId, response};
 use super::Control;
 use super::requests::Outcome;
 use crate::broker::audit::Requester;
-use crate::broker::intake::Intake;
 use crate::broker::names;
 use crate::broker::peer::{Answer, Peer};
 use crate::broker::recall::RecallHandle;
 use crate::broker::refused::Refused;
+use crate::broker::validator::MessageValidator;
 
 const RETRY_TOPIC: &str = "RETRY_TOPIC";
 const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";
@@ -113,7 +113,7 @@ impl Control {
             } else {
                 level
             };
-            Intake {
+            MessageValidator {
                 node: &self.node,
                 now: self.node.now(),
             }

@@ -1,6 +1,6 @@
-//! A producer's verdict, and the check that asks for one.
+//! A producer's resolution, and the check that asks for one.
 
-use ullage_engine::deferred::{CheckBack, Verdict, VerdictError};
+use ullage_engine::deferred::{CheckBack, Resolution, ResolutionError};
 use ullage_engine::record::properties::UNIQUE_KEY;
 use ullage_engine::{LogOffset, QueueOffset};
 use ullage_protocol::{Fields, MessageId, request};
@@ -12,10 +12,10 @@ use crate::broker::refused::{Refused, quote};
 
 impl Control {
     pub(super) async fn end_transaction(&self, fields: &Fields<'_>) -> Outcome {
-        let verdict = match fields.parse("commitOrRollback")? {
+        let resolution = match fields.parse("commitOrRollback")? {
             0 => return Ok(Answer::success()),
-            8 => Verdict::Commit,
-            12 => Verdict::Rollback,
+            8 => Resolution::Commit,
+            12 => Resolution::Rollback,
             other => {
                 return Err(Refused::invalid(format!(
                     "commitOrRollback is {other}; give 8, 12, or 0 for unknown"
@@ -31,13 +31,13 @@ impl Control {
             .machines
             .deferred
             .transactions
-            .decide(&*self.node, group, half, verdict)
+            .decide(&*self.node, group, half, resolution)
             .await
         {
             Ok(()) => Ok(Answer::success()),
-            Err(VerdictError::Setback(setback)) => Err(Refused::unavailable(setback)),
+            Err(ResolutionError::Retryable(error)) => Err(Refused::unavailable(error)),
             Err(error) => Err(Refused::failed(format!(
-                "{verdict:?} of half message {} by group {} is ignored: {error}",
+                "{resolution:?} of half message {} by group {} is ignored: {error}",
                 half.0,
                 quote(group)
             ))),

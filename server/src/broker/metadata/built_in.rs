@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ullage_engine::deferred::records::{
-    HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, UNDECIDED_TOPIC, VERDICT_TOPIC,
+    HALF_TOPIC, OP_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, UNDECIDED_TOPIC,
 };
 use ullage_protocol::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
 
@@ -36,7 +36,7 @@ impl BuiltInTopics {
         }
         let levels = features.level_delays.len() as u32;
         topics.push(topic(SCHEDULE_TOPIC, levels, PERM_READ));
-        let single = [TIMER_TOPIC, HALF_TOPIC, VERDICT_TOPIC, UNDECIDED_TOPIC];
+        let single = [TIMER_TOPIC, HALF_TOPIC, OP_TOPIC, UNDECIDED_TOPIC];
         topics.extend(single.map(|name| topic(name, 1, PERM_READ)));
         if settings.auto_create_topics {
             let queues = settings.default_queue_count;

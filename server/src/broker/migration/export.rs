@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC, VERDICT_TOPIC};
+use ullage_engine::deferred::records::{HALF_TOPIC, OP_TOPIC, UNDECIDED_TOPIC};
 use ullage_engine::inspection::Inspection;
 use ullage_engine::migration::{Advance, Destination, Export, Room};
 use ullage_engine::{QueueKey, Timestamp};
@@ -108,7 +108,7 @@ impl ExportPlan {
         for committed in &mut self.offsets {
             committed.offset = exported.offset_of(&committed.queue, committed.offset);
         }
-        let [halves, verdicts] = [HALF_TOPIC, VERDICT_TOPIC].map(|topic| QueueKey::new(topic, 0));
+        let [halves, verdicts] = [HALF_TOPIC, OP_TOPIC].map(|topic| QueueKey::new(topic, 0));
         let progress = [
             (exported.end_of(&verdicts), verdicts),
             (exported.next_half, halves),

@@ -10,12 +10,12 @@ use ullage_protocol::{Header, Language, MessageId, SendFields, response};
 use super::dispatch::{Flow, Phase};
 use super::inflow::{Mark, Slot};
 use super::{Appending, Mail, Shard};
-use crate::broker::intake::{Intake, TRANSACTION_BITS};
 use crate::broker::names;
 use crate::broker::node::{REGION, check_queue_id};
 use crate::broker::peer::Ticket;
 use crate::broker::recall::RecallHandle;
 use crate::broker::refused::Refused;
+use crate::broker::validator::{MessageValidator, TRANSACTION_BITS};
 
 pub(in crate::broker) struct Sending {
     ticket: Ticket,
@@ -94,8 +94,8 @@ impl Shard {
             prepared_offset: LogOffset(0),
             body,
         };
-        let (intake, list) = (
-            Intake {
+        let (validator, list) = (
+            MessageValidator {
                 node: &self.node,
                 now: self.now.wall,
             },
@@ -106,11 +106,11 @@ impl Shard {
             (
                 None,
                 Some(Extra::Sizes(
-                    intake.draft_batch(&mut draft, &message, list)?,
+                    validator.draft_batch(&mut draft, &message, list)?,
                 )),
             )
         } else {
-            let wait = intake.draft_one(&mut draft, &message, list, dead_letters.is_none())?;
+            let wait = validator.draft_one(&mut draft, &message, list, dead_letters.is_none())?;
             (wait, wait.and_then(|wait| self.field_for(wait, &fields)))
         };
         // Only a message that could be stored makes a topic.
@@ -199,7 +199,7 @@ impl Shard {
             properties::get(fields.properties.as_bytes(), properties::UNIQUE_KEY)?.to_owned();
         match wait {
             Wait::Level(_) => None,
-            Wait::Verdict => Some(Extra::Field("transactionId", unique_key)),
+            Wait::Resolution => Some(Extra::Field("transactionId", unique_key)),
             Wait::Until(due) => {
                 let (topic, broker_name) = (
                     fields.topic.to_owned(),

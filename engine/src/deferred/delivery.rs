@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use futures_util::future::join_all;
 
-use super::{Port, Setback, records};
+use super::{LogAccess, RetryableError, records};
 use crate::record::{Draft, Message, Record};
 use crate::retention::{Loss, Reason, Undelivered};
 use crate::{Found, QueueKey, QueueOffset, ReadRequest, Refusal};
@@ -16,23 +16,23 @@ pub(super) const BATCH_BYTES: usize = 1 << 20;
 pub(super) const LISTED_AT_ONCE: u32 = 4096;
 
 #[derive(Default)]
-pub(super) struct Courier {
+pub(super) struct CopyBatch {
     /// Copies that the log has yet to take. A machine's progress counts only while there are none.
     unsent: Vec<(Draft, QueueKey, QueueOffset)>,
 }
 
-impl Courier {
+impl CopyBatch {
     /// Without a copy, the message is recorded as lost.
     pub(super) fn add(
         &mut self,
-        port: &impl Port,
+        log: &impl LogAccess,
         source: &Record<'_>,
         copy: Result<Draft, Reason>,
     ) {
         let (queue, offset) = (source.queue().to_key(), source.queue_offset());
         match copy {
             Ok(copy) => self.unsent.push((copy, queue, offset)),
-            Err(reason) => lose_one(port, (queue, offset), records::real_topic(source), reason),
+            Err(reason) => lose_one(log, (queue, offset), records::real_topic(source), reason),
         }
     }
 
@@ -41,24 +41,24 @@ impl Courier {
     }
 
     /// Keeps what the log refuses for now, and returns how many bytes it took.
-    pub(super) async fn send(&mut self, port: &impl Port) -> Result<u64, Setback> {
+    pub(super) async fn send(&mut self, log: &impl LogAccess) -> Result<u64, RetryableError> {
         // A topic may have been deleted since its copy was drafted.
         self.unsent.retain(|(draft, queue, offset)| {
             let copy = draft.records().next();
-            let gone = copy.filter(|it| port.destination(it.topic(), it.queue_id()).is_none());
+            let gone = copy.filter(|it| log.destination(it.topic(), it.queue_id()).is_none());
             if let Some(copy) = &gone {
                 let place = (queue.clone(), *offset);
-                lose_one(port, place, Some(copy.topic()), Reason::TopicDeleted);
+                lose_one(log, place, Some(copy.topic()), Reason::TopicDeleted);
             }
             gone.is_none()
         });
         let outcomes = join_all(
             self.unsent
                 .iter()
-                .map(|(draft, ..)| port.append(draft.clone())),
+                .map(|(draft, ..)| log.append(draft.clone())),
         )
         .await;
-        let (mut bytes, mut setback) = (0, None);
+        let (mut bytes, mut error) = (0, None);
         for ((draft, queue, offset), outcome) in
             std::mem::take(&mut self.unsent).into_iter().zip(outcomes)
         {
@@ -68,27 +68,27 @@ impl Courier {
                     tracing::error!("a waiting message is dropped: {refusal}");
                     let copy = draft.records().next();
                     let topic = copy.and_then(|copy| records::real_topic(&copy));
-                    lose_one(port, (queue, offset), topic, Reason::Damaged);
+                    lose_one(log, (queue, offset), topic, Reason::Damaged);
                 }
                 Err(refusal) => {
-                    setback = Some(refusal);
+                    error = Some(refusal);
                     self.unsent.push((draft, queue, offset));
                 }
             }
         }
-        setback.map_or(Ok(bytes), |refusal| Err(refusal.into()))
+        error.map_or(Ok(bytes), |refusal| Err(refusal.into()))
     }
 }
 
 /// Reads from `offsets`, as many as fit a batch. What is damaged or gone goes in the ledger.
 pub(super) async fn fetch(
-    port: &impl Port,
+    log: &impl LogAccess,
     queue: &QueueKey,
     offsets: Range<QueueOffset>,
-) -> Result<Found, Setback> {
+) -> Result<Found, RetryableError> {
     let count = (offsets.end - offsets.start).min(BATCH_MESSAGES as u64) as u32;
     let request = ReadRequest::new(queue.clone(), offsets.start, count);
-    let mut found = port
+    let mut found = log
         .read(ReadRequest {
             max_bytes: BATCH_BYTES,
             ..request
@@ -100,58 +100,61 @@ pub(super) async fn fetch(
     for record in
         Record::all(&found.records).take_while(|record| record.queue_offset() < found.next)
     {
-        lose(port, queue, expected..record.queue_offset());
+        lose(log, queue, expected..record.queue_offset());
         expected = record.queue_offset() + 1;
         bytes += record.bytes().len();
     }
-    lose(port, queue, expected..found.next);
+    lose(log, queue, expected..found.next);
     found.records.truncate(bytes);
     Ok(found)
 }
 
 /// `None` if it is damaged or gone.
 pub(super) async fn fetch_one(
-    port: &impl Port,
+    log: &impl LogAccess,
     queue: &QueueKey,
     offset: QueueOffset,
-) -> Result<Option<Vec<u8>>, Setback> {
-    let records = fetch(port, queue, offset..offset + 1).await?.records;
+) -> Result<Option<Vec<u8>>, RetryableError> {
+    let records = fetch(log, queue, offset..offset + 1).await?.records;
     Ok((!records.is_empty()).then_some(records))
 }
 
 /// Records offsets whose records cannot be read, so that their topics are not known.
-pub(super) fn lose(port: &impl Port, queue: &QueueKey, range: Range<QueueOffset>) {
+pub(super) fn lose(log: &impl LogAccess, queue: &QueueKey, range: Range<QueueOffset>) {
     if !range.is_empty() {
-        port.record_loss(Loss::new(
+        log.record_loss(Loss::new(
             None,
             queue.clone(),
             range,
             Reason::Damaged,
-            port.now(),
+            log.now(),
         ));
     }
 }
 
 /// Records the message that waited at this place, under the topic that it was sent to.
 pub(super) fn lose_one(
-    port: &impl Port,
+    log: &impl LogAccess,
     (queue, offset): (QueueKey, QueueOffset),
     topic: Option<&str>,
     reason: Reason,
 ) {
-    port.record_loss(Loss {
+    log.record_loss(Loss {
         undelivered: topic.map(|topic| Undelivered {
             topic: topic.into(),
             messages: 1,
         }),
-        ..Loss::new(None, queue, offset..offset + 1, reason, port.now())
+        ..Loss::new(None, queue, offset..offset + 1, reason, log.now())
     });
 }
 
 /// A waiting record's message, addressed to where it goes now, or why it has nowhere to go.
-pub(super) fn addressed<'a>(port: &impl Port, record: &Record<'a>) -> Result<Message<'a>, Reason> {
+pub(super) fn addressed<'a>(
+    log: &impl LogAccess,
+    record: &Record<'a>,
+) -> Result<Message<'a>, Reason> {
     let message = records::unwrap(record).ok_or(Reason::Damaged)?;
-    let queue_id = port.destination(message.topic, message.queue_id);
+    let queue_id = log.destination(message.topic, message.queue_id);
     Ok(Message {
         queue_id: queue_id.ok_or(Reason::TopicDeleted)?,
         ..message
@@ -159,10 +162,10 @@ pub(super) fn addressed<'a>(port: &impl Port, record: &Record<'a>) -> Result<Mes
 }
 
 /// The copy that goes to the message's own topic, with the `added` properties.
-pub(super) fn delivery(
-    port: &impl Port,
+pub(super) fn copy_of(
+    log: &impl LogAccess,
     record: &Record<'_>,
     added: &[(&str, String)],
 ) -> Result<Draft, Reason> {
-    records::released(&addressed(port, record)?, record, added).map_err(|_| Reason::Damaged)
+    records::released(&addressed(log, record)?, record, added).map_err(|_| Reason::Damaged)
 }

@@ -20,14 +20,14 @@ const MAX_BATCH_MESSAGES: usize = 16_384;
 /// The bits of `sysFlag` that say whether a transaction is prepared, committed or rolled back.
 pub(super) const TRANSACTION_BITS: i32 = 0xC;
 
-pub(super) struct Intake<'a> {
+pub(super) struct MessageValidator<'a> {
     pub(super) node: &'a Node,
     pub(super) now: Timestamp,
 }
 
 /// The properties that can make a message wait.
 #[derive(Default)]
-struct Wishes<'a> {
+struct DeliveryOptions<'a> {
     is_half: bool,
     level: Option<&'a [u8]>,
     timers: [Option<&'a [u8]>; 3],
@@ -37,7 +37,7 @@ struct Wishes<'a> {
     cancels: Option<&'a [u8]>,
 }
 
-impl<'a> Wishes<'a> {
+impl<'a> DeliveryOptions<'a> {
     /// Most messages are told apart by the first letters of their properties' names.
     fn may_be_in(list: &[u8]) -> bool {
         let starts = memchr::memchr_iter(properties::SEPARATOR, list).map(|at| at + 1);
@@ -47,25 +47,25 @@ impl<'a> Wishes<'a> {
     }
 
     fn of(lists: [&'a [u8]; 2]) -> Self {
-        let mut wishes = Self::default();
+        let mut options = Self::default();
         for (name, value) in lists.into_iter().flat_map(properties::pairs) {
             match str::from_utf8(name).unwrap_or_default() {
-                records::IS_HALF => wishes.is_half = value.eq_ignore_ascii_case(b"true"),
-                records::DELAY_LEVEL => wishes.level = Some(value),
-                records::TIMER_DUE => wishes.has_fired = true,
-                records::TIMER_CANCELS => wishes.cancels = Some(value),
+                records::IS_HALF => options.is_half = value.eq_ignore_ascii_case(b"true"),
+                records::DELAY_LEVEL => options.level = Some(value),
+                records::TIMER_DUE => options.has_fired = true,
+                records::TIMER_CANCELS => options.cancels = Some(value),
                 name => {
                     if let Some(at) = TIMER_REQUESTS.iter().position(|timer| *timer == name) {
-                        wishes.timers[at] = Some(value);
+                        options.timers[at] = Some(value);
                     }
                 }
             }
         }
-        wishes
+        options
     }
 }
 
-impl Intake<'_> {
+impl MessageValidator<'_> {
     /// Returns where the message waits, if it does. `may_wait` is false for a dead letter.
     pub(super) fn draft_one(
         &self,
@@ -170,12 +170,12 @@ impl Intake<'_> {
     }
 
     fn wait_for(&self, message: &Message<'_>, lists: [&[u8]; 2]) -> Result<Option<Wait>, Refused> {
-        if !lists.into_iter().any(Wishes::may_be_in) {
+        if !lists.into_iter().any(DeliveryOptions::may_be_in) {
             return Ok(None);
         }
-        let wishes = Wishes::of(lists);
+        let options = DeliveryOptions::of(lists);
         // The sender's rights were checked for the message's own topic alone.
-        if let Some(target) = wishes.cancels.filter(|_| self.node.guards.acl.is_some())
+        if let Some(target) = options.cancels.filter(|_| self.node.guards.acl.is_some())
             && let Some(plus) = memchr::memchr(b'+', target)
             && target[..plus] != *message.topic.as_bytes()
         {
@@ -185,17 +185,17 @@ impl Intake<'_> {
                 remark,
             ));
         }
-        let level = wishes
+        let level = options
             .level
             .map(|level| number(records::DELAY_LEVEL, level))
             .transpose()?
             .filter(|&level| level > 0);
         // A consumer that sends a message back itself copies its properties, this one included.
-        if wishes.is_half && !(message.reconsume_times > 0 && level.is_some()) {
-            return self.admit_half(lists).map(|()| Some(Wait::Verdict));
+        if options.is_half && !(message.reconsume_times > 0 && level.is_some()) {
+            return self.admit_half(lists).map(|()| Some(Wait::Resolution));
         }
         if let Some(level) = level {
-            if wishes.cancels.is_some() {
+            if options.cancels.is_some() {
                 return Err(Refused::illegal(
                     "a cancellation takes a due time, and no delay level",
                 ));
@@ -203,11 +203,11 @@ impl Intake<'_> {
             return Ok(Some(self.level(level)));
         }
         // A retry brings the request of the timer that it once was.
-        let is_spent = wishes.has_fired && message.reconsume_times > 0;
+        let is_spent = options.has_fired && message.reconsume_times > 0;
         let due = self
-            .due(&wishes)?
+            .due(&options)?
             .filter(|&due| due > self.now && !is_spent);
-        if wishes.cancels.is_some() && due.is_none() {
+        if options.cancels.is_some() && due.is_none() {
             return Err(Refused::illegal(
                 "a cancellation needs the due time of its timer, and that must lie ahead",
             ));
@@ -220,13 +220,13 @@ impl Intake<'_> {
         Wait::Level(level.clamp(1, self.node.settings.features.level_delays.len() as i64) as u32)
     }
 
-    fn due(&self, wishes: &Wishes<'_>) -> Result<Option<Timestamp>, Refused> {
+    fn due(&self, options: &DeliveryOptions<'_>) -> Result<Option<Timestamp>, Refused> {
         let units = [Some(1000), Some(1), None];
         let [seconds, millis, time] = std::array::from_fn(|at| {
-            let value = wishes.timers[at]?;
+            let value = options.timers[at]?;
             Some(self.due_by(TIMER_REQUESTS[at], value, units[at]))
         });
-        if !wishes.has_fired {
+        if !options.has_fired {
             return seconds.or(millis).or(time).transpose();
         }
         // It still has its last request, which must not bring the new one forward. A time that
