@@ -10,7 +10,7 @@ use crate::retention::{Loss, Reason, Undelivered};
 use crate::{Found, QueueKey, QueueOffset, ReadRequest, Refusal};
 
 /// One step of a machine moves this much at most.
-pub(super) const BATCH_MESSAGES: usize = 512;
+pub(super) const BATCH_MESSAGES: usize = 1024;
 pub(super) const BATCH_BYTES: usize = 1 << 20;
 /// One read of an index lists this many.
 pub(super) const LISTED_AT_ONCE: u32 = 4096;
@@ -109,7 +109,27 @@ pub(super) async fn fetch(
     Ok(found)
 }
 
-/// `None` if it is damaged or gone.
+/// Reads the records at these ascending offsets, and leaves out those that are damaged or gone.
+pub(super) async fn fetch_only(
+    log: &impl LogAccess,
+    queue: &QueueKey,
+    mut offsets: Vec<QueueOffset>,
+) -> Result<Vec<Vec<u8>>, RetryableError> {
+    let mut pieces = Vec::new();
+    while let Some(&first) = offsets.first() {
+        let request = ReadRequest {
+            max_bytes: BATCH_BYTES,
+            only: Some(offsets.clone()),
+            ..ReadRequest::new(queue.clone(), first, offsets.len() as u32)
+        };
+        let found = log.read(request).await?;
+        offsets.retain(|&offset| offset > first && offset >= found.next);
+        pieces.push(found.records);
+    }
+    Ok(pieces)
+}
+
+/// Returns `None` if the record is damaged or gone.
 pub(super) async fn fetch_one(
     log: &impl LogAccess,
     queue: &QueueKey,

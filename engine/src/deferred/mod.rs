@@ -13,6 +13,7 @@ mod handover;
 mod levels;
 mod progress;
 pub mod records;
+mod sweep;
 mod timers;
 mod transactions;
 

@@ -1,5 +1,7 @@
 //! RocketMQ's system topics, and how a message goes into one and comes out again.
 
+use std::time::Duration;
+
 use crate::record::{Draft, Illegal, MAX_TOPIC_BYTES, Message, Record, properties};
 use crate::{QueueKey, QueueOffset, Timestamp};
 
@@ -30,6 +32,9 @@ pub(crate) const HALF_ORIGIN: &str = "ULLAGE_HALF_ORIGIN";
 /// On a timer that stands for a delayed message: its level. After an export, RocketMQ would act on
 /// [`DELAY_LEVEL`] and delay it again.
 const CARRIED_LEVEL: &str = "ULLAGE_DELAY";
+/// Marks a cancellation that takes effect a [`SWEEP_SPAN`] before its reach begins. Those that
+/// version 0.1.0 stored have none, and must keep the times that their indexes give them.
+const EARLY_CANCEL: &str = "ULLAGE_EARLY";
 /// On a half message: its unique key again.
 const TRANSACTION_ID: &str = "__transactionId__";
 /// A longer unique key is not repeated, since the room for properties is limited.
@@ -37,7 +42,9 @@ const MAX_TRANSACTION_ID_BYTES: usize = 128;
 
 /// A cancellation reaches a timer that is due within this time of it. RocketMQ's reaches those of
 /// the same second.
-pub(crate) const CANCEL_REACH: std::time::Duration = std::time::Duration::from_secs(2);
+pub(crate) const CANCEL_REACH: Duration = Duration::from_secs(2);
+/// Overdue timers whose due times lie within this span may fire in the order of the log.
+pub(super) const SWEEP_SPAN: Duration = Duration::from_secs(1);
 
 /// Where a message waits.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -73,8 +80,11 @@ impl Wait {
                 properties::push(&mut added, DELAY_LEVEL, level.to_string());
             }
             Self::Until(due) => {
-                replaced.push(TIMER_DUE);
+                replaced.extend([TIMER_DUE, EARLY_CANCEL]);
                 properties::push(&mut added, TIMER_DUE, due.0.to_string());
+                if (lists.iter()).any(|list| properties::get(list, TIMER_CANCELS).is_some()) {
+                    properties::push(&mut added, EARLY_CANCEL, "1");
+                }
             }
             Self::Resolution => {
                 replaced.extend([DELAY_LEVEL, TRANSACTION_ID]);
@@ -187,18 +197,19 @@ pub(super) fn released(
     })
 }
 
-/// When the timers must next look at this record. A cancellation comes before its target.
+pub(super) fn timer_due(record: &Record<'_>) -> Timestamp {
+    let due = record.property(TIMER_DUE).and_then(|due| due.parse().ok());
+    Timestamp(due.unwrap_or(0))
+}
+
+/// When the timers must next look at this record. A cancellation comes in an earlier sweep than its
+/// target.
 pub(crate) fn timer_time(record: &Record<'_>) -> Timestamp {
-    let due = Timestamp(
-        record
-            .property(TIMER_DUE)
-            .and_then(|due| due.parse().ok())
-            .unwrap_or(0),
-    );
-    if record.property(TIMER_CANCELS).is_some() {
-        due - CANCEL_REACH
-    } else {
-        due
+    let due = timer_due(record);
+    match record.property(TIMER_CANCELS) {
+        None => due,
+        Some(_) if record.property(EARLY_CANCEL).is_some() => due - (CANCEL_REACH + SWEEP_SPAN),
+        Some(_) => due - CANCEL_REACH,
     }
 }
 

@@ -4,12 +4,13 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::delivery::{self, BATCH_BYTES, BATCH_MESSAGES, CopyBatch, LISTED_AT_ONCE};
+use super::delivery::{self, BATCH_MESSAGES, CopyBatch, LISTED_AT_ONCE};
 use super::records::{self, CANCEL_REACH, TIMER_CANCELS, TIMER_TOPIC};
+use super::sweep::{Batch, Key, Sweep};
 use super::{LogAccess, RetryableError};
 use crate::record::{Draft, Record, properties};
 use crate::retention::Reason;
@@ -23,9 +24,6 @@ const MAX_STEPS: usize = 1024;
 /// Cancellations are held only around their target's due time.
 const MAX_CANCELLATIONS: usize = 1 << 21;
 
-/// Timers fire in this order.
-type Key = (Timestamp, QueueOffset);
-
 pub struct Timers {
     state: Mutex<State>,
     settled: RefCell<TimerProgress>,
@@ -35,9 +33,9 @@ pub struct Timers {
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct TimerProgress {
-    /// All below this offset.
+    /// All timers below this offset have fired.
     pub(super) done_below: QueueOffset,
-    /// And for each step, those below its offset and up to its key. Offsets rise and keys fall.
+    /// For each step, so have those below its offset and up to its key. No step covers another.
     pub(super) steps: Vec<(QueueOffset, Key)>,
     /// By the hash of their target's name: the due time up to which they reach.
     cancellations: BTreeMap<u64, Timestamp>,
@@ -52,6 +50,9 @@ struct State {
     scanned: QueueOffset,
     /// If some did not fit: the first key and the lowest offset among those.
     left_out: Option<(Key, QueueOffset)>,
+    sweep: Option<Sweep>,
+    /// The records of the sweep's next batch, which were read while the last one was written.
+    read_ahead: Option<Vec<Vec<u8>>>,
     copies: CopyBatch,
     settled_at: Timestamp,
 }
@@ -73,7 +74,7 @@ impl TimerProgress {
     }
 
     fn add_step(&mut self, below: QueueOffset, last: Key) {
-        self.steps.retain(|&(_, key)| key > last);
+        self.steps.retain(|&(end, key)| key > last || end > below);
         if self.steps.len() >= MAX_STEPS {
             self.steps.pop();
         }
@@ -90,6 +91,8 @@ impl Timers {
             soonest: BTreeMap::new(),
             capacity,
             left_out: None,
+            sweep: None,
+            read_ahead: None,
             copies: CopyBatch::default(),
             settled_at: Timestamp::default(),
         };
@@ -115,13 +118,21 @@ impl Timers {
     pub async fn step(&self, log: &impl LogAccess) -> Result<Option<Timestamp>, RetryableError> {
         let state = &mut *self.state.lock().await;
         state.copies.send(log).await?;
-        state.scan(log).await?;
+        if state.sweep.is_none() {
+            state.scan(log).await?;
+            let (now, most) = (log.now(), state.batch_messages());
+            state.sweep = Sweep::plan(&state.soonest, state.scanned, now, most);
+        }
+        let is_firing = state.sweep.is_some();
         state.fire(log).await?;
         // Under steady load `progress` never finds the lock free.
         let now = log.now();
         if now.0.abs_diff(state.settled_at.0) >= 1000 {
             state.settled_at = now;
             self.settle(state);
+        }
+        if is_firing {
+            return Ok(Some(now));
         }
         let first = state.soonest.first_key_value().map(|((due, _), _)| *due);
         Ok(first.or(state.left_out.map(|_| now)))
@@ -215,32 +226,61 @@ impl State {
         }
     }
 
+    fn batch_messages(&self) -> usize {
+        (self.capacity / 4).clamp(1, BATCH_MESSAGES)
+    }
+
+    /// Fires the sweep's next batch.
     async fn fire(&mut self, log: &impl LogAccess) -> Result<(), RetryableError> {
-        let now = log.now();
-        let due = self.soonest.iter().take_while(|((due, _), _)| *due <= now);
-        let batch = batch(due.map(|(&key, &size)| (key, size)));
-        let records = self.fetch(log, &batch).await?;
-        for (key, bytes) in batch.iter().zip(&records) {
-            self.soonest.remove(key);
-            if let Some(record) = bytes.as_deref().and_then(Record::parse) {
-                self.fire_one(log, key.0, &record);
-            }
+        let Some(batch) = self.sweep.as_ref().and_then(Sweep::peek) else {
+            return Ok(());
+        };
+        let pieces = match self.read_ahead.take() {
+            Some(pieces) => pieces,
+            None => fetch(log, &self.queue, batch).await?,
+        };
+        let Some((batch, (below, last))) = self.sweep.as_mut().and_then(Sweep::pop) else {
+            return Ok(());
+        };
+        for (key, record) in self.take_out(log, &batch, &pieces) {
+            self.fire_one(log, key.0, &record);
         }
-        if let Some(&last) = batch.last() {
-            self.progress.add_step(self.scanned, last);
-            if self
-                .progress
-                .cancellations
-                .values()
-                .next()
-                .is_some_and(|&reach| reach < last.0)
-            {
-                self.progress
-                    .cancellations
-                    .retain(|_, reach| *reach >= last.0);
-            }
+        self.progress.add_step(below, last);
+        if let Some(next) = self.sweep.as_ref().and_then(Sweep::peek) {
+            let (sent, read) = join(self.copies.send(log), fetch(log, &self.queue, next)).await;
+            // A read that failed is tried again, and reported, at the next step.
+            self.read_ahead = read.ok();
+            return sent.map(drop);
+        }
+        self.sweep = None;
+        let cancellations = &mut self.progress.cancellations;
+        // Their order is random, so one that is spent shows that a pass is worth its time.
+        if (cancellations.values().next()).is_some_and(|&reach| reach < last.0) {
+            cancellations.retain(|_, reach| *reach >= last.0);
         }
         self.copies.send(log).await.map(drop)
+    }
+
+    /// Forgets a batch's timers, and returns their records by due time. A timer whose record is not
+    /// in `pieces` is recorded as lost.
+    fn take_out<'a>(
+        &mut self,
+        log: &impl LogAccess,
+        batch: &Batch,
+        pieces: &'a [Vec<u8>],
+    ) -> Vec<(Key, Record<'a>)> {
+        let mut records = pieces.iter().flat_map(|it| Record::all(it)).peekable();
+        let mut timers = Vec::new();
+        for key in batch.keys() {
+            let record = records.next_if(|record| record.queue_offset() == key.1);
+            self.soonest.remove(&key);
+            match record {
+                Some(record) => timers.push((key, record)),
+                None => delivery::lose(log, &self.queue, key.1..key.1 + 1),
+            }
+        }
+        timers.sort_by_key(|&(key, _)| key);
+        timers
     }
 
     fn fire_one(&mut self, log: &impl LogAccess, time: Timestamp, record: &Record<'_>) {
@@ -255,7 +295,7 @@ impl State {
             let (topic, unique_key) = target.split_once('+').unwrap_or((topic, target));
             cancellations.insert(
                 records::timer_name(topic, unique_key),
-                time + 2 * CANCEL_REACH,
+                records::timer_due(record) + CANCEL_REACH,
             );
             return;
         }
@@ -272,6 +312,8 @@ impl State {
         log: &impl LogAccess,
         end: QueueOffset,
     ) -> Result<(), RetryableError> {
+        // The sweep may hold timers that get new offsets now, so it is planned again.
+        (self.sweep, self.read_ahead) = (None, None);
         let from = self.progress.done_below;
         let found = log
             .read(ReadRequest::listing(
@@ -287,15 +329,12 @@ impl State {
         let waiting: Vec<_> = keys
             .filter(|&(key, _)| key.1 < end && !self.progress.is_done(key))
             .collect();
-        let batch = batch(waiting.iter().copied());
-        let records = self.fetch(log, &batch).await?;
-        for (key, bytes) in batch.iter().zip(&records) {
-            self.soonest.remove(key);
-            if let Some(record) = bytes.as_deref().and_then(Record::parse) {
-                let copy = Draft::of(&record.message(), &[record.properties()]);
-                self.copies
-                    .add(log, &record, copy.map_err(|_| Reason::Damaged));
-            }
+        let batch = Batch::take(&mut waiting.iter().copied(), self.batch_messages());
+        let pieces = fetch(log, &self.queue, &batch).await?;
+        for (_, record) in self.take_out(log, &batch, &pieces) {
+            let copy = Draft::of(&record.message(), &[record.properties()]);
+            self.copies
+                .add(log, &record, copy.map_err(|_| Reason::Damaged));
         }
         let listed_end = if found.next >= found.bounds.end {
             end
@@ -309,26 +348,18 @@ impl State {
         );
         Ok(())
     }
-
-    async fn fetch(
-        &self,
-        log: &impl LogAccess,
-        keys: &[Key],
-    ) -> Result<Vec<Option<Vec<u8>>>, RetryableError> {
-        let reads = keys
-            .iter()
-            .map(|&(_, offset)| delivery::fetch_one(log, &self.queue, offset));
-        join_all(reads).await.into_iter().collect()
-    }
 }
 
-/// As many as one step may move.
-fn batch(timers: impl Iterator<Item = (Key, u32)>) -> Vec<Key> {
-    let mut bytes = 0;
-    let fitting = timers.take(BATCH_MESSAGES).take_while(|&(_, size)| {
-        let has_room = bytes < BATCH_BYTES;
-        bytes += size as usize;
-        has_room
-    });
-    fitting.map(|(key, _)| key).collect()
+/// Reads a batch's records, which then ascend by offset.
+async fn fetch(
+    log: &impl LogAccess,
+    queue: &QueueKey,
+    batch: &Batch,
+) -> Result<Vec<Vec<u8>>, RetryableError> {
+    let reads = (batch.runs()).map(|offsets| delivery::fetch_only(log, queue, offsets));
+    let mut pieces = Vec::new();
+    for outcome in join_all(reads).await {
+        pieces.extend(outcome?);
+    }
+    Ok(pieces)
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::disk::DiskError;
+use crate::index::Entry;
 use crate::record::Record;
 use crate::{Bounds, FileStart, LogOffset, QueueKey, QueueOffset, Timestamp};
 
@@ -23,6 +24,8 @@ pub struct ReadRequest {
     /// A first message that is longer than this is not read, and its length is reported.
     pub max_first_bytes: usize,
     pub filter: Filter,
+    /// If set, only these offsets are read, and nothing is loaded beyond them. They must ascend.
+    pub only: Option<Vec<QueueOffset>>,
     /// Lists the messages from the index, and reads no record.
     pub list_only: bool,
 }
@@ -86,6 +89,7 @@ impl ReadRequest {
             max_bytes: 256 << 10,
             max_first_bytes: usize::MAX,
             filter: Filter::All,
+            only: None,
             list_only: false,
         }
     }
@@ -95,6 +99,13 @@ impl ReadRequest {
             list_only: true,
             ..Self::new(queue, from, max_messages)
         }
+    }
+
+    /// Whether the message may be wanted, as far as the index tells.
+    pub(super) fn admits(&self, offset: QueueOffset, entry: Entry) -> bool {
+        let only = self.only.as_ref();
+        self.filter.admits_tag(entry.tag_hash)
+            && only.is_none_or(|only| only.binary_search(&offset).is_ok())
     }
 }
 

@@ -287,7 +287,7 @@ impl<R> Reader<R> {
                 if !read.wants_more() {
                     break;
                 }
-                let is_wanted = read.request.filter.admits_tag(entry.tag_hash);
+                let is_wanted = read.request.admits(read.found.next, entry);
                 if is_wanted && read.request.list_only {
                     let (offset, time) = (read.found.next, Timestamp(entry.time));
                     read.found.listed.push(Listed {
@@ -461,8 +461,10 @@ impl<R> Reader<R> {
             Some(Ok(Some(window))) => window.entries,
             _ => Vec::new(),
         };
-        let ahead = ahead.into_iter().skip(1);
-        let wanted = ahead.filter(|entry| read.request.filter.admits_tag(entry.tag_hash));
+        let ahead = ahead.into_iter().zip(0..).skip(1);
+        let wanted = ahead
+            .filter(|&(entry, nth)| read.request.admits(read.found.next + nth, entry))
+            .map(|(entry, _)| entry);
         Pause::Wait(load_neighbours(
             &mut self.cache,
             range_of(needed),
@@ -475,7 +477,7 @@ impl<R> Reader<R> {
     /// Loads what follows the extent that a consumer has reached, so that the disk works while the
     /// consumer does. Beginning just where that ends leaves out nothing that other queues want.
     fn read_on(&mut self, read: &Read<R>, queue: &Queue, log: &Log) -> Option<LoadId> {
-        let (file, from) = read.loaded_to?;
+        let (file, from) = read.loaded_to.filter(|_| read.request.only.is_none())?;
         if !matches!(
             self.cache.get(Source::Log(file), from..from + 1),
             Lookup::Absent

@@ -236,8 +236,12 @@ impl Model {
         if matches!(request.filter, Filter::All) {
             for offset in (request.from.max(found.bounds.start).0..found.next.0).map(QueueOffset) {
                 let is_hole = found.holes.iter().any(|hole| hole.contains(&offset));
+                let is_wanted = request.only.as_ref().is_none_or(|it| it.contains(&offset));
                 assert!(
-                    is_hole || offsets.contains(&offset) || found.too_old.contains(&offset),
+                    !is_wanted
+                        || is_hole
+                        || offsets.contains(&offset)
+                        || found.too_old.contains(&offset),
                     "{offset} of {queue} is skipped in silence"
                 );
             }

@@ -76,6 +76,32 @@ async fn timers_fire_by_due_time_and_one_that_is_past_is_a_plain_message() {
 }
 
 #[tokio::test]
+async fn an_overdue_wave_fires_once_and_a_cancellation_still_reaches_two_seconds() {
+    let mut broker = broker!().started();
+    let client = with_topic(&broker).await;
+    let due = now_ms() + 5000;
+    send(&client, 0, timer("cancelled", due)).await;
+    // These fill several batches, and are due in no order.
+    let wave = Vec::from_iter((0..3000).map(|nth| timer(&format!("{nth}"), due + nth * 7 % 900)));
+    for sent in join_all(wave.iter().map(|timer| client.send(TOPIC, 0, timer))).await {
+        sent.unwrap();
+    }
+    let cancellation = timer("-", due + 2000).property("TIMER_DEL_UNIQKEY", "cancelled");
+    send(&client, 0, cancellation).await;
+    send(&client, 0, timer("last", due + 2000)).await;
+    assert!(broker.terminate().status.success());
+    pass(due + 1000).await;
+
+    broker.start();
+    let messages = read_with(&connect(&broker).await, TOPIC, 0, &["last"]).await;
+    let mut fired = bodies(&messages);
+    assert_eq!(fired.pop(), Some("last"));
+    let mut numbers = Vec::from_iter(fired.iter().map(|body| body.parse::<u32>().ok()));
+    numbers.sort();
+    assert_eq!(numbers, Vec::from_iter((0..3000).map(Some)));
+}
+
+#[tokio::test]
 async fn delays_timers_and_cancellations_outlive_kill_9() {
     let mut broker = broker!().with("messageDelayLevel", "3s").started();
     let client = with_topic(&broker).await;
@@ -95,7 +121,7 @@ async fn delays_timers_and_cancellations_outlive_kill_9() {
         send(&client, queue, timer("timer", due + 1)).await;
     }
     crash(&mut broker, 3).await;
-    // A cancellation is taken up two seconds ahead, so by now only the saved progress may know of it.
+    // A cancellation is taken up three seconds ahead, so by now only the saved progress may know of it.
     pass(due - 900).await;
     let client = crash(&mut broker, 4).await;
     for queue in QUEUES {
