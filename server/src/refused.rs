@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use ullage_engine::disk::DiskError;
 use ullage_engine::record::Illegal;
-use ullage_engine::{ReadError, Refusal};
+use ullage_engine::{LogOffset, ReadError, Refusal};
 use ullage_protocol::json::JsonError;
 use ullage_protocol::{FieldError, WireError, response};
 
@@ -44,6 +44,13 @@ impl Refused {
     pub(super) fn no_offset() -> Self {
         let remark = "the group has no offset in this queue";
         Self::new(response::QUERY_NOT_FOUND, remark)
+    }
+
+    pub(super) fn no_message(offset: LogOffset) -> Self {
+        Self::failed(format!(
+            "no message begins at log offset {}; it may have expired",
+            offset.0
+        ))
     }
 
     pub(super) fn no_broadcast(group: &str) -> Self {

@@ -30,10 +30,14 @@ use crate::{
     Appended, Found, Listed, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal, Timestamp,
 };
 
-/// The log as a whole, whichever shard owns a queue.
-pub trait LogAccess {
+/// Reads the log as a whole, whichever shard owns a queue.
+pub trait LogReader {
     fn now(&self) -> Timestamp;
     fn read(&self, request: ReadRequest) -> impl Future<Output = Result<Found, ReadError>>;
+}
+
+/// All that the machines need of the broker.
+pub trait LogAccess: LogReader {
     /// Appends as [`Origin::Broker`](crate::Origin::Broker). Appends that are first polled in some
     /// order are stored in that order.
     fn append(&self, draft: Draft) -> impl Future<Output = Result<Appended, Refusal>>;

@@ -56,6 +56,11 @@ pub enum Wait {
 }
 
 impl Wait {
+    /// A level above the last of `levels` is the last.
+    pub fn level(level: i64, levels: usize) -> Self {
+        Self::Level(level.clamp(1, levels as i64) as u32)
+    }
+
     pub fn queue<'a>(self) -> (&'a str, u32) {
         match self {
             Self::Level(level) => (SCHEDULE_TOPIC, level - 1),

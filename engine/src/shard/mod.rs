@@ -34,7 +34,7 @@ use crate::{
     Bounds, FileStart, Job, Listing, LogOffset, Notice, Now, Options, QueueKey, QueueOffset,
     Timestamp,
 };
-use reader::Reader;
+use reader::{Reader, RecordRead};
 use tail::Tail;
 use writer::Writer;
 
@@ -149,6 +149,35 @@ impl<A, R> Shard<A, R> {
         let events = self.outbox.events.len();
         self.reader
             .read(request, token, &self.log, &mut self.outbox);
+        self.take_read_after(events)
+    }
+
+    /// Whether this shard can read the file of `offset`. All can, unless it is still being written.
+    pub fn has_file_of(&self, offset: LogOffset) -> bool {
+        self.log.segments.contains_key(&self.file_of(offset))
+    }
+
+    /// Finds the intact record that seems to begin at `offset`, if there is one, and answers like
+    /// [`read`](Self::read). A body can imitate a record, and a write may not have been
+    /// acknowledged, so only the index of the queue that it names has the last word.
+    #[must_use]
+    pub fn read_record(
+        &mut self,
+        offset: LogOffset,
+        max_bytes: usize,
+        token: R,
+    ) -> Option<(R, Result<Found, ReadError>)> {
+        let events = self.outbox.events.len();
+        let read = RecordRead::new(token, self.file_of(offset), offset, max_bytes);
+        self.reader.read_record(read, &self.log, &mut self.outbox);
+        self.take_read_after(events)
+    }
+
+    fn file_of(&self, offset: LogOffset) -> FileStart {
+        FileStart(offset.0 - offset.0 % u64::from(self.options.file_bytes))
+    }
+
+    fn take_read_after(&mut self, events: usize) -> Option<(R, Result<Found, ReadError>)> {
         match self.outbox.events.drain(events..).next() {
             Some(Event::Read(token, outcome)) => Some((token, outcome)),
             _ => None,

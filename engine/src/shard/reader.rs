@@ -1,11 +1,14 @@
 //! Walks a queue's index and gathers its records, from the tail or through the cache. A read that
 //! lacks some bytes waits for them and goes on from where it was.
 
+mod by_offset;
 mod by_time;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
+
+pub(super) use by_offset::RecordRead;
 
 use super::cache::{Cache, LoadId, Lookup, Source};
 use super::descriptors::{Descriptors, DiskRead};
@@ -39,6 +42,7 @@ pub(super) struct Reader<R> {
     unreadable: Unreadable,
     unfolded: Unfolded,
     waiting: BTreeMap<LoadId, Vec<Read<R>>>,
+    waiting_records: BTreeMap<LoadId, Vec<RecordRead<R>>>,
     waiting_reads: usize,
     waiting_bytes: usize,
     rebuilding: BTreeSet<FileStart>,
@@ -81,6 +85,7 @@ impl<R> Reader<R> {
             unreadable: Unreadable::new(witness),
             unfolded: Unfolded::default(),
             waiting: BTreeMap::new(),
+            waiting_records: BTreeMap::new(),
             waiting_reads: 0,
             waiting_bytes: 0,
             rebuilding: BTreeSet::new(),
@@ -168,6 +173,7 @@ impl<R> Reader<R> {
         if let (Source::Log(file), None) = (source, &failure) {
             self.unreadable.handle_read(file, &bytes);
         }
+        self.resume_records(id, failure.as_ref(), log, outbox);
         for mut read in self.waiting.remove(&id).unwrap_or_default() {
             self.waiting_reads -= 1;
             self.waiting_bytes -= read.found.records.capacity();

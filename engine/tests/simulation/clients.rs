@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ullage_engine::deferred::records::Wait;
-use ullage_engine::deferred::{CheckBack, LogAccess, Resolution};
+use ullage_engine::deferred::{CheckBack, LogAccess, LogReader, Resolution};
 use ullage_engine::record::{Draft, Record};
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::*;

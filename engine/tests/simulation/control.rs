@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ullage_engine::deferred::{self, CheckRules, Deferred, LogAccess, Progress, RetryableError};
+use ullage_engine::deferred::{self, CheckRules, Deferred, LogReader, Progress, RetryableError};
 use ullage_engine::retention::{
     self, Ages, Early, Holds, Ledger, Limits, Policy, Readers, Reason, Windows, unread,
 };

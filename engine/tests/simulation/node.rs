@@ -7,8 +7,8 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use ullage_engine::deferred::LogAccess;
 use ullage_engine::deferred::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
+use ullage_engine::deferred::{LogAccess, LogReader};
 use ullage_engine::disk::Disk;
 use ullage_engine::record::Draft;
 use ullage_engine::retention::{Ledger, Load, Loss, Reason, Reclaim, Step, Urgency};
@@ -331,7 +331,7 @@ impl Node {
     }
 }
 
-impl LogAccess for Node {
+impl LogReader for Node {
     fn now(&self) -> Timestamp {
         self.world.now().wall
     }
@@ -347,7 +347,9 @@ impl LogAccess for Node {
         });
         answer.take().await
     }
+}
 
+impl LogAccess for Node {
     async fn append(&self, draft: Draft) -> Result<Appended, Refusal> {
         self.world.model().copying(&draft);
         self.submit(draft, Origin::Broker).take().await

@@ -53,6 +53,36 @@ fn a_read_keeps_to_its_limits_and_returns_at_least_one() {
 }
 
 #[test]
+fn a_read_of_some_offsets_returns_no_others() {
+    hot_and_cold(|rig, _| {
+        let only = Some([3, 4, 90].map(QueueOffset).into());
+        let found = rig.read(ReadRequest { only, ..from(3, 3) }).unwrap();
+        assert_eq!(numbers(&found), [3, 4, 90]);
+    });
+}
+
+#[test]
+fn a_log_offset_finds_the_record_that_begins_there_and_no_other() {
+    hot_and_cold(|rig, _| {
+        let listing = ReadRequest::listing(queue(0), QueueOffset(0), 600);
+        let listed = rig.read(listing).unwrap().listed;
+        let mut read =
+            |offset, max_bytes| match rig.owner(&queue(0)).read_record(offset, max_bytes, ()) {
+                Some(((), outcome)) => outcome,
+                None => rig.next_read(),
+            };
+        for entry in listed {
+            let (offset, size) = (entry.log_offset, entry.size as usize);
+            assert_eq!(read(offset, size - 1).unwrap().too_long, Some(entry.size));
+            assert_eq!(numbers(&read(offset, size).unwrap()), [entry.offset.0]);
+            for wrong in [offset.0 + 1, offset.0 + size as u64 - 1, u64::MAX] {
+                assert_eq!(read(LogOffset(wrong), size).unwrap().messages, 0);
+            }
+        }
+    });
+}
+
+#[test]
 fn filters_step_over_the_rest() {
     hot_and_cold(|rig, _| {
         let by_tag = Filter::TagHashes([properties::tag_hash("paid")].into());

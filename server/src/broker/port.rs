@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
 use ullage_engine::deferred::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
-use ullage_engine::deferred::{LogAccess, Transactions};
+use ullage_engine::deferred::{LogAccess, LogReader, Transactions};
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Found, ReadError, ReadRequest, Refusal, Timestamp, shard_of};
@@ -55,7 +55,7 @@ impl Signals {
     }
 }
 
-impl LogAccess for Node {
+impl LogReader for Node {
     fn now(&self) -> Timestamp {
         self.clock.now().wall
     }
@@ -67,7 +67,9 @@ impl LogAccess for Node {
         })
         .await
     }
+}
 
+impl LogAccess for Node {
     async fn append(&self, draft: Draft) -> Result<Appended, Refusal> {
         let first = draft.records().next();
         let owner = first.map_or(0, |record| {

@@ -200,7 +200,8 @@ impl MessageValidator<'_> {
                     "a cancellation takes a due time, and no delay level",
                 ));
             }
-            return Ok(Some(self.level(level)));
+            let levels = self.node.settings.features.level_delays.len();
+            return Ok(Some(Wait::level(level, levels)));
         }
         // A retry brings the request of the timer that it once was.
         let is_spent = options.has_fired && message.reconsume_times > 0;
@@ -213,11 +214,6 @@ impl MessageValidator<'_> {
             ));
         }
         Ok(due.map(Wait::Until))
-    }
-
-    /// Levels above the last are the last.
-    pub(super) fn level(&self, level: i64) -> Wait {
-        Wait::Level(level.clamp(1, self.node.settings.features.level_delays.len() as i64) as u32)
     }
 
     fn due(&self, options: &DeliveryOptions<'_>) -> Result<Option<Timestamp>, Refused> {

@@ -9,7 +9,6 @@ use ullage_protocol::body::{Heartbeat, LockRequest};
 use ullage_protocol::request::*;
 use ullage_protocol::{json, response};
 
-use super::retries::PATIENCE;
 use super::{Control, Request};
 use crate::broker::acl::{self, Account, SUB};
 use crate::broker::peer::Peer;
@@ -25,17 +24,10 @@ impl Control {
             return Ok(());
         };
         let outcome = self.check_content(account, request).await;
-        match &outcome {
-            Err(refused) if refused.code == response::NO_PERMISSION => {
-                acl::log_refusal(peer.address, &peer.was_refused, code, refused)
-            }
-            Err(refused)
-                if refused.code == response::SERVICE_NOT_AVAILABLE
-                    && code == CONSUMER_SEND_MSG_BACK =>
-            {
-                tokio::time::sleep(PATIENCE).await;
-            }
-            _ => {}
+        if let Err(refused) = &outcome
+            && refused.code == response::NO_PERMISSION
+        {
+            acl::log_refusal(peer.address, &peer.was_refused, code, refused);
         }
         outcome
     }
@@ -64,11 +56,7 @@ impl Control {
                     .iter()
                     .try_for_each(|queue| account.check_topic(&queue.topic, SUB))
             }
-            // Otherwise a log offset would open every topic to whoever has a retry topic.
-            CONSUMER_SEND_MSG_BACK | VIEW_MESSAGE_BY_ID => {
-                if header.code == CONSUMER_SEND_MSG_BACK {
-                    account.check_group(fields.text("group")?)?;
-                }
+            VIEW_MESSAGE_BY_ID => {
                 let bytes = self.record_at(LogOffset(fields.parse("offset")?)).await?;
                 account.check_topic(Record::parse(&bytes).expect("it was verified").topic(), SUB)
             }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
 use ullage_engine::deferred::records::{SCHEDULE_TOPIC, is_carried_forward};
-use ullage_engine::deferred::{CheckRules, Deferred, LogAccess, Progress, RetryableError, Rules};
+use ullage_engine::deferred::{CheckRules, Deferred, LogReader, Progress, RetryableError, Rules};
 use ullage_engine::{FileStart, QueueKey, QueueOffset, ReadError, Refusal, Timestamp, Volume};
 
 use super::Control;

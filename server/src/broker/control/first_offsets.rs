@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ullage_engine::deferred::LogAccess;
+use ullage_engine::deferred::LogReader;
 use ullage_engine::{Now, QueueKey, QueueOffset, ReadRequest, Timestamp};
 
 use super::Control;

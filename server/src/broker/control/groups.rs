@@ -18,7 +18,7 @@ use crate::human::counted;
 
 impl Control {
     /// Saves a group that is new, if groups are made on demand.
-    pub(super) async fn ensure_group(
+    pub(in crate::broker) async fn ensure_group(
         &self,
         name: &str,
         by: &Requester,

@@ -1,9 +1,11 @@
 //! Finds messages by log offset and by key. Indexes only propose: each record is checked itself.
+//!
+//! Look-ups read on the blocking pool, so that they take no room in the shards' caches.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use ullage_engine::deferred::LogAccess;
+use ullage_engine::deferred::LogReader;
 use ullage_engine::record::{Record, properties};
 use ullage_engine::{LogOffset, QueueKey, ReadRequest, Timestamp};
 use ullage_protocol::{Fields, response};
@@ -23,12 +25,8 @@ const MAX_CANDIDATES: usize = 1 << 17;
 impl Control {
     /// The message that begins at `offset`.
     pub(super) async fn record_at(&self, offset: LogOffset) -> Result<Vec<u8>, Refused> {
-        self.find_record(offset).await?.ok_or_else(|| {
-            Refused::failed(format!(
-                "no message begins at log offset {}; it may have expired",
-                offset.0
-            ))
-        })
+        let bytes = self.find_record(offset).await?;
+        bytes.ok_or_else(|| Refused::no_message(offset))
     }
 
     async fn find_record(&self, offset: LogOffset) -> Result<Option<Vec<u8>>, Refused> {

@@ -22,7 +22,6 @@ mod replies;
 mod requests;
 mod resets;
 mod retention;
-mod retries;
 mod runtime;
 mod saved;
 mod settings;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use ullage_engine::deferred::LogAccess;
+use ullage_engine::deferred::LogReader;
 use ullage_engine::record::properties;
 use ullage_protocol::{Form, FrameWriter, MAX_FRAME_BYTES, SendFields, request, response};
 

@@ -47,9 +47,7 @@ impl Control {
             LOCK_BATCH_MQ => self.lock_queues(json::from_slice(body)?),
             UNLOCK_BATCH_MQ => Ok(self.unlock_queues(json::from_slice(body)?)),
 
-            CONSUMER_SEND_MSG_BACK => self.send_back(fields, &by()).await,
             END_TRANSACTION => self.end_transaction(fields).await,
-            RECALL_MESSAGE => self.recall(fields, peer).await,
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => self.push_reply(request, peer).await,
 
             VIEW_MESSAGE_BY_ID => self

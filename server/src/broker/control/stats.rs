@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use ullage_engine::deferred::LogAccess;
+use ullage_engine::deferred::LogReader;
 use ullage_engine::{Bounds, QueueKey, QueueOffset, ReadRequest, Timestamp};
 use ullage_protocol::Fields;
 use ullage_protocol::body::{

@@ -122,20 +122,6 @@ impl Control {
         };
     }
 
-    /// A message that a consumer sent back has been stored for its retry or dead-letter topic.
-    pub(super) fn count_sent_back(&self, topic: &str, bytes: usize) {
-        let flow = Flow {
-            requests: 1,
-            messages: 1,
-            bytes: bytes as u64,
-        };
-        self.metering
-            .traffic
-            .borrow_mut()
-            .sent
-            .add(topic.into(), flow);
-    }
-
     pub(super) async fn counter(&self, fields: &Fields<'_>) -> Outcome {
         let (name, key) = (fields.text("statsName")?, fields.text("statsKey")?);
         self.gather_traffic().await;

@@ -131,7 +131,10 @@ impl Shard {
                 .map(|()| Flow::Done);
         }
 
-        let copies = matches!(code, END_TRANSACTION | CONSUMER_SEND_MSG_BACK);
+        let copies = matches!(
+            code,
+            END_TRANSACTION | CONSUMER_SEND_MSG_BACK | RECALL_MESSAGE
+        );
         let room = || peer.request_room(frame.wire_len(), copies.then_some(&self.node.copy_room));
         let Some(hold) = waited.hold.or_else(|| room().try_take()) else {
             return Ok(Flow::WaitForRoom(room()));
@@ -139,6 +142,14 @@ impl Shard {
         match code {
             QUERY_CONSUMER_OFFSET | UPDATE_CONSUMER_OFFSET | GET_MAX_OFFSET | GET_MIN_OFFSET => {
                 self.offset_request(ticket(), hold, header, frame.body)?;
+                return Ok(Flow::Done);
+            }
+            CONSUMER_SEND_MSG_BACK => {
+                self.send_back((ticket(), hold), header, frame.body, account)?;
+                return Ok(Flow::Done);
+            }
+            RECALL_MESSAGE => {
+                self.recall((ticket(), hold), &header.fields)?;
                 return Ok(Flow::Done);
             }
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2

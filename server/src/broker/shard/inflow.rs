@@ -63,6 +63,16 @@ impl Inflow {
         self.sends.latency.record(nanos);
     }
 
+    /// Counts a message that a consumer sent back, under its retry or dead-letter topic.
+    pub(super) fn count_copy(&mut self, config: &Arc<TopicConfig>, bytes: usize, now: Duration) {
+        let slot = self.slot(config, now);
+        self.slots[slot.0 as usize] += Flow {
+            requests: 1,
+            messages: 1,
+            bytes: bytes as u64,
+        };
+    }
+
     /// All that was counted since the last call.
     pub(in crate::broker) fn take(
         &mut self,

@@ -7,6 +7,7 @@ mod cursor;
 mod dispatch;
 mod held_back;
 mod inflow;
+mod log;
 mod long_answers;
 mod offset_requests;
 mod offsets;
@@ -15,6 +16,7 @@ mod pull;
 mod pull_access;
 mod reset;
 mod send;
+mod send_back;
 mod spares;
 mod thread;
 mod transfer;
@@ -46,6 +48,7 @@ use super::refused::Refused;
 use courtesy::Courtesy;
 use held_back::HeldBack;
 use inflow::Inflow;
+use log::ShardLog;
 use offsets::Offsets;
 use outputs::Outputs;
 use pull::Pull;
@@ -58,6 +61,7 @@ pub(super) struct Shard {
     number: usize,
     node: Arc<Node>,
     pub(super) engine: ullage_engine::Shard<Appending, Reading>,
+    log: Rc<ShardLog>,
     pub(super) offsets: Offsets,
     pub(super) inflow: Inflow,
     /// Answered with no message, since they were last gathered.
@@ -123,6 +127,7 @@ impl Shard {
         Self {
             number,
             engine,
+            log: Rc::new(ShardLog::new(number, Arc::clone(&node))),
             offsets: Offsets::default(),
             inflow: Inflow::default(),
             empty_pulls: 0,
@@ -269,7 +274,11 @@ impl Shard {
         }
     }
 
+    /// Sends off the mail for other shards, after routing what this shard's tasks have asked for.
     pub(super) fn post_outboxes(&mut self) {
+        for (shard, call) in self.log.take_calls() {
+            self.route(shard, call);
+        }
         for (shard, outbox) in self
             .outboxes
             .iter_mut()

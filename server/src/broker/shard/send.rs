@@ -10,10 +10,10 @@ use ullage_protocol::{Header, Language, MessageId, SendFields, response};
 use super::dispatch::{Flow, Phase};
 use super::inflow::{Mark, Slot};
 use super::{Appending, Mail, Shard};
+use crate::broker::deferred::RecallHandle;
 use crate::broker::names;
 use crate::broker::node::{REGION, check_queue_id};
 use crate::broker::peer::Ticket;
-use crate::broker::recall::RecallHandle;
 use crate::broker::refused::Refused;
 use crate::broker::validator::{MessageValidator, TRANSACTION_BITS};
 

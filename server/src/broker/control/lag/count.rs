@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ullage_engine::deferred::LogAccess;
+use ullage_engine::deferred::LogReader;
 use ullage_engine::record::Record;
 use ullage_engine::{Filter, Listed, QueueKey, QueueOffset, ReadError, ReadRequest};
 
@@ -48,7 +48,7 @@ pub(super) struct Counter<'a, P> {
     sql_reads: u64,
 }
 
-impl<'a, P: LogAccess> Counter<'a, P> {
+impl<'a, P: LogReader> Counter<'a, P> {
     pub(super) fn new(log: &'a P, earlier: Counts, all: &[Facts]) -> Self {
         let share = |(shared, most): (usize, usize), is_kind: fn(&Filter) -> bool| {
             let of_kind = all.iter().filter(|facts| is_kind(&facts.filter));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ullage_engine::deferred::LogAccess;
+use ullage_engine::deferred::LogReader;
 use ullage_engine::{Bounds, Now, QueueKey, QueueOffset, ReadRequest, Timestamp};
 use ullage_protocol::MessageId;
 use ullage_protocol::body::MessageModel;
