@@ -18,7 +18,8 @@ use crate::{QueueKey, QueueOffset, ReadRequest, Timestamp};
 pub(super) type LevelProgress = BTreeMap<u32, QueueOffset>;
 
 pub struct Levels {
-    levels: Vec<Mutex<Level>>,
+    /// By the id of their queues.
+    levels: BTreeMap<u32, Mutex<Level>>,
     settled: RefCell<LevelProgress>,
 }
 
@@ -36,7 +37,12 @@ struct Level {
 
 impl Levels {
     /// Queues beyond the last level, from a longer list of an earlier run, get its delay.
-    pub(super) fn new(delays: Vec<Duration>, queues: u32, progress: LevelProgress) -> Self {
+    pub(super) fn new(
+        delays: Vec<Duration>,
+        queues: u32,
+        progress: LevelProgress,
+        owns: impl Fn(&QueueKey) -> bool,
+    ) -> Self {
         let level = |id: u32| {
             Mutex::new(Level {
                 queue: QueueKey::new(SCHEDULE_TOPIC, id),
@@ -51,13 +57,16 @@ impl Levels {
                 copies: CopyBatch::default(),
             })
         };
+        let ids = 0..queues.max(delays.len() as u32);
+        let own = ids.filter(|&id| owns(&QueueKey::new(SCHEDULE_TOPIC, id)));
         Self {
-            levels: (0..queues.max(delays.len() as u32)).map(level).collect(),
+            levels: own.map(|id| (id, level(id))).collect(),
             settled: progress.into(),
         }
     }
 
-    pub(super) fn progress(&self) -> LevelProgress {
+    /// Returns each level's first message that has not been delivered.
+    pub fn progress(&self) -> LevelProgress {
         self.settled.borrow().clone()
     }
 
@@ -73,7 +82,7 @@ impl Levels {
     /// Delivers a batch of what is due on each level, and says when to step again. Step also when
     /// the schedule topic grows.
     pub async fn step(&self, log: &impl LogAccess) -> Result<Option<Timestamp>, RetryableError> {
-        let steps = self.levels.iter().map(async |level| {
+        let steps = self.levels.values().map(async |level| {
             let mut level = level.lock().await;
             let due = level.step(log).await?;
             self.settle(&level);
@@ -91,7 +100,7 @@ impl Levels {
         end: QueueOffset,
     ) -> Result<u64, RetryableError> {
         let mut bytes = 0;
-        while let Some(level) = self.levels.get(id as usize)
+        while let Some(level) = self.levels.get(&id)
             && self.next_of(id) < end
         {
             let level = &mut *level.lock().await;

@@ -55,6 +55,7 @@ pub enum RetryableError {
     Append(#[from] Refusal),
 }
 
+/// One shard's machines.
 pub struct Deferred {
     pub levels: Levels,
     pub timers: Timers,
@@ -70,16 +71,23 @@ pub struct Rules {
 }
 
 impl Deferred {
-    /// `level_queues` is how many queues of the schedule topic have ever been written.
-    pub fn new(rules: Rules, progress: Progress, level_queues: u32) -> Self {
+    /// The machines for the queues that one shard `owns`. Those of other shards' queues must not be
+    /// stepped. `level_queues` is how many queues of the schedule topic have ever been written.
+    pub fn new(
+        rules: Rules,
+        progress: &Progress,
+        level_queues: u32,
+        owns: impl Fn(&QueueKey) -> bool,
+    ) -> Self {
+        let own = progress.part(&owns);
         Self {
-            levels: Levels::new(rules.level_delays, level_queues, progress.levels),
-            timers: Timers::new(rules.timers_in_memory, progress.timers),
-            transactions: Transactions::new(rules.checks, progress.transactions),
+            levels: Levels::new(rules.level_delays, level_queues, own.levels, owns),
+            timers: Timers::new(rules.timers_in_memory, own.timers),
+            transactions: Transactions::new(rules.checks, own.transactions),
         }
     }
 
-    /// What may be saved now.
+    /// What may be saved now, once it is [joined](Progress::join) with that of the other shards.
     pub fn progress(&self) -> Progress {
         Progress {
             levels: self.levels.progress(),

@@ -51,6 +51,39 @@ impl Progress {
         ))
     }
 
+    /// Puts the parts of all shards together. They must come in the order of the shards.
+    pub fn join(parts: Vec<Self>) -> Self {
+        let owner = |topic| only_queue(topic).shard(parts.len());
+        let (timers_shard, halves_shard) = (owner(TIMER_TOPIC), owner(HALF_TOPIC));
+        let mut whole = Self::default();
+        for (shard, part) in parts.into_iter().enumerate() {
+            whole.levels.extend(part.levels);
+            if shard == timers_shard {
+                whole.timers = part.timers;
+            }
+            if shard == halves_shard {
+                whole.transactions = part.transactions;
+            }
+        }
+        whole
+    }
+
+    /// Returns what concerns the queues that one shard `owns`.
+    pub(super) fn part(&self, owns: impl Fn(&QueueKey) -> bool) -> Self {
+        let mut part = Self {
+            levels: self.levels.clone(),
+            ..Self::default()
+        };
+        (part.levels).retain(|level, _| owns(&QueueKey::new(SCHEDULE_TOPIC, level - 1)));
+        if owns(&only_queue(TIMER_TOPIC)) {
+            part.timers = self.timers.clone();
+        }
+        if owns(&only_queue(HALF_TOPIC)) {
+            part.transactions = self.transactions.clone();
+        }
+        part
+    }
+
     /// Saves the parts that differ from `saved`, or all of it.
     pub fn save(&self, volume: &Volume, saved: Option<&Self>) -> disk::Result<()> {
         if saved.is_none_or(|saved| saved.levels != self.levels) {
@@ -90,5 +123,22 @@ impl Progress {
             .map(|(topic, next)| (only_queue(topic), next))
             .chain(levels);
         all.filter(|&(_, next)| next > QueueOffset(0)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_of_any_number_of_shards_make_up_the_whole() {
+        let levels = (1..=18).map(|level| (level, QueueOffset(level.into())));
+        let whole = Progress::starting_at(levels.collect(), [7, 8, 9].map(QueueOffset));
+        for shards in 1..=5 {
+            let part = |shard| whole.part(|queue| queue.shard(shards) == shard);
+            let parts = Vec::from_iter((0..shards).map(part));
+            assert_eq!(parts.iter().map(|it| it.levels.len()).sum::<usize>(), 18);
+            assert_eq!(Progress::join(parts), whole);
+        }
     }
 }

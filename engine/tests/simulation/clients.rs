@@ -31,11 +31,13 @@ impl Control {
         });
         self.spawn(async |control| {
             let (node, machine) = (&control.node, &control.deferred.transactions);
-            let ask = |check: CheckBack<'_>| control.check_back(&check);
+            let pick = async |_| {
+                node.sleep(node.world.span(20)).await;
+                (!node.world.one_in(8)).then_some(())
+            };
+            let ask = |(), check: CheckBack<'_>| control.check_back(&check);
             control
-                .drive(2, async || {
-                    machine.step(node, |_| !node.world.one_in(8), &ask).await
-                })
+                .drive(2, async || machine.step(node, &pick, &ask).await)
                 .await;
         });
         self.every(1000, async |control| drop(control.save_progress()));

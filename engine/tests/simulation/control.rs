@@ -99,7 +99,7 @@ impl Control {
         };
         Ok(Self {
             node: Node::new(world, options, store, ledger),
-            deferred: Deferred::new(waiting, progress, 0),
+            deferred: Deferred::new(waiting, &progress, 0, |_| true),
             readers: readers.into(),
             volume,
             policy: Policy::new(keeping, ages).into(),

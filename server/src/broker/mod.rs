@@ -26,7 +26,6 @@ mod modes;
 mod name_server;
 mod node;
 mod peer;
-mod port;
 mod recent;
 mod registrar;
 mod shard;

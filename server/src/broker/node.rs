@@ -10,10 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
+use ullage_engine::deferred::LogReader;
 use ullage_engine::record::properties;
 use ullage_engine::retention::Obstacle;
-use ullage_engine::{Catalog, Options, QueueKey, Timestamp};
+use ullage_engine::{Catalog, Found, Options, QueueKey, ReadError, ReadRequest, Timestamp};
 use ullage_protocol::body::{GroupConfig, PERM_INHERIT, PERM_WRITE, TopicConfig};
 use ullage_protocol::response;
 
@@ -25,9 +26,8 @@ use super::housekeeping::{self, ReclaimerHandle};
 use super::metadata::Published;
 use super::names;
 use super::peer::{Peer, Ticket, UnreadRoom};
-use super::port::Signals;
 use super::refused::{Refused, quote};
-use super::shard::{Mail, Shard};
+use super::shard::{Mail, Reading, Shard};
 use super::subscription::Filters;
 use super::unseen::UnseenRefusals;
 use crate::config::Settings;
@@ -56,7 +56,9 @@ pub(super) struct Node {
     pub(super) store_host: SocketAddr,
     /// What every message gets. Replies need the cluster, and Java 5 traces nothing without the region.
     pub(super) added_properties: Vec<u8>,
-    pub(super) deferred: Signals,
+    pub(super) open_transactions: AtomicUsize,
+    /// A shard has waiting messages to report as lost.
+    pub(super) deferred_lost: Notify,
     pub(super) clock: Clock,
     pub(super) catalog: Catalog,
     /// The control thread alone replaces these three.
@@ -117,7 +119,8 @@ impl Node {
         }
         let node = Self {
             added_properties,
-            deferred: Signals::default(),
+            open_transactions: AtomicUsize::new(0),
+            deferred_lost: Notify::new(),
             current: ArcSwap::from_pointee(settings.clone()),
             permission: settings.permission.into(),
             drained_at: AtomicU64::new(0),
@@ -345,6 +348,20 @@ impl Node {
             vec![Mail::Call(Box::new(|shard| start(shard, reply)))],
         );
         async { answer.await.expect("shards outlive all who call them") }
+    }
+}
+
+impl LogReader for Node {
+    fn now(&self) -> Timestamp {
+        self.clock.now().wall
+    }
+
+    async fn read(&self, request: ReadRequest) -> Result<Found, ReadError> {
+        let owner = self.owner(&request.queue);
+        self.await_shard(owner, |shard, reply| {
+            shard.read(request, Reading::Call(reply))
+        })
+        .await
     }
 }
 

@@ -1,8 +1,10 @@
 //! Checks a producer's message, decides whether it must wait, and drafts its records.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ullage_engine::Timestamp;
+use ullage_engine::deferred::Transactions;
 use ullage_engine::deferred::records::{self, TIMER_REQUESTS, Wait};
 use ullage_engine::record::{Draft, MAX_PROPERTIES_BYTES, MAX_TOPIC_BYTES, Message, properties};
 use ullage_protocol::{batch, response};
@@ -268,7 +270,13 @@ impl MessageValidator<'_> {
                 "a transactional message needs the property PGROUP, its producer group",
             ));
         }
-        self.node.deferred.check_room_for_half()
+        if self.node.open_transactions.load(Relaxed) >= Transactions::MAX_OPEN {
+            return Err(Refused::unavailable(format!(
+                "{} transactions are open, which is the limit; end them, or bring their producers back",
+                Transactions::MAX_OPEN
+            )));
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Asks producers for the resolutions that have not come, and gives up in the end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -18,7 +19,6 @@ const MAX_REST: Duration = Duration::from_secs(1);
 
 /// A question for one of a group's producers.
 pub struct CheckBack<'a> {
-    pub group: &'a str,
     /// The offsets with which the producer is to answer.
     pub id: QueueOffset,
     pub log_offset: LogOffset,
@@ -29,12 +29,12 @@ pub struct CheckBack<'a> {
 impl Transactions {
     /// Does a batch of what is due, and says when to step again. Step also when the half topic grows.
     ///
-    /// `ask` sends a check if a producer of the group is there, and says whether it did.
-    pub async fn step(
+    /// `pick` finds a producer of a group. `ask` sends it a check, and says whether it did.
+    pub async fn step<P>(
         &self,
         log: &impl LogAccess,
-        has_producer: impl Fn(&str) -> bool,
-        ask: impl Fn(CheckBack<'_>) -> bool,
+        pick: impl AsyncFn(Arc<str>) -> Option<P>,
+        ask: impl Fn(P, CheckBack<'_>) -> bool,
     ) -> Result<Option<Timestamp>, RetryableError> {
         self.scan(log).await?;
         let now = log.now();
@@ -47,10 +47,14 @@ impl Transactions {
                 .take(HALVES_AT_ONCE),
         );
         let work = due.into_iter().map(async |(_, id)| {
-            self.with_half(id, async |half| {
-                self.check(log, half, &has_producer, &ask).await
-            })
-            .await?;
+            let open = self.table.borrow().open_group(id);
+            // The half is not claimed yet, so its resolution does not wait for this.
+            let producer = match open {
+                Some(group) => pick(group).await,
+                None => None,
+            };
+            self.with_half(id, async |half| self.check(log, half, producer, &ask).await)
+                .await?;
             self.settle(log, id).await
         });
         join_all(work)
@@ -62,12 +66,12 @@ impl Transactions {
         Ok((table.len() > 0).then(|| next.unwrap_or(now + MAX_REST).min(now + MAX_REST)))
     }
 
-    async fn check(
+    async fn check<P>(
         &self,
         log: &impl LogAccess,
         half: &Half,
-        has_producer: impl Fn(&str) -> bool,
-        ask: impl Fn(CheckBack<'_>) -> bool,
+        producer: Option<P>,
+        ask: impl Fn(P, CheckBack<'_>) -> bool,
     ) -> Result<(), RetryableError> {
         let Half {
             id,
@@ -86,7 +90,7 @@ impl Transactions {
         }
         let mut was_sent = false;
         let can_be_answered = deadline.is_none_or(|deadline| now + rules.answer_time <= deadline);
-        if can_be_answered && has_producer(&half.group) {
+        if let Some(producer) = producer.filter(|_| can_be_answered) {
             let bytes = delivery::fetch_one(log, &self.halves, half.current).await?;
             let record = bytes.as_deref().and_then(Record::parse);
             let Some(mut draft) = record.as_ref().and_then(|it| question(it, checks + 1)) else {
@@ -94,20 +98,18 @@ impl Transactions {
                 return Ok(());
             };
             // A resolution may have come while the record was being read.
-            let is_open = self
-                .table
-                .borrow()
-                .get(id)
-                .is_some_and(|half| half.fate.is_none());
+            let is_open = self.table.borrow().open_group(id).is_some();
             let record =
                 Record::parse(draft.stamp(log_offset, id, half.stored_at)).filter(|_| is_open);
             was_sent = record.is_some_and(|record| {
-                ask(CheckBack {
-                    group: &half.group,
-                    id,
-                    log_offset,
-                    record,
-                })
+                ask(
+                    producer,
+                    CheckBack {
+                        id,
+                        log_offset,
+                        record,
+                    },
+                )
             });
         }
         let checks = checks + u32::from(was_sent);

@@ -113,9 +113,7 @@ impl Transactions {
         (id, log_offset): (QueueOffset, LogOffset),
         resolution: Resolution,
     ) -> Result<(), ResolutionError> {
-        if !self.table.borrow().has_seen(id) {
-            self.scan(log).await?;
-        }
+        self.scan_to(log, Some(id)).await?;
         {
             let mut table = self.table.borrow_mut();
             let absent = if table.has_seen(id) {
@@ -149,9 +147,7 @@ impl Transactions {
         log: &impl LogAccess,
         id: QueueOffset,
     ) -> Result<Option<Vec<u8>>, RetryableError> {
-        if !self.table.borrow().has_seen(id) {
-            self.scan(log).await?;
-        }
+        self.scan_to(log, Some(id)).await?;
         let Some(current) = self.table.borrow().get(id).map(|half| half.current) else {
             return Ok(None);
         };
@@ -160,7 +156,24 @@ impl Transactions {
 
     /// Takes in new halves. The first time, it also reads the resolutions that the progress lacks.
     async fn scan(&self, log: &impl LogAccess) -> Result<(), RetryableError> {
+        self.scan_to(log, None).await
+    }
+
+    /// The same, but it does nothing if the `wanted` half has been taken in.
+    async fn scan_to(
+        &self,
+        log: &impl LogAccess,
+        wanted: Option<QueueOffset>,
+    ) -> Result<(), RetryableError> {
+        let is_seen = || wanted.is_some_and(|id| self.table.borrow().has_seen(id));
+        if is_seen() {
+            return Ok(());
+        }
         let mut replay = self.scanning.lock().await;
+        // One scan serves all the tasks that waited behind it.
+        if is_seen() {
+            return Ok(());
+        }
         if let Some(replay) = &mut *replay {
             replay.catch_up(log).await?;
         }

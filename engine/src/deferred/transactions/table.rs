@@ -226,6 +226,12 @@ impl Table {
         self.open.get(&id)
     }
 
+    /// Returns the producer group of a half that has no fate yet.
+    pub(super) fn open_group(&self, id: QueueOffset) -> Option<Arc<str>> {
+        let half = self.get(id).filter(|half| half.fate.is_none())?;
+        Some(Arc::clone(&half.group))
+    }
+
     /// Adds the halves that were read up to `next`.
     pub(super) fn add(
         &mut self,

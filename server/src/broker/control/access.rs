@@ -1,10 +1,7 @@
 //! The part of access control that needs a request's body, or the record that it points to.
 
-use std::sync::Arc;
-
-use ullage_engine::deferred::records::REAL_TOPIC;
+use ullage_engine::LogOffset;
 use ullage_engine::record::Record;
-use ullage_engine::{LogOffset, QueueOffset};
 use ullage_protocol::body::{Heartbeat, LockRequest};
 use ullage_protocol::request::*;
 use ullage_protocol::{json, response};
@@ -60,29 +57,10 @@ impl Control {
                 let bytes = self.record_at(LogOffset(fields.parse("offset")?)).await?;
                 account.check_topic(Record::parse(&bytes).expect("it was verified").topic(), SUB)
             }
-            END_TRANSACTION => {
-                let id = QueueOffset(fields.parse("tranStateTableOffset")?);
-                let transactions = &self.machines.deferred.transactions;
-                let bytes = transactions.record_of(&*self.node, id).await;
-                let bytes = bytes.map_err(Refused::unavailable)?;
-                let half = bytes.as_deref().and_then(Record::parse);
-                let half =
-                    half.ok_or_else(|| Refused::failed("no half message is open at that offset"))?;
-                account.check_send(half.property(REAL_TOPIC).unwrap_or(half.topic()))
-            }
             code => Err(Refused::new(
                 response::NO_PERMISSION,
                 format!("request {code} has no access rule"),
             )),
         }
     }
-}
-
-/// Any client can join a producer group, and a check holds the whole message.
-pub(super) fn may_be_checked(producer: &Arc<Peer>, topic: &str) -> bool {
-    producer
-        .account
-        .load()
-        .as_ref()
-        .is_none_or(|account| account.check_send(topic).is_ok())
 }

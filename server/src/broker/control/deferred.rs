@@ -1,148 +1,118 @@
-//! Drives the delay levels, the timers and the transactions, and saves their progress.
+//! The main thread's share in delayed messages: it starts and halts the shards' machines, saves
+//! their progress, and has them clear the files that are to be retired.
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify};
-use tokio::task::spawn_local;
-use ullage_engine::deferred::records::{SCHEDULE_TOPIC, is_carried_forward};
-use ullage_engine::deferred::{CheckRules, Deferred, LogReader, Progress, RetryableError, Rules};
-use ullage_engine::{FileStart, QueueKey, QueueOffset, ReadError, Refusal, Timestamp, Volume};
+use futures_util::future::join_all;
+use tokio::sync::Mutex;
+use ullage_engine::deferred::Progress;
+use ullage_engine::deferred::records::{HALF_TOPIC, is_carried_forward};
+use ullage_engine::{FileStart, QueueKey, QueueOffset, Volume};
 
-use super::Control;
+use super::losses::Losses;
+use crate::broker::deferred::Machines;
 use crate::broker::node::{Node, blocking};
+use crate::broker::peer::Peer;
 use crate::broker::refused::Refused;
+use crate::broker::shard::{Shard, ShardLog};
 
 /// A crash repeats the delayed deliveries of about this long.
-const SAVE_INTERVAL: Duration = Duration::from_secs(1);
-/// Due times are on the wall clock, which may jump while a machine sleeps.
-const MAX_SLEEP: Duration = Duration::from_secs(1);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// A record is given up after 20 failed reads, and a disk that is away for a moment must not cause that.
-const READ_ERROR_PAUSE: Duration = Duration::from_secs(3);
-/// However short the interval, the last check can be answered for this long. It is RocketMQ's
-/// default for a first resolution.
-const MIN_ANSWER_TIME: Duration = Duration::from_secs(6);
-/// RocketMQ gives up on a half message when it would expire. A short retention must not hasten that.
-const MIN_HALF_LIFETIME: Duration = Duration::from_secs(72 * 3600);
+pub(super) const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// To win space, waiting messages are written again only up to this many times the bytes that are won.
 const MAX_REWRITE_FACTOR: u64 = 8;
 /// Finding that there is too little to win takes at most one part in this many of the time.
 const SURVEY_REST_FACTOR: u32 = 100;
 
-pub(super) struct Machines {
-    pub(super) deferred: Deferred,
+pub(super) struct DeferredMessages {
+    node: Arc<Node>,
     volume: Volume,
-    /// What the files hold.
+    /// This is what the files hold.
     saved: Mutex<Option<Arc<Progress>>>,
+    /// This is held while losses are between a shard and the ledger, so that no save misses them.
+    collecting: Mutex<()>,
     /// Carrying was found not to pay from this file on, which holds until this time.
     futile: Cell<Option<(FileStart, Duration)>>,
 }
 
-impl Machines {
-    pub(super) async fn new(node: &Node, volume: &Volume, progress: Progress) -> Self {
-        let (features, options) = (&node.settings.features, node.options);
-        let rules = Rules {
-            level_delays: features.level_delays.clone(),
-            timers_in_memory: (options.shard_memory_bytes * options.shards / 1024).min(1 << 18),
-            checks: CheckRules {
-                immunity: features.transaction_immunity,
-                interval: features.transaction_check_interval,
-                answer_time: MIN_ANSWER_TIME
-                    .max(features.transaction_immunity)
-                    .max(features.transaction_check_interval),
-                max_checks: features.transaction_max_checks,
-                max_age: node
-                    .settings
-                    .retention
-                    .rules
-                    .reserved_time
-                    .max(MIN_HALF_LIFETIME),
-            },
-        };
-        let level_queues = node.gather(|shard| {
-            let queues = shard
-                .engine
-                .all_bounds()
-                .filter(|(queue, _)| *queue.topic == *SCHEDULE_TOPIC);
-            queues.map(|(queue, _)| queue.id.min(1023) + 1).collect()
-        });
-        let level_queues = level_queues.await.into_iter().max().unwrap_or(0);
+impl DeferredMessages {
+    /// Hands each shard its part of the saved progress.
+    pub(super) async fn restore(node: &Arc<Node>, volume: &Volume, progress: Progress) -> Self {
+        let progress = Arc::new(progress);
+        node.on_every_shard(move |shard| shard.restore_machines(&progress))
+            .await;
         Self {
-            deferred: Deferred::new(rules, progress, level_queues),
+            node: Arc::clone(node),
             volume: volume.clone(),
             saved: Mutex::new(None),
+            collecting: Mutex::new(()),
             futile: Cell::default(),
         }
     }
-}
 
-impl Control {
-    pub(super) fn start_machines(self: &Rc<Self>) {
-        let [levels, timers, halves, recorder, saver] = std::array::from_fn(|_| Rc::clone(self));
-        spawn_local(async move {
-            let (node, machine) = (&*levels.node, &levels.machines.deferred.levels);
-            let step = async || machine.step(node).await;
-            levels
-                .drive("delayed messages", &node.deferred.levels, step)
-                .await;
-        });
-        spawn_local(async move {
-            let (node, machine) = (&*timers.node, &timers.machines.deferred.timers);
-            let step = async || machine.step(node).await;
-            timers.drive("timers", &node.deferred.timers, step).await;
-        });
-        spawn_local(async move {
-            let (node, machine) = (&*halves.node, &halves.machines.deferred.transactions);
-            let step = async || {
-                let has_producer = |group: &str| halves.producers.borrow().has_group(group);
-                let outcome = machine
-                    .step(node, has_producer, |check| halves.check_back(&check))
-                    .await;
-                node.deferred
-                    .open_transactions
-                    .store(machine.open_count(), Relaxed);
-                outcome
-            };
-            halves
-                .drive("transactions", &node.deferred.halves, step)
-                .await;
-        });
-        spawn_local(async move {
-            let signals = &recorder.node.deferred;
-            loop {
-                signals.lost.notified().await;
-                recorder.losses.record(signals.take_losses());
-            }
-        });
-        spawn_local(async move {
-            super::keep_saving(
-                SAVE_INTERVAL,
-                "the progress of delayed messages",
-                async || saver.save_progress().await,
-            )
-            .await;
-        });
+    /// `pick` finds the producer that a group's next check goes to. It is called on a shard.
+    pub(super) async fn start(
+        &self,
+        pick: impl AsyncFn(Arc<str>) -> Option<Arc<Peer>> + Clone + Send + 'static,
+    ) {
+        let start = move |shard: &mut Shard| shard.start_machines(pick.clone());
+        self.node.on_every_shard(start).await;
     }
 
-    pub(super) async fn save_progress(&self) -> Result<(), Refused> {
-        let mut saved = self.machines.saved.lock().await;
-        let progress = Arc::new(self.machines.deferred.progress());
+    /// Waits for the deliveries under way, and lets no other begin.
+    pub(super) async fn halt(&self) {
+        let halt = |shard| self.run_on(shard, async |machines, _| machines.halt().await);
+        join_all((0..self.node.options.shards).map(halt)).await;
+    }
+
+    pub(super) async fn open_transactions(&self) -> usize {
+        let count = self.run_on(self.halves_shard(), async |machines, _| {
+            machines.deferred.transactions.open_count()
+        });
+        count.await
+    }
+
+    pub(super) async fn keep_collecting_losses(&self, ledger: &Losses) {
+        loop {
+            self.node.deferred_lost.notified().await;
+            self.collect_losses(ledger).await;
+        }
+    }
+
+    async fn collect_losses(&self, ledger: &Losses) {
+        let _collecting = self.collecting.lock().await;
+        ledger.record(self.node.gather(Shard::take_deferred_losses).await);
+    }
+
+    pub(super) async fn save(&self, ledger: &Losses) -> Result<(), Refused> {
+        let mut saved = self.saved.lock().await;
+        let parts = self
+            .node
+            .on_every_shard(|shard| shard.deferred_progress())
+            .await;
+        let progress = Arc::new(Progress::join(parts));
         if saved.as_ref() != Some(&progress) {
-            let (volume, before, after) = (
-                self.machines.volume.clone(),
-                saved.take(),
-                Arc::clone(&progress),
-            );
-            // What was given up is on record before the progress passes it.
-            self.losses.record(self.node.deferred.take_losses());
-            self.losses.save().await?;
+            let (volume, before, after) =
+                (self.volume.clone(), saved.take(), Arc::clone(&progress));
+            // What was lost is on record before the progress passes it.
+            self.collect_losses(ledger).await;
+            ledger.save().await?;
             blocking(move || after.save(&volume, before.as_deref())).await?;
             *saved = Some(progress);
+        }
+        Ok(())
+    }
+
+    /// Finds and saves whether unfinished commits have their copies, which a retirement may delete.
+    pub(super) async fn note_copies(&self, ledger: &Losses) -> Result<(), Refused> {
+        let noted = self.run_on(self.halves_shard(), async |machines, log| {
+            machines.deferred.transactions.note_copies(log).await
+        });
+        if noted.await.map_err(Refused::unavailable)? {
+            self.save(ledger).await?;
         }
         Ok(())
     }
@@ -151,8 +121,7 @@ impl Control {
     /// waiting messages. If the log holds little else, they would only go round and round.
     pub(super) async fn is_worth_carrying(&self, first: FileStart) -> Result<bool, Refused> {
         let (node, began) = (&*self.node, self.node.clock.steady());
-        if (self.machines.futile.get()).is_some_and(|(file, until)| file == first && began < until)
-        {
+        if (self.futile.get()).is_some_and(|(file, until)| file == first && began < until) {
             return Ok(false);
         }
         let catalog = node.catalog.clone();
@@ -172,10 +141,12 @@ impl Control {
                     let from = counted
                         .insert(queue.clone(), range.end)
                         .unwrap_or(range.start);
-                    let waiting =
-                        self.machines
+                    let waiting = self.run_on(node.owner(&queue), async move |machines, log| {
+                        machines
                             .deferred
-                            .waiting_bytes(node, &queue, from..range.end);
+                            .waiting_bytes(log, &queue, from..range.end)
+                            .await
+                    });
                     waiting_bytes += waiting.await.map_err(Refused::unavailable)?;
                 }
             }
@@ -185,7 +156,7 @@ impl Control {
             }
         }
         let until = began + (node.clock.steady() - began) * SURVEY_REST_FACTOR;
-        self.machines.futile.set(Some((first, until)));
+        self.futile.set(Some((first, until)));
         Ok(false)
     }
 
@@ -194,7 +165,8 @@ impl Control {
     pub(super) async fn carry_forward(
         &self,
         files: &[FileStart],
-        ranges: &[(FileStart, QueueKey, std::ops::Range<QueueOffset>)],
+        ranges: &[(FileStart, QueueKey, Range<QueueOffset>)],
+        ledger: &Losses,
     ) -> Result<usize, Refused> {
         let mut by_file: HashMap<u64, Vec<_>> = HashMap::new();
         ranges.iter().for_each(|(file, queue, range)| {
@@ -203,17 +175,14 @@ impl Control {
         let (mut cleared, mut bytes) = (0, 0);
         'files: for file in files {
             for (queue, range) in by_file.remove(&file.0).unwrap_or_default() {
-                match self
-                    .machines
-                    .deferred
-                    .carry_forward(&*self.node, queue, range.clone())
-                    .await
-                {
+                let (queue, range) = (queue.clone(), range.clone());
+                let carried = self.run_on(self.node.owner(&queue), async move |machines, log| {
+                    machines.deferred.carry_forward(log, &queue, range).await
+                });
+                match carried.await {
                     Ok(carried) => bytes += carried,
                     Err(_) if cleared > 0 => break 'files,
-                    Err(error) => {
-                        return Err(Refused::unavailable(error));
-                    }
+                    Err(error) => return Err(Refused::unavailable(error)),
                 }
             }
             cleared += 1;
@@ -221,42 +190,22 @@ impl Control {
                 break;
             }
         }
-        self.save_progress().await?;
+        self.save(ledger).await?;
         Ok(cleared)
     }
 
-    async fn drive(
+    fn halves_shard(&self) -> usize {
+        self.node.owner(&QueueKey::new(HALF_TOPIC, 0))
+    }
+
+    async fn run_on<T: Send + 'static>(
         &self,
-        name: &str,
-        grew: &Notify,
-        step: impl AsyncFn() -> Result<Option<Timestamp>, RetryableError>,
-    ) {
-        let mut was_failing = false;
-        loop {
-            let stop_waits = self.unfinished.read().await;
-            let outcome = step().await;
-            drop(stop_waits);
-            match &outcome {
-                Ok(None) => grew.notified().await,
-                Ok(Some(due)) => match due.since(self.node.now()).min(MAX_SLEEP) {
-                    Duration::ZERO => tokio::task::yield_now().await,
-                    rest => drop(tokio::time::timeout(rest, grew.notified()).await),
-                },
-                Err(RetryableError::Append(Refusal::Closing)) => return,
-                Err(error) => {
-                    if !was_failing {
-                        tracing::warn!("{name} are held up: {error}");
-                    }
-                    let is_unreadable = matches!(error, RetryableError::Read(ReadError::Disk(_)));
-                    tokio::time::sleep(if is_unreadable {
-                        READ_ERROR_PAUSE
-                    } else {
-                        RETRY_PAUSE
-                    })
-                    .await;
-                }
-            }
-            was_failing = outcome.is_err();
-        }
+        shard: usize,
+        work: impl AsyncFnOnce(&Machines, &ShardLog) -> T + Send + 'static,
+    ) -> T {
+        let outcome = self.node.await_shard(shard, |shard, reply| {
+            shard.spawn(async |machines, log| drop(reply.send(work(machines, log).await)));
+        });
+        outcome.await
     }
 }

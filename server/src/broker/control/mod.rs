@@ -30,7 +30,6 @@ mod stop;
 mod subscriptions;
 mod topics;
 mod traffic;
-mod transactions;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -38,7 +37,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use tokio::sync::{RwLock, Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::spawn_local;
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{Report, Timestamp, Volume};
@@ -57,7 +56,7 @@ use super::peer::{Answer, Hold, Peer, Ticket};
 use super::recent::RecentLog;
 use super::refused::Refused;
 use super::registrar::Registrar;
-use deferred::Machines;
+use deferred::DeferredMessages;
 use first_offsets::Newcomers;
 use lag::Backlogs;
 use locks::Locks;
@@ -93,11 +92,9 @@ pub(super) struct Control {
     producers: RefCell<Producers>,
     locks: RefCell<Locks>,
     calls: Calls,
-    machines: Machines,
+    deferred: DeferredMessages,
     /// Look-ups take turns, which leaves the pool threads for saving files.
     lookups: Semaphore,
-    /// Held by deliveries under way. A stop waits for them, so that it repeats none.
-    unfinished: RwLock<()>,
     losses: Losses,
     retention: Retention,
     settings: ChangedSettings,
@@ -172,9 +169,8 @@ impl Control {
             producers: RefCell::default(),
             locks: RefCell::default(),
             calls: Calls::default(),
-            machines: Machines::new(node, volume, saved.progress).await,
+            deferred: DeferredMessages::restore(node, volume, saved.progress).await,
             lookups: Semaphore::new(LOOKUPS_AT_ONCE),
-            unfinished: RwLock::new(()),
             losses: Losses::new(volume, saved.ledger),
             retention: Retention::new(node, volume).await?,
             settings,
@@ -182,7 +178,10 @@ impl Control {
         control.restore_offsets(saved.offsets).await;
         control.restore_filters();
         // Made now, while there is room, these files can be saved again on a full disk.
-        for outcome in [control.save_offsets().await, control.save_progress().await] {
+        for outcome in [
+            control.save_offsets().await,
+            control.deferred.save(&control.losses).await,
+        ] {
             if let Err(error) = outcome {
                 tracing::warn!("{error}");
             }
@@ -198,7 +197,27 @@ impl Control {
 
         control.check_space().await?;
 
-        control.start_machines();
+        let picker = Arc::clone(node);
+        control
+            .deferred
+            .start(async move |group| {
+                let pick =
+                    async move |control: Rc<Self>| Ok(control.producers.borrow_mut().pick(&group));
+                call(&picker, pick).await.ok()?
+            })
+            .await;
+        let saver = Rc::clone(&control);
+        spawn_local(async move {
+            let save = async || saver.deferred.save(&saver.losses).await;
+            keep_saving(
+                deferred::SAVE_INTERVAL,
+                "the progress of delayed messages",
+                save,
+            )
+            .await;
+        });
+        let it = Rc::clone(&control);
+        spawn_local(async move { it.deferred.keep_collecting_losses(&it.losses).await });
         spawn_local(Rc::clone(&control).watch_disk());
         spawn_local(Rc::clone(&control).keep_retiring());
         spawn_local(Rc::clone(&control).run_errands(inbox));

@@ -76,10 +76,6 @@ impl Producers {
         BTreeSet::from_iter(own.flat_map(|(_, peers)| peers)).len()
     }
 
-    pub(super) fn has_group(&self, group: &str) -> bool {
-        self.by_group.contains_key(group)
-    }
-
     pub(super) fn of_group(&self, group: &str) -> impl Iterator<Item = &Client> {
         self.by_group
             .get(group)

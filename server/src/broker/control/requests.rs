@@ -47,7 +47,6 @@ impl Control {
             LOCK_BATCH_MQ => self.lock_queues(json::from_slice(body)?),
             UNLOCK_BATCH_MQ => Ok(self.unlock_queues(json::from_slice(body)?)),
 
-            END_TRANSACTION => self.end_transaction(fields).await,
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => self.push_reply(request, peer).await,
 
             VIEW_MESSAGE_BY_ID => self

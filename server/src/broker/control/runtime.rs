@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::json;
+use ullage_engine::QueueKey;
 use ullage_engine::deferred::records::SCHEDULE_TOPIC;
 
 use super::Control;
@@ -95,14 +96,15 @@ impl Control {
             NOT_MEASURED
         };
         table.put("remainHowManyDataToFlush", format!("{unflushed} B"));
-        for (queue, next) in self.machines.deferred.progress().offsets() {
-            if *queue.topic == *SCHEDULE_TOPIC {
-                let end = self.bounds(&queue).await.end;
-                table.put(
-                    format!("scheduleMessageOffset_{}", queue.id + 1),
-                    format!("{next},{end}"),
-                );
-            }
+        for (level, next) in self.node.gather(|shard| shard.level_progress()).await {
+            let end = self
+                .bounds(&QueueKey::new(SCHEDULE_TOPIC, level - 1))
+                .await
+                .end;
+            table.put(
+                format!("scheduleMessageOffset_{level}"),
+                format!("{next},{end}"),
+            );
         }
         self.gather_traffic().await;
         self.put_traffic(&mut table);

@@ -18,14 +18,14 @@ impl Control {
         tokio::join!(self.registrar.leave(), self.await_commits());
         self.enter(Phase::Halted).await;
         let _all_copied = self.node.copy_room.acquire_many(MAX_COPIES).await;
-        let _finished = self.unfinished.write().await;
+        self.deferred.halt().await;
 
         let shards = 0..self.node.options.shards;
         join_all(shards.map(|shard| self.node.await_shard(shard, Shard::close))).await;
         let offsets = self.save_offsets().await;
         self.save_subscriptions_at_stop().await;
         self.metadata.checkpoint().await;
-        Ok(offsets.and(self.save_progress().await)?)
+        Ok(offsets.and(self.deferred.save(&self.losses).await)?)
     }
 
     async fn enter(&self, phase: Phase) {
@@ -39,7 +39,7 @@ impl Control {
         loop {
             // Halves that were just acknowledged take a moment to be counted.
             tokio::time::sleep(COMMIT_POLL).await;
-            let open = self.machines.deferred.transactions.open_count();
+            let open = self.deferred.open_transactions().await;
             if open == 0 || self.node.clock.steady() >= deadline {
                 return;
             }

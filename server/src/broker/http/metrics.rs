@@ -52,7 +52,7 @@ impl Metrics<'_> {
         self.family("ullage_scrape_complete", "1 if this part of the metrics was gathered in time.", parts.map(|(part, is_there)| (vec![("part", part)], f64::from(is_there))));
         self.one("rocketmq_topic_number", "Topics, with the broker's own.", node.topics.load().len() as f64);
         self.one("rocketmq_consumer_group_number", "Consumer groups that have settings.", node.groups.load().len() as f64);
-        self.one("rocketmq_half_messages", "Transactions that are neither committed nor rolled back.", node.deferred.open_transactions.load(Relaxed) as f64);
+        self.one("rocketmq_half_messages", "Transactions that are neither committed nor rolled back.", node.open_transactions.load(Relaxed) as f64);
         self.one("ullage_connections", "Connections to the broker and the name server.", node.connections.load(Relaxed) as f64);
         self.one("rocketmq_producer_connections", "Connections with a producer.", overview.producers as f64);
         let members = overview.members.iter().map(|(group, members)| (vec![("consumer_group", &**group)], *members as f64));

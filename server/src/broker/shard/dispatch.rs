@@ -148,6 +148,10 @@ impl Shard {
                 self.send_back((ticket(), hold), header, frame.body, account)?;
                 return Ok(Flow::Done);
             }
+            END_TRANSACTION => {
+                self.end_transaction((ticket(), hold), &header.fields, account)?;
+                return Ok(Flow::Done);
+            }
             RECALL_MESSAGE => {
                 self.recall((ticket(), hold), &header.fields)?;
                 return Ok(Flow::Done);

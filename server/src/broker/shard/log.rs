@@ -23,6 +23,8 @@ const SHORT_RECORD_BYTES: usize = 8 << 10;
 const LONG_RECORDS_BYTES: usize = 4 << 20;
 /// When the readers of so many files are known, all are forgotten and asked for again.
 const MAX_KNOWN_FILES: usize = 256;
+/// From this many on, losses are joined into ranges before they get more memory.
+const UNJOINED_LOSSES: usize = 1024;
 
 pub(in crate::broker) struct ShardLog {
     pub(super) node: Arc<Node>,
@@ -32,6 +34,8 @@ pub(in crate::broker) struct ShardLog {
     /// By a file's number, a shard that can read it.
     file_readers: RefCell<HashMap<u64, usize, foldhash::fast::RandomState>>,
     long_records: Budget,
+    /// What the machines have lost waits here until the main thread collects it.
+    losses: RefCell<Vec<Loss>>,
 }
 
 /// A verified record, which counts against its shard's room until it is dropped.
@@ -54,6 +58,7 @@ impl ShardLog {
             calls: RefCell::default(),
             file_readers: RefCell::default(),
             long_records: Budget::new(LONG_RECORDS_BYTES),
+            losses: RefCell::default(),
         }
     }
 
@@ -70,6 +75,10 @@ impl ShardLog {
 
     pub(super) fn take_calls(&self) -> Vec<(usize, Mail)> {
         self.calls.take()
+    }
+
+    pub(super) fn take_losses(&self) -> Vec<Loss> {
+        Loss::merged(self.losses.take())
     }
 
     async fn call<T: Send + 'static>(
@@ -173,6 +182,15 @@ impl LogAccess for ShardLog {
     }
 
     fn record_loss(&self, loss: Loss) {
-        self.node.record_loss(loss);
+        let mut losses = self.losses.borrow_mut();
+        if losses.is_empty() {
+            self.node.deferred_lost.notify_one();
+        }
+        losses.push(loss);
+        if losses.len() >= UNJOINED_LOSSES && losses.len() == losses.capacity() {
+            *losses = Loss::merged(std::mem::take(&mut losses));
+            let joined = losses.len();
+            losses.reserve(joined);
+        }
     }
 }

@@ -9,6 +9,7 @@ mod held_back;
 mod inflow;
 mod log;
 mod long_answers;
+mod machines;
 mod offset_requests;
 mod offsets;
 mod outputs;
@@ -28,6 +29,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
+use ullage_engine::deferred::Progress;
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Event, Found, Notice, Now, ReadError, ReadRequest, Refusal};
@@ -35,11 +37,13 @@ use ullage_protocol::body::TopicConfig;
 
 pub(super) use cursor::{Cursor, Traffic};
 pub(super) use dispatch::Phase;
+pub(super) use log::ShardLog;
 pub(super) use offsets::Committed;
 pub(super) use pull_access::check_read;
 pub(super) use thread::{start, stop};
 
 use super::control::Errand;
+use super::deferred::Machines;
 use super::metadata::NameMap;
 use super::node::Node;
 use super::peer::{Answer, Peer, Ticket};
@@ -48,7 +52,6 @@ use super::refused::Refused;
 use courtesy::Courtesy;
 use held_back::HeldBack;
 use inflow::Inflow;
-use log::ShardLog;
 use offsets::Offsets;
 use outputs::Outputs;
 use pull::Pull;
@@ -62,6 +65,7 @@ pub(super) struct Shard {
     node: Arc<Node>,
     pub(super) engine: ullage_engine::Shard<Appending, Reading>,
     log: Rc<ShardLog>,
+    machines: Rc<Machines>,
     pub(super) offsets: Offsets,
     pub(super) inflow: Inflow,
     /// Answered with no message, since they were last gathered.
@@ -128,6 +132,7 @@ impl Shard {
             number,
             engine,
             log: Rc::new(ShardLog::new(number, Arc::clone(&node))),
+            machines: machines::restore(&node, number, &Progress::default(), 0),
             offsets: Offsets::default(),
             inflow: Inflow::default(),
             empty_pulls: 0,
@@ -241,7 +246,7 @@ impl Shard {
             Event::Appended(Appending::Call(reply), outcome) => drop(reply.send(outcome)),
             Event::Read(reading, outcome) => self.finish_read(reading, outcome),
             Event::Grew(queue) => {
-                self.node.deferred.grew(&queue.topic);
+                self.machines.note_growth(&queue.topic);
                 self.wake_pulls(&queue);
             }
             Event::Wrote { bytes, took } => {

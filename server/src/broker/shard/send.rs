@@ -281,7 +281,7 @@ impl Shard {
         self.spares.keep(draft);
     }
 
-    pub(in crate::broker) fn append_own(
+    pub(super) fn append_own(
         &mut self,
         mut draft: Draft,
         reply: oneshot::Sender<Result<Appended, Refusal>>,

@@ -114,11 +114,7 @@ impl Control {
         let proposal = inquiry.propose(policy.rules(), decision).await?;
         let decision = self.save_pending(proposal).await?;
         if !decision.retire.is_empty() {
-            let transactions = &self.machines.deferred.transactions;
-            let noted = transactions.note_copies(&*self.node).await;
-            if noted.map_err(|setback| Refused::unavailable(setback.to_string()))? {
-                self.save_progress().await?;
-            }
+            self.deferred.note_copies(&self.losses).await?;
         }
         // Those steps took time, in which a group may have joined.
         let proposal = inquiry.propose(policy.rules(), decision).await?;
@@ -208,7 +204,7 @@ impl Control {
         if let Some(first) = decision.retire.first()
             && first.reason != Reason::Expired
             && !ranges.is_empty()
-            && !self.is_worth_carrying(first.file.start).await?
+            && !self.deferred.is_worth_carrying(first.file.start).await?
         {
             let why = "the log holds little else, so that would free too little";
             decision.retire.clear();
@@ -217,7 +213,11 @@ impl Control {
                 .get_or_insert(Obstacle::Pending(why.to_owned()));
         } else if !ranges.is_empty() {
             let files = decision.files();
-            let cleared = match self.carry_forward(&files, &ranges).await {
+            let cleared = match self
+                .deferred
+                .carry_forward(&files, &ranges, &self.losses)
+                .await
+            {
                 Ok(cleared) => cleared,
                 Err(refused) => {
                     decision.obstacle = Some(Obstacle::Pending(refused.remark));
