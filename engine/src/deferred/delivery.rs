@@ -168,7 +168,7 @@ pub(super) fn lose_one(
     });
 }
 
-/// A waiting record's message, addressed to where it goes now, or why it has nowhere to go.
+/// Returns a waiting record's message, addressed to where it goes now, or why it has nowhere to go.
 pub(super) fn addressed<'a>(
     log: &impl LogAccess,
     record: &Record<'a>,
@@ -181,7 +181,7 @@ pub(super) fn addressed<'a>(
     })
 }
 
-/// The copy that goes to the message's own topic, with the `added` properties.
+/// Drafts the copy that goes to the message's own topic, with the `added` properties.
 pub(super) fn copy_of(
     log: &impl LogAccess,
     record: &Record<'_>,

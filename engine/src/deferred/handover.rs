@@ -37,13 +37,13 @@ impl Progress {
         self.levels.get(&level).copied().unwrap_or_default()
     }
 
-    /// It has neither fired nor met its cancellation.
+    /// Says whether the timer has neither fired nor met its cancellation.
     pub(crate) fn is_timer_pending(&self, timer: &Record<'_>) -> bool {
         let time = records::timer_time(timer);
         !self.timers.is_done((time, timer.queue_offset())) && !self.timers.cancels(timer, time)
     }
 
-    /// The halves that were open at the last save, and the offset from which it knew none.
+    /// Returns the halves that were open at the last save, and the offset from which it knew none.
     pub(crate) fn undecided_halves(&self) -> (BTreeMap<LogOffset, QueueOffset>, QueueOffset) {
         let transactions = &self.transactions;
         (transactions.undecided().collect(), transactions.next_half)

@@ -14,11 +14,11 @@ use crate::record::{Draft, Record};
 use crate::retention::Reason;
 use crate::{QueueKey, QueueOffset, ReadRequest, Timestamp};
 
-/// By level: the first message that has not been delivered.
+/// Maps each level to its first message that has not been delivered.
 pub(super) type LevelProgress = BTreeMap<u32, QueueOffset>;
 
 pub struct Levels {
-    /// By the id of their queues.
+    /// The key is the id of the level's queue.
     levels: BTreeMap<u32, Mutex<Level>>,
     settled: RefCell<LevelProgress>,
 }
@@ -70,7 +70,7 @@ impl Levels {
         self.settled.borrow().clone()
     }
 
-    /// The first message of this queue that has not been delivered.
+    /// Returns the first message of this queue that has not been delivered.
     pub(super) fn next_of(&self, id: u32) -> QueueOffset {
         self.settled
             .borrow()
@@ -155,7 +155,7 @@ impl Level {
         Ok(Some(now))
     }
 
-    /// The next messages' offsets and due times, from the index alone.
+    /// Lists the next messages' offsets and due times, from the index alone.
     async fn list(
         &mut self,
         log: &impl LogAccess,

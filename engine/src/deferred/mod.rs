@@ -41,12 +41,12 @@ pub trait LogAccess: LogReader {
     /// Appends as [`Origin::Broker`](crate::Origin::Broker). Appends that are first polled in some
     /// order are stored in that order.
     fn append(&self, draft: Draft) -> impl Future<Output = Result<Appended, Refusal>>;
-    /// The queue that a message for this one goes to now; `None` if its topic is gone.
+    /// Returns the queue that a message for this one goes to now, or `None` if its topic is gone.
     fn destination(&self, topic: &str, queue_id: u32) -> Option<u32>;
     fn record_loss(&self, loss: Loss);
 }
 
-/// Nothing is lost by it: the step is to be tried again shortly.
+/// A step that fails this way has lost nothing, and is to be tried again shortly.
 #[derive(Debug, thiserror::Error)]
 pub enum RetryableError {
     #[error(transparent)]
@@ -71,8 +71,8 @@ pub struct Rules {
 }
 
 impl Deferred {
-    /// The machines for the queues that one shard `owns`. Those of other shards' queues must not be
-    /// stepped. `level_queues` is how many queues of the schedule topic have ever been written.
+    /// Makes the machines of the queues that one shard `owns`. The others must not be stepped.
+    /// `level_queues` is how many queues of the schedule topic have ever been written.
     pub fn new(
         rules: Rules,
         progress: &Progress,
@@ -87,7 +87,7 @@ impl Deferred {
         }
     }
 
-    /// What may be saved now, once it is [joined](Progress::join) with that of the other shards.
+    /// Returns what may be saved now, once it is [joined](Progress::join) with that of the other shards.
     pub fn progress(&self) -> Progress {
         Progress {
             levels: self.levels.progress(),
@@ -96,7 +96,7 @@ impl Deferred {
         }
     }
 
-    /// How many bytes [`carry_forward`](Self::carry_forward) would write. It reads indexes only.
+    /// Counts the bytes that [`carry_forward`](Self::carry_forward) would write. It reads indexes only.
     pub async fn waiting_bytes(
         &self,
         log: &impl LogAccess,

@@ -11,7 +11,7 @@ use crate::{QueueKey, QueueOffset, SavedError, SavedFile, Unreadable, Volume, di
 const LEVELS_NAME: &str = "delayOffset.json";
 const NAME: &str = "deferred.json";
 const VERSION: u32 = 1;
-/// Far more than any list of levels, so that a damaged file cannot make up queues.
+/// This is far more than any list of levels, so that a damaged file cannot make up queues.
 const MAX_LEVELS: u32 = 1024;
 
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
@@ -100,7 +100,7 @@ impl Progress {
         Ok(())
     }
 
-    /// The offsets that count as seen, for [`Store::open`](crate::Store::open). Were one given out
+    /// Lists the offsets that [`Store::open`](crate::Store::open) counts as seen. Were one given out
     /// again after a power cut, its new message would be passed over.
     pub fn offsets(&self) -> Vec<(QueueKey, QueueOffset)> {
         let timers = self

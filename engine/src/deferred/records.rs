@@ -21,21 +21,21 @@ pub const DELAY_LEVEL: &str = "DELAY";
 pub const TIMER_DUE: &str = "TIMER_OUT_MS";
 /// The ways to ask for a timer, in the order in which they override each other.
 pub const TIMER_REQUESTS: [&str; 3] = ["TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
-/// On a timer that cancels another: `topic+unique key`, or the unique key alone.
+/// A cancellation names its timer here, as `topic+unique key` or by the unique key alone.
 pub const TIMER_CANCELS: &str = "TIMER_DEL_UNIQKEY";
 pub const IS_HALF: &str = "TRAN_MSG";
 pub const PRODUCER_GROUP: &str = "PGROUP";
 pub const REAL_TOPIC: &str = "REAL_TOPIC";
 const REAL_QUEUE: &str = "REAL_QID";
-/// On a half message that was carried forward: its first queue offset, log offset and store time.
+/// A half that was carried forward keeps its first queue offset, log offset and store time.
 pub(crate) const HALF_ORIGIN: &str = "ULLAGE_HALF_ORIGIN";
-/// On a timer that stands for a delayed message: its level. After an export, RocketMQ would act on
+/// A timer that stands for a delayed message keeps its level here. After an export, RocketMQ would act on
 /// [`DELAY_LEVEL`] and delay it again.
 const CARRIED_LEVEL: &str = "ULLAGE_DELAY";
 /// Marks a cancellation that takes effect a [`SWEEP_SPAN`] before its reach begins. Those that
 /// version 0.1.0 stored have none, and must keep the times that their indexes give them.
 const EARLY_CANCEL: &str = "ULLAGE_EARLY";
-/// On a half message: its unique key again.
+/// A half message repeats its unique key here.
 const TRANSACTION_ID: &str = "__transactionId__";
 /// A longer unique key is not repeated, since the room for properties is limited.
 const MAX_TRANSACTION_ID_BYTES: usize = 128;
@@ -49,7 +49,7 @@ pub(super) const SWEEP_SPAN: Duration = Duration::from_secs(1);
 /// Where a message waits.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Wait {
-    /// From 1 to the number of levels.
+    /// Levels count from 1.
     Level(u32),
     Until(Timestamp),
     Resolution,
@@ -137,13 +137,13 @@ pub(crate) fn only_queue(topic: &str) -> QueueKey {
     QueueKey::new(topic, 0)
 }
 
-/// The topic that a waiting record's message was sent to.
+/// Returns the topic that a waiting record's message was sent to.
 pub(super) fn real_topic<'a>(record: &Record<'a>) -> Option<&'a str> {
     let topic = record.property(REAL_TOPIC)?;
     Some(&topic[..topic.floor_char_boundary(MAX_TOPIC_BYTES)])
 }
 
-/// A waiting record's message, addressed to its own topic and queue.
+/// Returns a waiting record's message, addressed to its own topic and queue.
 pub(crate) fn unwrap<'a>(record: &Record<'a>) -> Option<Message<'a>> {
     let (topic, queue_id) = (
         record.property(REAL_TOPIC)?,
@@ -156,7 +156,7 @@ pub(crate) fn unwrap<'a>(record: &Record<'a>) -> Option<Message<'a>> {
     })
 }
 
-/// The timer that takes the place of a delayed message, whose properties are `list`.
+/// Drafts the timer that takes the place of a delayed message, whose properties are `list`.
 pub(super) fn level_as_timer(
     message: &Message<'_>,
     list: &[u8],
@@ -207,8 +207,8 @@ pub(super) fn timer_due(record: &Record<'_>) -> Timestamp {
     Timestamp(due.unwrap_or(0))
 }
 
-/// When the timers must next look at this record. A cancellation comes in an earlier sweep than its
-/// target.
+/// Returns when the timers must look at this record. A cancellation comes in an earlier sweep than
+/// its target.
 pub(crate) fn timer_time(record: &Record<'_>) -> Timestamp {
     let due = timer_due(record);
     match record.property(TIMER_CANCELS) {
@@ -218,12 +218,12 @@ pub(crate) fn timer_time(record: &Record<'_>) -> Timestamp {
     }
 }
 
-/// What a cancellation knows its timer by. It is saved, so it must never change.
+/// A cancellation knows its timer by this hash. It is saved, so it must never change.
 pub(crate) fn timer_name(topic: &str, unique_key: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64(format!("{topic}+{unique_key}").as_bytes())
 }
 
-/// The halves that a record of the op topic finishes. RocketMQ 5 lists several in one.
+/// Lists the halves that a record of the op topic finishes. RocketMQ 5 lists several in one.
 pub(crate) fn halves_done_by<'a>(
     record: &Record<'a>,
 ) -> impl Iterator<Item = QueueOffset> + use<'a> {
@@ -233,7 +233,7 @@ pub(crate) fn halves_done_by<'a>(
     numbers.filter_map(|number| number.parse().ok().map(QueueOffset))
 }
 
-/// The highest offset of a half that this speaks of, if it is an intent or a done record.
+/// Returns the highest offset of a half that an intent or a done record names.
 pub(crate) fn last_half_named_by(record: &Record<'_>) -> Option<QueueOffset> {
     if record.topic() != OP_TOPIC {
         return None;

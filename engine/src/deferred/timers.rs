@@ -16,7 +16,7 @@ use crate::record::{Draft, Record, properties};
 use crate::retention::Reason;
 use crate::{Listed, QueueKey, QueueOffset, ReadRequest, Timestamp};
 
-/// On a delivered timer: when it was stored, and when it fired.
+/// A delivered timer tells when it was stored, and when it fired.
 const STORED_AT: &str = "TIMER_ENQUEUE_MS";
 const FIRED_AT: &str = "TIMER_DEQUEUE_MS";
 /// A step is added only while timers arrive already overdue. Dropping one can only cause repeats.
@@ -37,7 +37,7 @@ pub(super) struct TimerProgress {
     pub(super) done_below: QueueOffset,
     /// For each step, so have those below its offset and up to its key. No step covers another.
     pub(super) steps: Vec<(QueueOffset, Key)>,
-    /// By the hash of their target's name: the due time up to which they reach.
+    /// Maps the hash of each target's name to the last due time that its cancellation reaches.
     cancellations: BTreeMap<u64, Timestamp>,
 }
 
@@ -48,7 +48,7 @@ struct State {
     soonest: BTreeMap<Key, u32>,
     capacity: usize,
     scanned: QueueOffset,
-    /// If some did not fit: the first key and the lowest offset among those.
+    /// If some did not fit, this has the first key and the lowest offset among those.
     left_out: Option<(Key, QueueOffset)>,
     sweep: Option<Sweep>,
     /// The records of the sweep's next batch, which were read while the last one was written.

@@ -92,6 +92,9 @@ async fn an_overdue_wave_fires_once_and_a_cancellation_still_reaches_two_seconds
     assert!(broker.terminate().status.success());
     pass(due + 1000).await;
 
+    // This stop is likely to come in the middle of the wave.
+    broker.start();
+    assert!(broker.terminate().status.success());
     broker.start();
     let messages = read_with(&connect(&broker).await, TOPIC, 0, &["last"]).await;
     let mut fired = bodies(&messages);

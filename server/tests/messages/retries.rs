@@ -1,5 +1,6 @@
 //! Messages that are sent back, until they are dead letters.
 
+use futures_util::future::join_all;
 use ullage_protocol::body::GroupConfig;
 use ullage_protocol::client::{NewMessage, Request};
 use ullage_protocol::{json, request, response};
@@ -91,7 +92,36 @@ async fn the_groups_limit_holds_unless_the_consumer_gives_its_own() {
     );
 }
 
-/// Orderly consumers give up this way.
+#[tokio::test]
+async fn any_connection_sends_back_short_and_long_messages_from_memory_and_from_the_disk() {
+    let mut broker = broker!().with("shards", 3).started();
+    let client = with_topic(&broker).await;
+    let (mut offsets, mut expected) = (Vec::new(), Vec::new());
+    let sizes = [1, 5000, 70_000, 200_000];
+    for (queue, size) in QUEUES
+        .into_iter()
+        .flat_map(|queue| sizes.map(|size| (queue, size)))
+    {
+        let sent = send(&client, queue, NewMessage::new(vec![b'x'; size])).await;
+        offsets.push(log_offset(&sent));
+        expected.extend([size; 6]);
+    }
+    for _ in ["in memory", "on the disk"] {
+        // Connections are dealt out to the shards in turn.
+        for _ in 0..3 {
+            let client = connect(&broker).await;
+            join_all(offsets.iter().map(|&it| ask(&client, send_back(it, -1)))).await;
+        }
+        crash(&mut broker, 3).await;
+    }
+    let letters = read(&connect(&broker).await, DEAD_TOPIC, 0).await;
+    let mut stored = Vec::from_iter(letters.iter().map(|letter| letter.body.len()));
+    stored.sort();
+    expected.sort();
+    assert_eq!(stored, expected);
+}
+
+/// Orderly consumers dead-letter this way.
 #[tokio::test]
 async fn a_retry_that_the_consumer_sends_itself_is_dead_at_its_limit() {
     let broker = broker!().with("messageDelayLevel", "0s 1h").started();

@@ -129,7 +129,7 @@ impl Transactions {
 }
 
 impl CheckRules {
-    /// When a half that is too old is given up.
+    /// Returns when a half that is too old is given up.
     fn deadline(
         &self,
         stored_at: Timestamp,

@@ -33,7 +33,7 @@ use table::{Fate, Half, Landing, Table};
 
 /// The bits of `sysFlag` on a committed message.
 const COMMITTED: i32 = 8;
-/// On a half that has been checked: how often.
+/// This property counts a half's checks.
 const CHECK_COUNT: &str = "TRANSACTION_CHECK_TIMES";
 /// So many halves are read at once, each of which may be as long as a message can be.
 const HALVES_AT_ONCE: usize = 16;
@@ -70,7 +70,8 @@ pub struct Transactions {
     rules: CheckRules,
     halves: QueueKey,
     table: RefCell<Table>,
-    /// Held while reading new halves. Until the table has recovered, it holds the last run's resolutions.
+    /// The task that reads new halves locks this. Until the table has recovered, it holds the last
+    /// run's resolutions.
     scanning: Mutex<Option<Replay>>,
     /// Tasks that wait for another to let go of a half.
     waiting: RefCell<Vec<Waker>>,
@@ -99,12 +100,12 @@ impl Transactions {
         self.table.borrow().len()
     }
 
-    /// Where the open halves are now.
+    /// Returns where the open halves are now.
     pub(super) fn open_offsets(&self) -> BTreeSet<QueueOffset> {
         self.table.borrow().current_offsets().collect()
     }
 
-    /// Gives a resolution on the half that was first stored at these offsets, and carries it out. After
+    /// Resolves the half that was first stored at these offsets, and carries that out. After
     /// a [`RetryableError`] in carrying it out it still stands, and [`step`](Self::step) finishes it.
     pub async fn decide(
         &self,
@@ -141,7 +142,7 @@ impl Transactions {
         Ok(self.settle(log, id).await?)
     }
 
-    /// The record of the open half that was first at this offset, wherever it is now.
+    /// Reads the record of the open half that was first at this offset, wherever it is now.
     pub async fn record_of(
         &self,
         log: &impl LogAccess,
@@ -159,7 +160,7 @@ impl Transactions {
         self.scan_to(log, None).await
     }
 
-    /// The same, but it does nothing if the `wanted` half has been taken in.
+    /// Scans, unless the `wanted` half has been taken in.
     async fn scan_to(
         &self,
         log: &impl LogAccess,

@@ -15,7 +15,7 @@ use crate::time::SMALL_STEP;
 use crate::{LogOffset, QueueOffset, Timestamp};
 
 const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
-/// Longer than any group's name, so that a half's property cannot bloat the table.
+/// This is longer than any group's name, so that a half's property cannot bloat the table.
 const MAX_GROUP_BYTES: usize = 256;
 /// RocketMQ's default `fileReservedTime`, past which it gives a half up.
 const ADOPTED_MAX_IMMUNITY: Duration = Duration::from_hours(72);
@@ -40,10 +40,10 @@ pub(super) struct Half {
     pub(super) group: Arc<str>,
     pub(super) stored_at: Timestamp,
     pub(super) next_check: Timestamp,
-    /// Only those that were really sent.
+    /// Only checks that were really sent count.
     pub(super) checks: u32,
     pub(super) fate: Option<Fate>,
-    /// Set once the intent to commit is durable: from then on the copy may exist.
+    /// This is set once the intent to commit is durable, since from then on the copy may exist.
     pub(super) landing: Option<Landing>,
     /// This run has looked for the copy up to here, and goes on from here after a retryable error.
     #[serde(skip)]
@@ -81,21 +81,21 @@ pub(super) struct Table {
     by_next_check: BTreeSet<(Timestamp, QueueOffset)>,
     /// Some task is working on these. Its notes come after the offset, and may not be reflected yet.
     claimed: BTreeMap<QueueOffset, QueueOffset>,
-    /// While recovering: finished halves that had been carried, of which a later copy may follow.
+    /// Recovery notes the finished halves that had been carried, since a later copy may follow.
     finished: BTreeSet<QueueOffset>,
     /// The wall clock at the last step of this run.
     last_step: Option<Timestamp>,
 }
 
 impl TransactionProgress {
-    /// The open halves that are not rolled back: where each was first in the log, and is now.
+    /// Lists where each open half that is not rolled back was first in the log, and is now.
     pub(in crate::deferred) fn undecided(&self) -> impl Iterator<Item = (LogOffset, QueueOffset)> {
         let open = self.open.iter();
         open.filter(|half| half.fate != Some(Fate::Rollback))
             .map(|half| (half.log_offset, half.current))
     }
 
-    /// One past every half that it knows. A copy may lie beyond those that have been read.
+    /// Returns an offset past every known half. A copy may lie beyond those that have been read.
     pub(in crate::deferred) fn halves_end(&self) -> QueueOffset {
         let ends = self.open.iter().map(|half| half.current + 1);
         ends.fold(self.next_half, Ord::max)
@@ -327,7 +327,7 @@ impl Table {
         self.claimed.contains_key(&id)
     }
 
-    /// The halves whose copy may exist.
+    /// Lists the halves whose copy may exist.
     pub(super) fn landing(&self) -> Vec<QueueOffset> {
         let open = self.open.values();
         open.filter(|half| half.landing.is_some())
@@ -355,7 +355,7 @@ impl Table {
         }
     }
 
-    /// The unclaimed halves, each with when it is next due, soonest first.
+    /// Lists the unclaimed halves, each with when it is next due, soonest first.
     pub(super) fn schedule(&self) -> impl Iterator<Item = (Timestamp, QueueOffset)> {
         self.by_next_check
             .iter()
