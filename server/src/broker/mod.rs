@@ -15,6 +15,7 @@ mod budget;
 mod clock;
 mod control;
 mod deferred;
+mod groups;
 mod housekeeping;
 mod http;
 mod layout;

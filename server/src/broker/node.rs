@@ -65,7 +65,7 @@ pub(super) struct Node {
     pub(super) topics: Published<TopicConfig>,
     pub(super) groups: Published<GroupConfig>,
     /// By group: what its members subscribe to, or last did.
-    pub(super) filters: ArcSwap<Table<Filters>>,
+    pub(super) filters: Published<Filters>,
     /// How much of the log's end is [recent](super::recent), and the store time where that begins.
     pub(super) recent_bytes: u64,
     recent_after: AtomicI64,
@@ -137,7 +137,7 @@ impl Node {
             catalog,
             topics: Arc::default(),
             groups: Arc::default(),
-            filters: ArcSwap::default(),
+            filters: Arc::default(),
             gate: ArcSwapOption::empty(),
             obstacle: ArcSwapOption::empty(),
             starved: AtomicBool::new(false),

@@ -14,11 +14,13 @@ use crate::sql::Expression;
 const MAX_TAGS: usize = 1024;
 
 /// What a group, or one member of it, subscribes to.
+#[derive(Clone)]
 pub(super) struct Filters {
     pub(super) is_broadcast: bool,
     pub(super) by_topic: HashMap<Arc<str>, Subscribed, foldhash::fast::RandomState>,
 }
 
+#[derive(Clone)]
 pub(super) struct Subscribed {
     pub(super) version: i64,
     /// A bad expression fails the pulls, where the application's log shows it.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::{request, response};
 use ullage_testkit::broker;
@@ -33,6 +34,34 @@ async fn members_are_told_of_a_join_a_leave_a_disconnect_and_a_new_topic() {
     assert_told(&a, &["a", "b"]).await;
     drop(b);
     assert_told(&a, &["a"]).await;
+}
+
+#[tokio::test]
+async fn a_crowd_is_told_in_few_notices_of_which_the_last_follows_the_last_change() {
+    const CROWD: usize = 200;
+    let broker = broker!().started();
+    let first = with_topic(&broker).await;
+    join(&first, "first", TOPIC, 1).await;
+    let others = join_all((1..CROWD).map(|_| connect(&broker))).await;
+    let joins = others.iter().enumerate().map(async |(number, client)| {
+        join(client, &number.to_string(), TOPIC, 1).await;
+    });
+    let watch = async {
+        let mut notices = 1;
+        while next_notice(&first).await == GROUP
+            && first.members(GROUP).await.unwrap().len() < CROWD
+        {
+            notices += 1;
+        }
+        notices
+    };
+    let (notices, _) = tokio::join!(watch, join_all(joins));
+    assert!(notices < CROWD / 2, "{notices} notices");
+
+    drop(others);
+    while first.members(GROUP).await.unwrap() != ["first"] {
+        next_notice(&first).await;
+    }
 }
 
 /// Each rebalance raises the version and sends a heartbeat, so a notice would start a loop.

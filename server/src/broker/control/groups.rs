@@ -47,7 +47,7 @@ impl Control {
             .or(fields.optional("removeOffset")?);
         let delete = Proposal::Command(Command::DeleteGroup(Arc::clone(&name)));
         audit(by, "group", &name, &self.metadata.propose(delete).await?);
-        self.forget_subscriptions(&name);
+        self.clients.forget(&name);
         if cleans == Some(true) {
             self.delete_offsets(name, by).await?;
         }

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use tokio::sync::Mutex;
 use ullage_engine::retention::{Ledger, LogContents, Loss, Readers, Reason, unread};
 use ullage_engine::{QueueKey, QueueOffset, Volume};
-use ullage_protocol::body::MessageModel;
 
 use super::Control;
 use crate::broker::audit::Requester;
@@ -139,11 +138,11 @@ impl Control {
                 .or_default()
                 .insert(queue.id, offset);
         }
-        for (name, group) in self.members.borrow().groups() {
-            if group.latest.message_model == MessageModel::Clustering {
+        for (name, group) in self.clients.members().groups() {
+            if !group.is_broadcast {
                 for topic in group.subscriptions.keys() {
                     readers
-                        .entry(topic.as_str().into())
+                        .entry(Arc::clone(topic))
                         .or_default()
                         .entry(name.clone())
                         .or_default();

@@ -9,14 +9,10 @@ mod expiry;
 mod first_offsets;
 mod groups;
 mod lag;
-mod locks;
 mod lookups;
 mod losses;
-mod members;
 mod offsets;
 mod overview;
-mod producers;
-mod refused_heartbeats;
 mod relay;
 mod replies;
 mod requests;
@@ -27,7 +23,6 @@ mod saved;
 mod settings;
 mod stats;
 mod stop;
-mod subscriptions;
 mod topics;
 mod traffic;
 
@@ -50,6 +45,7 @@ pub(super) use saved::Saved;
 pub(super) use settings::ChangedSettings;
 
 use super::acl::Account;
+use super::groups::Groups;
 use super::metadata::Metadata;
 use super::node::Node;
 use super::peer::{Answer, Hold, Peer, Ticket};
@@ -59,16 +55,11 @@ use super::registrar::Registrar;
 use deferred::DeferredMessages;
 use first_offsets::Newcomers;
 use lag::Backlogs;
-use locks::Locks;
 use losses::Losses;
-use members::Members;
 use offsets::OffsetFile;
 use overview::Turns;
-use producers::Producers;
-use refused_heartbeats::RefusedHeartbeats;
 use replies::Calls;
 use retention::Retention;
-use subscriptions::Subscriptions;
 use traffic::Metering;
 
 const LOOKUPS_AT_ONCE: usize = 4;
@@ -81,16 +72,12 @@ pub(super) struct Control {
     metadata: Metadata,
     newcomers: RefCell<Newcomers>,
     recent: RefCell<RecentLog>,
-    refused_heartbeats: RefCell<RefusedHeartbeats>,
     offsets: OffsetFile,
     pub(super) registrar: Registrar,
-    members: RefCell<Members>,
-    subscriptions: Subscriptions,
+    clients: Groups<clients::Contact>,
     backlogs: Backlogs,
     metering: Metering,
     turns: Turns,
-    producers: RefCell<Producers>,
-    locks: RefCell<Locks>,
     calls: Calls,
     deferred: DeferredMessages,
     /// Look-ups take turns, which leaves the pool threads for saving files.
@@ -158,16 +145,12 @@ impl Control {
             metadata: topics::start_metadata(node, volume, saved.metadata).await,
             newcomers: RefCell::default(),
             recent: recent.into(),
-            refused_heartbeats: RefCell::default(),
             offsets: OffsetFile::new(volume),
             registrar: Registrar::start(node)?,
-            members: RefCell::default(),
-            subscriptions: Subscriptions::load(volume)?,
+            clients: Groups::load(volume, &node.filters, &node.settings.features, node.clock)?,
             backlogs: Backlogs::default(),
             metering: Metering::default(),
             turns: Turns::default(),
-            producers: RefCell::default(),
-            locks: RefCell::default(),
             calls: Calls::default(),
             deferred: DeferredMessages::restore(node, volume, saved.progress).await,
             lookups: Semaphore::new(LOOKUPS_AT_ONCE),
@@ -176,7 +159,6 @@ impl Control {
             settings,
         });
         control.restore_offsets(saved.offsets).await;
-        control.restore_filters();
         // Made now, while there is room, these files can be saved again on a full disk.
         for outcome in [
             control.save_offsets().await,
@@ -201,8 +183,10 @@ impl Control {
         control
             .deferred
             .start(async move |group| {
-                let pick =
-                    async move |control: Rc<Self>| Ok(control.producers.borrow_mut().pick(&group));
+                let pick = async move |control: Rc<Self>| {
+                    let mut producers = control.clients.producers.borrow_mut();
+                    Ok(producers.pick(&group).map(|it| Arc::clone(&it.peer)))
+                };
                 call(&picker, pick).await.ok()?
             })
             .await;
@@ -232,7 +216,7 @@ impl Control {
         });
         let saver = Rc::clone(&control);
         spawn_local(async move { saver.metadata.keep_checkpointing().await });
-        spawn_local(Rc::clone(&control).keep_subscriptions());
+        spawn_local(Rc::clone(&control).serve_members());
         spawn_local(Rc::clone(&control).keep_sampling());
         spawn_local(Rc::clone(&control).keep_metering());
         spawn_local(Rc::clone(&control).sweep());
@@ -289,11 +273,7 @@ impl Control {
                 reply,
                 ..
             } => self.calls.answered(peer, opaque, reply),
-            Errand::Closed(peer) => {
-                self.refused_heartbeats.borrow_mut().forget(peer.id);
-                self.producers.borrow_mut().disconnect(peer.id);
-                self.change_members(|members| members.disconnect(&peer));
-            }
+            Errand::Closed(peer) => self.clients.disconnect(peer.id),
         }
     }
 
@@ -301,11 +281,8 @@ impl Control {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             let now = self.node.clock.steady();
-            self.change_members(|members| members.expire(now));
-            self.producers.borrow_mut().expire(now);
-            self.locks.borrow_mut().expire(now);
+            self.clients.expire();
             self.newcomers.borrow_mut().expire(now);
-            self.refused_heartbeats.borrow_mut().expire(now);
         }
     }
 }

@@ -90,7 +90,7 @@ impl Control {
         self.gather_traffic().await;
 
         let (traffic, now) = (self.metering.traffic.borrow(), self.node.clock.now());
-        let groups = self.members.borrow();
+        let groups = self.clients.members();
         let sizes = groups
             .groups()
             .map(|(name, group)| (Arc::clone(name), group.members.len()));
@@ -110,7 +110,7 @@ impl Control {
             sends: traffic.sends,
             history: traffic.history.clone(),
             members,
-            producers: self.producers.borrow().connections(),
+            producers: self.clients.producers.borrow().connections(),
             lost: self.losses.since_start.borrow().clone(),
             scrub_findings: self.node.scrub_findings.load(Relaxed),
         }

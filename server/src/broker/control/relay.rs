@@ -79,9 +79,9 @@ impl Control {
 
     /// The newest, if the client has reconnected.
     fn connection_of(&self, group: &str, client: &str) -> Option<Arc<Peer>> {
-        let members = self.members.borrow();
-        let mut clients = members.group(group)?.members.values();
+        let members = self.clients.members();
+        let mut clients = members.group(group)?.clients();
         let found = clients.rfind(|it| *it.id == *client)?;
-        Some(Arc::clone(&found.peer))
+        Some(Arc::clone(&found.contact.peer))
     }
 }

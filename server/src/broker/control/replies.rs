@@ -66,9 +66,11 @@ impl Control {
             ))
         };
         let producer = self
+            .clients
             .producers
             .borrow()
             .by_id(client)
+            .map(|it| Arc::clone(&it.peer))
             .filter(|peer| !peer.is_behind());
         let producer = producer
             .ok_or_else(|| unreachable("it has sent no heartbeat, has left or is not reading"))?;

@@ -19,7 +19,7 @@ impl Control {
         let outcome = self.route_request(request, peer).await;
         if request.header.code == HEART_BEAT {
             match &outcome {
-                Ok(_) => self.refused_heartbeats.borrow_mut().forget(peer.id),
+                Ok(_) => self.clients.refused_heartbeats.borrow_mut().forget(peer.id),
                 Err(refused) => self.note_refused_heartbeat(peer, &request.body, refused),
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{QueueKey, QueueOffset, Timestamp};
-use ullage_protocol::body::{MessageModel, ResetOffsets};
+use ullage_protocol::body::ResetOffsets;
 use ullage_protocol::{Fields, Language, request, response};
 
 use super::Control;
@@ -90,12 +90,19 @@ impl Control {
 
     /// `None` unless the group broadcasts.
     fn broadcasters(&self, name: &str) -> Result<Option<Vec<Arc<Peer>>>, Refused> {
-        match self.members.borrow().group(name) {
-            Some(group) if group.latest.message_model == MessageModel::Broadcasting => {
-                let members = group.members.values();
-                Ok(Some(members.map(|it| Arc::clone(&it.peer)).collect()))
+        match self.clients.members().group(name) {
+            Some(group) if group.is_broadcast => {
+                let members = group.clients();
+                Ok(Some(
+                    members.map(|it| Arc::clone(&it.contact.peer)).collect(),
+                ))
             }
-            None if self.subscriptions.get(name).is_some_and(|it| it.broadcast) => {
+            None if self
+                .clients
+                .remembered
+                .get(name)
+                .is_some_and(|it| it.broadcast) =>
+            {
                 Err(Refused::failed(format!(
                     "group {name} broadcasts, so its members keep their own offsets, and none is \
                      online; start them first"
@@ -165,9 +172,8 @@ impl Control {
         let Some((queue, _)) = targets.first() else {
             return;
         };
-        let language = (self.members.borrow().group(group))
-            .and_then(|group| group.members.get(&peer.id))
-            .map_or(Language::Java, |member| member.language);
+        let language = (self.clients.members().member(group, peer.id))
+            .map_or(Language::Java, |member| member.client.contact.language);
         self.tell(peer, request::RESET_CONSUMER_CLIENT_OFFSET, |frame| {
             let frame = frame.field("topic", &*queue.topic).field("group", group);
             // Clients require these two, and act on the body alone.

@@ -167,14 +167,14 @@ impl Control {
     }
 
     pub(super) fn all_producers(&self) -> Answer {
-        let (producers, now) = (self.producers.borrow(), self.node.clock.now());
+        let (producers, now) = (self.clients.producers.borrow(), self.node.clock.now());
         let describe = |group| {
             let clients = producers.of_group(group).map(|client| {
                 json!({
                     "clientId": client.id,
-                    "remoteIP": format!("/{}", client.peer.address),
-                    "language": client.language.name(),
-                    "version": client.version,
+                    "remoteIP": format!("/{}", client.contact.peer.address),
+                    "language": client.contact.language.name(),
+                    "version": client.contact.version,
                     "lastUpdateTimestamp": (now.wall - now.steady.saturating_sub(client.last_heard)).0,
                 })
             });

@@ -214,7 +214,7 @@ impl Control {
 
     pub(super) async fn groups_of(&self, topic: &str) -> Answer {
         let mut groups: BTreeSet<Arc<str>> =
-            self.members.borrow().subscribers(topic).cloned().collect();
+            self.clients.members().subscribers(topic).cloned().collect();
         let topic: Arc<str> = topic.into();
         let committed = self
             .committed(move |committed| committed.queue.topic == topic)

@@ -23,7 +23,7 @@ impl Control {
         let shards = 0..self.node.options.shards;
         join_all(shards.map(|shard| self.node.await_shard(shard, Shard::close))).await;
         let offsets = self.save_offsets().await;
-        self.save_subscriptions_at_stop().await;
+        self.clients.stop().await;
         self.metadata.checkpoint().await;
         Ok(offsets.and(self.deferred.save(&self.losses).await)?)
     }

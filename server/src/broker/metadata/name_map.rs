@@ -74,7 +74,7 @@ impl<V> NameMap<V> {
     }
 
     /// Sets the row or, given `None`, removes it. Returns what it was.
-    pub(super) fn set(&mut self, name: &str, value: Option<Arc<V>>) -> Option<Arc<V>> {
+    pub(in crate::broker) fn set(&mut self, name: &str, value: Option<Arc<V>>) -> Option<Arc<V>> {
         let hash = self.hasher.hash_one(name);
         let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
         let found = part.find_entry(hash, |row| *row.0 == *name);

@@ -10,7 +10,7 @@ use ullage_engine::record::Record;
 use ullage_engine::{Filter, Listed, QueueKey, QueueOffset, ReadError, ReadRequest};
 
 use super::facts::Facts;
-use crate::broker::control::subscriptions::Wanted;
+use crate::broker::groups::Wanted;
 
 /// One read is no more work for a shard than one pull: so many index entries, or so many records.
 const ENTRIES_OF_READ: u32 = 4096;

@@ -12,7 +12,7 @@ use ullage_protocol::MessageId;
 
 use super::rates::Flow;
 use crate::admin::lag::Counts;
-use crate::broker::control::subscriptions::{Wanted, Wants};
+use crate::broker::groups::{Wanted, Wants};
 use crate::broker::names::RETRY_PREFIX;
 use crate::broker::shard::Traffic;
 

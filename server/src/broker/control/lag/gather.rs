@@ -9,7 +9,6 @@ use futures_util::future::join_all;
 use ullage_engine::deferred::LogReader;
 use ullage_engine::{Bounds, Now, QueueKey, QueueOffset, ReadRequest, Timestamp};
 use ullage_protocol::MessageId;
-use ullage_protocol::body::MessageModel;
 
 use super::count::{Counter, Counts, Purpose};
 use super::facts::{Facts, GRACE, Lock, Member, Puller, Queue, Risk, Roster, Waiting};
@@ -17,7 +16,7 @@ use super::rates::Sample;
 use super::reports::Reports;
 use crate::broker::control::Control;
 use crate::broker::control::cursors::{Cursors, Pair, traffic_of};
-use crate::broker::control::subscriptions::Wanted;
+use crate::broker::groups::Wanted;
 use crate::broker::node::Node;
 use crate::broker::shard::{Cursor, check_read};
 use crate::broker::{names, subscription};
@@ -96,14 +95,14 @@ impl Control {
                 && !names::is_tool_group(group)
                 && !names::is_internal_topic(topic)
         });
-        for (name, group) in self.members.borrow().groups() {
-            for topic in group.stances.values().flat_map(|it| it.wants.keys()) {
+        for (name, group) in self.clients.members().groups() {
+            for topic in group.members.values().flat_map(|it| it.wants.keys()) {
                 let pair = (Arc::clone(name), Arc::clone(topic));
                 cursors.entry(pair).or_default();
             }
         }
         let mut refused = BTreeMap::<Pair, Vec<_>>::new();
-        for heartbeat in self.refused_heartbeats.borrow().iter() {
+        for heartbeat in self.clients.refused_heartbeats.borrow().iter() {
             for pair in &heartbeat.pairs {
                 cursors.entry(pair.clone()).or_default();
                 let clients = refused.entry(pair.clone()).or_default();
@@ -132,9 +131,9 @@ impl Control {
                 }
             }
         }
-        let members = self.members.borrow();
+        let members = self.clients.members();
         let roster = |name: &Arc<str>| {
-            let saved = self.subscriptions.get(name);
+            let saved = self.clients.remembered.get(name);
             let mut roster = Roster {
                 is_broadcast: saved.as_ref().is_some_and(|it| it.broadcast),
                 left: saved.and_then(|it| it.left),
@@ -144,16 +143,16 @@ impl Control {
                 members: Vec::new(),
             };
             if let Some(group) = members.group(name) {
-                roster.is_broadcast = group.latest.message_model == MessageModel::Broadcasting;
+                roster.is_broadcast = group.is_broadcast;
                 roster.online_for = now - group.online_since;
                 roster.settled_for = now - group.changed_at;
-                let each = group.members.iter().map(|(&peer, client)| Member {
+                let each = group.members.iter().map(|(&peer, member)| Member {
                     peer,
-                    id: Arc::clone(&client.id),
-                    address: client.peer.address,
-                    polls: group.stances[&peer].polls,
-                    wants: Arc::clone(&group.stances[&peer].wants),
-                    silent_for: now - client.last_heard,
+                    id: Arc::clone(&member.client.id),
+                    address: member.client.contact.peer.address,
+                    polls: member.polls,
+                    wants: Arc::clone(&member.wants),
+                    silent_for: now - member.client.last_heard,
                     still_for: now - moved_at.get(&(name, peer)).copied().unwrap_or(now),
                 });
                 roster.members = each.collect();
@@ -178,7 +177,7 @@ impl Control {
         now: Now,
     ) -> Option<Facts> {
         let (_, config) = self.node.topic(topic).ok()?;
-        let locks = self.locks.borrow();
+        let locks = self.clients.locks.borrow();
         // A group that reads some of the queues has read nothing of the others.
         let is_reader = !roster.is_broadcast && cursors.values().any(|it| it.is_committed);
         let queue = |(key, bounds): (&QueueKey, &Bounds)| {
@@ -222,7 +221,7 @@ impl Control {
         let is_gone = |it: &mut Queue| it.from == it.end && !self.is_listed(&key(it.id));
         while queues.pop_if(is_gone).is_some() {}
 
-        let saved = self.subscriptions.get(group);
+        let saved = self.clients.remembered.get(group);
         let wanted = saved.and_then(|it| it.topics.get(topic).cloned());
         let wanted = wanted.or_else(|| {
             let mut members = roster.members.iter();

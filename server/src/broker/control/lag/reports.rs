@@ -48,8 +48,8 @@ impl Control {
 
     async fn running_info(&self, group: &str, member: &Member) -> Option<RunningInfo> {
         let peer = {
-            let members = self.members.borrow();
-            Arc::clone(&members.group(group)?.members.get(&member.peer)?.peer)
+            let members = self.clients.members();
+            Arc::clone(&members.member(group, member.peer)?.client.contact.peer)
         };
         let code = request::GET_CONSUMER_RUNNING_INFO;
         let reply = self.ask(&peer, code, PATIENCE, |frame| {

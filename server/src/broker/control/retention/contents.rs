@@ -48,7 +48,7 @@ impl LogContents for Control {
         let starts = starts.await.into_iter().collect();
         let (mut readers, mut broadcasts) = (self.readers().await, BTreeMap::new());
         // A group that is away still counts, also where it has yet to commit an offset.
-        for (group, remembered) in self.subscriptions.all() {
+        for (group, remembered) in self.clients.remembered.all() {
             for topic in remembered.topics.keys().cloned() {
                 if remembered.broadcast {
                     broadcasts.insert(topic, Arc::clone(&group));

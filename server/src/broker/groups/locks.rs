@@ -6,26 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ullage_engine::QueueKey;
-use ullage_protocol::body::{LockRequest, LockResponse, MessageQueue};
 
-use super::Control;
-use super::requests::Outcome;
-use crate::broker::names;
-use crate::broker::peer::Answer;
-
-/// As in RocketMQ. Clients renew every 20 seconds, and trust a lock for 30.
+/// This is RocketMQ's lifetime. Clients renew every 20 seconds, and trust a lock for 30.
 const LIFETIME: Duration = Duration::from_secs(60);
 /// When the table is full, no further lock is granted.
 const MAX_LOCKS: usize = 1 << 20;
 
 #[derive(Default)]
-pub(super) struct Locks {
+pub(in crate::broker) struct Locks {
     /// By group and queue: the holder, and when its lock ends.
     held: HashMap<(Arc<str>, QueueKey), (Arc<str>, Duration)>,
 }
 
 impl Locks {
-    fn lock(
+    pub(in crate::broker) fn lock(
         &mut self,
         group: &Arc<str>,
         queue: QueueKey,
@@ -43,7 +37,7 @@ impl Locks {
         is_free
     }
 
-    fn unlock(&mut self, group: &Arc<str>, queue: QueueKey, client: &str) {
+    pub(in crate::broker) fn unlock(&mut self, group: &Arc<str>, queue: QueueKey, client: &str) {
         let key = (Arc::clone(group), queue);
         if self
             .held
@@ -55,7 +49,7 @@ impl Locks {
     }
 
     /// Who has the queue, and for how much longer.
-    pub(super) fn holder(
+    pub(in crate::broker) fn holder(
         &self,
         group: &Arc<str>,
         queue: &QueueKey,
@@ -67,45 +61,6 @@ impl Locks {
 
     pub(super) fn expire(&mut self, now: Duration) {
         self.held.retain(|_, (_, ends)| *ends > now);
-    }
-}
-
-impl Control {
-    pub(super) fn lock_queues(&self, request: LockRequest) -> Outcome {
-        names::check_group(&request.consumer_group)?;
-        names::check_client_id(&request.client_id)?;
-        let (group, client) = (request.consumer_group.into(), request.client_id.into());
-        let (mut locks, now) = (self.locks.borrow_mut(), self.node.clock.steady());
-        let mut queues = request.mq_set;
-        queues.retain(|queue| {
-            self.lockable(queue)
-                .is_some_and(|queue| locks.lock(&group, queue, &client, now))
-        });
-        Ok(Answer::json(&LockResponse {
-            lock_ok_mq_set: queues,
-        }))
-    }
-
-    pub(super) fn unlock_queues(&self, request: LockRequest) -> Answer {
-        let group = request.consumer_group.into();
-        for queue in request
-            .mq_set
-            .iter()
-            .filter_map(|queue| self.lockable(queue))
-        {
-            self.locks
-                .borrow_mut()
-                .unlock(&group, queue, &request.client_id);
-        }
-        Answer::success()
-    }
-
-    fn lockable(&self, queue: &MessageQueue) -> Option<QueueKey> {
-        names::check_topic(&queue.topic).ok()?;
-        Some(QueueKey::new(
-            &*queue.topic,
-            queue.queue_id.try_into().ok()?,
-        ))
     }
 }
 
