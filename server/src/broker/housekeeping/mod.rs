@@ -5,10 +5,9 @@ mod reclaimer;
 mod scrubber;
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::Context;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use tokio::sync::oneshot;
 use ullage_engine::{Allocation, Allocator, Job, Keeper, Upkeep};
@@ -18,6 +17,7 @@ pub(super) use scrubber::Scrubber;
 
 use super::node::Node;
 use super::shard::Mail;
+use crate::serving::process::spawn;
 
 /// How often the keeper tries again what failed.
 const TICK: Duration = Duration::from_secs(2);
@@ -122,14 +122,6 @@ impl Housekeeping {
             tracing::warn!("not every file could be sealed; the next start will recover them");
         }
     }
-}
-
-pub(super) fn spawn<T: Send + 'static>(
-    name: &str,
-    run: impl FnOnce() -> T + Send + 'static,
-) -> anyhow::Result<JoinHandle<T>> {
-    let thread = thread::Builder::new().name(name.to_owned()).spawn(run);
-    thread.with_context(|| format!("cannot start the thread {name}; raise the limit of tasks"))
 }
 
 /// Returns whether all was finished in the end. It does nothing before its first mail, which

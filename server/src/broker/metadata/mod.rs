@@ -25,6 +25,7 @@ pub(super) use proposal::{MetadataError, Proposal};
 pub(super) use snapshot::{Change, Command};
 
 use super::clock::Clock;
+use crate::serving::process::blocking;
 use snapshot::{Row, Snapshot, listed_queues};
 use store::{Outcome, Store};
 
@@ -191,9 +192,4 @@ impl Metadata {
             self.former_queues.borrow_mut().insert(topic.into(), count);
         }
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let task = tokio::task::spawn_blocking(work);
-    task.await.expect("a panic aborts the process")
 }

@@ -16,8 +16,8 @@ use ullage_engine::ShardSeed;
 use ullage_engine::disk::ShardRing;
 
 use super::{Mail, Shard, connection};
-use crate::broker::housekeeping::spawn;
 use crate::broker::node::Node;
+use crate::serving::process::spawn;
 
 /// What the tasks of one shard's thread share. No borrow lives across a wait.
 pub(super) struct Local {
