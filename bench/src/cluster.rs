@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::runtime::{Builder, Runtime};
 use ullage_protocol::body::{PERM_READ, PERM_WRITE, QueueData};
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::{request, response};
@@ -18,8 +19,9 @@ const ROUTE_POLL: Duration = Duration::from_millis(50);
 const DELETE_PATIENCE: Duration = Duration::from_secs(30);
 const SETTINGS_PATIENCE: Duration = Duration::from_secs(2);
 /// The settings that bear on speed. Results get published, so no others are recorded.
-const RECORDED_SETTINGS: [&str; 13] = [
+const RECORDED_SETTINGS: [&str; 14] = [
     "flushDiskType",
+    "ioBackend",
     "mappedFileSizeCommitLog",
     "memoryBudget",
     "shards",
@@ -139,9 +141,17 @@ pub(crate) fn broker_settings(namesrv: &str, topic: &str) -> Result<BTreeMap<Str
     })
 }
 
+pub(crate) fn knows_a_broker(namesrv: &str) -> bool {
+    block_on(async { Ok(connect(namesrv).await?.cluster().await?) })
+        .is_ok_and(|cluster| !cluster.broker_addr_table.is_empty())
+}
+
 pub(crate) fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder.enable_all().build()?.block_on(task)
+    runtime()?.block_on(task)
+}
+
+pub(crate) fn runtime() -> Result<Runtime> {
+    Ok(Builder::new_current_thread().enable_all().build()?)
 }
 
 async fn connect(addresses: &str) -> Result<Connection> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Args;
 
-use crate::plot::{Bars, Sweeps};
+use crate::plot;
 use crate::report::{Report, Results, ScenarioSettings};
 use crate::table::{self, Table, figure, optional};
 
@@ -15,34 +15,33 @@ use crate::table::{self, Table, figure, optional};
 pub(crate) struct Files {
     /// Files written with --json. Those of one load share a table, with ratios to the first
     #[arg(value_name = "RESULT", required = true)]
-    results: Vec<PathBuf>,
+    pub results: Vec<PathBuf>,
 }
 
 #[derive(Args)]
 pub(crate) struct PageOptions {
     #[command(flatten)]
-    files: Files,
+    pub files: Files,
 
     /// The directory for report.md and its plots
     #[arg(short, long, value_name = "DIR")]
-    output: PathBuf,
+    pub output: PathBuf,
 }
 
 /// Results of one load under one flush mode, so that their ratios mean something.
-pub(crate) struct Comparison {
-    pub title: String,
-    pub reports: Vec<Report>,
+struct Comparison {
+    title: String,
+    reports: Vec<Report>,
 }
 
-pub(crate) fn tables(files: &Files) -> Result<String> {
+pub(crate) fn tables(files: &[PathBuf]) -> Result<String> {
     let tables: Vec<_> = read(files)?.iter().map(ToString::to_string).collect();
     Ok(tables.join("\n"))
 }
 
 /// Returns the page's path.
-pub(crate) fn write_page(options: &PageOptions) -> Result<PathBuf> {
-    let comparisons = read(&options.files)?;
-    let directory = &options.output;
+pub(crate) fn write_page(files: &[PathBuf], directory: &Path) -> Result<PathBuf> {
+    let comparisons = read(files)?;
     fs::create_dir_all(directory).with_context(|| format!("cannot make {directory:?}"))?;
     let reports = || {
         comparisons
@@ -62,16 +61,17 @@ pub(crate) fn write_page(options: &PageOptions) -> Result<PathBuf> {
     let closed_loops: Vec<_> = comparisons
         .iter()
         .filter(|comparison| comparison.finds_a_rate())
+        .map(|comparison| &comparison.reports[..])
         .collect();
     if !closed_loops.is_empty() {
-        write(directory, "throughput.svg", Bars(closed_loops))?;
+        plot::rates(&directory.join("throughput.svg"), &closed_loops)?;
         page += "\n![Messages a second](throughput.svg)\n";
     }
     let is_sweep =
         |report: &&Report| matches!(report.settings.scenario, ScenarioSettings::Sweep { .. });
     let sweeps: Vec<_> = reports().filter(is_sweep).collect();
     if !sweeps.is_empty() {
-        write(directory, "sweep.svg", Sweeps::new(sweeps))?;
+        plot::sweeps(&directory.join("sweep.svg"), &sweeps)?;
         page += "\n![Send latency at rising rates](sweep.svg)\n";
     }
     for comparison in &comparisons {
@@ -89,18 +89,14 @@ pub(crate) fn write_page(options: &PageOptions) -> Result<PathBuf> {
             )?;
         }
     }
-    write(directory, "report.md", page)
-}
-
-fn write(directory: &Path, name: &str, content: impl Display) -> Result<PathBuf> {
-    let path = directory.join(name);
-    fs::write(&path, content.to_string()).with_context(|| format!("cannot write {path:?}"))?;
+    let path = directory.join("report.md");
+    fs::write(&path, page).with_context(|| format!("cannot write {path:?}"))?;
     Ok(path)
 }
 
-fn read(files: &Files) -> Result<Vec<Comparison>> {
+fn read(files: &[PathBuf]) -> Result<Vec<Comparison>> {
     let mut comparisons: Vec<Comparison> = Vec::new();
-    for path in &files.results {
+    for path in files {
         let report = Report::read(path)
             .with_context(|| format!("cannot read {path:?} as a result of --json"))?;
         let title = report.title();

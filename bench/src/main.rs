@@ -2,6 +2,7 @@
 //!
 //! A [`scenario`] finds its brokers through [`cluster`], has [`load`] drive the sockets, feeds a
 //! [`meter`] and returns a [`report`], which [`comparison`] sets beside others and [`plot`] draws.
+//! A [`suite`] starts brokers of its own, and runs scenarios against them.
 
 mod cluster;
 mod comparison;
@@ -11,6 +12,7 @@ mod options;
 mod plot;
 mod report;
 mod scenario;
+mod suite;
 mod table;
 mod usage;
 
@@ -37,7 +39,8 @@ Examples:
   ullage-bench deletion --store ./store --json   latency while expired files are deleted
   ullage-bench plot a.json b.json -o plot.svg    draw such results
   ullage-bench compare a.json b.json             any results, side by side
-  ullage-bench report *.json -o report           the same as a page, with plots";
+  ullage-bench report *.json -o report           the same as a page, with plots
+  ullage-bench suite versus-rocketmq             start both brokers, and give them one load";
 
 /// Loads a RocketMQ-protocol broker and reports throughput and latency
 #[derive(Parser)]
@@ -75,16 +78,23 @@ enum Command {
     Compare(comparison::Files),
     /// Write results as a Markdown page with plots
     Report(comparison::PageOptions),
+    /// Start brokers in a private network, and run a whole benchmark on them
+    ///
+    /// A suite needs two idle CPUs, and root or user namespaces. Its exit status is 1 if it misses
+    /// a target.
+    Suite(suite::Options),
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("ullage-bench: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    let cli = Cli::parse();
+    let outcome = match &cli.command {
+        Command::Suite(options) if !cli.json => suite::run(options),
+        _ => run(cli).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("ullage-bench: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -97,12 +107,13 @@ fn run(cli: Cli) -> Result<()> {
         Command::Sweep(options) => sweep::run(&options)?,
         Command::Group(options) => group::run(&options)?,
         Command::Deletion(options) => deletion::run(&options)?,
-        _ if cli.json => bail!("--json applies only to the commands that measure"),
-        Command::Plot(options) => return plot::run(&options),
-        Command::Compare(files) => return print(&comparison::tables(&files)?),
-        Command::Report(options) => {
-            return print(&format!("wrote {:?}\n", comparison::write_page(&options)?));
+        Command::Plot(options) if !cli.json => return plot::run(&options),
+        Command::Compare(files) if !cli.json => return print(&comparison::tables(&files.results)?),
+        Command::Report(options) if !cli.json => {
+            let page = comparison::write_page(&options.files.results, &options.output)?;
+            return print(&format!("wrote {page:?}\n"));
         }
+        _ => bail!("--json applies only to the commands that make one measurement"),
     };
     let text = match cli.json {
         true => serde_json::to_string_pretty(&report)? + "\n",

@@ -211,7 +211,9 @@ impl Meter {
         Ok(Sample {
             own_cpu: usage::cpu_time(std::process::id())?,
             broker_cpu: self.broker_pid.map(usage::cpu_time).transpose()?,
-            broker_read_bytes: self.broker_pid.and_then(usage::disk_read_bytes),
+            broker_read_bytes: self
+                .broker_pid
+                .and_then(|pid| usage::io_bytes(pid, "read_bytes")),
         })
     }
 }

@@ -70,6 +70,14 @@ impl From<HeaderForm> for Form {
     }
 }
 
+/// What the command line calls this choice.
+pub(crate) fn name(choice: &impl ValueEnum) -> String {
+    let value = choice.to_possible_value();
+    value
+        .map(|value| value.get_name().into())
+        .unwrap_or_default()
+}
+
 pub(crate) fn property(text: &str) -> Result<(String, String), String> {
     match text.split_once('=') {
         Some((name, value)) if !name.is_empty() && !text.contains(char::is_control) => {

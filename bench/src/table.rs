@@ -3,53 +3,37 @@
 use std::fmt::{self, Display};
 
 use indicatif::HumanCount;
+use tabular::Row;
 
-pub(crate) struct Table {
-    /// The headings come first.
-    rows: Vec<Vec<String>>,
-    /// The first columns hold words, and are aligned to the left.
-    word_columns: usize,
-}
+pub(crate) struct Table(tabular::Table);
 
 impl Table {
+    /// The first `word_columns` hold words, and are aligned to the left.
     pub(crate) fn new(headings: &[&str], word_columns: usize) -> Self {
-        Self {
-            rows: vec![headings.iter().copied().map(plain).collect()],
-            word_columns,
-        }
+        let by_side = |left, right| {
+            (0..headings.len()).map(move |column| if column < word_columns { left } else { right })
+        };
+        let mut table = Self(tabular::Table::new(
+            &(String::from_iter(by_side("| {:<} ", "| {:>} ")) + "|"),
+        ));
+        table.push(headings.iter().copied().map(String::from));
+        table.push(by_side("-", ":").map(String::from));
+        table
     }
 
     /// Takes a cell for each heading.
     pub(crate) fn push(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows
-            .push(cells.into_iter().map(|cell| plain(&cell)).collect());
+        self.0
+            .add_row(Row::from_cells(cells.into_iter().map(|cell| plain(&cell))));
     }
 }
 
 impl Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = |column: usize| {
-            self.rows
-                .iter()
-                .map(|row| row[column].chars().count())
-                .fold(1, usize::max)
-        };
-        let widths: Vec<_> = (0..self.rows[0].len()).map(width).collect();
-        for (number, row) in self.rows.iter().enumerate() {
-            for (column, (cell, width)) in row.iter().zip(&widths).enumerate() {
-                let gap = " ".repeat(width - cell.chars().count());
-                match column < self.word_columns {
-                    true => write!(out, "| {cell}{gap} ")?,
-                    false => write!(out, "| {gap}{cell} ")?,
-                }
-            }
-            writeln!(out, "|")?;
-            if number == 0 {
-                for (column, width) in widths.iter().enumerate() {
-                    let end = if column < self.word_columns { '-' } else { ':' };
-                    write!(out, "|{}{end}", "-".repeat(width + 1))?;
-                }
-                writeln!(out, "|")?;
+        for (number, line) in self.0.to_string().lines().enumerate() {
+            match number {
+                1 => writeln!(out, "{}", line.replace(": ", " :").replace(' ', "-"))?,
+                _ => writeln!(out, "{line}")?,
             }
         }
         Ok(())
@@ -75,6 +59,7 @@ pub(crate) fn plain(text: &str) -> String {
 /// With three significant digits at least.
 pub(crate) fn figure(value: f64) -> String {
     match value {
+        _ if !value.is_finite() => "-".into(),
         ..1.0 => format!("{value:.3}"),
         ..10.0 => format!("{value:.2}"),
         ..100.0 => format!("{value:.1}"),

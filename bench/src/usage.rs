@@ -7,19 +7,47 @@ use anyhow::{Context, Result};
 
 /// The user and system time that all of a process's threads have used, to a clock tick.
 pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
-    let path = format!("/proc/{pid}/stat");
-    let stat = fs::read(&path).with_context(|| format!("cannot read process {pid}'s CPU time"))?;
+    read_cpu_time(&format!("/proc/{pid}/stat"))
+        .with_context(|| format!("cannot read process {pid}'s CPU time"))
+}
+
+pub(crate) fn thread_cpu_time(pid: u32, thread: u32) -> Result<Duration> {
+    read_cpu_time(&format!("/proc/{pid}/task/{thread}/stat"))
+}
+
+fn read_cpu_time(path: &str) -> Result<Duration> {
+    let stat = fs::read(path)?;
     let ticks = ticks(&String::from_utf8_lossy(&stat))
         .with_context(|| format!("{path} has an unknown format"))?;
     let ticks_per_second = rustix::param::clock_ticks_per_second();
     Ok(Duration::from_secs(ticks) / ticks_per_second as u32)
 }
 
-/// What a process has read from disks, and not from the page cache. `None` for another user's.
-pub(crate) fn disk_read_bytes(pid: u32) -> Option<u64> {
-    let counters = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
-    let mut lines = counters.lines();
-    lines.find_map(|line| line.strip_prefix("read_bytes: ")?.parse().ok())
+/// `read_bytes` or `write_bytes`, which count disks and not the page cache. `None` for another
+/// user's process.
+pub(crate) fn io_bytes(pid: u32, name: &str) -> Option<u64> {
+    counter(pid, "io", name)
+}
+
+pub(crate) fn resident_mib(pid: u32) -> Result<f64> {
+    memory_mib(pid, "VmRSS")
+}
+
+pub(crate) fn peak_mib(pid: u32) -> Result<f64> {
+    memory_mib(pid, "VmHWM")
+}
+
+fn memory_mib(pid: u32, name: &str) -> Result<f64> {
+    let kib = counter(pid, "status", name).with_context(|| format!("process {pid} has ended"))?;
+    Ok(kib as f64 / 1024.0)
+}
+
+fn counter(pid: u32, file: &str, name: &str) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    value.split_whitespace().next()?.parse().ok()
 }
 
 fn ticks(stat: &str) -> Option<u64> {

@@ -272,7 +272,7 @@ fn deletion_finds_the_stall_and_plot_draws_it() {
     };
     assert!(plot(&output.stdout).status.success());
     let svg = fs::read_to_string(path("plot.svg")).unwrap();
-    assert!(svg.contains(">a&lt;b&amp;\u{fffd}<") && svg.contains("freed 2.00 MiB"));
+    assert!(svg.contains("a&lt;b&amp;\u{fffd}: freed 2.00 MiB"));
     let other = plot(&broker.bench("produce --json -w 0s -d 200ms").stdout);
     assert!(String::from_utf8_lossy(&other.stderr).contains("a result of `deletion --json`"));
 }
@@ -328,7 +328,7 @@ fn results_of_one_load_share_a_table_and_a_plot() {
     assert!(read("report.md").contains("](sweep.svg)") && read("report.md").contains("offered/s"));
     let bars = read("throughput.svg");
     assert!(
-        bars.contains(">&lt;b&gt;|<") && bars.contains("250 (2.50×)"),
+        bars.contains("&lt;b&gt;|") && bars.contains("250 (2.50×)"),
         "{bars}"
     );
     assert!(read("sweep.svg").contains("<polyline"));

@@ -43,6 +43,13 @@ pub(crate) struct Point {
     pub freed_bytes: u64,
 }
 
+impl Phase {
+    /// Not a number if no send succeeded.
+    pub(crate) fn p99_ms(&self) -> f64 {
+        self.latency_us.map_or(f64::NAN, |it| it.p99 as f64 / 1e3)
+    }
+}
+
 impl Deletion {
     pub(super) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();

@@ -26,7 +26,7 @@ struct FileSystem {
 }
 
 impl Host {
-    pub(super) fn this(store: Option<&Path>) -> Self {
+    pub(crate) fn this(store: Option<&Path>) -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         let (cpus, memory) = (read("/proc/cpuinfo"), read("/proc/meminfo"));
         let kib = values(&memory, "MemTotal")

@@ -1,4 +1,4 @@
-//! A run's result, as text and as JSON. docs/benchmarks.md describes the fields.
+//! A run's result, as text and as JSON. docs/performance.md describes the fields.
 
 pub(crate) mod deletion;
 mod host;
@@ -9,13 +9,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::fs;
 use std::io::BufReader;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
-use self::host::Host;
+pub(crate) use self::host::Host;
 pub(crate) use self::results::{Percentiles, Refusal, Results, Verification};
 pub(crate) use self::settings::{ScenarioSettings, Settings};
 use crate::cluster;
@@ -87,6 +87,13 @@ impl Report {
             .label
             .get_or_insert_with(|| name.to_string_lossy().into());
         Ok(report)
+    }
+
+    /// Returns the path again.
+    pub(crate) fn write(&self, path: PathBuf) -> Result<PathBuf> {
+        let json = serde_json::to_string_pretty(self)? + "\n";
+        fs::write(&path, json).with_context(|| format!("cannot write {path:?}"))?;
+        Ok(path)
     }
 
     pub(crate) fn label(&self) -> &str {

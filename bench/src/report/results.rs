@@ -87,12 +87,7 @@ impl Results {
 
     /// The main figures, under [`Self::HEADINGS`].
     pub(crate) fn cells(&self) -> [String; 6] {
-        let millis = |pick: fn(Percentiles) -> u64| {
-            optional(
-                self.latency_us
-                    .map(|latency| table::figure(pick(latency) as f64 / 1e3)),
-            )
-        };
+        let millis = |pick| table::figure(self.millis(pick));
         [
             table::figure(self.messages_per_second),
             millis(|latency| latency.p50),
@@ -101,6 +96,17 @@ impl Results {
             optional(self.broker_cpu_us_per_message.map(table::figure)),
             format!("{:.0}%", self.generator_cores * 100.0),
         ]
+    }
+
+    /// One of the latencies, or not a number if nothing succeeded.
+    pub(crate) fn millis(&self, pick: fn(Percentiles) -> u64) -> f64 {
+        self.latency_us
+            .map_or(f64::NAN, |latency| pick(latency) as f64 / 1e3)
+    }
+
+    pub(crate) fn send_delay_p99_ms(&self) -> f64 {
+        self.send_delay_us
+            .map_or(f64::NAN, |delay| delay.p99 as f64 / 1e3)
     }
 
     pub(crate) fn p99_us(&self) -> Option<f64> {

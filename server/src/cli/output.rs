@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{bail, ensure};
 use serde::Serialize;
+use tabular::Row;
 use unicode_width::UnicodeWidthStr;
 
 pub(super) use crate::human::{counted, human_bytes, human_duration};
@@ -122,19 +123,21 @@ pub(super) enum Column {
 
 /// Aligned columns. It can be printed in parts as rows arrive; columns then only ever widen.
 pub(super) struct Table<const N: usize> {
-    columns: [Column; N],
+    layout: String,
     widths: [usize; N],
-    unprinted: Vec<[String; N]>,
+    unprinted: Vec<Row>,
 }
 
 impl<const N: usize> Table<N> {
     pub(super) fn new(columns: [Column; N]) -> Self {
-        let headings = columns.map(|(Column::Left(name) | Column::Right(name))| name.to_owned());
-        let widths = headings.each_ref().map(|heading| heading.width());
+        let columns = columns.map(|column| match column {
+            Column::Left(heading) => ("{:<}", heading),
+            Column::Right(heading) => ("{:>}", heading),
+        });
         Self {
-            columns,
-            widths,
-            unprinted: vec![headings],
+            layout: columns.map(|(side, _)| side).join("  "),
+            widths: columns.map(|(_, heading)| heading.width()),
+            unprinted: vec![Row::from_cells(columns.map(|(_, heading)| heading))],
         }
     }
 
@@ -143,25 +146,22 @@ impl<const N: usize> Table<N> {
         for (width, cell) in self.widths.iter_mut().zip(&row) {
             *width = cell.width().max(*width);
         }
-        self.unprinted.push(row);
+        self.unprinted.push(Row::from_cells(row));
     }
 
     /// The lines that no earlier call has returned, starting with the headings.
     pub(super) fn take_lines(&mut self) -> String {
-        let mut lines = String::new();
-        for row in self.unprinted.drain(..) {
-            for (index, cell) in row.iter().enumerate() {
-                let last = index + 1 == N;
-                let padding = || " ".repeat(self.widths[index] - cell.width());
-                match self.columns[index] {
-                    Column::Left(_) if last => lines += cell,
-                    Column::Left(_) => lines.extend([cell.as_str(), &padding()]),
-                    Column::Right(_) => lines.extend([&padding(), cell.as_str()]),
-                }
-                lines += if last { "\n" } else { "  " };
-            }
+        // Nothing is aligned to the end of a last left column, which may hold whole bodies.
+        if self.layout.ends_with("{:<}") {
+            self.widths[N - 1] = 0;
         }
-        lines
+        let mut table = tabular::Table::new(&self.layout);
+        // A blank first line, which is cut off again, keeps the widths of the earlier parts.
+        table.add_row(Row::from_cells(self.widths.map(|width| " ".repeat(width))));
+        for row in self.unprinted.drain(..) {
+            table.add_row(row);
+        }
+        table.to_string().split_inclusive('\n').skip(1).collect()
     }
 }
 

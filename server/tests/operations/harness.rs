@@ -40,3 +40,20 @@ fn its_scenarios_account_for_every_message() {
     // Those that were in a handler's hands at the end are not committed, and `lag` warns of them.
     assert!(lag[0]["backlog"].as_u64().unwrap() <= 10, "{lag}");
 }
+
+#[test]
+fn a_suite_starts_its_own_broker_and_leaves_nothing_behind() {
+    let program = Path::new(env!("CARGO_BIN_EXE_ullage")).with_file_name("ullage-bench");
+    if !needs(&[Need::Root, Need::Built(&program)]) {
+        return;
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let words = "suite costs joins send-backs --scale 0.002 --dir";
+    let ran = run(Command::new(program).args(words.split(' ')).arg(dir.path()));
+    let printed = ran.out + &ran.err;
+    assert!(!printed.contains("failed"), "{printed}");
+    assert_eq!(printed.matches("worst wait").count(), 2, "{printed}");
+    // Whether a target is met depends on the machine, but the exit status must say so.
+    assert_eq!(ran.code, Some(printed.contains("MISSED").into()));
+    assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+}

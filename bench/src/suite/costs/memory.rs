@@ -1,0 +1,148 @@
+//! Resident memory under messages of 4 MiB, on a small budget.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ullage_protocol::client::{NewMessage, Pull, Request};
+use ullage_protocol::request;
+
+use super::client::{self, QUEUES, TIMEOUT, queue};
+use super::flood::{Flood, Stored};
+use super::trial::{TOPIC, Trial};
+use crate::suite::findings::Target;
+use crate::suite::process::wait_until;
+use crate::usage;
+
+const BUDGET: &str = "memoryBudget=64MiB";
+const BUDGET_MIB: f64 = 64.0;
+const ALLOWED_BEYOND_MIB: f64 = 64.0;
+const PREPARED_FLAG: i32 = 4;
+const COMMIT: i32 = 8;
+
+pub(super) fn large_pulls(trial: &mut Trial<'_>) -> Result<()> {
+    trial.start(BUDGET)?;
+    let (groups, depth, message) = (trial.bed.scaled(200), trial.bed.scaled(12), large());
+    Flood::new(1, 1, depth * QUEUES).complete(|serial| message.request(TOPIC, queue(serial)))?;
+    let pulls = Flood::new(groups, QUEUES as usize, u64::MAX).within(trial.bed.scaled_seconds(4));
+    record_peak(trial, "pulls", pulls, |serial| {
+        let (turn, group) = (serial / QUEUES / groups, serial / QUEUES % groups);
+        Pull::new(&format!("g{group}"), TOPIC, queue(serial), turn % depth).request()
+    })?;
+    record_idle(trial)
+}
+
+pub(super) fn large_fan_out(trial: &mut Trial<'_>) -> Result<()> {
+    let client = trial.start(BUDGET)?;
+    let groups = trial.bed.scaled(200);
+    thread::scope(|scope| {
+        let sender = scope.spawn(|| {
+            // By then the pulls are waiting.
+            thread::sleep(Duration::from_secs(1));
+            client.ask(large().request(TOPIC, 0))
+        });
+        record_peak(trial, "pulls", Flood::new(groups, 1, groups), |group| {
+            let (group, wait) = (format!("g{group}"), Duration::from_secs(20));
+            Pull {
+                wait,
+                ..Pull::new(&group, TOPIC, 0, 0)
+            }
+            .request()
+        })?;
+        sender.join().expect("it does not panic")
+    })?;
+    record_idle(trial)
+}
+
+pub(super) fn large_writes(trial: &mut Trial<'_>) -> Result<()> {
+    let client = trial.start(BUDGET)?;
+    let (count, message) = (trial.bed.scaled(100), large());
+    let send = |serial| message.request(TOPIC, queue(serial));
+    let (one_by_one, at_once) = (
+        Flood::new(1, 1, count),
+        Flood::new(1, count as usize, count),
+    );
+    let sent = one_by_one.complete(send)?;
+    record_peak(
+        trial,
+        "sends of 32 senders",
+        Flood::new(32, 1, 2 * count),
+        send,
+    )?;
+    record_peak(trial, "send-backs at once", at_once, |serial| {
+        client::send_back(sent[serial as usize].log_offset)
+    })?;
+
+    let half = large()
+        .property("TRAN_MSG", "true")
+        .property("PGROUP", "makers");
+    let halves = one_by_one.complete(|serial| {
+        half.request(TOPIC, queue(serial))
+            .field("a", "makers")
+            .field("f", PREPARED_FLAG)
+    })?;
+    let before = client.received(TOPIC)?;
+    let (_, cost) = trial.watch(|| {
+        at_once.complete(|serial| commit(halves[serial as usize]))?;
+        wait_until("the commits", TIMEOUT, || {
+            Ok(client.received(TOPIC)? >= before + count)
+        })
+    })?;
+    let most = Target::AtMost(BUDGET_MIB + ALLOWED_BEYOND_MIB);
+    trial.record(
+        format!("peak MiB, {count} commits at once"),
+        cost.peak_mib,
+        most,
+    );
+    record_idle(trial)
+}
+
+/// A broker may refuse what it has no memory for, so refusals are shown but fail nothing.
+fn record_peak(
+    trial: &mut Trial<'_>,
+    what: &str,
+    flood: Flood,
+    request: impl FnMut(u64) -> Request,
+) -> Result<()> {
+    let ((results, _), cost) = trial.watch(|| flood.run(request))?;
+    for refusal in &results.refusals {
+        eprintln!("   refused {refusal}");
+    }
+    let refused: u64 = results.refusals.iter().map(|refusal| refusal.count).sum();
+    ensure!(results.messages > 0, "all {refused} {what} were refused");
+    let measure = format!(
+        "peak MiB, {} {what} and {refused} refused",
+        results.messages
+    );
+    trial.record(
+        measure,
+        cost.peak_mib,
+        Target::AtMost(BUDGET_MIB + ALLOWED_BEYOND_MIB),
+    );
+    Ok(())
+}
+
+/// Memory counts as given back once no more than the budget is resident.
+fn record_idle(trial: &mut Trial<'_>) -> Result<()> {
+    thread::sleep(trial.bed.scaled_seconds(6));
+    let resident = usage::resident_mib(trial.pid()?)?;
+    trial.record(
+        "resident MiB, idle afterwards",
+        resident,
+        Target::AtMost(BUDGET_MIB),
+    );
+    Ok(())
+}
+
+fn large() -> NewMessage {
+    NewMessage::new(vec![b'x'; 4 << 20])
+}
+
+fn commit(half: Stored) -> Request {
+    Request::new(request::END_TRANSACTION)
+        .field("producerGroup", "makers")
+        .field("tranStateTableOffset", half.queue_offset)
+        .field("commitLogOffset", half.log_offset)
+        .field("commitOrRollback", COMMIT)
+        .field("fromTransactionCheck", false)
+}

@@ -1,0 +1,178 @@
+//! What producers feel while RocketMQ and Ullage delete three 1 GiB files, on a fresh ext4 image.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum, value_parser};
+
+use super::findings::{Findings, Target};
+use super::process::{self, command, run as output, wait_until};
+use super::rocketmq;
+use super::testbed::Testbed;
+use crate::options::name;
+use crate::plot;
+use crate::report::Report;
+
+/// RocketMQ's cleaner does not run in its first minute, whose last ten seconds the scenario fills.
+const CLEANER_DELAY: Duration = Duration::from_secs(50);
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// The brokers to measure; may be repeated
+    #[arg(long, value_name = "BROKER", default_values = ["rocketmq", "ullage", "unpaced"])]
+    only: Vec<Broker>,
+
+    /// How to mount the image; may be repeated
+    #[arg(long, value_name = "OPTION", value_parser = ["discard", "nodiscard"])]
+    #[arg(default_values = ["discard", "nodiscard"])]
+    mount: Vec<String>,
+
+    /// Where the results and the plots go
+    #[arg(long, value_name = "DIR", default_value = "target/deletion")]
+    out: PathBuf,
+
+    /// The most seconds of load to wait for the JVM's compilers; more would fill a fourth file
+    #[arg(long, value_name = "SECONDS", default_value_t = 45, value_parser = value_parser!(u64).range(..=70))]
+    jvm_warm_up: u64,
+
+    /// Options of `ullage-bench deletion`
+    #[arg(last = true)]
+    load: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Broker {
+    Rocketmq,
+    Ullage,
+    /// Ullage with pacedDeletion=false
+    Unpaced,
+}
+
+impl Options {
+    pub(super) fn uses_rocketmq(&self) -> bool {
+        self.only.contains(&Broker::Rocketmq)
+    }
+
+    pub(super) fn check_host(&self) -> Result<()> {
+        ensure!(
+            rustix::process::geteuid().is_root(),
+            "run as root: it makes loop devices and mounts them"
+        );
+        fs::create_dir_all(&self.out).with_context(|| format!("cannot make {:?}", self.out))
+    }
+}
+
+pub(super) fn run(bed: &Testbed, options: &Options) -> Result<Findings> {
+    let headings = ["", "mount", "p99 ms before", "p99 ms during"];
+    let mut findings = Findings::new(&headings, 2);
+    for mount in &options.mount {
+        let mut results = Vec::new();
+        for broker in Broker::value_variants()
+            .iter()
+            .filter(|it| options.only.contains(it))
+        {
+            mount_image(bed, mount)?;
+            let report = measure(bed, options, *broker, &mut findings)?;
+            // A killed broker's ring can hold its files for a moment.
+            let unmount = || Ok(output(command("umount").arg(&bed.store)).is_ok());
+            wait_until("the image to be free", Duration::from_secs(30), unmount)?;
+            fs::remove_file(bed.work.join("image"))?;
+
+            judge(&mut findings, &report, mount, *broker == Broker::Ullage)?;
+            results.push(report.write(options.out.join(format!("{mount}-{}.json", name(broker))))?);
+        }
+        let output = options.out.join(format!("{mount}.svg"));
+        plot::run(&plot::Options { results, output })?;
+    }
+    findings.note(format!("Results and plots: {:?}", options.out));
+    Ok(findings)
+}
+
+/// Ullage's p99 may double or rise by 2 ms, and every send must go through.
+fn judge(findings: &mut Findings, report: &Report, mount: &str, has_target: bool) -> Result<()> {
+    let (label, results) = (report.label(), &report.results);
+    let deletion = results.deletion.as_ref().context("it saw no deletion")?;
+    let (before, during) = (deletion.before.p99_ms(), deletion.during.p99_ms());
+    findings.note(format!("{label}, {mount}; {}\n{deletion}", report.title()));
+    if !has_target {
+        findings.push(&[label, mount], &[before, during], Target::None);
+        return Ok(());
+    }
+    let most = ((2.0 * before).max(before + 2.0) * 1e3).round() / 1e3;
+    findings.push(&[label, mount], &[before, during], Target::AtMost(most));
+    let refused: u64 = results.refusals.iter().map(|it| it.count).sum();
+    let failed = [f64::NAN, (refused + results.unsent) as f64];
+    findings.push(&["refused or unsent", mount], &failed, Target::AtMost(0.0));
+    Ok(())
+}
+
+fn measure(
+    bed: &Testbed,
+    options: &Options,
+    kind: Broker,
+    findings: &mut Findings,
+) -> Result<Report> {
+    let hour = output(command("date +%H --date").arg("12 hours"))?;
+    let settings = format!("fileReservedTime=0\ndeleteWhen={hour}\n");
+    let unpaced = format!("{settings}pacedDeletion=false");
+    let (title, broker) = match kind {
+        Broker::Rocketmq => (rocketmq::TITLE, rocketmq::start(bed, &settings)?),
+        Broker::Ullage => ("Ullage", bed.start_ullage(&settings)?),
+        Broker::Unpaced => ("Ullage, pacing off", bed.start_ullage(&unpaced)?),
+    };
+    eprintln!("== {title}");
+    let started = Instant::now();
+    // Rounds of at most 128 MiB leave most of the fourth file. One in which the disk was too slow
+    // to answer in time is no failure.
+    wait_until("three files to fill", Duration::from_secs(300), || {
+        let round = "produce -s 524288 -c 2 --in-flight 16 --rate 1024 -w 0s -d 250ms";
+        process::ensure_accepted(&process::report(&mut bed.scenario(round))?)?;
+        Ok(has_begun_fourth_file(&bed.store))
+    })?;
+    if kind == Broker::Rocketmq {
+        let load = ["--rate=8000".into()];
+        findings.note(rocketmq::warm(bed, &broker, options.jvm_warm_up, &load)?);
+        thread::sleep(CLEANER_DELAY.saturating_sub(started.elapsed()));
+    }
+    rustix::fs::syncfs(File::open(&bed.store)?)?;
+    bed.sync()?;
+    let mut scenario = bed.load(&broker, "deletion");
+    scenario.args(["--label", title, "--store"]).arg(&bed.store);
+    let report = process::report(scenario.args(&options.load))?;
+    report.verdict().map(|()| report)
+}
+
+/// Puts a fresh file system in place of the store.
+fn mount_image(bed: &Testbed, option: &str) -> Result<()> {
+    let image = bed.work.join("image");
+    // Four files stay well under 75% of it, where brokers begin to delete unasked.
+    output(command("fallocate --length 8G").arg(&image))?;
+    let format = "mkfs.ext4 -q -b 4096 -m 0 -O has_journal \
+                  -E nodiscard,lazy_itable_init=0,lazy_journal_init=0";
+    output(command(format).arg(&image))?;
+    bed.sync()?;
+    fs::create_dir_all(&bed.store)?;
+    let device = output(command("losetup --find --show --direct-io=on").arg(&image))?;
+    let mounted = output(command("mount -o").args([option, &device]).arg(&bed.store));
+    // The device now goes with the mount, and the mount with the namespace, even after kill -9.
+    output(command("losetup --detach").arg(&device))?;
+    mounted?;
+    let attributes = PathBuf::from(device.replace("/dev", "/sys/block"));
+    let has = |name| fs::read(attributes.join(name)).is_ok_and(|value| value != b"0\n");
+    ensure!(has("loop/dio"), "--dir does not allow direct I/O");
+    ensure!(
+        option == "nodiscard" || has("queue/discard_max_bytes"),
+        "--dir cannot punch holes, so an image there cannot discard"
+    );
+    Ok(())
+}
+
+/// Brokers make a file before they need it, so this looks for a record, past the page cache.
+fn has_begun_fourth_file(store: &Path) -> bool {
+    let name = format!("commitlog/{:020}", 3_u64 << 30);
+    let mut read = command(&format!("dd iflag=direct bs=4096 count=1 if={name}"));
+    output(read.current_dir(store)).is_ok_and(|block| block.contains(|byte| byte != '\0'))
+}

@@ -1,0 +1,97 @@
+//! Whole benchmarks: each starts its own brokers on a [`testbed`], runs scenarios against them, and
+//! holds the figures to their targets.
+
+mod costs;
+mod deletion;
+mod drain;
+mod findings;
+mod process;
+mod replay;
+mod rocketmq;
+mod scale;
+mod targets;
+mod testbed;
+mod versus_rocketmq;
+mod versus_ullage;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+
+use self::testbed::Testbed;
+use crate::report::Host;
+
+#[derive(Args)]
+pub(crate) struct Options {
+    #[command(subcommand)]
+    suite: Suite,
+
+    #[command(flatten)]
+    testbed: testbed::TestbedOptions,
+}
+
+#[derive(Subcommand)]
+enum Suite {
+    /// RocketMQ, Ullage and the disk under every load, against the speed targets (ten minutes)
+    ///
+    /// It needs fio, Java, and disk space for 30 seconds of writing at full speed.
+    Targets(targets::Options),
+    /// RocketMQ and then Ullage under one load of your choice
+    VersusRocketmq(versus_rocketmq::Options),
+    /// Two builds or two settings of Ullage, in alternating rounds
+    VersusUllage(versus_ullage::Options),
+    /// What producers feel while RocketMQ and Ullage delete three 1 GiB files
+    ///
+    /// Each run has a fresh ext4 image. It needs root and 8 GiB of disk.
+    Deletion(deletion::Options),
+    /// What a producer feels while a consumer replays an old topic from the disk
+    ///
+    /// It needs 250 times the budget in disk space.
+    Replay(replay::Options),
+    /// Memory, descriptors and the time of a start, at ten times the usual size
+    ///
+    /// It needs 15 times the budget in disk space.
+    Scale(scale::Options),
+    /// Whether costs stay in proportion to their jobs, and clients are answered meanwhile
+    ///
+    /// It needs 4 GiB of memory and 4 GiB of disk.
+    Costs(costs::Options),
+    /// Whether a backlog ends when `ullage lag` said that it would (two minutes)
+    Drain,
+}
+
+pub(crate) fn run(options: &Options) -> Result<ExitCode> {
+    let Some(mut bed) = Testbed::enter(&options.testbed)? else {
+        let uses_rocketmq = match &options.suite {
+            Suite::Targets(targets) => targets.check_host().map(|()| true)?,
+            Suite::VersusRocketmq(versus) => versus.uses_rocketmq(),
+            Suite::Deletion(deletion) => {
+                deletion.check_host().map(|()| deletion.uses_rocketmq())?
+            }
+            _ => false,
+        };
+        if uses_rocketmq {
+            rocketmq::fetch(&options.testbed.stock)?;
+        }
+        return testbed::run_isolated(&options.testbed);
+    };
+    let findings = match &options.suite {
+        Suite::Targets(options) => targets::run(&mut bed, options),
+        Suite::VersusRocketmq(options) => versus_rocketmq::run(&mut bed, options),
+        Suite::VersusUllage(options) => versus_ullage::run(&mut bed, options),
+        Suite::Deletion(options) => deletion::run(&bed, options),
+        Suite::Replay(options) => replay::run(&mut bed, options),
+        Suite::Scale(options) => scale::run(&mut bed, options),
+        Suite::Costs(options) => costs::run(&mut bed, options),
+        Suite::Drain => drain::run(&bed),
+    }?;
+    let host = Host::this(Some(&bed.work));
+    crate::print(&format!("\nhost  {host}\n{bed}\n\n{findings}"))?;
+    ensure!(
+        findings.missed() == 0,
+        "targets missed: {}",
+        findings.missed()
+    );
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,97 @@
+//! Starts Apache RocketMQ on a testbed, and warms its JVM.
+
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Result, ensure};
+
+use super::process::{Process, command, measure, run};
+use super::testbed::{NAME_SERVER, Testbed};
+use crate::usage;
+
+pub(super) const TITLE: &str = "RocketMQ 5.3.3";
+const OPTIONS_VARIABLE: &str = "STOCK_JAVA_OPTS";
+/// On one core the serial collector is the JVM's own choice. Touching the heap at the start keeps
+/// page faults out of the measurement.
+const JVM_OPTIONS: &str =
+    "-Xms2g -Xmx2g -Xmn1g -XX:+UseSerialGC -XX:+AlwaysPreTouch -XX:-UsePerfData";
+/// Left alone, RocketMQ sheds the sends that have waited 200 ms, and all of them while an append
+/// takes a second. Here they wait instead, as Ullage's do.
+const SETTINGS: &str = "namesrvAddr=127.0.0.1:9876
+brokerFastFailureEnable=false
+osPageCacheBusyTimeOutMills=30000
+syncFlushTimeout=30000";
+const WARM_UP_ROUND: Duration = Duration::from_secs(5);
+
+/// This needs the network, so it comes before the namespace.
+pub(super) fn fetch(stock: &Path) -> Result<()> {
+    ensure!(
+        stock.is_file(),
+        "there is no {stock:?}; run this in Ullage's source, or give --stock"
+    );
+    run(std::process::Command::new(stock.canonicalize()?).arg("fetch")).map(drop)
+}
+
+pub(super) fn start(bed: &Testbed, settings: &str) -> Result<Process> {
+    let stock = |cpus: &str, program: &str| {
+        let mut stock = command(&format!("taskset --cpu-list {cpus}"));
+        stock.arg(&bed.stock).env_remove(OPTIONS_VARIABLE);
+        stock.arg(program).arg(bed.work.join(program));
+        stock
+    };
+    let load_cpu = bed.load_cpu.to_string();
+    let has_booted = |log: &str| log.contains("boot success");
+    let name_server = bed.start("namesrv", &mut stock(&load_cpu, "namesrv"), has_booted)?;
+    let mut broker = stock(&bed.broker_cpus, "broker");
+    let jvm_options = env::var(OPTIONS_VARIABLE).unwrap_or(JVM_OPTIONS.into());
+    broker.arg(bed.write_conf(&format!("{SETTINGS}\n{settings}"))?);
+    broker.env(OPTIONS_VARIABLE, jvm_options);
+    // A broker whose first registration timed out has booted all the same, and tries again later.
+    let is_ready = |log: &str| has_booted(log) && crate::cluster::knows_a_broker(NAME_SERVER);
+    let mut broker = bed.start("rocketmq", &mut broker, is_ready)?;
+    broker.companion = Some(name_server.into());
+    Ok(broker)
+}
+
+/// Sends until the JVM's compilers are nearly idle, and says how that went. Among a dozen busy
+/// threads on one core they would need minutes, so meanwhile they borrow the load's core.
+pub(super) fn warm(
+    bed: &Testbed,
+    broker: &Process,
+    most_seconds: u64,
+    load: &[String],
+) -> Result<String> {
+    let pid = broker.child.id();
+    let tasks = format!("/proc/{pid}/task");
+    let name = |thread: &u32| fs::read_to_string(format!("{tasks}/{thread}/comm"));
+    let compilers: Vec<u32> = fs::read_dir(&tasks)?
+        .filter_map(|task| task.ok()?.file_name().to_str()?.parse().ok())
+        .filter(|thread| name(thread).is_ok_and(|name| name.contains("CompilerThre")))
+        .collect();
+    ensure!(!compilers.is_empty(), "a HotSpot JVM is needed");
+    let pin = |cpus: &str| {
+        let taskset = |thread| command(&format!("taskset --cpu-list --pid {cpus} {thread}"));
+        (compilers.iter()).try_for_each(|thread| run(&mut taskset(thread)).map(drop))
+    };
+    let cpu_time = |thread: &u32| usage::thread_cpu_time(pid, *thread);
+    let compiled = || compilers.iter().map(cpu_time).sum::<Result<Duration>>();
+
+    pin(&bed.load_cpu.to_string())?;
+    let mut state =
+        "STILL COMPILING, so it looks slower than it is; raise --jvm-warm-up".to_owned();
+    let seconds = WARM_UP_ROUND.as_secs();
+    for round in 1..=most_seconds.div_ceil(seconds) {
+        let before = compiled()?;
+        let mut send = bed.scenario(&format!("produce -w 0s -d {seconds}s"));
+        let report = measure(send.args(load))?;
+        let (rate, compiling) = (report.results.messages_per_second, compiled()? - before);
+        eprintln!("   warming up: {rate:.0} messages/s, {compiling:?} of compiling");
+        if compiling < WARM_UP_ROUND / 50 {
+            state = format!("warm after {} s of load", round * seconds);
+            break;
+        }
+    }
+    pin(&bed.broker_cpus)?;
+    Ok(format!("RocketMQ's JVM under {}: {state}", bed.flush))
+}
