@@ -108,9 +108,13 @@ impl Journal {
         })
     }
 
-    /// Makes all of the records durable, or none. It leaves the reserve to the checkpoint that must
-    /// follow a failure.
-    pub fn append<T: Serialize>(mut self, records: &[T]) -> disk::Result<Self> {
+    /// Makes all of the records durable, or none. Returns `None`, with nothing written, if the file
+    /// would pass `max_bytes`. It leaves the reserve to the checkpoint that must follow a failure.
+    pub fn append<T: Serialize>(
+        mut self,
+        records: &[T],
+        max_bytes: u64,
+    ) -> disk::Result<Option<Self>> {
         let mut bytes = Vec::new();
         for record in records {
             let json = serde_json::to_vec(record)
@@ -119,6 +123,9 @@ impl Journal {
             bytes.extend((json.len() as u32).to_le_bytes());
             bytes.extend(checksum(at, &json).to_le_bytes());
             bytes.extend(json);
+        }
+        if self.end + bytes.len() as u64 > max_bytes {
+            return Ok(None);
         }
         let file = self.volume.disk().open(&self.path, Access::Buffered)?;
         if file.stat()?.links > 1 {
@@ -130,11 +137,7 @@ impl Journal {
         self.end += bytes.len() as u64;
         file.write_at(&header(self.end), 0)?;
         file.sync()?;
-        Ok(self)
-    }
-
-    pub fn record_bytes(&self) -> u64 {
-        self.end - HEADER_BYTES
+        Ok(Some(self))
     }
 }
 

@@ -107,16 +107,16 @@ impl Store {
             return Ok(());
         }
         let limit = self.json_bytes().max(MIN_JOURNAL_BYTES);
-        if let Some(journal) = self.journal.take().filter(|it| it.record_bytes() < limit) {
-            match journal.append(entries) {
-                Ok(journal) => {
-                    self.journal = Some(journal);
-                    return Ok(());
-                }
+        if let Some(journal) = self.journal.take() {
+            match journal.append(entries, limit) {
+                Ok(journal) => self.journal = journal,
                 Err(error) => tracing::warn!("{error}; saving all topics and groups instead"),
             }
         }
-        self.save(next)
+        match self.journal {
+            Some(_) => Ok(()),
+            None => self.save(next),
+        }
     }
 
     /// A crash at any step leaves the old journal, which holds all that either copy of a file lacks.

@@ -41,6 +41,10 @@ fn recover(volume: &Volume) -> Rows {
     rows(&Recovered::load(volume).unwrap().snapshot)
 }
 
+fn journal_end(disk: &SimDisk) -> u64 {
+    u64::from_le_bytes(disk.peek(Path::new(JOURNAL))[8..16].try_into().unwrap())
+}
+
 fn put_topic(name: &str, queues: u32) -> Command {
     Command::PutTopic(TopicConfig::new(name, queues).into())
 }
@@ -175,7 +179,7 @@ fn no_flipped_bit_or_shortened_journal_undoes_a_change_in_silence() {
     let (disk, volume) = new_disk(1);
     let mut store = open(&volume).unwrap();
     assert!(commit(&mut store, put_topic("a", 1)) && commit(&mut store, put_topic("b", 2)));
-    let end = 512 + store.journal.as_ref().unwrap().record_bytes();
+    let end = journal_end(&disk);
     let path = Path::new(JOURNAL);
     let assert_refused = || {
         let error = Recovered::load(&volume).err().expect("it is damaged");
@@ -245,14 +249,14 @@ fn changes_go_on_while_the_disk_is_full() {
 
 #[test]
 fn checkpoints_write_a_constant_amount_for_each_change() {
-    let (_disk, volume) = new_disk(1);
+    let (disk, volume) = new_disk(1);
     let (mut store, mut written) = (open(&volume).unwrap(), 0);
     for batch in 0..200 {
         let each = (0..100).map(|it| Proposal::Command(put_topic(&format!("{batch}-{it}"), 8)));
         assert!(store.commit(each.collect(), NOW).iter().all(Result::is_ok));
-        let journal_bytes = store.journal.as_ref().unwrap().record_bytes();
-        assert!(journal_bytes < 2 * store.json_bytes().max(MIN_JOURNAL_BYTES));
-        if journal_bytes == 0 {
+        let end = journal_end(&disk);
+        assert!(end <= store.json_bytes().max(MIN_JOURNAL_BYTES));
+        if end == 512 {
             written += store.json_bytes();
         }
     }
