@@ -2,8 +2,8 @@
 //! the time, and reaches the disk only through [`disk`].
 //!
 //! [`Store::open`] recovers a store and returns its parts: a [`Shard`] for each core, which never
-//! blocks, and the [`Allocator`] and the [`Keeper`], which do all that can. They talk in [`Job`]s
-//! and [`Notice`]s, which the caller carries between them.
+//! blocks, and the [`Allocator`] and the [`SegmentManager`], which do all that can. They talk in
+//! [`Job`]s and [`SegmentEvent`]s, which the caller carries between them.
 //!
 //! This crate is a part of the `ullage` binary, not a library with a stable interface.
 
@@ -22,8 +22,9 @@ mod shard;
 mod time;
 
 pub use housekeeping::{
-    Allocation, Allocator, Catalog, Chore, Job, Journal, JournalError, Keeper, Listing, LogFile,
-    Notice, Output, SavedError, SavedFile, Unreadable, Upkeep, Volume, prepare_directories,
+    Allocation, Allocator, Catalog, Job, Journal, JournalError, Listing, LogFile, Output,
+    ReclaimJob, SavedError, SavedFile, SegmentEvent, SegmentJob, SegmentManager, Unreadable,
+    Volume, prepare_directories,
 };
 pub use position::{FileStart, LogOffset, QueueOffset};
 pub use queue::{Bounds, QueueKey, shard_of};

@@ -4,7 +4,7 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use super::{Allocation, Catalog, Granted, Kind, Need, News, Notice, Volume};
+use super::{Allocation, Catalog, Granted, Kind, Need, SegmentChange, SegmentEvent, Volume};
 use crate::FileStart;
 use crate::disk::{self, Access, DiskError, block_floor};
 use crate::index::{Index, Segment};
@@ -43,7 +43,7 @@ impl Allocator {
     }
 
     /// Returns the answer for the shard that asked.
-    pub fn handle(&mut self, request: Allocation) -> Notice {
+    pub fn handle(&mut self, request: Allocation) -> SegmentEvent {
         let end = self.end_within_limit(&request);
         let lack = if end.is_ok() {
             Failure::Full
@@ -71,7 +71,7 @@ impl Allocator {
                 .volume
                 .with_reserve(Need::Useful, || self.grant(&request, end));
         }
-        Notice(News::Allocated(outcome.map_err(Arc::new)))
+        SegmentEvent(SegmentChange::Allocated(outcome.map_err(Arc::new)))
     }
 
     /// Whether the last request found no room on a disk that is within its limits, as with a quota.

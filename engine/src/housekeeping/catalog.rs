@@ -156,7 +156,7 @@ impl Catalog {
         }
     }
 
-    /// Has the keeper rebuild a file's indexes at its next tick.
+    /// Has the segment manager rebuild a file's indexes at its next tick.
     pub(crate) fn rebuild(&self, start: FileStart) -> ReadError {
         self.lock()
             .listed

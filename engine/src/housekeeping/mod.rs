@@ -7,9 +7,9 @@ mod checksum_member;
 mod directories;
 pub(crate) mod imported;
 mod journal;
-mod keeper;
 mod saved_file;
 pub(crate) mod seal;
+mod segment_manager;
 mod unused;
 mod volume;
 
@@ -22,8 +22,8 @@ pub use catalog::{Catalog, Listing, LogFile};
 pub(crate) use directories::link_log;
 pub use directories::prepare_directories;
 pub use journal::{Journal, JournalError};
-pub use keeper::Keeper;
 pub use saved_file::{SavedError, SavedFile, Unreadable};
+pub use segment_manager::SegmentManager;
 pub(crate) use unused::free_unused_space;
 pub use volume::Volume;
 pub(crate) use volume::{Kind, NOTE_NAME, Need, UNFINISHED_NAME};
@@ -36,8 +36,8 @@ use crate::{Bounds, FileStart, QueueKey, QueueOffset};
 pub enum Job {
     /// For the [`Allocator`].
     Allocate(Allocation),
-    /// For the [`Keeper`], in the order given.
-    Upkeep(Upkeep),
+    /// For the [`SegmentManager`], in the order given.
+    Segment(SegmentJob),
 }
 
 pub struct Allocation {
@@ -49,7 +49,7 @@ pub struct Allocation {
     pub(crate) essential_end: Option<u32>,
 }
 
-pub struct Upkeep(pub(crate) Task);
+pub struct SegmentJob(pub(crate) Task);
 
 pub(crate) enum Task {
     Seal {
@@ -63,12 +63,12 @@ pub(crate) enum Task {
     Progress(Vec<(QueueKey, Bounds)>),
 }
 
-/// Something for [`Shard::handle_notice`](crate::Shard::handle_notice).
+/// Something for [`Shard::handle_segment_event`](crate::Shard::handle_segment_event).
 #[derive(Clone)]
-pub struct Notice(pub(crate) News);
+pub struct SegmentEvent(pub(crate) SegmentChange);
 
 #[derive(Clone)]
-pub(crate) enum News {
+pub(crate) enum SegmentChange {
     Allocated(Result<Granted, Arc<DiskError>>),
     Indexed(Segment, Arc<[(QueueKey, Run)]>),
     /// With the queues' starts without them.
@@ -85,18 +85,18 @@ pub(crate) struct Granted {
     pub(crate) allocated: u32,
 }
 
-/// What the keeper has for others.
+/// What the segment manager has for others.
 #[derive(Default)]
 pub struct Output {
     /// For every shard, in this order.
-    pub notices: Vec<Notice>,
+    pub events: Vec<SegmentEvent>,
     /// For the reclaimer.
-    pub chores: Vec<Chore>,
+    pub reclaim_jobs: Vec<ReclaimJob>,
 }
 
 /// Space to give back to the file system.
 #[derive(Clone)]
-pub struct Chore {
+pub struct ReclaimJob {
     pub path: PathBuf,
     /// Where the file's blocks to be freed are.
     pub range: Range<u64>,
@@ -115,6 +115,6 @@ impl Allocation {
 
 impl From<Task> for Job {
     fn from(task: Task) -> Self {
-        Self::Upkeep(Upkeep(task))
+        Self::Segment(SegmentJob(task))
     }
 }

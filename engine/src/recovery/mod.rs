@@ -22,8 +22,8 @@ use crate::index::{Index, Segment};
 use crate::queue::QueueRef;
 use crate::shard::Queues;
 use crate::{
-    Allocator, Bounds, Catalog, FileStart, Keeper, QueueKey, QueueOffset, SavedError, ShardSeed,
-    Volume, shard_of,
+    Allocator, Bounds, Catalog, FileStart, QueueKey, QueueOffset, SavedError, SegmentManager,
+    ShardSeed, Volume, shard_of,
 };
 use scan::{Scan, Scanner};
 
@@ -31,7 +31,7 @@ use scan::{Scan, Scanner};
 pub struct Store {
     pub shards: Vec<ShardSeed>,
     pub allocator: Allocator,
-    pub keeper: Keeper,
+    pub segment_manager: SegmentManager,
     pub catalog: Catalog,
     pub report: Report,
 }
@@ -44,7 +44,7 @@ pub struct Report {
     /// How many of them had to be scanned.
     pub scanned_files: usize,
     /// Messages at the front of a queue that had not expired and are not there. Record their loss
-    /// before the keeper's first tick, which saves the queues' new starts.
+    /// before the segment manager's first tick, which saves the queues' new starts.
     pub missing: Vec<(QueueKey, Range<QueueOffset>)>,
 }
 
@@ -95,7 +95,7 @@ pub enum OpenError {
 struct Recovery<'a> {
     volume: &'a Volume,
     options: Options,
-    keeper: Keeper,
+    segment_manager: SegmentManager,
     /// By shard.
     queues: Vec<Queues>,
     segments: BTreeMap<FileStart, Segment>,
@@ -137,7 +137,7 @@ impl Store {
         let mut recovery = Recovery {
             volume,
             options,
-            keeper: Keeper::new(
+            segment_manager: SegmentManager::new(
                 volume.clone(),
                 catalog.clone(),
                 options,
@@ -168,13 +168,13 @@ impl Store {
         recovery.settle_bounds();
 
         let Recovery {
-            keeper,
+            segment_manager,
             queues,
             segments,
             report,
             ..
         } = recovery;
-        let last_stored_at = keeper.last_stored_at();
+        let last_stored_at = segment_manager.last_stored_at();
         let seed = |(number, queues)| ShardSeed {
             number,
             options,
@@ -186,7 +186,7 @@ impl Store {
         Ok(Self {
             shards: queues.into_iter().enumerate().map(seed).collect(),
             allocator: Allocator::new(volume.clone(), catalog.clone(), options.limits),
-            keeper,
+            segment_manager,
             catalog,
             report,
         })
@@ -212,7 +212,7 @@ impl Recovery<'_> {
         let log = self.volume.open_log(start)?;
         if log.data_end()? == 0 {
             free_unused_space(self.volume.disk(), &path, 0);
-            self.keeper.throw_away(path);
+            self.segment_manager.throw_away(path);
             return Ok(());
         }
         let (len, file_bytes) = (log.stat()?.len, u64::from(self.options.file_bytes));
@@ -232,7 +232,7 @@ impl Recovery<'_> {
         if !is_imported {
             free_unused_space(self.volume.disk(), &path, indexed.summary.used_bytes());
         }
-        self.keeper.adopt(&indexed)?;
+        self.segment_manager.adopt(&indexed)?;
         for (key, run) in indexed.runs {
             self.queue(key).insert(run);
         }
@@ -278,7 +278,7 @@ impl Recovery<'_> {
         let mut summary = scan.index.summary(scan.end);
         if summary.newest == crate::Timestamp::default() {
             // What could not be read is kept as long as the records before it.
-            summary.newest = self.keeper.last_stored_at();
+            summary.newest = self.segment_manager.last_stored_at();
             summary.oldest = summary.newest;
         }
         let index = Arc::new(scan.index);
@@ -295,7 +295,7 @@ impl Recovery<'_> {
             summary,
             self.options.file_bytes,
         ) {
-            // The keeper tries again; until then the index stays in memory.
+            // The segment manager tries again; until then the index stays in memory.
             Err(error) if error.is_full() => Ok(Indexed {
                 segment: Segment {
                     log: self.volume.on_demand(segment.log.path().to_owned()),
@@ -345,7 +345,7 @@ impl Recovery<'_> {
                 let start = FileStart::from_name(name.trim_end_matches(".tmp"));
                 let is_unfinished = name.ends_with(".tmp");
                 if start.is_some_and(|start| is_unfinished || !self.segments.contains_key(&start)) {
-                    self.keeper.throw_away(directory.join(name));
+                    self.segment_manager.throw_away(directory.join(name));
                 }
             }
         }
@@ -360,7 +360,7 @@ impl Recovery<'_> {
                 if end.is_ok_and(|end| end == 0) {
                     free_unused_space(disk, &path, 0);
                 }
-                if let Err(error) = self.keeper.reclaim(path, None) {
+                if let Err(error) = self.segment_manager.reclaim(path, None) {
                     tracing::warn!("{error}; leaving it in the trash");
                 }
             }
@@ -393,7 +393,8 @@ impl Recovery<'_> {
                     first.start
                 );
             }
-            self.keeper.note_bounds([(key.clone(), queue.bounds)]);
+            self.segment_manager
+                .note_bounds([(key.clone(), queue.bounds)]);
         }
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Chore;
+use crate::ReclaimJob;
 use crate::disk::block_floor;
 
 const MIB: f64 = (1 << 20) as f64;
@@ -54,10 +54,10 @@ pub enum Step {
     Unlink(PathBuf),
 }
 
-/// It holds one chore for each file that the store has or had on disk, and so needs no other bound.
+/// It holds one job for each file that the store has or had on disk, and so needs no other bound.
 pub struct Reclaim {
     paced: bool,
-    chores: VecDeque<Chore>,
+    jobs: VecDeque<ReclaimJob>,
     /// From 1, when appends are undisturbed, to `MAX_EASE`.
     ease: f64,
     in_flight: Option<(Step, Duration)>,
@@ -71,7 +71,7 @@ impl Reclaim {
     pub fn new(paced: bool) -> Self {
         Self {
             paced,
-            chores: VecDeque::new(),
+            jobs: VecDeque::new(),
             ease: 2.0,
             in_flight: None,
             last: None,
@@ -79,23 +79,23 @@ impl Reclaim {
         }
     }
 
-    pub fn push(&mut self, chore: Chore) {
-        // A chore with nothing left to punch is unlinked, which a tail's must never be.
-        if chore.unlink || !chore.range.is_empty() {
-            self.chores.push_back(chore);
+    pub fn push(&mut self, job: ReclaimJob) {
+        // A job with nothing left to punch is unlinked, which a tail's must never be.
+        if job.unlink || !job.range.is_empty() {
+            self.jobs.push_back(job);
         }
     }
 
     pub fn queued_bytes(&self) -> u64 {
-        self.chores
+        self.jobs
             .iter()
-            .map(|chore| chore.range.end - chore.range.start)
+            .map(|job| job.range.end - job.range.start)
             .sum()
     }
 
     /// How many files wait to be unlinked.
     pub fn queued_files(&self) -> usize {
-        self.chores.iter().filter(|chore| chore.unlink).count()
+        self.jobs.iter().filter(|job| job.unlink).count()
     }
 
     /// How long it takes to free so much within a window, if appends are not disturbed.
@@ -115,15 +115,15 @@ impl Reclaim {
         load: Load,
         now: Duration,
     ) -> Result<Step, Option<Duration>> {
-        let Some(chore) = self.chores.front().filter(|_| self.in_flight.is_none()) else {
+        let Some(job) = self.jobs.front().filter(|_| self.in_flight.is_none()) else {
             return Err(None);
         };
-        if chore
+        if job
             .in_use
             .as_ref()
             .is_some_and(|file| file.strong_count() > 0)
         {
-            self.chores.rotate_left(1);
+            self.jobs.rotate_left(1);
             return Err(Some(now + IN_USE_RETRY));
         }
         let due = self.not_before.max(self.rested(urgency, load, now));
@@ -144,12 +144,12 @@ impl Reclaim {
             Urgency::Pressed => SLICE_BYTES.max(load.ingest_bytes_per_second as f64 / 10.0),
             _ => SLICE_BYTES / self.ease,
         };
-        let Chore {
+        let ReclaimJob {
             path,
             range,
             unlink,
             ..
-        } = &self.chores[0];
+        } = &self.jobs[0];
         let from = block_floor(range.end.saturating_sub(slice as u64)).max(range.start);
         let step = match range.is_empty() || *unlink && !self.paced {
             true => Step::Unlink(path.clone()),
@@ -189,13 +189,13 @@ impl Reclaim {
         match step {
             Step::PunchAndSync(_, range) => {
                 self.last = Some((range.end - range.start, now - began, now));
-                self.chores[0].range.end = range.start;
-                self.chores
-                    .pop_front_if(|chore| chore.range.is_empty() && !chore.unlink);
+                self.jobs[0].range.end = range.start;
+                self.jobs
+                    .pop_front_if(|job| job.range.is_empty() && !job.unlink);
             }
-            Step::Unlink(_) => drop(self.chores.pop_front()),
+            Step::Unlink(_) => drop(self.jobs.pop_front()),
         }
-        if self.chores.is_empty() {
+        if self.jobs.is_empty() {
             self.last = None;
         }
     }
@@ -203,15 +203,14 @@ impl Reclaim {
     /// The file is gone, has a second hard link or takes no holes: at most its name is left to remove.
     pub fn handle_unpunchable(&mut self) {
         let was_unlink = matches!(self.in_flight.take(), Some((Step::Unlink(_), _)));
-        self.chores[0].range = 0..0;
-        self.chores
-            .pop_front_if(|chore| was_unlink || !chore.unlink);
+        self.jobs[0].range = 0..0;
+        self.jobs.pop_front_if(|job| was_unlink || !job.unlink);
     }
 
     /// Other files go first, and this one is tried again.
     pub fn handle_failed(&mut self, now: Duration) {
         self.in_flight = None;
-        self.chores.rotate_left(1);
+        self.jobs.rotate_left(1);
         self.not_before = now + FAILURE_RETRY;
     }
 }

@@ -26,19 +26,19 @@ pub(crate) use queues::{Queue, Queues};
 pub use read::{Filter, Found, Listed, ReadError, ReadRequest};
 
 use crate::disk::{Completion, File, RetryingRing, Ring};
-use crate::housekeeping::{News, Task};
+use crate::housekeeping::{SegmentChange, Task};
 use crate::index::{Index, Run, Segment, key_hash};
 use crate::queue::QueueRef;
 use crate::record::Draft;
 use crate::{
-    Bounds, FileStart, Job, Listing, LogOffset, Notice, Now, Options, QueueKey, QueueOffset,
+    Bounds, FileStart, Job, Listing, LogOffset, Now, Options, QueueKey, QueueOffset, SegmentEvent,
     Timestamp,
 };
 use reader::{Reader, RecordRead};
 use tail::Tail;
 use writer::Writer;
 
-/// How stale the queue ends that the keeper saves may be.
+/// How stale the queue ends that the segment manager saves may be.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 /// After this long with no append, the newest records are read from the disk like any other.
 const TAIL_LIFETIME: Duration = Duration::from_secs(5);
@@ -48,7 +48,7 @@ const SUBMIT_RETRY: Duration = Duration::from_millis(1);
 
 /// The writer and the reader of the queues that one shard owns.
 ///
-/// Give it requests, each with a token, and [`Notice`]s. Then, and whenever its ring has
+/// Give it requests, each with a token, and [`SegmentEvent`]s. Then, and whenever its ring has
 /// completions or its [`deadline`](Self::deadline) passes, call [`drive`](Self::drive) and drain
 /// [`poll_event`](Self::poll_event) and [`poll_job`](Self::poll_job). Every token comes back
 /// exactly once.
@@ -255,7 +255,7 @@ impl<A, R> Shard<A, R> {
     }
 
     /// Drops a topic's messages. Its queues go on from where they were if it is made again.
-    /// Returns the offsets that each lost. The floors last once the keeper has saved them.
+    /// Returns the offsets that each lost. The floors last once the segment manager has saved them.
     pub fn delete_topic(&mut self, topic: &str) -> Vec<(QueueKey, Range<QueueOffset>)> {
         let queues = self
             .log
@@ -273,13 +273,13 @@ impl<A, R> Shard<A, R> {
         emptied.collect()
     }
 
-    pub fn handle_notice(&mut self, notice: Notice, now: Now) {
-        match notice.0 {
-            News::Allocated(outcome) => {
+    pub fn handle_segment_event(&mut self, event: SegmentEvent, now: Now) {
+        match event.0 {
+            SegmentChange::Allocated(outcome) => {
                 self.writer.handle_allocated(outcome, now, &mut self.outbox)
             }
-            News::Indexed(segment, runs) => self.adopt_index(segment, &runs),
-            News::Retired(files, starts) => self.drop_files(&files, &starts),
+            SegmentChange::Indexed(segment, runs) => self.adopt_index(segment, &runs),
+            SegmentChange::Retired(files, starts) => self.drop_files(&files, &starts),
         }
     }
 
@@ -372,7 +372,7 @@ impl<A, R> Shard<A, R> {
         self.writer.close_file();
     }
 
-    /// Refuses further appends, finishes those it has and hands its files to the keeper.
+    /// Refuses further appends, finishes those it has and hands its files to the segment manager.
     pub fn close(&mut self) {
         self.writer.close();
     }

@@ -21,7 +21,7 @@ pub(crate) struct Queue {
     pub(crate) bounds: Bounds,
     /// The next offset to give out. It is ahead of the end while writes are on their way.
     pub(super) next: QueueOffset,
-    /// Whether the bounds changed since the keeper last heard of them.
+    /// Whether the bounds changed since the segment manager last heard of them.
     pub(super) unreported: bool,
     /// Whether it grew in the write that is being acknowledged.
     pub(super) unannounced: bool,

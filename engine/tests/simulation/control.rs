@@ -116,7 +116,7 @@ impl Control {
         if !self.missing.is_empty() {
             self.record_unread(&self.missing, Reason::Missing)?;
         }
-        self.node.on_keeper(Keeper::tick).await;
+        self.node.on_segment_manager(SegmentManager::tick).await;
         Ok(())
     }
 
@@ -193,7 +193,8 @@ impl Control {
         self.record_unread(&dropped, Reason::TopicDeleted)?;
         let floors = Vec::from_iter(dropped.into_iter().map(|(queue, range)| (queue, range.end)));
         let saved = floors.clone();
-        node.on_keeper(|keeper| keeper.save_floors(saved)).await?;
+        node.on_segment_manager(|segment_manager| segment_manager.save_floors(saved))
+            .await?;
         node.world.model().deleted(floors);
         let readers = &mut *self.readers.borrow_mut();
         readers

@@ -18,14 +18,14 @@ use crate::tasks::{Slot, Task};
 use crate::world::World;
 
 pub(crate) const WAITING_TOPICS: [&str; 3] = [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC];
-const KEEPER_TICK: Duration = Duration::from_secs(2);
+const SEGMENT_MANAGER_TICK: Duration = Duration::from_secs(2);
 
 type Appending = (Draft, Origin, Rc<Slot<Result<Appended, Refusal>>>);
 /// With the floor that its queue had when the read began.
 type Reading = (ReadRequest, QueueOffset, Rc<Slot<Result<Found, ReadError>>>);
 pub(crate) type Engine = Shard<Appending, Reading>;
 type Mail = Box<dyn FnOnce(&mut Engine, &Node)>;
-type KeeperWork = Box<dyn FnOnce(&mut Keeper, &Node)>;
+type SegmentWork = Box<dyn FnOnce(&mut SegmentManager, &Node)>;
 
 pub(crate) struct Node {
     pub(crate) world: Rc<World>,
@@ -41,12 +41,12 @@ pub(crate) struct Node {
     shards: Vec<RefCell<Engine>>,
     mail: Vec<RefCell<VecDeque<Mail>>>,
     allocations: RefCell<VecDeque<Allocation>>,
-    keeper: RefCell<Keeper>,
-    keeper_work: RefCell<VecDeque<KeeperWork>>,
-    /// The keeper does nothing before its first mail.
-    keeper_tick: Cell<Option<Duration>>,
+    segment_manager: RefCell<SegmentManager>,
+    segment_manager_work: RefCell<VecDeque<SegmentWork>>,
+    /// The segment manager does nothing before its first mail.
+    segment_manager_tick: Cell<Option<Duration>>,
     reclaim_due: Cell<Option<Duration>>,
-    /// The allocator and the keeper are busy until then, for up to `lag` after each job.
+    /// The allocator and the segment manager are busy until then, for up to `lag` after each job.
     rested: [Cell<Duration>; 2],
     lag: u64,
     sleepers: RefCell<Vec<(Duration, Waker)>>,
@@ -58,7 +58,7 @@ enum Actor {
     Task(usize),
     Shard(usize),
     Allocator,
-    Keeper,
+    SegmentManager,
     Reclaimer,
     Clock,
 }
@@ -83,9 +83,9 @@ impl Node {
             shards: store.shards.into_iter().map(shard).collect(),
             mail: (0..options.shards).map(|_| RefCell::default()).collect(),
             allocations: RefCell::default(),
-            keeper: store.keeper.into(),
-            keeper_work: RefCell::default(),
-            keeper_tick: None.into(),
+            segment_manager: store.segment_manager.into(),
+            segment_manager_work: RefCell::default(),
+            segment_manager_tick: None.into(),
             reclaim_due: None.into(),
             rested: Default::default(),
             lag: world.pick(&[1, 20, 500]),
@@ -122,15 +122,17 @@ impl Node {
             };
             offer(Actor::Shard(at), due);
         }
-        let [allocator, keeper] = [0, 1].map(|at| self.rested[at].get());
+        let [allocator, segment_manager] = [0, 1].map(|at| self.rested[at].get());
         offer(
             Actor::Allocator,
             self.allocations.borrow().front().map(|_| allocator),
         );
-        let has_work = !self.keeper_work.borrow().is_empty();
+        let has_work = !self.segment_manager_work.borrow().is_empty();
         offer(
-            Actor::Keeper,
-            has_work.then_some(keeper).or(self.keeper_tick.get()),
+            Actor::SegmentManager,
+            has_work
+                .then_some(segment_manager)
+                .or(self.segment_manager_tick.get()),
         );
         offer(Actor::Reclaimer, self.reclaim_due.get());
         ready.push(Actor::Clock);
@@ -142,7 +144,7 @@ impl Node {
             }
             Actor::Shard(at) => self.run_shard(at),
             Actor::Allocator => self.run_allocator(),
-            Actor::Keeper => self.run_keeper(),
+            Actor::SegmentManager => self.run_segment_manager(),
             Actor::Reclaimer => self.run_reclaimer(),
             Actor::Clock if ready.len() > 1 => {
                 self.pass_time(now.steady + Duration::from_millis(1))
@@ -188,7 +190,8 @@ impl Node {
         while let Some(job) = shard.poll_job() {
             match job {
                 Job::Allocate(request) => self.allocations.borrow_mut().push_back(request),
-                Job::Upkeep(upkeep) => self.tell_keeper(|keeper, _| keeper.handle(upkeep)),
+                Job::Segment(segment_job) => self
+                    .tell_segment_manager(|segment_manager, _| segment_manager.handle(segment_job)),
             }
         }
     }
@@ -206,26 +209,30 @@ impl Node {
         self.rested[0].set(self.world.now().steady + self.world.span(self.lag));
     }
 
-    fn run_keeper(&self) {
-        let keeper = &mut *self.keeper.borrow_mut();
-        self.keeper_work
+    fn run_segment_manager(&self) {
+        let segment_manager = &mut *self.segment_manager.borrow_mut();
+        self.segment_manager_work
             .take()
             .into_iter()
-            .for_each(|work| work(keeper, self));
-        keeper.tick();
-        self.publish(keeper);
+            .for_each(|work| work(segment_manager, self));
+        segment_manager.tick();
+        self.publish(segment_manager);
         let now = self.world.now().steady;
-        self.keeper_tick.set(Some(now + KEEPER_TICK));
+        self.segment_manager_tick
+            .set(Some(now + SEGMENT_MANAGER_TICK));
         self.rested[1].set(now + self.world.span(self.lag));
     }
 
-    fn publish(&self, keeper: &mut Keeper) {
-        let Output { notices, chores } = keeper.take_output();
-        for notice in notices {
-            (0..self.shards.len()).for_each(|shard| self.notify(shard, notice.clone()));
+    fn publish(&self, segment_manager: &mut SegmentManager) {
+        let Output {
+            events,
+            reclaim_jobs,
+        } = segment_manager.take_output();
+        for event in events {
+            (0..self.shards.len()).for_each(|shard| self.notify(shard, event.clone()));
         }
-        for chore in chores {
-            self.reclaim.borrow_mut().push(chore);
+        for reclaim_job in reclaim_jobs {
+            self.reclaim.borrow_mut().push(reclaim_job);
             self.reclaim_due.set(Some(Duration::ZERO));
         }
     }
@@ -248,25 +255,27 @@ impl Node {
         self.mail[shard].borrow_mut().push_back(Box::new(mail));
     }
 
-    fn notify(&self, shard: usize, notice: Notice) {
+    fn notify(&self, shard: usize, event: SegmentEvent) {
         self.post(shard, |shard, node| {
-            shard.handle_notice(notice, node.world.now())
+            shard.handle_segment_event(event, node.world.now())
         });
     }
 
-    fn tell_keeper(&self, work: impl FnOnce(&mut Keeper, &Node) + 'static) {
-        self.keeper_work.borrow_mut().push_back(Box::new(work));
+    fn tell_segment_manager(&self, work: impl FnOnce(&mut SegmentManager, &Node) + 'static) {
+        self.segment_manager_work
+            .borrow_mut()
+            .push_back(Box::new(work));
     }
 
-    pub(crate) async fn on_keeper<T: 'static>(
+    pub(crate) async fn on_segment_manager<T: 'static>(
         &self,
-        call: impl FnOnce(&mut Keeper) -> T + 'static,
+        call: impl FnOnce(&mut SegmentManager) -> T + 'static,
     ) -> T {
         let answer = Slot::new();
         let reply = Rc::clone(&answer);
-        self.tell_keeper(move |keeper, node| {
-            reply.put(call(keeper));
-            node.publish(keeper);
+        self.tell_segment_manager(move |segment_manager, node| {
+            reply.put(call(segment_manager));
+            node.publish(segment_manager);
         });
         answer.take().await
     }

@@ -218,7 +218,10 @@ async fn stop(control: Rc<Control>) {
         node.sleep(Duration::from_millis(20)).await;
     }
     let _ = (control.save_offsets(), control.save_progress());
-    if node.on_keeper(ullage_engine::Keeper::tick).await {
+    if node
+        .on_segment_manager(ullage_engine::SegmentManager::tick)
+        .await
+    {
         node.world.model().all_synced();
     }
 }

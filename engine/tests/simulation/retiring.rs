@@ -78,7 +78,7 @@ impl Control {
             let files = proposal.decision.files();
             let ends = proposal.ranges.into_iter();
             let starts = Vec::from_iter(ends.map(|(_, queue, range)| (queue, range.end)));
-            node.on_keeper(move |keeper| keeper.retire(&files, starts))
+            node.on_segment_manager(move |segment_manager| segment_manager.retire(&files, starts))
                 .await?;
         }
         if proposal.decision.seal_open_files {

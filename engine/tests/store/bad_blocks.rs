@@ -223,7 +223,9 @@ fn a_log_file_that_someone_deletes_is_stepped_over_and_can_expire() {
     rig.disk.remove(&path("consumequeue", 0)).unwrap();
     assert_eq!(rig.catalog.files().unwrap().len(), 2);
     rig.catalog.listings(&[FileStart(0)]).unwrap();
-    rig.keeper.retire(&[FileStart(0)], Vec::new()).unwrap();
+    rig.segment_manager
+        .retire(&[FileStart(0)], Vec::new())
+        .unwrap();
 }
 
 #[test]

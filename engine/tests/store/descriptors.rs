@@ -21,17 +21,17 @@ fn many_files() -> Rig {
     let disk = new_disk(1);
     disk.limit_open_files(LIMIT);
     let mut rig = Rig::open(disk, options(1)).unwrap();
-    rig.keeper_backlog = Some(Vec::new());
+    rig.segment_manager_backlog = Some(Vec::new());
     for number in 0..FILES {
         rig.submit(&queue(0), number, &body(number, 100), "KEYS\x01key");
         rig.outcome().unwrap();
         rig.shards[0].seal_open_file();
         rig.wait(Duration::ZERO);
     }
-    for upkeep in rig.keeper_backlog.take().unwrap() {
-        rig.keeper.handle(upkeep);
+    for segment_job in rig.segment_manager_backlog.take().unwrap() {
+        rig.segment_manager.handle(segment_job);
     }
-    assert!(rig.keeper.tick());
+    assert!(rig.segment_manager.tick());
     Rig::open(rig.close(), options(1)).unwrap()
 }
 
@@ -69,7 +69,7 @@ fn a_store_with_more_files_than_descriptors_is_read_searched_checked_and_retired
 
     let files = Vec::from_iter(rig.catalog.files().unwrap().iter().map(|it| it.start));
     assert_eq!(rig.catalog.listings(&files).unwrap().len(), 40);
-    rig.keeper.retire(&files, Vec::new()).unwrap();
+    rig.segment_manager.retire(&files, Vec::new()).unwrap();
     rig.do_one_job();
     rig.wait(Duration::ZERO);
     assert_eq!(rig.disk.open_files(), 0, "a retired file is closed");
@@ -96,7 +96,7 @@ fn a_file_may_be_retired_at_any_point_of_a_read() {
             assert!(rig.shards[0].read(one(0), ()).is_none());
             (0..turns).for_each(|_| rig.drive(0));
             let starts = vec![(queue(0), QueueOffset(1))];
-            rig.keeper.retire(&[FileStart(0)], starts).unwrap();
+            rig.segment_manager.retire(&[FileStart(0)], starts).unwrap();
             if shard_hears {
                 rig.do_one_job();
             } else {
@@ -121,7 +121,7 @@ fn a_rebuilt_index_is_not_read_by_the_layout_of_the_old_one() {
     (rig.disk).damage(&path("commitlog", 0), |log| log[last..][..200].fill(0xEE));
     rig.disk.remove(&path("consumequeue", 0)).unwrap();
     assert!(rig.catalog.listings(&[FileStart(0)]).is_err());
-    assert!(rig.keeper.tick());
+    assert!(rig.segment_manager.tick());
 
     let request = ReadRequest::new(queue(1), QueueOffset(0), 3);
     assert!(rig.shards[0].read(request, ()).is_none());

@@ -87,12 +87,15 @@ fn the_scrub_reads_each_file_once_a_week_and_remembers_across_restarts() {
 fn the_scrub_leaves_a_file_that_is_retired_under_it() {
     let rig = sealed_store();
     let mut scrub = scrub_of(&rig);
-    let (keeper, reads) = (Mutex::new(rig.keeper), Arc::new(AtomicUsize::new(0)));
+    let (segment_manager, reads) = (
+        Mutex::new(rig.segment_manager),
+        Arc::new(AtomicUsize::new(0)),
+    );
     let counter = Arc::clone(&reads);
     let pace: Pace = Arc::new(move |bytes| {
         if bytes > 0 && counter.fetch_add(1, Ordering::Relaxed) == 0 {
-            let mut keeper = keeper.lock().unwrap();
-            keeper.retire(&[FileStart(0)], Vec::new()).unwrap();
+            let mut segment_manager = segment_manager.lock().unwrap();
+            segment_manager.retire(&[FileStart(0)], Vec::new()).unwrap();
         }
         true
     });

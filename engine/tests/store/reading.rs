@@ -237,7 +237,9 @@ fn queues_times_files_beyond_the_budget_are_read_and_retired_exactly() {
         let starts = ranges
             .into_iter()
             .map(|(_, queue, range)| (queue, range.end));
-        rig.keeper.retire(&files, starts.collect()).unwrap();
+        rig.segment_manager
+            .retire(&files, starts.collect())
+            .unwrap();
         rig.do_one_job();
         if round == 1 {
             rig = Rig::open(rig.close(), options).unwrap();

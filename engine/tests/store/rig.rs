@@ -16,16 +16,16 @@ pub(crate) struct Rig {
     pub(crate) disk: SimDisk,
     pub(crate) now: Now,
     pub(crate) shards: Vec<Shard<u64, ()>>,
-    pub(crate) keeper: Keeper,
+    pub(crate) segment_manager: SegmentManager,
     pub(crate) catalog: Catalog,
     pub(crate) report: Report,
     allocator: Allocator,
     jobs: VecDeque<Job>,
     pub(crate) appended: Vec<(u64, Result<Appended, Refusal>)>,
     reads: Vec<Result<Found, ReadError>>,
-    pub(crate) chores: Vec<Chore>,
-    /// While this is set, the keeper is behind: its jobs gather here.
-    pub(crate) keeper_backlog: Option<Vec<Upkeep>>,
+    pub(crate) reclaim_jobs: Vec<ReclaimJob>,
+    /// While this is set, the segment manager is behind: its jobs gather here.
+    pub(crate) segment_manager_backlog: Option<Vec<SegmentJob>>,
 }
 
 pub(crate) fn options(shards: usize) -> Options {
@@ -93,11 +93,11 @@ impl Rig {
         let Store {
             shards,
             allocator,
-            mut keeper,
+            mut segment_manager,
             catalog,
             report,
         } = Store::open(&volume, options, [])?;
-        keeper.tick();
+        segment_manager.tick();
         Ok(Self {
             shards: shards
                 .into_iter()
@@ -108,15 +108,15 @@ impl Rig {
                 wall: Timestamp(1_700_000_000_000),
                 steady: Duration::ZERO,
             },
-            keeper,
+            segment_manager,
             catalog,
             report,
             allocator,
             jobs: VecDeque::new(),
             appended: Vec::new(),
             reads: Vec::new(),
-            chores: Vec::new(),
-            keeper_backlog: None,
+            reclaim_jobs: Vec::new(),
+            segment_manager_backlog: None,
         })
     }
 
@@ -154,24 +154,24 @@ impl Rig {
         match self.jobs.pop_front() {
             Some(Job::Allocate(request)) => {
                 let shard = request.shard();
-                self.shards[shard].handle_notice(self.allocator.handle(request), self.now);
+                self.shards[shard].handle_segment_event(self.allocator.handle(request), self.now);
             }
-            Some(Job::Upkeep(upkeep)) => match &mut self.keeper_backlog {
-                Some(backlog) => backlog.push(upkeep),
+            Some(Job::Segment(segment_job)) => match &mut self.segment_manager_backlog {
+                Some(backlog) => backlog.push(segment_job),
                 None => {
-                    self.keeper.handle(upkeep);
-                    self.keeper.tick();
+                    self.segment_manager.handle(segment_job);
+                    self.segment_manager.tick();
                 }
             },
             None => {}
         }
-        let output = self.keeper.take_output();
-        for notice in output.notices {
+        let output = self.segment_manager.take_output();
+        for event in output.events {
             self.shards
                 .iter_mut()
-                .for_each(|shard| shard.handle_notice(notice.clone(), self.now));
+                .for_each(|shard| shard.handle_segment_event(event.clone(), self.now));
         }
-        self.chores.extend(output.chores);
+        self.reclaim_jobs.extend(output.reclaim_jobs);
     }
 
     pub(crate) fn run_until(&mut self, done: impl Fn(&Self) -> bool) {

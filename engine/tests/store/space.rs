@@ -51,5 +51,5 @@ fn an_index_that_a_crash_left_unfinished_is_deleted() {
     disk.create(&unfinished, Access::Direct).unwrap();
     let mut rig = Rig::open(disk, options(1)).unwrap();
     assert!(!rig.disk.exists(&unfinished).unwrap());
-    assert!(rig.keeper.take_output().chores[0].unlink);
+    assert!(rig.segment_manager.take_output().reclaim_jobs[0].unlink);
 }

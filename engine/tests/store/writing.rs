@@ -104,7 +104,9 @@ fn a_file_is_sealed_when_its_index_outgrows_the_budget() {
     assert!(positions[199] > 8 << 20, "{}", positions[199]);
     assert_eq!(rig.numbers(&queue(0)), Vec::from_iter(0..200));
     assert!(
-        rig.chores.iter().any(|chore| !chore.unlink),
+        rig.reclaim_jobs
+            .iter()
+            .any(|reclaim_job| !reclaim_job.unlink),
         "the unused tail is given back"
     );
 }
@@ -199,7 +201,7 @@ fn a_deleted_topic_goes_on_from_its_floor() {
     let mut rig = Rig::new(options(1));
     rig.send(&queue(0), 0..10);
     let floors = rig.shards[0].delete_topic("orders");
-    rig.keeper
+    rig.segment_manager
         .save_floors(floors.into_iter().map(|(queue, lost)| (queue, lost.end)))
         .unwrap();
     rig.send(&queue(0), 10..12);

@@ -7,7 +7,7 @@
 //! | the name server | `crate::namesrv` | its own connections, and other brokers' routes |
 //! | the registrar | `registrar` | connections to outside name servers |
 //! | handshakes | `tls` | TLS connections, until they are set up |
-//! | allocator, keeper, reclaimer, scrub | `housekeeping` | all that blocks |
+//! | allocator, segment manager, reclaimer, scrub | `housekeeping` | all that blocks |
 
 mod audit;
 mod banner;
@@ -92,7 +92,7 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
     let Store {
         shards: seeds,
         allocator,
-        keeper,
+        segment_manager,
         catalog,
         report,
     } = Store::open(&volume, options, committed.chain(saved.progress.offsets()))?;
@@ -108,8 +108,13 @@ pub(crate) fn serve(mut settings: Settings) -> anyhow::Result<()> {
         catalog,
         reclaimer.handle(),
     );
-    let housekeeping =
-        Housekeeping::start(&node, allocator, keeper, inboxes.housekeeping, reclaimer)?;
+    let housekeeping = Housekeeping::start(
+        &node,
+        allocator,
+        segment_manager,
+        inboxes.housekeeping,
+        reclaimer,
+    )?;
     let scrubber = Scrubber::start(&node, &volume)?;
     let parts = seeds
         .into_iter()

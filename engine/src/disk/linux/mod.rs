@@ -22,7 +22,7 @@ pub use read_only::ReadOnlyDisk;
 use super::{Access, Blocks, Disk, DiskError, File, Result, Space, Stat};
 
 /// How long a killed broker's rings may go on holding the lock while their writes end.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 /// What is taken to be free on a file system that reports no size, such as ramfs.
 const UNREPORTED_FREE_BYTES: u64 = 1 << 40;
 
@@ -97,7 +97,7 @@ pub(crate) fn wait_for_lock(
     root: &Path,
     try_lock: impl Fn() -> std::result::Result<(), TryLockError>,
 ) -> std::result::Result<(), HostError> {
-    let deadline = Instant::now() + LOCK_PATIENCE;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
         match try_lock() {
             Ok(()) => return Ok(()),

@@ -34,7 +34,7 @@ pub(super) struct Writer<A> {
     placed_keys: VecDeque<KeyEntry>,
     /// The broker's own appends that are written and wait for a sync, each with its end.
     unsynced: VecDeque<(A, Appended, u32)>,
-    /// The memory held by closed files' indexes until the keeper has written them.
+    /// The memory held by closed files' indexes until the segment manager has written them.
     unwritten_indexes: BTreeMap<FileStart, usize>,
     last_stored_at: Timestamp,
     clock: clock::ClockHistory,

@@ -85,7 +85,7 @@ fn find_key(rig: &mut Rig) -> Vec<LogOffset> {
     let always = Timestamp(i64::MIN)..=Timestamp(i64::MAX);
     let find = |rig: &Rig| (rig.catalog).find_key("orders", "k0", &always, LogOffset(1 << 40), 32);
     find(rig).unwrap_or_else(|_| {
-        assert!(rig.keeper.tick());
+        assert!(rig.segment_manager.tick());
         rig.wait(Duration::ZERO);
         find(rig).expect("the index was rebuilt")
     })

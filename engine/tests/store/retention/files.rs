@@ -46,16 +46,18 @@ fn retire(rig: &mut Rig, files: &[FileStart]) -> Result<(), Box<dyn std::error::
         .ranges_in(&rig.catalog.listings(files)?)
         .into_iter();
     let starts = ranges.map(|(_, queue, range)| (queue, range.end)).collect();
-    let outcome = rig.keeper.retire(files, starts);
+    let outcome = rig.segment_manager.retire(files, starts);
     rig.do_one_job();
     Ok(outcome?)
 }
 
-/// Does the chores, and says whether it could finish them.
+/// Does the jobs, and says whether it could finish them.
 fn reclaim(rig: &mut Rig) -> bool {
     rig.do_one_job();
     let (mut reclaim, mut now) = (Reclaim::new(true), Duration::ZERO);
-    rig.chores.drain(..).for_each(|chore| reclaim.push(chore));
+    rig.reclaim_jobs
+        .drain(..)
+        .for_each(|reclaim_job| reclaim.push(reclaim_job));
     while now < Duration::from_secs(10) {
         let outcome = match reclaim.poll(Urgency::Prompt, Load::default(), now) {
             Ok(Step::PunchAndSync(path, range)) => rig.disk.punch(&path, range),
@@ -150,7 +152,7 @@ fn a_power_cut_at_any_step_leaves_whole_files_and_trash_that_is_picked_up() {
             "after {operations}"
         );
         retire(&mut rig, &files).unwrap();
-        rig.keeper.tick();
+        rig.segment_manager.tick();
         assert!(reclaim(&mut rig));
         assert_tidy(&rig);
         assert_eq!(rig.shards[0].bounds("orders", 0).start, QueueOffset(start));
@@ -171,29 +173,34 @@ fn nothing_is_freed_until_the_move_to_the_trash_is_durable() {
         ..Faults::default()
     });
     // With no starts to save, the first sync is that of the trash.
-    assert!(rig.keeper.retire(&files, Vec::new()).is_err());
+    assert!(rig.segment_manager.retire(&files, Vec::new()).is_err());
     rig.do_one_job();
-    assert_eq!((names(&rig.disk, "trash").len(), rig.chores.len()), (3, 0));
+    assert_eq!(
+        (names(&rig.disk, "trash").len(), rig.reclaim_jobs.len()),
+        (3, 0)
+    );
 
     rig.disk.set_faults(Faults::default());
-    assert!(rig.keeper.tick() && reclaim(&mut rig));
+    assert!(rig.segment_manager.tick() && reclaim(&mut rig));
     assert_tidy(&rig);
 }
 
 #[test]
 fn nothing_is_freed_while_a_shard_can_still_read_it() {
     let mut rig = filled(1);
-    rig.keeper.retire(&oldest(&rig, 1), Vec::new()).unwrap();
-    let output = rig.keeper.take_output();
-    rig.chores = output.chores.clone();
+    rig.segment_manager
+        .retire(&oldest(&rig, 1), Vec::new())
+        .unwrap();
+    let output = rig.segment_manager.take_output();
+    rig.reclaim_jobs = output.reclaim_jobs.clone();
     assert!(!reclaim(&mut rig));
     assert_eq!(rig.numbers(&queue(0)), Vec::from_iter(0..SENT));
 
     output
-        .notices
+        .events
         .into_iter()
-        .for_each(|notice| rig.shards[0].handle_notice(notice, rig.now));
-    rig.chores = output.chores;
+        .for_each(|event| rig.shards[0].handle_segment_event(event, rig.now));
+    rig.reclaim_jobs = output.reclaim_jobs;
     assert!(reclaim(&mut rig));
     assert_tidy(&rig);
 }
@@ -209,7 +216,7 @@ fn files_are_retired_with_no_byte_free_or_the_quota_used_up() {
         let files = oldest(&rig, 2);
         // So many queues make the checkpoint grow, which takes the reserve.
         let starts = (1..500).map(|id| (queue(id), QueueOffset(1))).collect();
-        rig.keeper.retire(&files, starts).unwrap();
+        rig.segment_manager.retire(&files, starts).unwrap();
         assert!(reclaim(&mut rig));
         assert_tidy(&rig);
     }
@@ -226,5 +233,5 @@ fn the_unused_tail_of_a_sealed_file_counts_as_trash_and_not_as_log() {
     rig.shards[0].seal_open_file();
     rig.wait(Duration::ZERO);
     assert!(rig.catalog.files().unwrap()[0].bytes < 64 << 10);
-    assert_eq!(rig.chores[0].range, 4096..1 << 20);
+    assert_eq!(rig.reclaim_jobs[0].range, 4096..1 << 20);
 }

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use jiff::tz::TimeZone;
 use ullage_engine::disk::{Access, Disk, Space};
 use ullage_engine::retention::*;
-use ullage_engine::{Chore, FileStart, LogFile, Now, QueueKey, QueueOffset, Timestamp};
+use ullage_engine::{FileStart, LogFile, Now, QueueKey, QueueOffset, ReclaimJob, Timestamp};
 
 use crate::rig::{ROOT, Rig, options};
 
@@ -109,22 +109,22 @@ pub(super) fn rules() -> Rules {
     }
 }
 
-/// Only a keeper makes chores, so this one is for a file that a store found in its trash.
-pub(super) fn trash(name: &str, bytes: u64) -> Chore {
-    static FOUND: LazyLock<Chore> = LazyLock::new(|| {
+/// Only a segment manager makes jobs, so this one is for a file that a store found in its trash.
+pub(super) fn trash(name: &str, bytes: u64) -> ReclaimJob {
+    static FOUND: LazyLock<ReclaimJob> = LazyLock::new(|| {
         let disk = Rig::new(options(1)).close();
         disk.create(&Path::new(ROOT).join("trash/old"), Access::Buffered)
             .unwrap();
         Rig::open(disk, options(1))
             .unwrap()
-            .keeper
+            .segment_manager
             .take_output()
-            .chores
+            .reclaim_jobs
             .remove(0)
     });
-    let mut chore = FOUND.clone();
-    (chore.path, chore.range) = (name.into(), 0..bytes);
-    chore
+    let mut reclaim_job = FOUND.clone();
+    (reclaim_job.path, reclaim_job.range) = (name.into(), 0..bytes);
+    reclaim_job
 }
 
 impl Model {

@@ -75,9 +75,9 @@ fn steps(reclaim: &mut Reclaim) -> Vec<Step> {
 #[test]
 fn a_file_is_punched_from_its_end_and_then_unlinked_and_a_tail_is_only_punched() {
     for (unlink, start) in [(true, 0), (false, 8192)] {
-        let (mut reclaim, mut chore) = (Reclaim::new(true), trash("old", 20 * MIB));
-        (chore.unlink, chore.range.start) = (unlink, start);
-        reclaim.push(chore);
+        let (mut reclaim, mut reclaim_job) = (Reclaim::new(true), trash("old", 20 * MIB));
+        (reclaim_job.unlink, reclaim_job.range.start) = (unlink, start);
+        reclaim.push(reclaim_job);
         let (mut steps, mut end) = (steps(&mut reclaim), 20 * MIB);
         assert_eq!(
             steps

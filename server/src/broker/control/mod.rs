@@ -174,7 +174,7 @@ impl Control {
                 .await?;
         }
         node.housekeeping
-            .on_keeper(ullage_engine::Keeper::tick)
+            .on_segment_manager(ullage_engine::SegmentManager::tick)
             .await;
 
         control.check_space().await?;

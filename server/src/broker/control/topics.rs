@@ -143,7 +143,7 @@ impl Control {
         let floors = dropped.into_iter().map(|(queue, range)| (queue, range.end));
         self.node
             .housekeeping
-            .on_keeper(|keeper| keeper.save_floors(floors))
+            .on_segment_manager(|segment_manager| segment_manager.save_floors(floors))
             .await?;
         let name = Arc::clone(topic);
         self.node

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use tokio::sync::oneshot;
-use ullage_engine::{Allocation, Allocator, Job, Keeper, Upkeep};
+use ullage_engine::{Allocation, Allocator, Job, SegmentJob, SegmentManager};
 
 pub(super) use reclaimer::{Reclaimer, ReclaimerHandle};
 pub(super) use scrubber::Scrubber;
@@ -19,44 +19,44 @@ use super::node::Node;
 use super::shard::Mail;
 use crate::serving::process::spawn;
 
-/// How often the keeper tries again what failed.
+/// How often the segment manager tries again what failed.
 const TICK: Duration = Duration::from_secs(2);
 
 /// In both, `None` asks the thread to stop.
 pub(super) struct Mailboxes {
     allocator: Sender<Option<Allocation>>,
-    keeper: Sender<Option<KeeperWork>>,
+    segment_manager: Sender<Option<SegmentWork>>,
 }
 
 pub(super) struct Inboxes {
     allocator: Receiver<Option<Allocation>>,
-    keeper: Receiver<Option<KeeperWork>>,
+    segment_manager: Receiver<Option<SegmentWork>>,
 }
 
-enum KeeperWork {
-    Upkeep(Upkeep),
+enum SegmentWork {
+    Job(SegmentJob),
     /// Returns what to do once the shards have been told of its effects.
-    Call(KeeperCall),
+    Call(SegmentCall),
 }
 
-type KeeperCall = Box<dyn FnOnce(&mut Keeper) -> Box<dyn FnOnce()> + Send>;
+type SegmentCall = Box<dyn FnOnce(&mut SegmentManager) -> Box<dyn FnOnce()> + Send>;
 
 pub(super) struct Housekeeping {
     allocator: JoinHandle<()>,
-    keeper: JoinHandle<bool>,
+    segment_manager: JoinHandle<bool>,
     reclaimer: Reclaimer,
 }
 
 pub(super) fn mailboxes() -> (Mailboxes, Inboxes) {
-    let (allocator, keeper) = (unbounded(), unbounded());
+    let (allocator, segment_manager) = (unbounded(), unbounded());
     (
         Mailboxes {
             allocator: allocator.0,
-            keeper: keeper.0,
+            segment_manager: segment_manager.0,
         },
         Inboxes {
             allocator: allocator.1,
-            keeper: keeper.1,
+            segment_manager: segment_manager.1,
         },
     )
 }
@@ -65,21 +65,26 @@ impl Mailboxes {
     pub(super) fn submit(&self, job: Job) {
         match job {
             Job::Allocate(allocation) => drop(self.allocator.send(Some(allocation))),
-            Job::Upkeep(upkeep) => drop(self.keeper.send(Some(KeeperWork::Upkeep(upkeep)))),
+            Job::Segment(segment_job) => drop(
+                self.segment_manager
+                    .send(Some(SegmentWork::Job(segment_job))),
+            ),
         }
     }
 
-    pub(super) async fn on_keeper<T: Send + 'static>(
+    pub(super) async fn on_segment_manager<T: Send + 'static>(
         &self,
-        call: impl FnOnce(&mut Keeper) -> T + Send + 'static,
+        call: impl FnOnce(&mut SegmentManager) -> T + Send + 'static,
     ) -> T {
         let (reply, answer) = oneshot::channel();
-        let call: KeeperCall = Box::new(|keeper| {
-            let outcome = call(keeper);
+        let call: SegmentCall = Box::new(|segment_manager| {
+            let outcome = call(segment_manager);
             Box::new(|| drop(reply.send(outcome)))
         });
-        let _ = self.keeper.send(Some(KeeperWork::Call(call)));
-        answer.await.expect("the keeper outlives all who call it")
+        let _ = self.segment_manager.send(Some(SegmentWork::Call(call)));
+        answer
+            .await
+            .expect("the segment manager outlives all who call it")
     }
 }
 
@@ -87,26 +92,30 @@ impl Housekeeping {
     pub(super) fn start(
         node: &Arc<Node>,
         mut allocator: Allocator,
-        keeper: Keeper,
+        segment_manager: SegmentManager,
         inboxes: Inboxes,
         reclaimer: Reclaimer,
     ) -> anyhow::Result<Self> {
-        let (allocator_node, keeper_node) = (Arc::clone(node), Arc::clone(node));
+        let (allocator_node, segment_manager_node) = (Arc::clone(node), Arc::clone(node));
         let allocator = spawn("ullage-allocate", move || {
             while let Ok(Some(request)) = inboxes.allocator.recv() {
                 let shard = request.shard();
-                allocator_node.post(shard, vec![Mail::Notice(allocator.handle(request))]);
+                allocator_node.post(shard, vec![Mail::SegmentEvent(allocator.handle(request))]);
                 allocator_node
                     .starved
                     .store(allocator.is_starved(), std::sync::atomic::Ordering::Relaxed);
             }
         })?;
-        let keeper = spawn("ullage-keeper", move || {
-            keep(keeper, &inboxes.keeper, &keeper_node)
+        let segment_manager = spawn("ullage-keeper", move || {
+            keep(
+                segment_manager,
+                &inboxes.segment_manager,
+                &segment_manager_node,
+            )
         })?;
         Ok(Self {
             allocator,
-            keeper,
+            segment_manager,
             reclaimer,
         })
     }
@@ -114,9 +123,9 @@ impl Housekeeping {
     /// To be called once the shards have stopped, and so have handed over all their files.
     pub(super) fn stop(self, node: &Node) {
         let _ = node.housekeeping.allocator.send(None);
-        let _ = node.housekeeping.keeper.send(None);
+        let _ = node.housekeeping.segment_manager.send(None);
         let _ = self.allocator.join();
-        let finished = self.keeper.join().unwrap_or(false);
+        let finished = self.segment_manager.join().unwrap_or(false);
         self.reclaimer.stop();
         if !finished {
             tracing::warn!("not every file could be sealed; the next start will recover them");
@@ -126,36 +135,45 @@ impl Housekeeping {
 
 /// Returns whether all was finished in the end. It does nothing before its first mail, which
 /// lets the control thread record what recovery found missing first.
-fn keep(mut keeper: Keeper, inbox: &Receiver<Option<KeeperWork>>, node: &Node) -> bool {
-    let publish = |keeper: &mut Keeper| {
-        let output = keeper.take_output();
-        for shard in (0..node.options.shards).filter(|_| !output.notices.is_empty()) {
+fn keep(
+    mut segment_manager: SegmentManager,
+    inbox: &Receiver<Option<SegmentWork>>,
+    node: &Node,
+) -> bool {
+    let publish = |segment_manager: &mut SegmentManager| {
+        let output = segment_manager.take_output();
+        for shard in (0..node.options.shards).filter(|_| !output.events.is_empty()) {
             node.post(
                 shard,
-                output.notices.iter().cloned().map(Mail::Notice).collect(),
+                output
+                    .events
+                    .iter()
+                    .cloned()
+                    .map(Mail::SegmentEvent)
+                    .collect(),
             );
         }
         output
-            .chores
+            .reclaim_jobs
             .into_iter()
-            .for_each(|chore| node.reclaimer.push(chore));
+            .for_each(|reclaim_job| node.reclaimer.push(reclaim_job));
     };
     let mut first = inbox.recv().ok();
     loop {
         // Jobs that came together are saved together.
         for work in first.into_iter().chain(inbox.try_iter()) {
             match work {
-                Some(KeeperWork::Upkeep(upkeep)) => keeper.handle(upkeep),
-                Some(KeeperWork::Call(call)) => {
-                    let reply = call(&mut keeper);
-                    publish(&mut keeper);
+                Some(SegmentWork::Job(segment_job)) => segment_manager.handle(segment_job),
+                Some(SegmentWork::Call(call)) => {
+                    let reply = call(&mut segment_manager);
+                    publish(&mut segment_manager);
                     reply();
                 }
-                None => return keeper.tick(),
+                None => return segment_manager.tick(),
             }
         }
-        keeper.tick();
-        publish(&mut keeper);
+        segment_manager.tick();
+        publish(&mut segment_manager);
         first = inbox.recv_timeout(TICK).ok();
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use tokio::sync::oneshot;
-use ullage_engine::Chore;
+use ullage_engine::ReclaimJob;
 use ullage_engine::disk::{Backend, Disk};
 use ullage_engine::retention::{Load, Reclaim, Step, Urgency};
 
@@ -36,7 +36,7 @@ pub(in crate::broker) struct Backlog {
 }
 
 enum Order {
-    Chore(Chore),
+    Job(ReclaimJob),
     Urgency(Urgency),
     Report(oneshot::Sender<Backlog>),
     Stop,
@@ -82,8 +82,8 @@ impl Reclaimer {
 }
 
 impl ReclaimerHandle {
-    pub(super) fn push(&self, chore: Chore) {
-        let _ = self.orders.send(Order::Chore(chore));
+    pub(super) fn push(&self, job: ReclaimJob) {
+        let _ = self.orders.send(Order::Job(job));
     }
 
     pub(in crate::broker) fn set_urgency(&self, urgency: Urgency) {
@@ -157,7 +157,7 @@ fn run(
         };
         for order in first.into_iter().chain(inbox.try_iter()) {
             match order {
-                Order::Chore(chore) => reclaim.push(chore),
+                Order::Job(job) => reclaim.push(job),
                 Order::Urgency(new) => urgency = new,
                 Order::Report(reply) => {
                     let _ = reply.send(Backlog {

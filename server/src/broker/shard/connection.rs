@@ -246,7 +246,7 @@ impl<'a> Connection<'a> {
             }
             if handled - paused_at >= STRIDE_BYTES {
                 paused_at = handled;
-                self.local.tend_the_disk();
+                self.local.poll_io();
             }
         }
         if handled > 0 {

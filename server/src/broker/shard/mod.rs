@@ -2,11 +2,11 @@
 //! queue crosses over once, and its reply once.
 
 mod connection;
-mod courtesy;
 mod cursor;
 mod dispatch;
 mod held_back;
 mod inflow;
+mod io_worker_yield;
 mod log;
 mod long_answers;
 mod machines;
@@ -32,7 +32,7 @@ use tokio::sync::{Notify, oneshot};
 use ullage_engine::deferred::Progress;
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
-use ullage_engine::{Appended, Event, Found, Notice, Now, ReadError, ReadRequest, Refusal};
+use ullage_engine::{Appended, Event, Found, Now, ReadError, ReadRequest, Refusal, SegmentEvent};
 use ullage_protocol::body::TopicConfig;
 
 pub(super) use cursor::{Cursor, Traffic};
@@ -49,9 +49,9 @@ use super::node::Node;
 use super::peer::{Answer, Peer, Ticket};
 use super::recent::RecentLog;
 use super::refused::Refused;
-use courtesy::Courtesy;
 use held_back::HeldBack;
 use inflow::Inflow;
+use io_worker_yield::IoWorkerYield;
 use offsets::Offsets;
 use outputs::Outputs;
 use pull::Pull;
@@ -93,7 +93,7 @@ pub(super) struct Shard {
     topics: Arc<NameMap<TopicConfig>>,
     gate: Option<Arc<Refused>>,
     spares: Spares,
-    courtesy: Courtesy,
+    io_worker_yield: IoWorkerYield,
     message_ids: String,
     /// Picks the queue for a send that leaves that to the broker.
     rotation: u32,
@@ -107,7 +107,7 @@ pub(super) enum Mail {
     Pull(Box<Pull>),
     /// Made by [`Node::frame_mail`].
     Frame(Arc<Peer>, Vec<u8>),
-    Notice(Notice),
+    SegmentEvent(SegmentEvent),
     Call(Box<dyn FnOnce(&mut Shard) + Send>),
     Stop,
 }
@@ -151,7 +151,7 @@ impl Shard {
             topics: Arc::default(),
             gate: None,
             spares: Spares::default(),
-            courtesy: Courtesy::default(),
+            io_worker_yield: IoWorkerYield::default(),
             message_ids: String::new(),
             rotation: 0,
             on_closed: None,
@@ -184,7 +184,7 @@ impl Shard {
                 self.node.frames_away[self.number].fetch_sub(frame.len(), Relaxed);
                 self.outputs.write_counted(&peer, frame);
             }
-            Mail::Notice(notice) => self.engine.handle_notice(notice, self.now),
+            Mail::SegmentEvent(event) => self.engine.handle_segment_event(event, self.now),
             Mail::Call(call) => call(self),
             Mail::Connection(..) | Mail::Stop => unreachable!("the thread's loop takes these"),
         }
@@ -216,7 +216,7 @@ impl Shard {
     fn drive_engine(&mut self) {
         self.engine.drive(self.now);
         if self.engine.is_writing_ahead_of_reads() {
-            self.courtesy.yield_core();
+            self.io_worker_yield.yield_core();
         }
         while let Some(job) = self.engine.poll_job() {
             self.node.housekeeping.submit(job);

@@ -42,8 +42,8 @@ impl Local {
     }
 
     /// Lets a write end and the next begin, in the middle of a long stretch of work.
-    pub(super) fn tend_the_disk(&self) {
-        self.shard.borrow_mut().courtesy.yield_core();
+    pub(super) fn poll_io(&self) {
+        self.shard.borrow_mut().io_worker_yield.yield_core();
         self.settle();
     }
 

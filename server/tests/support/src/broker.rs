@@ -10,7 +10,7 @@ use crate::confine::Confinement;
 use crate::ports::Ports;
 use crate::process::{Exit, Process};
 use crate::settings::Settings;
-use crate::wait::PATIENCE;
+use crate::wait::WAIT_TIMEOUT;
 
 /// `ullage serve` on loopback, with two shards, and with ports and a store that stay the same
 /// from one run to the next.
@@ -147,7 +147,7 @@ impl Broker {
 
     /// Waits for the broker to end.
     pub fn wait(&mut self) -> Exit {
-        self.process_mut().wait(PATIENCE)
+        self.process_mut().wait(WAIT_TIMEOUT)
     }
 
     pub fn is_running(&mut self) -> bool {

@@ -10,7 +10,7 @@ use crate::confine::Confinement;
 use crate::ports::Ports;
 use crate::process::{Exit, Process};
 use crate::settings::Settings;
-use crate::wait::PATIENCE;
+use crate::wait::WAIT_TIMEOUT;
 
 /// `ullage namesrv`, with a port and a directory that stay the same from one run to the next. It
 /// is always denied io_uring, which it must not need.
@@ -69,7 +69,7 @@ impl NameServer {
     pub fn stop(&mut self, signal: Signal) -> Exit {
         let process = self.process.as_mut().expect("it was never started");
         process.signal(signal);
-        process.wait(PATIENCE)
+        process.wait(WAIT_TIMEOUT)
     }
 
     pub fn output(&self) -> String {

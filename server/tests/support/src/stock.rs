@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::peers;
 use crate::process::Process;
 use crate::settings::Settings;
-use crate::wait::{PATIENCE, wait_until};
+use crate::wait::{WAIT_TIMEOUT, wait_until};
 
 /// Apache RocketMQ's name server and broker. They listen on every interface, so they run in a
 /// network namespace that has loopback alone; reach them through [`Stock::inside`].
@@ -77,7 +77,7 @@ impl Stock {
     pub fn stop_broker(&mut self, signal: Signal) {
         let mut broker = self.broker.take().expect("the broker was not started");
         broker.signal(signal);
-        broker.wait(PATIENCE);
+        broker.wait(WAIT_TIMEOUT);
     }
 
     /// Unless `storePathRootDir` says otherwise, the store is `store` in here.

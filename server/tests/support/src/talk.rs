@@ -9,7 +9,7 @@ use ullage_protocol::client::{
 use ullage_protocol::{MessageId, request};
 
 use crate::Broker;
-use crate::wait::PATIENCE;
+use crate::wait::WAIT_TIMEOUT;
 
 pub const TOPIC: &str = "orders";
 pub const GROUP: &str = "billing";
@@ -50,7 +50,7 @@ pub fn now_ms() -> i64 {
 pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let start = Instant::now();
     while !condition().await {
-        assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
+        assert!(start.elapsed() < WAIT_TIMEOUT, "waited in vain for {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
@@ -168,7 +168,7 @@ pub fn member(id: &str, group: &str, tags: &str) -> Heartbeat {
 /// Passes over the broker's requests of other kinds.
 pub async fn next_request(client: &Connection, code: i32) -> BrokerRequest {
     loop {
-        let request = tokio::time::timeout(PATIENCE, client.next_request()).await;
+        let request = tokio::time::timeout(WAIT_TIMEOUT, client.next_request()).await;
         let request = request.expect("the broker asks nothing").unwrap();
         if request.header.code == code {
             return request;

@@ -2,12 +2,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// Long, because the machine may be busy: tests judge what happens and not how fast.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `condition` holds, and panics after a minute.
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    wait_within(PATIENCE, what, condition);
+    wait_within(WAIT_TIMEOUT, what, condition);
 }
 
 #[track_caller]

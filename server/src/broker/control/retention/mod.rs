@@ -137,7 +137,7 @@ impl Control {
             self.steer_reclaimer(survey.space);
             self.node
                 .housekeeping
-                .on_keeper(move |keeper| keeper.retire(&files, starts))
+                .on_segment_manager(move |segment_manager| segment_manager.retire(&files, starts))
                 .await?;
             tracing::info!(
                 "retired {} log files, of {} MiB in all",

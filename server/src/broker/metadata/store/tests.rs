@@ -231,9 +231,9 @@ fn changes_go_on_while_the_disk_is_full() {
         max_open_time: Duration::from_secs(3600),
         limits: Limits::default(),
     };
-    // The log's keeper makes the reserve.
+    // The segment manager makes the reserve.
     let mut log = ullage_engine::Store::open(&volume, options, []).unwrap();
-    log.keeper.tick();
+    log.segment_manager.tick();
     let mut store = open(&volume).unwrap();
     for number in 0..300 {
         disk.set_free_bytes(0);

@@ -9,11 +9,11 @@ const LONG_YIELD: Duration = Duration::from_micros(500);
 const YIELD_REST: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub(super) struct Courtesy {
+pub(super) struct IoWorkerYield {
     rests_until: Option<Instant>,
 }
 
-impl Courtesy {
+impl IoWorkerYield {
     pub(super) fn yield_core(&mut self) {
         let began = Instant::now();
         if self.rests_until.is_none_or(|end| began >= end) {

@@ -9,13 +9,15 @@ use super::catalog::Listed;
 use super::checkpoint::{Checkpoint, SavedQueue};
 use super::seal::{self, Indexed};
 use super::unused::unused_space;
-use super::{Catalog, Chore, Kind, Need, News, Notice, Output, Task, Upkeep, Volume};
+use super::{
+    Catalog, Kind, Need, Output, ReclaimJob, SegmentChange, SegmentEvent, SegmentJob, Task, Volume,
+};
 use crate::disk::{self, Access, BLOCK_BYTES, File, OnDemandFile};
 use crate::index::{Index, Segment, Summary};
 use crate::recovery::scan::Scanner;
 use crate::{Bounds, FileStart, Options, QueueKey, QueueOffset, Timestamp};
 
-pub struct Keeper {
+pub struct SegmentManager {
     volume: Volume,
     catalog: Catalog,
     options: Options,
@@ -29,7 +31,7 @@ pub struct Keeper {
     output: Output,
 }
 
-impl Keeper {
+impl SegmentManager {
     pub(crate) fn new(
         volume: Volume,
         catalog: Catalog,
@@ -50,7 +52,7 @@ impl Keeper {
     }
 
     /// Takes note of a job. [`tick`](Self::tick) does the work.
-    pub fn handle(&mut self, Upkeep(task): Upkeep) {
+    pub fn handle(&mut self, SegmentJob(task): SegmentJob) {
         match task {
             Task::Seal { start, end, index } => {
                 if let Some(Listed { segment, .. }) = self.catalog.get(start) {
@@ -139,9 +141,10 @@ impl Keeper {
         self.note_bounds(starts.iter().map(bounds));
         self.save()?;
         files.iter().for_each(|&file| self.doom(file));
-        self.output
-            .notices
-            .push(Notice(News::Retired(files.into(), starts.into())));
+        self.output.events.push(SegmentEvent(SegmentChange::Retired(
+            files.into(),
+            starts.into(),
+        )));
         self.unsaved = true;
         self.empty_doomed()
     }
@@ -164,7 +167,7 @@ impl Keeper {
             && let Some(range) = unused_space(segment.log.stat()?, summary.used_bytes())
         {
             let path = segment.log.path().to_owned();
-            self.output.chores.push(Chore {
+            self.output.reclaim_jobs.push(ReclaimJob {
                 path,
                 range,
                 unlink: false,
@@ -219,9 +222,10 @@ impl Keeper {
         // Readers that still hold the old segment must hear of it when the file is retired.
         indexed.segment.log = for_readers;
         self.adopt(&indexed)?;
-        self.output
-            .notices
-            .push(Notice(News::Indexed(indexed.segment, indexed.runs.into())));
+        self.output.events.push(SegmentEvent(SegmentChange::Indexed(
+            indexed.segment,
+            indexed.runs.into(),
+        )));
         self.unsaved = true;
         Ok(())
     }
@@ -321,7 +325,7 @@ impl Keeper {
         let stat = file.stat()?;
         let end = stat.allocated_bytes.max(file.data_end()?).min(stat.len);
         let range = 0..end.next_multiple_of(BLOCK_BYTES as u64);
-        self.output.chores.push(Chore {
+        self.output.reclaim_jobs.push(ReclaimJob {
             path,
             range,
             unlink: true,
