@@ -139,6 +139,10 @@ impl Journal {
         file.sync()?;
         Ok(Some(self))
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.end == HEADER_BYTES
+    }
 }
 
 fn path_of(volume: &Volume, name: &str) -> PathBuf {

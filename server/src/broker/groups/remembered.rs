@@ -158,15 +158,13 @@ impl RememberedGroups {
         if !any_in(&self.new_filters) {
             return;
         }
-        if let Some(journal) = slot
-            .take()
-            .filter(|it| it.record_bytes() < MAX_BYTES as u64)
-        {
+        if let Some(journal) = slot.take() {
             let names = self.new_filters.take();
             let records: Vec<Record> =
                 Vec::from_iter(names.iter().map(|name| (Arc::clone(name), self.get(name))));
             self.in_flight.replace(names);
-            *slot = blocking(move || journal.append(&records)).await.ok();
+            let appended = blocking(move || journal.append(&records, MAX_BYTES as u64));
+            *slot = appended.await.ok().flatten();
         }
         if slot.is_none() {
             let _ = self.checkpoint(&mut slot).await;
@@ -187,7 +185,7 @@ impl RememberedGroups {
         self.is_unsaved.set(false);
         self.in_flight.borrow_mut().extend(self.new_filters.take());
         let (groups, volume) = (self.groups.borrow().clone(), self.volume.clone());
-        let empty = slot.take().filter(|journal| journal.record_bytes() == 0);
+        let empty = slot.take().filter(Journal::is_empty);
         let saved = blocking(move || {
             SavedFile::new(&volume, FILE).save_json(VERSION, &to_map(&groups))?;
             empty.map_or_else(|| Journal::create(&volume, JOURNAL_FILE), Ok)
