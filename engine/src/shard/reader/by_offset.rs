@@ -147,7 +147,8 @@ impl<R> Reader<R> {
         let id = match self.cache.get(source, start..end) {
             Lookup::Ready(bytes) => return Ok(bytes[..(end - start) as usize].to_vec()),
             Lookup::Loading(id) if is_first => id,
-            Lookup::Absent if is_first => {
+            // A record whose header is at hand runs past its piece, which need not be loaded again.
+            Lookup::Absent if is_first && read.size.is_none() => {
                 let piece_end = end.next_multiple_of(PIECE_BYTES).min(records_end);
                 let piece = start - start % PIECE_BYTES..piece_end;
                 self.cache.load(source, &segment.log, piece)
