@@ -101,7 +101,8 @@ async fn travel(broker: SocketAddr) -> Arrivals {
     let first = send(&client, QUEUE, message("first")).await;
     let traveller = Traveller {
         producer: stored(&client, &first).await.born_host,
-        born: now_ms(),
+        // A batch has its own born time, which must not be this one by chance.
+        born: now_ms() - 1,
         queues: Mutex::default(),
         arrivals: RefCell::default(),
         broker,
