@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod dial;
 mod human;
+mod migration;
 mod names;
 mod namesrv;
 mod refused;

@@ -38,11 +38,11 @@ use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{Report, Timestamp, Volume};
 use ullage_protocol::Header;
 
-pub(super) use offsets::OffsetTable;
+pub(crate) use offsets::OffsetTable;
 pub(super) use overview::{Disk, Overview};
 pub(super) use replies::Reply;
-pub(super) use saved::Saved;
-pub(super) use settings::ChangedSettings;
+pub(crate) use saved::Saved;
+pub(crate) use settings::ChangedSettings;
 
 use super::acl::Account;
 use super::groups::Groups;

@@ -23,14 +23,14 @@ pub(super) struct OffsetFile {
 /// By `topic@group`, then by queue.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(in crate::broker) struct OffsetTable {
+pub(crate) struct OffsetTable {
     offset_table: BTreeMap<String, BTreeMap<u32, i64>>,
 }
 
 impl OffsetTable {
-    pub(in crate::broker) const FILE: &str = "consumerOffset.json";
+    pub(crate) const FILE: &str = "consumerOffset.json";
 
-    pub(in crate::broker) fn of(offsets: Vec<Committed>) -> Self {
+    pub(crate) fn of(offsets: Vec<Committed>) -> Self {
         let mut table = Self::default();
         for Committed {
             group,
@@ -44,7 +44,7 @@ impl OffsetTable {
         table
     }
 
-    pub(in crate::broker) fn into_committed(self) -> Vec<Committed> {
+    pub(crate) fn into_committed(self) -> Vec<Committed> {
         let mut all = Vec::new();
         for (name, queues) in self.offset_table {
             let Some((topic, group)) = name.split_once('@') else {

@@ -10,9 +10,9 @@ use super::offsets::OffsetTable;
 use crate::broker::metadata::{GROUPS_FILE, Recovered, TOPICS_FILE};
 use crate::broker::shard::Committed;
 
-pub(in crate::broker) struct Saved {
-    pub(in crate::broker) metadata: Recovered,
-    pub(in crate::broker) offsets: Vec<Committed>,
+pub(crate) struct Saved {
+    pub(crate) metadata: Recovered,
+    pub(crate) offsets: Vec<Committed>,
     has_offsets: bool,
     pub(in crate::broker) progress: Progress,
     missing_progress: Vec<&'static str>,
@@ -20,7 +20,7 @@ pub(in crate::broker) struct Saved {
 }
 
 impl Saved {
-    pub(in crate::broker) fn load(volume: &Volume) -> anyhow::Result<Self> {
+    pub(crate) fn load(volume: &Volume) -> anyhow::Result<Self> {
         let offsets: Option<OffsetTable> = load(volume, OffsetTable::FILE, "offsetTable")?;
         let (progress, missing_progress) = Progress::load(volume)?;
         Ok(Self {

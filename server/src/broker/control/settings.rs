@@ -24,7 +24,7 @@ use crate::config::{self, Settings, Texts};
 const FILE: &str = "changedSettings.json";
 const VERSION: u32 = 1;
 
-pub(in crate::broker) struct ChangedSettings {
+pub(crate) struct ChangedSettings {
     file: SavedFile,
     /// As broker.conf has them.
     written: Settings,
@@ -88,7 +88,7 @@ impl ChangedSettings {
     }
 
     /// The keys and values that the store has.
-    pub(in crate::broker) fn saved(volume: &Volume) -> Result<Texts, SavedError> {
+    pub(crate) fn saved(volume: &Volume) -> Result<Texts, SavedError> {
         load(volume).map(|changes| values(&changes))
     }
 }

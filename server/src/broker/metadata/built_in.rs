@@ -99,7 +99,7 @@ impl BuiltInTopics {
 }
 
 /// Whether the topic follows the settings alone, so that no client may change it.
-pub(in crate::broker) fn is_reserved(topic: &str) -> bool {
+pub(crate) fn is_reserved(topic: &str) -> bool {
     topic == TEMPLATE_TOPIC || names::is_internal_topic(topic)
 }
 

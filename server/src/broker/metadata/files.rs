@@ -11,9 +11,9 @@ use ullage_protocol::json;
 
 use super::snapshot::{Command, Snapshot, Table};
 
-pub(in crate::broker) const TOPICS_FILE: &str = "topics.json";
-pub(in crate::broker) const GROUPS_FILE: &str = "subscriptionGroup.json";
-pub(in crate::broker) const JOURNAL_FILE: &str = "metadata.journal";
+pub(crate) const TOPICS_FILE: &str = "topics.json";
+pub(crate) const GROUPS_FILE: &str = "subscriptionGroup.json";
+pub(crate) const JOURNAL_FILE: &str = "metadata.journal";
 
 /// One record of the journal.
 #[derive(Deserialize, Serialize)]
@@ -43,8 +43,8 @@ struct GroupFile<Rows> {
 }
 
 /// The topics and groups that the last run acknowledged, and which of their files were there.
-pub(in crate::broker) struct Recovered {
-    pub(in crate::broker) snapshot: Snapshot,
+pub(crate) struct Recovered {
+    pub(crate) snapshot: Snapshot,
     pub(in crate::broker) has_topics: bool,
     pub(in crate::broker) has_groups: bool,
     pub(super) has_journal: bool,

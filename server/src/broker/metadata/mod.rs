@@ -18,8 +18,9 @@ use tokio::time::timeout;
 use ullage_engine::{Volume, disk};
 use ullage_protocol::body::{GroupConfig, TopicConfig};
 
-pub(super) use built_in::{BuiltInTopics, is_reserved};
-pub(super) use files::{GROUPS_FILE, JOURNAL_FILE, Recovered, TOPICS_FILE};
+pub(super) use built_in::BuiltInTopics;
+pub(crate) use built_in::is_reserved;
+pub(crate) use files::{GROUPS_FILE, JOURNAL_FILE, Recovered, TOPICS_FILE};
 pub(super) use name_map::NameMap;
 pub(super) use proposal::{MetadataError, Proposal};
 pub(super) use snapshot::{Change, Command};

@@ -11,17 +11,17 @@ use super::NameMap;
 
 /// A copy costs two reference counts.
 #[derive(Clone, Default)]
-pub(in crate::broker) struct Snapshot {
-    pub(in crate::broker) topics: Table<TopicConfig>,
-    pub(in crate::broker) groups: Table<GroupConfig>,
+pub(crate) struct Snapshot {
+    pub(crate) topics: Table<TopicConfig>,
+    pub(crate) groups: Table<GroupConfig>,
     /// The queues of all topics together.
     queues: u64,
 }
 
 #[derive(Clone, Default)]
-pub(in crate::broker) struct Table<V> {
+pub(crate) struct Table<V> {
     pub(in crate::broker) rows: Arc<NameMap<V>>,
-    pub(in crate::broker) version: DataVersion,
+    pub(crate) version: DataVersion,
 }
 
 /// A change that has been decided. It cannot fail and does not depend on what it replaces, so a
@@ -103,7 +103,7 @@ impl<V: Clone> Table<V> {
         Self { rows, version }
     }
 
-    pub(in crate::broker) fn to_map(&self) -> BTreeMap<String, V> {
+    pub(crate) fn to_map(&self) -> BTreeMap<String, V> {
         let rows = self.rows.iter();
         BTreeMap::from_iter(rows.map(|(name, row)| (name.to_string(), V::clone(row))))
     }

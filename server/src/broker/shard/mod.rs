@@ -38,7 +38,7 @@ use ullage_protocol::body::TopicConfig;
 pub(super) use cursor::{Cursor, Traffic};
 pub(super) use dispatch::Phase;
 pub(super) use log::ShardLog;
-pub(super) use offsets::Committed;
+pub(crate) use offsets::Committed;
 pub(super) use pull_access::check_read;
 pub(super) use thread::{start, stop};
 

@@ -35,10 +35,10 @@ type Page = (Vec<(Arc<str>, QueueKey, Cursor)>, Option<usize>);
 
 /// The next message that a group wants from a queue.
 #[derive(Clone)]
-pub(in crate::broker) struct Committed {
-    pub(in crate::broker) group: Arc<str>,
-    pub(in crate::broker) queue: QueueKey,
-    pub(in crate::broker) offset: QueueOffset,
+pub(crate) struct Committed {
+    pub(crate) group: Arc<str>,
+    pub(crate) queue: QueueKey,
+    pub(crate) offset: QueueOffset,
 }
 
 impl Offsets {

@@ -6,9 +6,9 @@ use serde::Serialize;
 use ullage_engine::Timestamp;
 use ullage_engine::migration::{Advance, Destination};
 
-use crate::broker::{ExportPlan, ImportPlan, Moved};
 use crate::cli::output::{self, counted};
 use crate::config;
+use crate::migration::{ExportPlan, ImportPlan, Moved};
 
 const SHOWN_TOPICS: usize = 10;
 

@@ -18,9 +18,9 @@ use super::room::Load;
 use super::{Moved, TRANSACTION_GROUP};
 use crate::broker::control::OffsetTable;
 use crate::broker::metadata::{GROUPS_FILE, TOPICS_FILE};
-use crate::broker::names;
 use crate::broker::shard::Committed;
 use crate::human::counted;
+use crate::names;
 
 /// RocketMQ 5's own topics begin so. Only the one for timers means anything here.
 const SYSTEM_PREFIX: &str = "rmq_sys_";

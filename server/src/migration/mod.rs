@@ -8,7 +8,7 @@ mod room;
 
 pub(crate) use export::ExportPlan;
 pub(crate) use import::ImportPlan;
-pub(super) use linked::warn_of_unwritable_files;
+pub(crate) use linked::warn_of_unwritable_files;
 
 use std::collections::BTreeMap;
 

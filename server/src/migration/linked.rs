@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use crate::human::counted;
 
 /// A file that cannot be written can only be deleted whole, so the start says how to avoid that.
-pub(in crate::broker) fn warn_of_unwritable_files(root: &Path) {
+pub(crate) fn warn_of_unwritable_files(root: &Path) {
     let log = root.join("commitlog");
     let files = fs::read_dir(&log).into_iter().flatten().flatten();
     let denied = |path: &Path| rustix::fs::access(path, Access::WRITE_OK) == Err(Errno::ACCESS);
