@@ -32,7 +32,7 @@ deb:
 test-install: tools
 	packaging/test-install
 
-# make faults [KILLS=200] [SEED=1] [ULLAGE=FILE]. See docs/durability.md.
+# make faults [KILLS=200] [SEED=1] [ULLAGE=FILE]. See docs/testing.md.
 KILLS := 200
 faults:
 	ULLAGE_FAULTS_KILLS="$(KILLS)" ULLAGE_FAULTS_SEED="$(SEED)" ULLAGE_FAULTS_BINARY="$(abspath $(ULLAGE))" \
@@ -41,7 +41,7 @@ faults:
 fuzz:
 	fuzz/run 600
 
-# Runs until it is stopped, from a seed taken from the clock. See docs/durability.md.
+# Runs until it is stopped, from a seed taken from the clock. See docs/testing.md.
 SEEDS ?= $(shell date +%s)000..
 simulate:
 	SEEDS=$(SEEDS) cargo test --profile simulate -p ullage-engine --test simulation -- --nocapture every_promise_holds

@@ -2,7 +2,7 @@
 //!
 //! Clients do not check this filter again, so it decides which messages an application sees. An
 //! accepted filter takes every message that RocketMQ 5.3.3 takes. One that RocketMQ would read as
-//! something other than was written is refused; docs/filters.md lists those.
+//! something other than was written is refused; docs/messages.md lists those.
 
 mod lexer;
 mod node;

@@ -1,4 +1,4 @@
-//! At a limit a request is served, and one past it is refused with the cause. See `docs/limits.md`.
+//! At a limit a request is served, and one past it is refused with the cause. See `docs/durability.md`.
 
 use ullage_protocol::batch::{self, BatchEntry};
 use ullage_protocol::body::{ConsumerData, Heartbeat, Subscription};

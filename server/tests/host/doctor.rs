@@ -9,7 +9,7 @@ fn every_check_has_its_reason_and_the_probe_leaves_nothing_behind() {
     let directory = scratch();
     let ran = ullage(directory.path(), "doctor not/yet/made --json");
     let checks = ran.json();
-    let manual = include_str!("../../../docs/tuning.md");
+    let manual = include_str!("../../../docs/install.md");
     for check in checks.as_array().unwrap() {
         let [name, current, wanted, reason] =
             ["name", "current", "wanted", "reason"].map(|field| check[field].as_str().unwrap());

@@ -42,7 +42,7 @@ fn changed_from_stock(tuner: &Tuner) -> Vec<&'static str> {
 
 #[test]
 fn every_line_of_a_profile_has_its_reason_and_its_row_in_the_manual() {
-    let manual = include_str!("../../../docs/tuning.md");
+    let manual = include_str!("../../../docs/install.md");
     for (column, profile) in Profile::ALL.into_iter().enumerate() {
         let lines = profile::parse(profile.text);
         let is_assignment = |line: &&str| !line.is_empty() && !line.starts_with('#');

@@ -1,4 +1,4 @@
-//! What each request needs of its sender. docs/security.md has the same table.
+//! What each request needs of its sender. docs/security.md sums it up.
 
 use ullage_protocol::request::*;
 
