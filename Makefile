@@ -14,7 +14,7 @@ WORKSPACE := --workspace --features hwloc
 SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./fuzz/corpus -o -path ./store \) -prune -o -type f -print0 \
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
-.PHONY: deb faults fuzz simulate test test-install test-stock lint lint-peers lint-rust peers tools
+.PHONY: deb faults fuzz reference simulate test test-install test-stock lint lint-peers lint-rust peers tools
 .DELETE_ON_ERROR:
 
 # Fetching the peers and most tests wait more than they compute, so two cores are given three jobs.
@@ -37,6 +37,10 @@ KILLS := 200
 faults:
 	ULLAGE_FAULTS_KILLS="$(KILLS)" ULLAGE_FAULTS_SEED="$(SEED)" ULLAGE_FAULTS_BINARY="$(abspath $(ULLAGE))" \
 		cargo test -p ullage-server --test faults mixed -- --nocapture
+
+# Rewrites docs/reference from the code.
+reference:
+	ULLAGE_WRITE_REFERENCE=1 cargo test $(WORKSPACE) --lib --bins the_reference_of
 
 fuzz:
 	fuzz/run 600

@@ -18,11 +18,11 @@ const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct Api {
-    /// The broker's admin API, as in its adminListenAddress
+    /// The broker's adminListenAddress
     #[arg(long, global = true, env = "ULLAGE_ADMIN", value_name = "ADDRESS")]
     #[arg(default_value = "127.0.0.1:10980", value_parser = address, display_order = 100)]
     admin: Authority,
-    /// The broker's adminToken, if it has one; other users can see a flag, and not the variable
+    /// Its adminToken; prefer the variable, which other users cannot see
     #[arg(long, global = true, env = "ULLAGE_ADMIN_TOKEN")]
     #[arg(hide_env_values = true, display_order = 101)]
     token: Option<String>,

@@ -23,18 +23,30 @@ const LONG_POLL: Duration = Duration::from_secs(15);
 const TOPIC_POLL: Duration = Duration::from_millis(500);
 
 /// Print a topic's messages, oldest first
+///
+/// The queues are merged by the time stored. Bodies that a producer compressed with zlib, LZ4 or
+/// zstd are decompressed, up to 64 MiB; one that cannot be is shown as stored, with a warning.
+///
+/// Without --group nothing changes on the broker. With it, reading starts at the oldest message if
+/// the group has no offset, and offsets are committed after the output is written, so an
+/// interruption can repeat messages. Messages that --tag leaves out are passed for good. What a
+/// pipe has taken counts as printed, so use --count and not `head`. The command reads every queue
+/// and does not join the group: stop the group's members first.
+///
+/// JSON: {topic, broker, queue, offset, id, stored_ms, born_ms, born_host, reconsume_times, flag,
+/// sys_flag, tag, keys, properties, body}. A body that is not UTF-8 is in body_base64.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Consume {
     /// The topic to read
     topic: String,
-    /// At the end, wait for more
+    /// Wait for more messages, and for the topic to exist
     #[arg(short, long)]
     follow: bool,
-    /// Start at this consumer group's offsets, and move them past what is printed
+    /// Start at this group's offsets, and commit what is printed
     #[arg(short, long)]
     group: Option<String>,
-    /// Only messages with this tag; may be repeated
+    /// Only this tag; repeatable, or 'a || b'
     #[arg(short, long = "tag", value_name = "TAG")]
     tags: Vec<String>,
     /// Stop after this many messages

@@ -28,13 +28,13 @@ pub(super) struct Doctor {
     /// The store, or the directory that will hold it [default: storePathRootDir]
     #[arg(value_name = "DIR")]
     store: Option<PathBuf>,
-    /// The broker.conf that names the store and the number of shards
+    /// The broker.conf, for the store and shards
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Skip the second of durable writes to the store's disk
     #[arg(long)]
     no_probe: bool,
-    /// Give the reason for every check, and not only for those that need attention
+    /// Explain the checks that pass too
     #[arg(short, long)]
     verbose: bool,
     /// Print a JSON list

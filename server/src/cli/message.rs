@@ -20,6 +20,9 @@ Examples:
   ullage message time orders '2030-01-31 08:00' -c 5     The first five from that time on";
 
 /// Look messages up by id, key, offset or time
+///
+/// Each message is shown with all its properties, or with --json as `ullage consume` prints it. The
+/// id that these commands print is the broker's. Finding nothing is a failure.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Message {
@@ -57,7 +60,7 @@ enum By {
         #[arg(short, long, value_name = "ID")]
         queue: u16,
     },
-    /// The first that were stored at or after a time
+    /// The first stored at or after a time, across all queues
     #[command(after_help = "Example:\n  ullage message time orders '2030-01-31 08:00' --count 5")]
     Time {
         /// The topic to look in
@@ -77,13 +80,13 @@ struct Search {
     topic: String,
     /// The whole key
     key: String,
-    /// Only those stored at or after this time, such as 2h or '2030-01-31 08:00'
+    /// Stored at or after this time
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
     since: Option<i64>,
-    /// Only those stored at or before this time
+    /// Stored at or before it
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
     until: Option<i64>,
-    /// At most this many from each broker
+    /// From each broker, up to 1024
     #[arg(short, long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..=1024))]
     count: u32,
 }

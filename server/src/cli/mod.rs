@@ -16,6 +16,8 @@ mod namesrv;
 mod output;
 mod reading;
 mod reasons;
+#[cfg(test)]
+mod reference;
 mod retention;
 mod send;
 mod serve;
@@ -37,6 +39,18 @@ Examples:
   ullage consume orders       Read it back";
 
 /// A drop-in RocketMQ broker and name server
+///
+/// Results go to stdout, and all else to stderr. Unless a command's help says otherwise, it exits
+/// with 0 for success, 1 for failure and 2 for a wrong command line. Those that take a name server
+/// also work on stock RocketMQ.
+///
+/// Tables escape control characters and bytes that are not UTF-8; `--json` is exact. Its fields
+/// that end in `_ms` are milliseconds, since 1970 for a time; other times are RFC 3339. `--dry-run`
+/// changes nothing. `--yes` skips a question; without it or a terminal, `topic`, `group` and `dlq`
+/// fail rather than ask.
+///
+/// A duration is like `500ms`, `1h30m` or `2d`. A time is a duration ago, a local `2030-01-31` or
+/// `'2030-01-31 08:00'`, `2030-01-31T08:00Z`, or milliseconds since 1970.
 #[derive(Parser)]
 #[command(name = "ullage", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
@@ -121,26 +135,4 @@ fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result
     runtime
         .context("cannot start the runtime")?
         .block_on(command)
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    #[test]
-    fn every_command_shows_an_example_of_itself() {
-        let mut commands = vec![("ullage".to_owned(), super::Cli::command())];
-        while let Some((name, mut command)) = commands.pop() {
-            let help = command.render_long_help().to_string();
-            let examples = help.split_once("\nExample").map(|(_, examples)| examples);
-            assert!(
-                examples.is_some_and(|text| text.contains(&name)),
-                "`{name} --help` has no example"
-            );
-            let shown = command
-                .get_subcommands()
-                .filter(|it| !it.is_hide_set() && it.get_name() != "help");
-            commands.extend(shown.map(|it| (format!("{name} {}", it.get_name()), it.clone())));
-        }
-    }
 }

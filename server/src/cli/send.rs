@@ -31,7 +31,16 @@ const NEW_TOPIC_QUEUES: u32 = 4;
 /// Brokers close a connection after two minutes of silence, and stdin may be silent for longer.
 const RECONNECT_AFTER: Duration = Duration::from_secs(60);
 
-/// Send messages to a topic, creating it if the broker allows that
+/// Send each BODY, or else each line of stdin, creating the topic if allowed
+///
+/// A line of stdin loses its LF or CRLF. A new topic gets four queues, if the broker has
+/// autoCreateTopicEnable. Without --queue each queue takes a message in turn, and consumers may see
+/// them in another order. With it, they go to the first broker by name that has that queue.
+///
+/// Each message is acknowledged before the next leaves. The command stops at the first failure and
+/// names the message; those before it are stored. It goes on sending if stdout is closed.
+///
+/// JSON: {topic, broker, queue, offset, id}
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Send {

@@ -39,7 +39,7 @@ pub(super) struct Size {
     /// Threads on each node [default: half of the ceiling that --cpu-time gives, or else 20]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=1000))]
     threads: Option<u64>,
-    /// The order that the consumers keep
+    /// The consumers' order
     #[arg(long, value_enum, default_value = "none")]
     order: Order,
     /// A message's body and properties, in bytes; gives the disk

@@ -2,10 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::Settings;
 use super::host::Host;
 use super::name_servers::Listed;
-use super::reader::Key::RocketMq;
 use super::reader::Reader;
 use super::value::{self, ip_address, ip_literal};
 
@@ -18,8 +16,8 @@ pub(super) struct Addresses {
 impl Addresses {
     pub(super) fn read(file: &mut Reader, host: &Host, name_servers: &Listed) -> Self {
         let loopback = IpAddr::from(Ipv4Addr::LOCALHOST);
-        let bind = file.optional(RocketMq("bindAddress"), ip_address);
-        let advertised_host = file.optional(RocketMq("brokerIP1"), value::host);
+        let bind = file.optional("bindAddress", ip_address);
+        let advertised_host = file.optional("brokerIP1", value::host);
         // Administration is open to whoever connects, so it takes a sign that others are expected.
         let is_local = advertised_host.is_none() && !name_servers.invites_others(file);
         let bind = bind.or(is_local.then_some(loopback));
@@ -67,18 +65,4 @@ fn outward_address(host: &Host, bind: Option<IpAddr>) -> Option<IpAddr> {
         IpAddr::V4(ip) => (0, ip.is_private()),
         IpAddr::V6(ip) => (1, ip.is_unique_local()),
     })
-}
-
-pub(super) fn check_ports(file: &mut Reader, settings: &Settings) {
-    let (port, own_port) = (settings.listen_port, settings.namesrv_port);
-    if settings.name_servers.runs_embedded && (own_port == port || own_port == port - 2) {
-        file.refuse(
-            "listenPort",
-            format!(
-                "the broker takes ports {port} and {}, and the name server {own_port}; change \
-                 listenPort or namesrvListenPort",
-                port - 2
-            ),
-        );
-    }
 }

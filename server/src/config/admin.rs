@@ -3,7 +3,6 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use super::reader::Key::Ullage;
 use super::reader::Reader;
 use super::value::{self, Value};
 
@@ -26,12 +25,8 @@ impl fmt::Debug for Secret {
 }
 
 pub(super) fn read(file: &mut Reader) -> (SocketAddr, Option<Secret>) {
-    let address = file.get(
-        Ullage("adminListenAddress"),
-        "127.0.0.1:10980",
-        socket_address,
-    );
-    let token = file.optional(Ullage("adminToken"), |value: &mut Value| {
+    let address = file.get("adminListenAddress", socket_address);
+    let token = file.optional("adminToken", |value: &mut Value| {
         Ok(Secret(value.text.to_owned()))
     });
     let is_fit = |Secret(token): &Secret| {

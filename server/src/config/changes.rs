@@ -1,32 +1,12 @@
 //! The settings as text, and the few that may change while the broker runs.
 
-use std::collections::BTreeMap;
-
 use ullage_engine::retention::Limits;
 
 use super::reader::{Reader, excerpt};
 use super::retention::Retention;
-use super::{Given, Origin, Settings, properties};
+use super::{Given, Origin, Settings, Texts, keys, properties};
 
-/// No path, address or safety is among them, and none weakens an acknowledgement.
-const CHANGEABLE: [&str; 12] = [
-    "autoCreateSubscriptionGroup",
-    "autoCreateTopicEnable",
-    "brokerPermission",
-    "cleanFileForciblyEnable",
-    "defaultTopicQueueNums",
-    "deleteFileBatchMax",
-    "deleteWhen",
-    "diskMaxUsedSpaceRatio",
-    "diskSpaceCleanForciblyRatio",
-    "fileReservedTime",
-    "retainUnconsumed",
-    "retentionBytes",
-];
 const MAX_VALUE_BYTES: usize = 256;
-
-/// Keys with their values, as a broker.conf would have them.
-pub(crate) type Texts = BTreeMap<String, String>;
 
 /// Reads a request's body, which is in the syntax of broker.conf.
 pub(crate) fn parse_changes(bytes: &[u8]) -> Result<Texts, String> {
@@ -42,13 +22,16 @@ pub(crate) fn parse_changes(bytes: &[u8]) -> Result<Texts, String> {
 impl Settings {
     /// These settings with all of the changes, or why not. A start checks the values likewise.
     pub(crate) fn changed(&self, changes: &Texts) -> Result<Self, String> {
+        let changeable = keys::all(keys::BROKER).filter(|key| key.is_changeable);
+        let mut changeable = Vec::from_iter(changeable.map(|key| key.name));
+        changeable.sort();
         for (key, value) in changes {
-            if !CHANGEABLE.contains(&key.as_str()) {
+            if !changeable.contains(&key.as_str()) {
                 return Err(format!(
                     "{} cannot change while the broker runs; edit broker.conf and restart it. \
                      These can: {}",
                     excerpt(key, 100),
-                    CHANGEABLE.join(", ")
+                    changeable.join(", ")
                 ));
             }
             if value.len() > MAX_VALUE_BYTES {
@@ -64,7 +47,7 @@ impl Settings {
             let key = setting.key;
             Some(Given { key, value, origin })
         });
-        let mut reader = Reader::without_file();
+        let mut reader = Reader::without_file(keys::BROKER);
         reader.give(given.collect());
         changed.retention = Retention::read(&mut reader, self.file_bytes);
         changed.permission = super::settings::permission(&mut reader);
@@ -115,21 +98,10 @@ impl Settings {
     }
 }
 
-/// In the syntax of `java.util.Properties`, which reads Latin-1.
+/// Writes the keys and values in the syntax of `java.util.Properties`.
 pub(crate) fn to_properties(texts: &Texts) -> String {
-    let mut lines = String::new();
-    for (key, value) in texts {
-        lines.extend([key, "="]);
-        for unit in value.encode_utf16() {
-            match u8::try_from(unit) {
-                Ok(b'\\') => lines += r"\\",
-                Ok(byte @ b' '..=b'~') => lines.push(byte.into()),
-                _ => lines += &format!("\\u{unit:04x}"),
-            }
-        }
-        lines.push('\n');
-    }
-    lines
+    let line = |(key, value): (_, &String)| format!("{key}={}\n", properties::escape(value));
+    texts.iter().map(line).collect()
 }
 
 #[cfg(test)]

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use super::reader::Key::RocketMq;
 use super::reader::Reader;
 use super::value::{Value, boolean, integer, millis, name};
 
-const DEFAULT_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
 const MAX_LEVELS: usize = 256;
 const DAY_SECONDS: u64 = 24 * 3600;
 const MAX_DELAY_SECONDS: u64 = 3660 * DAY_SECONDS;
@@ -37,21 +35,21 @@ impl Features {
     #[rustfmt::skip]
     pub(super) fn read(file: &mut Reader) -> Self {
         Self {
-            level_delays: file.get(RocketMq("messageDelayLevel"), DEFAULT_LEVELS, delay_levels),
-            max_timer_delay: Duration::from_secs(file.get(RocketMq("timerMaxDelaySec"), "259200", integer(1..=MAX_DELAY_SECONDS))),
-            recall: file.get(RocketMq("recallMessageEnable"), "true", boolean),
-            transaction_immunity: file.get(RocketMq("transactionTimeOut"), "6000", millis(0..=DAY_SECONDS * 1000)),
-            transaction_check_interval: file.get(RocketMq("transactionCheckInterval"), "30000", millis(10..=DAY_SECONDS * 1000)),
-            transaction_max_checks: file.get(RocketMq("transactionCheckMax"), "15", integer(0..=1_000_000)),
-            reject_transactions: file.get(RocketMq("rejectTransactionMessage"), "false", boolean),
-            sql_filters: file.get(RocketMq("enablePropertyFilter"), "true", boolean),
-            lite_pulls: file.get(RocketMq("litePullMessageEnable"), "true", boolean),
-            tracing: file.get(RocketMq("traceOn"), "true", boolean),
-            trace_topic: file.get(RocketMq("msgTraceTopicName"), "RMQ_SYS_TRACE_TOPIC", name),
-            makes_trace_topic: file.get(RocketMq("traceTopicEnable"), "false", boolean),
-            cluster_topic: file.get(RocketMq("clusterTopicEnable"), "true", boolean),
-            broker_topic: file.get(RocketMq("brokerTopicEnable"), "true", boolean),
-            store_replies: file.get(RocketMq("storeReplyMessageEnable"), "true", boolean),
+            level_delays: file.get("messageDelayLevel", delay_levels),
+            max_timer_delay: Duration::from_secs(file.get("timerMaxDelaySec", integer(1..=MAX_DELAY_SECONDS))),
+            recall: file.get("recallMessageEnable", boolean),
+            transaction_immunity: file.get("transactionTimeOut", millis(0..=DAY_SECONDS * 1000)),
+            transaction_check_interval: file.get("transactionCheckInterval", millis(10..=DAY_SECONDS * 1000)),
+            transaction_max_checks: file.get("transactionCheckMax", integer(0..=1_000_000)),
+            reject_transactions: file.get("rejectTransactionMessage", boolean),
+            sql_filters: file.get("enablePropertyFilter", boolean),
+            lite_pulls: file.get("litePullMessageEnable", boolean),
+            tracing: file.get("traceOn", boolean),
+            trace_topic: file.get("msgTraceTopicName", name),
+            makes_trace_topic: file.get("traceTopicEnable", boolean),
+            cluster_topic: file.get("clusterTopicEnable", boolean),
+            broker_topic: file.get("brokerTopicEnable", boolean),
+            store_replies: file.get("storeReplyMessageEnable", boolean),
         }
     }
 }

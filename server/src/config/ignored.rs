@@ -3,7 +3,7 @@
 use super::properties::Entry;
 
 /// Passing over one of these could expose the broker, or cost messages.
-const VITAL: &str = "aclEnable aclFile adminToken authenticationEnabled authorizationEnabled \
+pub(super) const VITAL: &str = "aclEnable aclFile adminToken authenticationEnabled authorizationEnabled \
      bindAddress brokerRole fileReservedTime retainUnconsumed storePathRootDir tls.config.file \
      tls.enable tls.server.mode tls.server.need.client.auth";
 

@@ -1,8 +1,10 @@
 //! The record of what each key came to, and why.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use super::Texts;
+/// Keys with their values, as a broker.conf would have them.
+pub(crate) type Texts = BTreeMap<String, String>;
 
 /// Stands in for the value of a secret.
 pub(super) const MASK: &str = "******";

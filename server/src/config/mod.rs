@@ -1,8 +1,8 @@
 //! broker.conf, from bytes to [`Settings`].
 //!
-//! `properties` reads the syntax, `settings` lists the keys, and `reader` applies the parsers of
-//! `value` to them. What a file asks for and cannot have is refused by `safeties`, or explained by
-//! `ignored`, and `units` questions a number. What each key came to, and why, is kept in `in_force`.
+//! `properties` reads the syntax, `keys` declares the keys, and `reader` applies the parsers of `value`
+//! to them. What a file asks for and cannot have is refused by `unsupported` or explained by `ignored`,
+//! and `units` questions a number. `in_force` keeps what each key came to, and why.
 
 mod addresses;
 mod admin;
@@ -11,31 +11,32 @@ mod features;
 mod host;
 mod ignored;
 mod in_force;
+mod keys;
 mod name_servers;
 mod namesrv;
 mod properties;
 mod pulls;
 mod reader;
 mod retention;
-mod safeties;
 mod security;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod tls_file;
 mod units;
+mod unsupported;
 mod value;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub(crate) use changes::{Texts, parse_changes, to_properties};
+pub(crate) use changes::{parse_changes, to_properties};
 pub(crate) use features::Features;
 use host::Host;
-pub(crate) use in_force::{Given, InForce, Origin};
+pub(crate) use in_force::{Given, InForce, Origin, Texts};
 pub(crate) use namesrv::NameServerSettings;
-pub(crate) use properties::decode;
+pub(crate) use properties::{decode, escape};
 pub(crate) use pulls::Pulls;
 use reader::Reader;
 pub(crate) use reader::{Findings, Note};
@@ -64,14 +65,14 @@ pub(crate) enum ConfigError {
 
 /// Reads the file at `path`. With none, the settings keep the broker to loopback and `./store`.
 pub(crate) fn load(path: Option<&Path>, given: Vec<Given>) -> Result<Loaded, ConfigError> {
-    interpret(open(path, given)?, &Host::detect())
+    interpret(open(keys::BROKER, path, given)?, &Host::detect())
 }
 
 /// Reads the file of a name server that runs alone. With none, it keeps to loopback and `./namesrv`.
 pub(crate) fn load_name_server(
     path: Option<&Path>,
 ) -> Result<Loaded<NameServerSettings>, ConfigError> {
-    let mut reader = open(path, Vec::new())?;
+    let mut reader = open(keys::NAME_SERVER, path, Vec::new())?;
     let settings = NameServerSettings::read(&mut reader, &Host::detect());
     accept(settings, reader.finish())
 }
@@ -82,18 +83,22 @@ pub(crate) fn check(
     path: Option<&Path>,
     given: Vec<Given>,
 ) -> Result<(Settings, Findings), ConfigError> {
-    Ok(examine(open(path, given)?, &Host::detect()))
+    Ok(examine(open(keys::BROKER, path, given)?, &Host::detect()))
 }
 
-fn open(path: Option<&Path>, given: Vec<Given>) -> Result<Reader, ConfigError> {
+fn open(
+    sections: &'static [keys::Section],
+    path: Option<&Path>,
+    given: Vec<Given>,
+) -> Result<Reader, ConfigError> {
     let mut reader = match path {
-        None => Reader::without_file(),
+        None => Reader::without_file(sections),
         Some(path) => {
             let unreadable = |cause| ConfigError::Unreadable {
                 path: path.into(),
                 cause,
             };
-            Reader::new(path, &read_bounded(path).map_err(unreadable)?)?
+            Reader::new(sections, path, &read_bounded(path).map_err(unreadable)?)?
         }
     };
     reader.give(given);
@@ -102,7 +107,7 @@ fn open(path: Option<&Path>, given: Vec<Given>) -> Result<Reader, ConfigError> {
 
 fn examine(mut reader: Reader, host: &Host) -> (Settings, Findings) {
     let mut settings = Settings::read(&mut reader, host);
-    safeties::refuse_missing(&mut reader);
+    unsupported::refuse(&mut reader, unsupported::BROKER);
     units::question(&mut reader);
     settings.in_force = reader.take_in_force();
     (settings, reader.finish())

@@ -2,7 +2,6 @@
 
 use super::Origin;
 use super::host::Host;
-use super::reader::Key::RocketMq;
 use super::reader::Reader;
 use super::value::{Value, host_and_port, ip_literal, list};
 
@@ -35,9 +34,7 @@ impl Listed {
                 "the variable may be meant for clients; to join that cluster, set brokerName",
             );
         }
-        let parsed = file.optional(RocketMq(KEY), |value: &mut Value| {
-            Ok(list(host_and_port)(value))
-        });
+        let parsed = file.optional(KEY, |value: &mut Value| Ok(list(host_and_port)(value)));
         let is_inherited = matches!(file.origin(KEY), Origin::Environment(_));
         let mut servers = match parsed.unwrap_or(Ok(Vec::new())) {
             Ok(servers) if servers.len() <= MAX_NAME_SERVERS => servers,

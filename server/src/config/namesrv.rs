@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::host::Host;
-use super::reader::Key::RocketMq;
 use super::reader::Reader;
 use super::security::Security;
+use super::unsupported;
 use super::value::{self, boolean, integer, ip_address};
 
 #[derive(Debug)]
@@ -20,26 +20,14 @@ pub(crate) struct NameServerSettings {
 
 impl NameServerSettings {
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
-        for (key, lack) in [
-            ("enableControllerInNamesrv", "Ullage has no controller"),
-            (
-                "supportActingMaster",
-                "Ullage lets no slave act as a master",
-            ),
-            ("clusterTest", "Ullage asks no other name server for routes"),
-        ] {
-            if file.optional(RocketMq(key), boolean) == Some(true) {
-                file.refuse(key, format!("{lack}; remove this line to run that way"));
-            }
-        }
+        unsupported::refuse(file, unsupported::NAME_SERVER);
         Self {
-            // Whoever connects can change routes, so other machines get in only when asked for.
             address: SocketAddr::new(
-                file.get(RocketMq("bindAddress"), "127.0.0.1", ip_address),
-                file.get(RocketMq("listenPort"), "9876", integer(1..=u16::MAX)),
+                file.get("bindAddress", ip_address),
+                file.get("listenPort", integer(1..=u16::MAX)),
             ),
             kv_file: kv_file(file, host),
-            gives_order: file.get(RocketMq("orderMessageEnable"), "false", boolean),
+            gives_order: file.get("orderMessageEnable", boolean),
             security: Security::read_inbound(file, host),
         }
     }
@@ -48,7 +36,7 @@ impl NameServerSettings {
 fn kv_file(file: &mut Reader, host: &Host) -> PathBuf {
     const KEY: &str = "kvConfigPath";
     let under = |directory: &Path| directory.join("namesrv/kvConfig.json");
-    match (file.optional(RocketMq(KEY), value::path), &host.home) {
+    match (file.optional(KEY, value::path), &host.home) {
         (Some(path), _) => path,
         (None, _) if !file.has_file() => under(Path::new(".")),
         (None, Some(home)) => under(home),

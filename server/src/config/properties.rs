@@ -92,6 +92,16 @@ pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
+/// Writes a value in ASCII, since RocketMQ reads broker.conf as Latin-1.
+pub(crate) fn escape(value: &str) -> String {
+    let escape_unit = |unit: u16| match u8::try_from(unit) {
+        Ok(b'\\') => r"\\".to_owned(),
+        Ok(byte @ b' '..=b'~') => char::from(byte).into(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    value.encode_utf16().map(escape_unit).collect()
+}
+
 /// Lines end in LF, CRLF or CR.
 fn split_lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let lines = bytes.split(|&byte| byte == b'\n');

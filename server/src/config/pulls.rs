@@ -1,6 +1,5 @@
 //! The keys that say how much one pull returns, and which messages count as recent.
 
-use super::reader::Key::RocketMq;
 use super::reader::Reader;
 use super::value::{byte_size, integer};
 
@@ -20,11 +19,11 @@ impl Pulls {
     pub(super) fn read(file: &mut Reader) -> Self {
         let positive = || 1..=i32::MAX as u32;
         Self {
-            recent_percent: file.get(RocketMq("accessMessageInMemoryMaxRatio"), "40", integer(0..=100)),
-            max_count_in_memory: file.optional(RocketMq("maxTransferCountOnMessageInMemory"), integer(positive())),
-            max_count_on_disk: file.optional(RocketMq("maxTransferCountOnMessageInDisk"), integer(positive())),
-            max_bytes_in_memory: file.optional(RocketMq("maxTransferBytesOnMessageInMemory"), byte_size(positive())),
-            max_bytes_on_disk: file.optional(RocketMq("maxTransferBytesOnMessageInDisk"), byte_size(positive())),
+            recent_percent: file.get("accessMessageInMemoryMaxRatio", integer(0..=100)),
+            max_count_in_memory: file.optional("maxTransferCountOnMessageInMemory", integer(positive())),
+            max_count_on_disk: file.optional("maxTransferCountOnMessageInDisk", integer(positive())),
+            max_bytes_in_memory: file.optional("maxTransferBytesOnMessageInMemory", byte_size(positive())),
+            max_bytes_on_disk: file.optional("maxTransferBytesOnMessageInDisk", byte_size(positive())),
         }
     }
 }

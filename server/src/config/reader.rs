@@ -5,27 +5,16 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::in_force::{self, Given, InForce, Origin};
+use super::keys::{self, Key, Section};
 use super::properties::{self, Entry};
 use super::value::{Parser, Value};
 use super::{ConfigError, ignored};
 
-/// A key's name, and whose it is. Only RocketMQ's keys can be read differently by RocketMQ.
-#[derive(Clone, Copy)]
-pub(super) enum Key {
-    RocketMq(&'static str),
-    Ullage(&'static str),
-}
-
-impl Key {
-    fn name(self) -> &'static str {
-        let (Self::RocketMq(name) | Self::Ullage(name)) = self;
-        name
-    }
-}
-
 /// Reading goes on past a fault, with the default, so that one start reports them all.
 #[derive(Default)]
 pub(super) struct Reader {
+    /// These declare the keys that may be asked for.
+    sections: &'static [Section],
     /// The file's name, fit for a terminal.
     file: Option<String>,
     path: Option<PathBuf>,
@@ -34,8 +23,7 @@ pub(super) struct Reader {
     /// Flags and variables.
     given: Vec<Given>,
     in_force: InForce,
-    /// The keys asked for so far, with the defaults of those that have a fixed one.
-    asked: Vec<(&'static str, Option<&'static str>)>,
+    asked: Vec<&'static str>,
     ignored: Vec<Note>,
     warnings: Vec<Note>,
     refusals: Vec<Note>,
@@ -80,11 +68,18 @@ impl Findings {
 }
 
 impl Reader {
-    pub(super) fn without_file() -> Self {
-        Self::default()
+    pub(super) fn without_file(sections: &'static [Section]) -> Self {
+        Self {
+            sections,
+            ..Self::default()
+        }
     }
 
-    pub(super) fn new(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        sections: &'static [Section],
+        path: &Path,
+        bytes: &[u8],
+    ) -> Result<Self, ConfigError> {
         let file = excerpt(&path.to_string_lossy(), usize::MAX);
         let entries = properties::parse(bytes).map_err(|error| {
             ConfigError::Refused(vec![format!("{file}:{}: {}", error.line, error.problem)])
@@ -92,7 +87,7 @@ impl Reader {
         let mut reader = Self {
             file: Some(file),
             path: Some(path.into()),
-            ..Self::default()
+            ..Self::without_file(sections)
         };
         for entry in entries {
             reader.enter(Origin::Line(entry.line), entry);
@@ -189,20 +184,28 @@ impl Reader {
         self.file.is_some()
     }
 
-    /// The key's value, or else `default`, which is written as it would be in the file.
-    pub(super) fn get<T>(&mut self, key: Key, default: &'static str, parse: impl Parser<T>) -> T {
-        self.read(key, Some(default), &parse).unwrap_or_else(|| {
-            let mut value = Value::new(default);
+    /// The key's value, or else its default.
+    pub(super) fn get<T>(&mut self, name: &str, parse: impl Parser<T>) -> T {
+        let key = self.declared(name);
+        self.read(key, &parse).unwrap_or_else(|| {
+            let mut value = Value::new(key.default.expect("the key has a default"));
             let parsed = parse(&mut value).expect("a default is valid");
-            (self.in_force).record(key.name(), Some(value.canonical()), Origin::Default);
+            (self.in_force).record(key.name, Some(value.canonical()), Origin::Default);
             parsed
         })
     }
 
     /// The value of a key that has no default, or one that depends on something else. In that
     /// case [`Self::settle`] says what it came to.
-    pub(super) fn optional<T>(&mut self, key: Key, parse: impl Parser<T>) -> Option<T> {
-        self.read(key, None, &parse)
+    pub(super) fn optional<T>(&mut self, name: &str, parse: impl Parser<T>) -> Option<T> {
+        let key = self.declared(name);
+        assert!(key.default.is_none(), "{name} has a default");
+        self.read(key, &parse)
+    }
+
+    fn declared(&self, name: &str) -> &'static Key {
+        let key = keys::all(self.sections).find(|key| key.name == name);
+        key.expect("keys.rs declares every key that is read")
     }
 
     /// See [`InForce::settle`].
@@ -210,14 +213,9 @@ impl Reader {
         self.in_force.settle(key, value);
     }
 
-    fn read<T>(
-        &mut self,
-        key: Key,
-        default: Option<&'static str>,
-        parse: &impl Parser<T>,
-    ) -> Option<T> {
-        let name = key.name();
-        self.asked.push((name, default));
+    pub(super) fn read<T>(&mut self, key: &Key, parse: &impl Parser<T>) -> Option<T> {
+        let name = key.name;
+        self.asked.push(name);
         self.in_force.record(name, None, Origin::Default);
         let (origin, raw) = self.strongest(name)?;
         let Some(raw) = raw.map(str::to_owned) else {
@@ -239,7 +237,7 @@ impl Reader {
         let parsed = parse(&mut value)
             .map_err(|cure| self.refuse(name, cure))
             .ok()?;
-        if let (Key::RocketMq(_), Some(unlike_java)) = (key, unlike_java)
+        if let Some(unlike_java) = unlike_java.filter(|_| !key.is_ullage_only)
             && let Some(why) = unlike_java.or(value.unlike_rocketmq)
         {
             self.warn(name, format!("read as shown, but {why}"));
@@ -276,30 +274,25 @@ impl Reader {
         Note { key, origin, text }
     }
 
-    #[cfg(test)]
-    pub(super) fn asked(&self) -> &[(&'static str, Option<&'static str>)] {
-        &self.asked
-    }
-
     pub(super) fn take_in_force(&mut self) -> InForce {
         std::mem::take(&mut self.in_force)
     }
 
     /// Adds a note for each key that nobody asked for.
     pub(super) fn finish(mut self) -> Findings {
-        let known: Vec<&str> = self.asked.iter().map(|&(name, _)| name).collect();
+        let known = &self.asked;
         let is_set = |key: &str| self.entries.contains_key(key);
         let unread = self.entries.values();
         for (origin, entry) in unread.filter(|(_, entry)| !known.contains(&&*entry.key)) {
             // The value stays out of the log: it may be a password.
             let (key, origin) = (shown_key(&entry.key), origin.clone());
-            match ignored::plainly_meant(entry, &known, is_set) {
+            match ignored::plainly_meant(entry, known, is_set) {
                 Some(cure) => {
                     let text = format!("{key}: {cure}");
                     self.refusals.push(Note { key, origin, text });
                 }
                 None => {
-                    let text = format!("{key} is ignored: {}", ignored::why(&entry.key, &known));
+                    let text = format!("{key} is ignored: {}", ignored::why(&entry.key, known));
                     self.ignored.push(Note { key, origin, text });
                 }
             }

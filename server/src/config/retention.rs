@@ -5,7 +5,6 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use ullage_engine::retention::{Early, Limits, Rules, Windows};
 
-use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
 use super::value::{Value, boolean, byte_size, integer, list, millis};
 
@@ -25,34 +24,34 @@ pub(crate) struct Retention {
 impl Retention {
     #[rustfmt::skip]
     pub(super) fn read(file: &mut Reader, file_bytes: u32) -> Self {
-        let hours: u64 = file.get(RocketMq("fileReservedTime"), "72", integer(0..=i32::MAX as u64));
+        let hours: u64 = file.get("fileReservedTime", integer(0..=i32::MAX as u64));
         let rules = Rules {
             reserved_time: Duration::from_secs(hours * 3600),
-            windows: Windows { hours: file.get(RocketMq("deleteWhen"), "04", list(hour)), zone: TimeZone::system() },
+            windows: Windows { hours: file.get("deleteWhen", list(hour)), zone: TimeZone::system() },
             limits: limits(file),
-            early: match file.optional(RocketMq("cleanFileForciblyEnable"), boolean) {
+            early: match file.optional("cleanFileForciblyEnable", boolean) {
                 None => Early::Read,
                 Some(true) => Early::Any,
                 Some(false) => Early::Never,
             },
-            batch_files: file.get(RocketMq("deleteFileBatchMax"), "10", integer(1..=10_000)),
-            retain_unconsumed: file.get(Ullage("retainUnconsumed"), "false", boolean),
-            max_log_bytes: file.optional(Ullage("retentionBytes"), byte_size(1..=1 << 60)),
+            batch_files: file.get("deleteFileBatchMax", integer(1..=10_000)),
+            retain_unconsumed: file.get("retainUnconsumed", boolean),
+            max_log_bytes: file.optional("retentionBytes", byte_size(1..=1 << 60)),
         };
         if rules.max_log_bytes.is_some_and(|bytes| bytes < 2 * u64::from(file_bytes)) {
             file.refuse("retentionBytes", "files go whole, so give room for two at least, or lower mappedFileSizeCommitLog");
         }
         Self {
             rules,
-            round_interval: file.get(RocketMq("cleanResourceInterval"), "10000", millis(10..=3_600_000)),
-            paced: file.get(Ullage("pacedDeletion"), "true", boolean),
+            round_interval: file.get("cleanResourceInterval", millis(10..=3_600_000)),
+            paced: file.get("pacedDeletion", boolean),
         }
     }
 }
 
 fn limits(file: &mut Reader) -> Limits {
-    let mut read = |key: &'static str, default, low: u8, high: u8| {
-        let given: u8 = file.get(RocketMq(key), default, percent);
+    let mut read = |key: &'static str, low: u8, high: u8| {
+        let given: u8 = file.get(key, percent);
         if !(low..=high).contains(&given) {
             file.warn(
                 key,
@@ -63,11 +62,11 @@ fn limits(file: &mut Reader) -> Limits {
         given.clamp(low, high)
     };
     let percents = [
-        read(RATIO_KEYS[0], "75", 10, 95),
-        read(RATIO_KEYS[1], "85", 30, 85),
-        read(RATIO_KEYS[2], "90", 35, 90),
+        read(RATIO_KEYS[0], 10, 95),
+        read(RATIO_KEYS[1], 30, 85),
+        read(RATIO_KEYS[2], 35, 90),
     ];
-    if let Some(bytes) = file.optional(Ullage("diskMinFreeBytes"), byte_size(1 << 20..=1 << 60)) {
+    if let Some(bytes) = file.optional("diskMinFreeBytes", byte_size(1 << 20..=1 << 60)) {
         if Limits::Percent(percents) != Limits::default() {
             file.warn(
                 "diskMinFreeBytes",

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use ullage_protocol::signature::Credentials;
 
 use super::host::Host;
-use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
 use super::value::{self, Value, boolean, choice};
 use super::{Origin, tls_file};
@@ -117,8 +116,8 @@ impl fmt::Display for Security {
 }
 
 fn acl_file(file: &mut Reader, host: &Host) -> Option<PathBuf> {
-    let is_on = file.get(RocketMq("aclEnable"), "false", boolean);
-    let named = file.optional(Ullage("aclFile"), value::path);
+    let is_on = file.get("aclEnable", boolean);
+    let named = file.optional("aclFile", value::path);
     if !is_on {
         if named.is_some() {
             file.warn("aclFile", "it has no effect without aclEnable=true");
@@ -167,10 +166,10 @@ fn refuse_unsaid_mode(file: &mut Reader, host: &Host) {
 }
 
 fn server_tls(file: &mut Reader) -> Option<ServerTls> {
-    let mode = file.get(RocketMq(MODE_KEY), "permissive", choice(TLS_MODES));
+    let mode = file.get(MODE_KEY, choice(TLS_MODES));
     let identity = identity(file, "tls.server.certPath", "tls.server.keyPath");
-    let client_auth = file.get(RocketMq(CLIENT_AUTH_KEY), "none", choice(CLIENT_AUTH));
-    let authorities = file.optional(RocketMq(AUTHORITIES_KEY), value::path);
+    let client_auth = file.get(CLIENT_AUTH_KEY, choice(CLIENT_AUTH));
+    let authorities = file.optional(AUTHORITIES_KEY, value::path);
     let is_enforced = mode?;
     let identity = identity.and_then(|identity| match (client_auth, &authorities) {
         (Some(_), None) => Err((
@@ -207,7 +206,7 @@ fn server_tls(file: &mut Reader) -> Option<ServerTls> {
 fn outbound(file: &mut Reader) -> Outbound {
     const CREDENTIALS_KEY: &str = "innerClientAuthenticationCredentials";
     const VERIFY_KEY: &str = "tls.client.authServer";
-    let parsed = file.optional(RocketMq(CREDENTIALS_KEY), |value: &mut Value| {
+    let parsed = file.optional(CREDENTIALS_KEY, |value: &mut Value| {
         Ok(credentials(value.text))
     });
     if matches!(parsed, Some(None)) {
@@ -216,9 +215,9 @@ fn outbound(file: &mut Reader) -> Outbound {
             r#"it is ignored; write {"accessKey":"…","secretKey":"…"}"#,
         );
     }
-    let uses_tls = file.get(RocketMq("tls.enable"), "false", boolean);
-    let mut authorities = file.optional(RocketMq("tls.client.trustCertPath"), value::path);
-    match file.optional(RocketMq(VERIFY_KEY), boolean) {
+    let uses_tls = file.get("tls.enable", boolean);
+    let mut authorities = file.optional("tls.client.trustCertPath", value::path);
+    match file.optional(VERIFY_KEY, boolean) {
         Some(true) if uses_tls && authorities.is_none() => file.refuse(
             VERIFY_KEY,
             "Ullage has no authorities of its own to verify with; set tls.client.trustCertPath",
@@ -255,8 +254,8 @@ fn identity(
     certificate_key: &'static str,
     key_key: &'static str,
 ) -> Result<Option<Identity>, (&'static str, String)> {
-    let certificate = file.optional(RocketMq(certificate_key), value::path);
-    match (certificate, file.optional(RocketMq(key_key), value::path)) {
+    let certificate = file.optional(certificate_key, value::path);
+    match (certificate, file.optional(key_key, value::path)) {
         (Some(certificate), Some(key)) => Ok(Some(Identity { certificate, key })),
         (None, None) => Ok(None),
         (Some(_), None) => Err((certificate_key, format!("set {key_key} too"))),

@@ -1,6 +1,4 @@
-//! The settings, and the table of the keys that set them.
-//!
-//! A new key is a field, its entry in [`Settings::read`], and its row in docs/configuration.md.
+//! The broker's settings, and the parser that each key gets.
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
@@ -9,14 +7,13 @@ use std::time::Duration;
 
 use ullage_engine::disk::Backend;
 
-use super::InForce;
-use super::addresses::{self, Addresses};
+use super::addresses::Addresses;
 use super::admin::{self, Secret};
 use super::features::Features;
 use super::host::Host;
+use super::in_force::InForce;
 use super::name_servers::{Listed, NameServers};
 use super::pulls::Pulls;
-use super::reader::Key::{RocketMq, Ullage};
 use super::reader::Reader;
 use super::retention::Retention;
 use super::security::Security;
@@ -85,39 +82,39 @@ impl Settings {
         let listed = Listed::read(file);
         let Addresses { advertised_host, bind_address } = Addresses::read(file, host, &listed);
         let (admin_address, admin_token) = admin::read(file);
-        let file_bytes = file.get(RocketMq("mappedFileSizeCommitLog"), "1GiB", file_size);
+        let file_bytes = file.get("mappedFileSizeCommitLog", file_size);
         let (auto_create_topics, default_queue_count, auto_create_groups) = on_demand(file);
-        let namesrv_port = file.get(Ullage("namesrvListenPort"), "9876", integer(0..=u16::MAX));
+        let namesrv_port = file.get("namesrvListenPort", integer(0..=u16::MAX));
         let name_servers = NameServers::read(file, host, listed, &advertised_host, namesrv_port);
         let settings = Self {
             in_force: InForce::default(),
             file: file.path().map(PathBuf::from),
-            cluster_name: file.get(RocketMq("brokerClusterName"), "DefaultCluster", name),
-            broker_name: file.get(RocketMq("brokerName"), "broker-a", name),
+            cluster_name: file.get("brokerClusterName", name),
+            broker_name: file.get("brokerName", name),
             advertised_host,
             bind_address,
-            listen_port: file.get(RocketMq("listenPort"), "10911", integer(3..=u16::MAX)),
+            listen_port: file.get("listenPort", integer(3..=u16::MAX)),
             namesrv_port,
             name_servers,
             permission: permission(file),
             security: Security::read(file, host),
             store_dir: store_dir(file, host),
-            log_dir: file.optional(RocketMq("storePathCommitLog"), log_dir),
+            log_dir: file.optional("storePathCommitLog", log_dir),
             file_bytes,
-            sync_flush: file.get(RocketMq("flushDiskType"), "SYNC_FLUSH", choice(FLUSH_TYPES)),
-            io_backend: file.get(Ullage("ioBackend"), "auto", choice(IO_BACKENDS)),
+            sync_flush: file.get("flushDiskType", choice(FLUSH_TYPES)),
+            io_backend: file.get("ioBackend", choice(IO_BACKENDS)),
             // Clients refuse frames above 16 MiB, and a pull's answer must hold one whole message.
-            max_message_bytes: file.get(RocketMq("maxMessageSize"), "4MiB", byte_size(1..=15 << 20)),
-            shards: file.optional(Ullage("shards"), integer(1..=256)).and_then(NonZeroUsize::new),
-            memory_budget: file.optional(Ullage("memoryBudget"), byte_size(8 << 20..=16 << 40)),
-            scrub_bytes_per_second: file.get(Ullage("scrubBytesPerSecond"), "8MiB", byte_size(0..=16 << 30)),
+            max_message_bytes: file.get("maxMessageSize", byte_size(1..=15 << 20)),
+            shards: file.optional("shards", integer(1..=256)).and_then(NonZeroUsize::new),
+            memory_budget: file.optional("memoryBudget", byte_size(8 << 20..=16 << 40)),
+            scrub_bytes_per_second: file.get("scrubBytesPerSecond", byte_size(0..=16 << 30)),
             auto_create_topics,
             default_queue_count,
             auto_create_groups,
-            offset_save_interval: file.get(RocketMq("flushConsumerOffsetInterval"), "5000", millis(1..=3_600_000)),
+            offset_save_interval: file.get("flushConsumerOffsetInterval", millis(1..=3_600_000)),
             admin_address,
             admin_token,
-            fixed_keys: file.optional(RocketMq("configBlackList"), list(name)).unwrap_or_default(),
+            fixed_keys: file.optional("configBlackList", list(name)).unwrap_or_default(),
             retention: Retention::read(file, file_bytes),
             features: Features::read(file),
             pulls: Pulls::read(file),
@@ -125,7 +122,7 @@ impl Settings {
         file.settle("brokerIP1", &settings.advertised_host);
         file.settle("bindAddress", settings.bind_address);
         file.settle("storePathRootDir", settings.store_dir.display());
-        addresses::check_ports(file, &settings);
+        check_ports(file, &settings);
         settings
     }
 }
@@ -133,18 +130,14 @@ impl Settings {
 /// Whether topics are made on demand, with how many queues at most, and whether groups are.
 pub(super) fn on_demand(file: &mut Reader) -> (bool, u32, bool) {
     (
-        file.get(RocketMq("autoCreateTopicEnable"), "true", boolean),
-        file.get(RocketMq("defaultTopicQueueNums"), "8", integer(1..=1024)),
-        file.get(RocketMq("autoCreateSubscriptionGroup"), "true", boolean),
+        file.get("autoCreateTopicEnable", boolean),
+        file.get("defaultTopicQueueNums", integer(1..=1024)),
+        file.get("autoCreateSubscriptionGroup", boolean),
     )
 }
 
 pub(super) fn permission(file: &mut Reader) -> u32 {
-    file.get(
-        RocketMq("brokerPermission"),
-        "6",
-        integer(0..=i32::MAX as u32),
-    )
+    file.get("brokerPermission", integer(0..=i32::MAX as u32))
 }
 
 /// O_DIRECT needs whole blocks, and RocketMQ keeps the size in an `int`.
@@ -160,10 +153,7 @@ fn file_size(value: &mut Value) -> Result<u32, String> {
 }
 
 fn store_dir(file: &mut Reader, host: &Host) -> PathBuf {
-    match (
-        file.optional(RocketMq("storePathRootDir"), value::path),
-        &host.home,
-    ) {
+    match (file.optional("storePathRootDir", value::path), &host.home) {
         (Some(root), _) => root,
         (None, _) if !file.has_file() => "./store".into(),
         (None, Some(home)) => home.join("store"),
@@ -182,4 +172,18 @@ fn log_dir(value: &mut Value) -> Result<PathBuf, String> {
         return Err("the log cannot be spread over several directories; name one".into());
     }
     value::path(value)
+}
+
+fn check_ports(file: &mut Reader, settings: &Settings) {
+    let (port, own_port) = (settings.listen_port, settings.namesrv_port);
+    if settings.name_servers.runs_embedded && (own_port == port || own_port == port - 2) {
+        file.refuse(
+            "listenPort",
+            format!(
+                "the broker takes ports {port} and {}, and the name server {own_port}; change \
+                 listenPort or namesrvListenPort",
+                port - 2
+            ),
+        );
+    }
 }

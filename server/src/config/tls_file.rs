@@ -4,7 +4,6 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::host::Host;
-use super::reader::Key::RocketMq;
 use super::reader::Reader;
 use super::{properties, read_bounded, value};
 
@@ -13,7 +12,7 @@ const NAME: &str = "tls.properties";
 
 /// Adds its lines to `file`, and returns its path if there is one.
 pub(super) fn include(file: &mut Reader, host: &Host) -> Option<PathBuf> {
-    let named = file.optional(RocketMq(KEY), value::path);
+    let named = file.optional(KEY, value::path);
     let path = named.or_else(|| find(file, host))?;
     file.settle(KEY, path.display());
     let entries = read_bounded(&path)

@@ -19,6 +19,13 @@ Example:
 It exits with 0 if a broker would accept the file, 1 if not, and 2 if the file cannot be read.";
 
 /// Show each setting in force, where it came from, and what is ignored
+///
+/// It starts nothing and changes nothing, and also reads the accounts and certificates. Secrets are
+/// masked, and the values of unknown keys are never shown.
+///
+/// JSON: {accepted, file, settings, ignored, warnings, errors}. A setting is {key, value, secret,
+/// origin, line}, and each of the others {key, text, origin, line}. The origins, weakest first, are
+/// default, environment, tls.config.file, file, flag and update (updateBrokerConfig).
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Check {

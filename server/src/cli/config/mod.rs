@@ -39,7 +39,9 @@ pub(super) struct Sources {
     /// A RocketMQ broker.conf
     #[arg(short, long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
-    /// Name servers, in place of the file's namesrvAddr. With neither, and with a brokerName, NAMESRV_ADDR names them
+    /// Name servers, in place of namesrvAddr
+    ///
+    /// With neither, and with a brokerName, NAMESRV_ADDR names them.
     #[arg(short, long, value_name = "HOST:PORT;...")]
     namesrv: Option<String>,
 }

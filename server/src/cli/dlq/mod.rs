@@ -20,7 +20,7 @@ Examples:
 
 const TOPIC_PREFIX: &str = "%DLQ%";
 
-/// List, export and resend the messages that groups have given up on
+/// List, export and resend dead letters
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Dlq {

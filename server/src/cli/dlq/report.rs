@@ -15,6 +15,8 @@ use crate::cli::time;
 const ROWS_AT_ONCE: u64 = 32;
 
 /// List the groups that have dead letters, or one group's letters
+///
+/// JSON: [{group, letters, not_resent}], or with a group the same as `ullage dlq export`.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ullage dlq list\n  ullage dlq list billing")]
 pub(super) struct List {
@@ -25,7 +27,10 @@ pub(super) struct List {
     json: bool,
 }
 
-/// Print a group's dead letters as lines of JSON, and leave them where they are
+/// Print a group's dead letters as lines of JSON
+///
+/// The letters stay where they are. Each has the fields of `ullage consume --json`, with
+/// original_topic and resent.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage dlq export billing > letters.jsonl")]
 pub(super) struct Export {

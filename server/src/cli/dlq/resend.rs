@@ -33,7 +33,18 @@ const DROPPED_PROPERTIES: [&str; 11] = [
 /// The bits of `sysFlag` that describe the body and the tags: compressed, several tags, the codec.
 const KEPT_FLAGS: i32 = 0x1 | 0x2 | 0x700;
 
-/// Give a group its dead letters again, each with a fresh count of attempts
+/// Give a group its dead letters again
+///
+/// A letter is resent to %RETRY%group, which that group's push consumers read and no other group
+/// does. It arrives at once, under its first topic and with no attempts counted. If it fails them
+/// all again, it becomes a new dead letter. The old one stays until it expires.
+///
+/// How far resending has come is kept on the broker, as the offset of the group TOOLS_CONSUMER in
+/// %DLQ%group, so a second run sends nothing twice. An interrupted run may repeat one letter, and a
+/// broker that crashes may forget the last flushConsumerOffsetInterval of them. Do not run two at
+/// once.
+///
+/// JSON: {group, letters, dry_run}
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Resend {

@@ -9,7 +9,7 @@ use crate::cli::cluster::{self, NameServers};
 use crate::cli::output::{self, counted};
 use crate::cli::topic;
 
-/// Delete a group with its offsets and its retries; its dead letters stay
+/// Delete a group that has no members, with its offsets and retries; dead letters stay
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage group delete billing --yes")]
 pub(super) struct Delete {

@@ -25,6 +25,8 @@ const BUILT_IN: [&str; 4] = [
 const BUILT_IN_PREFIXES: [&str; 3] = ["CID_ONS", "CID_RMQ_SYS_", "CID_SYS_"];
 
 /// List the consumer groups
+///
+/// JSON: [{group, members, unread, topics}]
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage group list --json")]
 pub(super) struct List {
@@ -139,6 +141,9 @@ pub(super) async fn names(
 }
 
 /// Show how far a group has read in each queue
+///
+/// JSON: [{topic, broker, queue, offset, max_offset, unread}]. unread includes what the group's
+/// filter will leave out.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage group show billing")]
 pub(super) struct Show {

@@ -26,7 +26,12 @@ const OLDEST_VERSION: i32 = 413;
 /// What a request gives as its time to mean the end, and as its queue or offset to name none.
 const NONE: i64 = -1;
 
-/// Move a group's offsets in a topic, whether its members are online or not
+/// Move a group's offsets, online or not
+///
+/// It says how many messages will be read again or skipped, and asks. On a stock cluster it needs
+/// RocketMQ 5.
+///
+/// JSON: [{broker, queue, from, to}]
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -36,13 +41,13 @@ pub(super) struct Reset {
     group: String,
     /// The topic that it reads
     topic: String,
-    /// start, end, how long ago (2h), a local time ('2030-01-31 08:00'), or milliseconds since 1970
+    /// start, end, or a time such as 2h or '2030-01-31 08:00'
     #[arg(long, group = "target", value_name = "WHEN", value_parser = when)]
     to: Option<i64>,
-    /// The next offset that the group is to read in one queue
+    /// The next offset to read in one queue
     #[arg(long, group = "target", value_name = "N", requires = "queue")]
     offset: Option<u64>,
-    /// Only the queue with this number
+    /// Only this queue
     #[arg(short, long, value_name = "ID")]
     queue: Option<u16>,
     /// Only this broker's queues

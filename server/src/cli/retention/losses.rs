@@ -6,14 +6,14 @@ use crate::cli::api::Api;
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table, counted};
 
-/// List the messages that left before a group had read them, oldest first
+/// List the messages that were lost unread, oldest first
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage retention losses --group billing --json")]
 pub(super) struct Losses {
-    /// Only this group's losses
+    /// Only this group
     #[arg(short, long)]
     group: Option<String>,
-    /// Only losses in this topic
+    /// Only this topic
     #[arg(short, long)]
     topic: Option<String>,
     /// Print a JSON list

@@ -11,11 +11,13 @@ use super::api::Api;
 const EXAMPLES: &str = "\
 Examples:
   ullage retention status           See how full the disk is, and why sends are refused
-  ullage retention plan             See what goes tonight, and who has not read it
-  ullage retention losses           See what left unread
+  ullage retention plan             See what is deleted tonight, and who has not read it
+  ullage retention losses           See what was deleted unread
   ullage retention run --dry-run    See what could be deleted now";
 
 /// See what is kept and what was lost, and delete expired files
+///
+/// With --json, each action prints the admin API's answer on one line. No proxy is ever used.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Retention {

@@ -5,7 +5,7 @@ use crate::admin::retention as admin;
 use crate::cli::api::Api;
 use crate::cli::output::{self, human_bytes};
 
-/// Show what is deleted by the end of the next window, who has not read it, and when the disk will fill
+/// Show what the next window deletes, who has not read it, and when the disk fills
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage retention plan --json")]
 pub(super) struct Plan {

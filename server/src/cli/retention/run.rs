@@ -16,11 +16,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 const PROGRESS: &str = "Freeing [{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left";
 
-/// Delete the expired files now, and wait until their space is free
+/// Delete what the rules allow now, and wait until its space is free
+///
+/// It asks first only if unread messages would be deleted and stdin is a terminal, so a script's
+/// run goes ahead. The broker goes on freeing if this command is interrupted.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage retention run --dry-run")]
 pub(super) struct Run {
-    /// Only show what would go
+    /// Only show what would be deleted
     #[arg(long)]
     dry_run: bool,
     /// Release held expiry: the clock is right, so its jumps and long stops age the files too

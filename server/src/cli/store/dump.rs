@@ -27,7 +27,14 @@ Examples:
   ullage store dump ./store --topic orders --queue 0    Print one queue's records
   ullage store dump ./store --json | jq .properties     Print every record's properties";
 
-/// Print the intact records as they are stored, in the order of the log
+/// Print the intact records in the order of the log
+///
+/// System topics and deleted topics are included, and bodies are not decompressed. Damage goes to
+/// stderr. A terminal gets a table, and a pipe gets the fields between tabs: file, byte, store
+/// time, topic, queue, offset, properties and body.
+///
+/// JSON: {file, byte, size, topic, queue, offset, stored_ms, born_ms, born_host, flag, sys_flag,
+/// reconsume_times, properties, body}. A body that is not UTF-8 is in body_base64.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Dump {
@@ -40,13 +47,13 @@ pub(super) struct Dump {
     /// Only this topic
     #[arg(long)]
     topic: Option<String>,
-    /// Only queues with this number
+    /// Only this queue
     #[arg(short, long, value_name = "ID")]
     queue: Option<u32>,
-    /// Only queue offsets from this one on
+    /// From this queue offset on
     #[arg(long, value_name = "OFFSET")]
     from: Option<u64>,
-    /// Only queue offsets below this one
+    /// Below this queue offset
     #[arg(long, value_name = "OFFSET")]
     to: Option<u64>,
     /// Print a JSON object for each record

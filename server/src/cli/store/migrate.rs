@@ -23,10 +23,10 @@ Examples:
 pub(super) struct Import {
     #[command(flatten)]
     route: Route,
-    /// RocketMQ's storePathCommitLog, if its log is not in SRC; it may list several, with commas
+    /// RocketMQ's storePathCommitLog, if outside SRC; commas separate several
     #[arg(long, value_name = "DIR", value_delimiter = ',')]
     src_commitlog: Vec<PathBuf>,
-    /// Ullage's broker.conf, by whose retention settings the disk's size is judged
+    /// Ullage's broker.conf, to judge the disk by its retention
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -52,7 +52,7 @@ struct Route {
     /// A new or empty directory, whose owner gets the store. On the same file system, closed files are linked and not copied
     #[arg(value_name = "DST")]
     destination: PathBuf,
-    /// Put the new store's log there, and not into DST
+    /// Put the new log there, outside DST
     #[arg(long, value_name = "DIR")]
     dst_commitlog: Option<PathBuf>,
     /// Only list what cannot be carried over, and judge the disk; RocketMQ may be running
@@ -229,6 +229,7 @@ impl Route {
             "The new store belongs to user {owner}. If {broker} runs as another, give it {places} with `chown -R`."
         ));
         lines.push(format!("Start {broker} with these lines in broker.conf:"));
+        let as_setting = |path: &Path| config::escape(&path.to_string_lossy());
         lines.push(format!("  storePathRootDir={}", as_setting(&root)));
         // Also when it is the default, since the file may still name the old log.
         let log = log.unwrap_or_else(|| root.join("commitlog"));
@@ -243,14 +244,4 @@ impl Route {
             .map(|line| output::escape(line) + "\n")
             .collect()
     }
-}
-
-/// RocketMQ reads broker.conf as Latin-1, and both brokers take a backslash for an escape.
-fn as_setting(path: &Path) -> String {
-    let escape = |unit: u16| match u8::try_from(unit) {
-        Ok(b'\\') => r"\\".to_owned(),
-        Ok(byte @ b' '..=b'~') => char::from(byte).into(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    path.to_string_lossy().encode_utf16().map(escape).collect()
 }

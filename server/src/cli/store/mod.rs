@@ -19,6 +19,12 @@ Examples:
   ullage store import ~/store /data/ullage             Move in from RocketMQ";
 
 /// Check, print, import or export a store whose broker is stopped
+///
+/// verify and dump change nothing. They refuse a store that a broker has open, and keep brokers out
+/// while they run. A copy or a snapshot will do, also a read-only one.
+///
+/// They exit with 0 for no damage, 1 for damage, and 2 if the store is in use, unreadable or not
+/// Ullage's.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Store {

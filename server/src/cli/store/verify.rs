@@ -13,6 +13,28 @@ use crate::cli::output::{self, counted, human_bytes};
 const MAX_LISTED: usize = 100_000;
 
 /// Check every record, index and saved file; exit with 0 if sound, 1 if damaged, 2 if unable
+///
+/// It also checks that some file holds every offset that has not expired. Each finding has a part:
+///
+/// log: a damaged record or end marker, or a file of the wrong length. Consumers step over a
+/// damaged record. Restore the file from a backup, or send the message again.
+///
+/// index: one that is missing, damaged or at odds with its log file. Delete it, and the next start
+/// rebuilds it.
+///
+/// config: a saved file or its backup is unreadable or missing. If neither is sound, restore one or
+/// move both away.
+///
+/// queue: offsets that are in no file. Restore the file, if one is missing.
+///
+/// A write that a crash left unfinished is not damage. If a power cut tore it so that a later
+/// record survived an earlier one, the next start leaves a gap in that queue, which is reported
+/// from then on.
+///
+/// JSON: {files, unsealed_files, records, record_bytes, findings, damage}. records counts the
+/// intact ones. damage lists the first 100,000 findings as {part, file, byte, topic, queue, from,
+/// to, problem}, with null for what does not apply or is not known. The lost offsets run from
+/// `from` up to, but without, `to`.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage store verify ./store")]
 pub(super) struct Verify {

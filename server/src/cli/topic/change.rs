@@ -16,6 +16,10 @@ use crate::cli::time;
 use crate::ttl;
 
 /// Make a topic on every broker of the cluster
+///
+/// It is harmless to repeat, and refuses to change the queues or the lifetime of a topic that
+/// exists. At most as many of a group's members can work as there are queues. Only Ullage has
+/// lifetimes.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  ullage topic create orders --queues 16\n  ullage topic create quotes --ttl 10m"
@@ -23,11 +27,11 @@ use crate::ttl;
 pub(super) struct Create {
     /// Up to 127 letters, digits and % | _ -
     topic: String,
-    /// Queues on each broker; at most this many of a group's members can share them
+    /// Queues on each broker
     #[arg(short, long, value_name = "N", default_value_t = 8)]
     #[arg(value_parser = value_parser!(u32).range(1..=1024))]
     queues: u32,
-    /// Consumers step over messages that are older than this, such as 10m or 2d
+    /// A lifetime: consumers skip older messages
     #[arg(long, value_name = "DURATION", value_parser = time::duration)]
     ttl: Option<Duration>,
     /// Which cluster, if the name server knows several
@@ -97,17 +101,20 @@ Examples:
   ullage topic update quotes --ttl 10m      Shed a backlog that is older than ten minutes
   ullage topic update quotes --no-ttl       Deliver messages of any age again";
 
-/// Change a topic's number of queues, or the lifetime of its messages
+/// Change a topic's queues or lifetime
+///
+/// Producers that choose a queue by hash will choose differently. Messages in queues that are taken
+/// away can no longer be read. Only Ullage has lifetimes.
 #[derive(clap::Args)]
 #[command(after_help = UPDATE_EXAMPLES)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub(super) struct Update {
     /// The topic to change
     topic: String,
-    /// Queues on each broker; producers that choose a queue by hash will choose differently
+    /// Queues on each broker
     #[arg(short, long, group = "change", value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     queues: Option<u32>,
-    /// Consumers step over messages that are older than this, such as 10m or 2d
+    /// A lifetime: consumers skip older messages
     #[arg(long, group = "change", value_name = "DURATION", value_parser = time::duration)]
     ttl: Option<Duration>,
     /// Take the lifetime away

@@ -29,6 +29,8 @@ const BUILT_IN: [&str; 7] = [
 const BUILT_IN_PREFIXES: [&str; 3] = ["%RETRY%", "RMQ_SYS_", "rmq_sys_"];
 
 /// List the topics
+///
+/// JSON: [{topic, queues, ttl_ms, brokers}]
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage topic list --all")]
 pub(super) struct List {
@@ -124,6 +126,9 @@ fn is_built_in(topic: &str, route: &TopicRoute) -> bool {
 }
 
 /// Show what each of a topic's queues holds
+///
+/// JSON: [{broker, queue, min_offset, max_offset, messages, ttl_ms, last_stored_ms}]. max_offset is
+/// the offset that the next message will get.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage topic show orders --json")]
 pub(super) struct Show {

@@ -1,6 +1,7 @@
 //! Whole files, as operators write them.
 
 mod network;
+mod reference;
 mod retention;
 mod security;
 mod syntax;
@@ -32,7 +33,10 @@ fn host() -> Host {
 }
 
 fn read_on(host: &Host, file: impl AsRef<[u8]>) -> Result<Loaded, ConfigError> {
-    interpret(Reader::new(Path::new("broker.conf"), file.as_ref())?, host)
+    interpret(
+        Reader::new(keys::BROKER, Path::new("broker.conf"), file.as_ref())?,
+        host,
+    )
 }
 
 fn read(file: &str) -> Loaded {
@@ -151,7 +155,8 @@ fn the_record_has_each_value_as_rocketmq_would_need_it_and_its_origin() {
 fn a_flag_beats_the_file_and_the_file_beats_the_environment() {
     let (flag, variable) = (Origin::Flag("-b"), Origin::Environment("NAME"));
     let read = |file: &str, given: &[(&str, &Origin)]| {
-        let mut reader = Reader::new(Path::new("broker.conf"), file.as_bytes()).unwrap();
+        let mut reader =
+            Reader::new(keys::BROKER, Path::new("broker.conf"), file.as_bytes()).unwrap();
         let given = given.iter().map(|&(value, origin)| Given {
             key: "brokerName",
             value: value.into(),
@@ -173,32 +178,4 @@ fn a_flag_beats_the_file_and_the_file_beats_the_environment() {
     );
     let error = read("", &[("a b", &flag)]).unwrap_err().to_string();
     assert!(error.starts_with("-b: brokerName=a b: "), "{error}");
-}
-
-#[test]
-fn the_manual_lists_every_key_with_its_default() {
-    let mut reader = Reader::without_file();
-    Settings::read(&mut reader, &host());
-    safeties::refuse_missing(&mut reader);
-
-    let rows = include_str!("../../../../docs/configuration.md")
-        .lines()
-        .filter_map(|row| {
-            let (key, rest) = row.strip_prefix("| `")?.split_once("` | ")?;
-            Some((key, rest.split(" |").next()?))
-        });
-    let mut rows: Vec<(&str, &str)> = rows.collect();
-    for &(key, default) in reader.asked() {
-        let row = rows.iter().position(|row| row.0 == key);
-        let (_, documented) = rows.remove(row.unwrap_or_else(|| panic!("{key} has no row")));
-        if let Some(default) = default {
-            assert_eq!(documented, format!("`{default}`"), "{key}");
-        }
-        let listed = |(keys, _): &(&str, &str)| keys.split_whitespace().any(|name| name == key);
-        assert!(
-            !ignored::REASONS.iter().any(listed),
-            "{key} is read, yet listed as ignored"
-        );
-    }
-    assert_eq!(rows, [], "rows for keys that are not read");
 }

@@ -142,7 +142,8 @@ fn the_variable_counts_only_for_a_broker_that_has_a_name() {
             Some("host:port"),
         ),
     ] {
-        let mut reader = Reader::new(Path::new("broker.conf"), file.as_bytes()).unwrap();
+        let mut reader =
+            Reader::new(keys::BROKER, Path::new("broker.conf"), file.as_bytes()).unwrap();
         reader.give(vec![Given {
             key: "namesrvAddr",
             value: value.into(),

@@ -30,7 +30,7 @@ fn tls_properties_is_read_wherever_rocketmq_keeps_it_and_needs_a_mode() {
         ..host()
     };
     let read = |text: &str| {
-        let reader = Reader::new(&at("ullage/broker.conf"), text.as_bytes())?;
+        let reader = Reader::new(keys::BROKER, &at("ullage/broker.conf"), text.as_bytes())?;
         interpret(reader, &host)
     };
     let named = format!("tls.config.file={}\n", at("named/tls.properties").display());
@@ -134,7 +134,7 @@ fn a_safety_that_is_misspelt_or_empty_stops_the_start() {
 #[test]
 fn a_secret_that_runs_into_its_key_is_not_shown() {
     let file = "adminToken＝hunter2hunter2hunter2\naccessSecret：hunter2";
-    let reader = Reader::new(Path::new("broker.conf"), file.as_bytes()).unwrap();
+    let reader = Reader::new(keys::BROKER, Path::new("broker.conf"), file.as_bytes()).unwrap();
     let (_, found) = examine(reader, &host());
     for note in [&found.refusals[0], &found.ignored[0]] {
         assert!(!format!("{}{}", note.key, note.text).contains("hunter2"));

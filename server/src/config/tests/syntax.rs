@@ -111,9 +111,7 @@ fn bad_values_and_missing_safeties_are_refused_by_line() {
 
 #[test]
 fn a_windows_path_is_refused_for_every_key_that_takes_a_path() {
-    let mut reader = Reader::without_file();
-    Settings::read(&mut reader, &host());
-    let keys = reader.asked().iter().map(|&(key, _)| key);
+    let keys = keys::all(keys::BROKER).map(|key| key.name);
     let is_path = |key: &&str| key.contains("Path") || key.to_lowercase().ends_with("file");
     let keys = Vec::from_iter(keys.filter(is_path));
     assert!(keys.len() >= 10, "{keys:?}");

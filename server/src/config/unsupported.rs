@@ -1,0 +1,68 @@
+//! Protections and features that a file can ask for and Ullage lacks. It refuses such a file, so that
+//! it never runs without them silently.
+
+use super::keys::key;
+use super::reader::Reader;
+use super::value::{Value, boolean, choice, integer};
+
+/// The values of a key that ask for what is missing.
+#[derive(Clone, Copy)]
+pub(super) enum When {
+    True,
+    Above(i64),
+    NotZero,
+    /// Each constant comes with whether it asks.
+    OneOf(&'static [(&'static str, bool)]),
+    Set,
+}
+
+use When::{Above, NotZero, OneOf, Set, True};
+
+/// The keys with spaces between them, when they are refused, and why.
+pub(super) type Unsupported = (&'static str, When, &'static str);
+
+const REPLICATION: &str = "Ullage does not replicate";
+
+#[rustfmt::skip]
+pub(super) const BROKER: &[Unsupported] = &[
+    ("brokerRole", OneOf(&[("ASYNC_MASTER", false), ("SYNC_MASTER", true), ("SLAVE", true)]), REPLICATION),
+    ("brokerId", NotZero, REPLICATION),
+    ("enableDLegerCommitLog enableControllerMode duplicationEnable", True, REPLICATION),
+    ("inSyncReplicas minInSyncReplicas", Above(1), REPLICATION),
+    ("authenticationEnabled authorizationEnabled", True,
+        "Ullage lacks RocketMQ 5's users and policies, and has aclEnable in their place"),
+    ("fetchNamesrvAddrByAddressServer fetchNameSrvAddrByDnsLookup", True,
+        "Ullage registers only with the name servers that namesrvAddr lists"),
+    ("messageStorePlugIn", Set, "Ullage has no plug-ins, so no tiered storage keeps what expires"),
+    ("enableLmq enableMultiDispatch", True, "Ullage has no light message queues"),
+    ("defaultMessageRequestMode", OneOf(&[("PULL", false), ("POP", true)]), "Ullage has no POP"),
+    ("filterServerNums", Above(0), "Ullage has no class filters"),
+    ("useStaticSubscription", True, "Ullage takes subscriptions from consumers alone"),
+    ("rejectPullConsumerEnable", True, "Ullage cannot tell every pull consumer from a push consumer"),
+    ("startAcceptSendRequestTimeStamp", Above(0), "Ullage takes sends whenever brokerPermission allows"),
+    ("timerStopEnqueue timerStopDequeue", True, "Ullage cannot pause timers"),
+];
+
+#[rustfmt::skip]
+pub(super) const NAME_SERVER: &[Unsupported] = &[
+    ("enableControllerInNamesrv", True, "Ullage has no controller"),
+    ("supportActingMaster", True, "Ullage lets no slave act as a master"),
+    ("clusterTest", True, "Ullage asks no other name server for routes"),
+];
+
+pub(super) fn refuse(file: &mut Reader, unsupported: &[Unsupported]) {
+    for &(names, when, why) in unsupported {
+        let is_asking = |value: &mut Value| match when {
+            True => boolean(value),
+            Above(most) => Ok(integer(0..=i64::MAX)(value)? > most),
+            NotZero => Ok(integer(-1..=i32::MAX)(value)? != 0),
+            OneOf(constants) => choice(constants)(value),
+            Set => Ok(true),
+        };
+        for name in names.split(' ') {
+            if file.read(&key(name, None, why), &is_asking) == Some(true) {
+                file.refuse(name, format!("{why}; remove this line to run that way"));
+            }
+        }
+    }
+}
