@@ -3,6 +3,7 @@
 //! Three names take turns: `NAME`, `NAME.bak` and `NAME.tmp`. A save overwrites the last in place and
 //! swaps it to the front, so it needs no free space and frees none, and the other two are always whole.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -13,7 +14,7 @@ use super::{Need, Volume, checksum_member};
 use crate::disk::{self, Access, DiskError};
 use crate::inspection::{Damage, Part};
 
-/// Far above any real one, so that a stray file is not read into memory.
+/// A longer file is taken for a stray one, and is not read into memory.
 const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Clone)]
@@ -119,12 +120,12 @@ impl SavedFile {
     }
 
     fn replace(&self, bytes: &[u8]) -> disk::Result<()> {
+        if bytes.len() as u64 > MAX_BYTES {
+            let why = format!("a start would not load its {} bytes", bytes.len());
+            return Err(DiskError::new("save", &self.path, io::Error::other(why)));
+        }
         let disk = self.volume.disk();
         let (backup, spare) = (self.sibling("bak"), self.sibling("tmp"));
-        let promote = |from: &Path, to: &Path| match disk.exists(to)? {
-            true => self.exchange(from, to),
-            false => disk.rename(from, to),
-        };
         self.volume.with_reserve(Need::Vital, || {
             loop {
                 match self.volume.overwrite(&spare, bytes) {
@@ -135,10 +136,18 @@ impl SavedFile {
                     }
                     outcome => outcome?,
                 }
-                promote(&spare, &backup)?;
-                promote(&backup, &self.path)?;
+                if disk.exists(&self.path)? {
+                    match disk.exists(&backup)? {
+                        true => self.exchange(&spare, &backup)?,
+                        false => disk.rename(&spare, &backup)?,
+                    }
+                    self.exchange(&backup, &self.path)?;
+                } else {
+                    // The backup may be the only copy, so it must keep its name.
+                    disk.rename(&spare, &self.path)?;
+                }
                 disk.sync_dir(&self.volume.root().join("config"))?;
-                // The first save goes round until all three exist, while there is room for them.
+                // A save goes round until all three exist, while there is room for them.
                 if disk.exists(&spare)? && disk.exists(&backup)? {
                     return Ok(());
                 }
@@ -256,4 +265,59 @@ fn checksum(version: u32, data: &RawValue) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(version);
     hasher.update(data.get().as_bytes());
     hasher.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::disk::sim::SimDisk;
+
+    fn file_on(disk: &SimDisk) -> SavedFile {
+        let volume = Volume::open(Arc::new(disk.clone()), Path::new("/")).unwrap();
+        SavedFile::new(&volume, "a.json")
+    }
+
+    /// Saves `value` until the crash, and says whether the save ended first.
+    fn save_and_crash(disk: &SimDisk, value: u32, operations: u64, loses_power: bool) -> bool {
+        let file = file_on(disk);
+        let before = file.load_json(1).unwrap().unwrap();
+        disk.cut_power_after(operations);
+        let is_saved = file.save_json(1, &value).is_ok();
+        match loses_power {
+            true => disk.power_cycle(),
+            false => disk.survive_kill(),
+        }
+        let after = file.load_json(1).unwrap();
+        assert!(
+            after == Some(value) || !is_saved && after == Some(before),
+            "a crash after {operations} operations left {after:?}"
+        );
+        is_saved
+    }
+
+    #[test]
+    fn without_exchange_no_two_crashes_lose_the_file() {
+        for loses_power in [false, true] {
+            let crash_twice = |first, second| {
+                let disk = SimDisk::new(first * 1000 + second);
+                disk.refuse_exchanges();
+                file_on(&disk).save_json(1, &1).unwrap();
+                [(2, first), (3, second)].map(|(value, operations)| {
+                    save_and_crash(&disk, value, operations, loses_power)
+                })
+            };
+            for first in (0..).take_while(|&first| !crash_twice(first, 0)[0]) {
+                (1..).find(|&second| crash_twice(first, second)[1]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_save_refuses_what_a_load_would() {
+        let file = file_on(&SimDisk::new(1));
+        let error = file.replace(&vec![0; MAX_BYTES as usize + 1]).unwrap_err();
+        assert!(error.to_string().contains("would not load"), "{error}");
+    }
 }

@@ -51,6 +51,7 @@ struct State {
     contents: Vec<Content>,
     capacity_bytes: u64,
     full_errno: Errno,
+    can_exchange: bool,
     /// Operations left until the power fails; at zero it is off.
     fuse: Option<u64>,
     lie: Option<Lie>,
@@ -76,6 +77,7 @@ impl SimDisk {
             contents: Vec::new(),
             capacity_bytes: 256 << 20,
             full_errno: Errno::NOSPC,
+            can_exchange: true,
             fuse: None,
             lie: None,
             in_flight: 0,
@@ -105,6 +107,11 @@ impl SimDisk {
     /// Reports a lack of space as a used-up quota from now on.
     pub fn use_quota(&self) {
         self.0.lock().full_errno = Errno::DQUOT;
+    }
+
+    /// Makes it a file system that cannot swap two names in one step.
+    pub fn refuse_exchanges(&self) {
+        self.0.lock().can_exchange = false;
     }
 
     /// Lets this many more operations happen; all later ones fail and change nothing.
@@ -167,11 +174,11 @@ impl SimDisk {
         self.0.lock().failed_writes
     }
 
-    /// Every file that holds any bytes.
     pub fn bytes_read(&self) -> u64 {
         self.0.lock().bytes_read
     }
 
+    /// Lists every file that holds any bytes.
     pub fn paths(&self) -> Vec<PathBuf> {
         let state = self.0.lock();
         let files = state.names.files();
@@ -347,6 +354,9 @@ impl Disk for SimDisk {
 
     fn exchange(&self, one: &Path, other: &Path) -> Result<()> {
         self.operate("replace", other, |state| {
+            if !state.can_exchange {
+                return Err(Errno::OPNOTSUPP.into());
+            }
             state.names.change(&[
                 (one, Some(state.node(other)?)),
                 (other, Some(state.node(one)?)),
