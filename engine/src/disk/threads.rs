@@ -197,7 +197,13 @@ impl Operation {
                 (Completion::Wrote(result), Some(buffer))
             }
             Self::Sync(file) => {
-                let result = rustix::fs::fdatasync(&LinuxFile::of(&*file).file);
+                let real = LinuxFile::of(&*file);
+                // Without O_DIRECT every write is durable already. A sync beside one could also
+                // consume its writeback error, and the write would then report success.
+                let result = match real.is_direct {
+                    true => rustix::fs::fdatasync(&real.file),
+                    false => Ok(()),
+                };
                 let result = result.map_err(failed("sync", file.path()));
                 (Completion::Synced(result), None)
             }
@@ -285,6 +291,21 @@ mod tests {
         ring.write(&file.unwrap(), 0, BLOCK_BYTES, true);
         assert!(matches!(next(&mut ring), Completion::Wrote(Err(_))));
         assert_eq!(ring.write_buffer()[..BLOCK_BYTES], [7; BLOCK_BYTES]);
+    }
+
+    #[test]
+    fn a_sync_reaches_the_kernel_only_under_direct_io() {
+        let mut ring = ThreadRing::start(0).unwrap();
+        for is_direct in [true, false] {
+            // The kernel refuses to sync a pipe.
+            let file: Arc<dyn File> = Arc::new(LinuxFile {
+                file: OwnedFd::from(io::pipe().unwrap().1).into(),
+                path: "pipe".into(),
+                is_direct,
+            });
+            ring.sync(&file);
+            assert!(matches!(next(&mut ring), Completion::Synced(it) if it.is_err() == is_direct));
+        }
     }
 
     #[test]
