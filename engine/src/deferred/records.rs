@@ -207,15 +207,20 @@ pub(super) fn timer_due(record: &Record<'_>) -> Timestamp {
     Timestamp(due.unwrap_or(0))
 }
 
-/// Returns when the timers must look at this record. A cancellation comes in an earlier sweep than
-/// its target.
+/// Returns when the timers must look at this record. A marked cancellation comes in an earlier sweep
+/// than its target.
 pub(crate) fn timer_time(record: &Record<'_>) -> Timestamp {
     let due = timer_due(record);
     match record.property(TIMER_CANCELS) {
         None => due,
-        Some(_) if record.property(EARLY_CANCEL).is_some() => due - (CANCEL_REACH + SWEEP_SPAN),
-        Some(_) => due - CANCEL_REACH,
+        Some(_) if is_unmarked_cancellation(record) => due - CANCEL_REACH,
+        Some(_) => due - (CANCEL_REACH + SWEEP_SPAN),
     }
+}
+
+/// Says whether this is a cancellation as version 0.1.0 stored them.
+pub(super) fn is_unmarked_cancellation(record: &Record<'_>) -> bool {
+    record.property(TIMER_CANCELS).is_some() && record.property(EARLY_CANCEL).is_none()
 }
 
 /// A cancellation knows its timer by this hash. It is saved, so it must never change.

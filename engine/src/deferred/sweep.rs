@@ -28,9 +28,10 @@ pub(super) struct Batch(Vec<(Key, u32)>);
 
 impl Sweep {
     /// `soonest` holds the first timers to fire among the offsets below `below`. Returns `None` if
-    /// none of them is due.
+    /// none of them is due. Timers below `sweep_from` keep the order of their due times.
     pub(super) fn plan(
         soonest: &BTreeMap<Key, u32>,
+        sweep_from: QueueOffset,
         below: QueueOffset,
         now: Timestamp,
         batch_messages: usize,
@@ -40,7 +41,8 @@ impl Sweep {
         let span_end = due.clone().next()?.0.0 + SWEEP_SPAN;
         let first = Batch::take(&mut due.clone(), batch_messages);
         let mut in_span = Vec::from_iter(due.take_while(|&((due, _), _)| due < span_end));
-        let batches: VecDeque<_> = if in_span.len() <= first.len() {
+        let keeps_order = in_span.iter().any(|&((_, offset), _)| offset < sweep_from);
+        let batches: VecDeque<_> = if keeps_order || in_span.len() <= first.len() {
             [first].into()
         } else {
             in_span.sort_unstable_by_key(|&((_, offset), _)| offset);
@@ -112,7 +114,7 @@ mod tests {
         let timers = dues.iter().zip(0..);
         let soonest = timers.map(|(&due, offset)| ((Timestamp(due), QueueOffset(offset)), 100));
         let end = QueueOffset(dues.len() as u64);
-        let mut sweep = Sweep::plan(&soonest.collect(), end, Timestamp(now), 2);
+        let mut sweep = Sweep::plan(&soonest.collect(), QueueOffset(0), end, Timestamp(now), 2);
         std::iter::from_fn(|| sweep.as_mut()?.pop())
             .map(|(batch, (below, _))| (batch.keys().map(|key| key.1.0).collect(), below.0))
             .collect()

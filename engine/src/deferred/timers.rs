@@ -39,6 +39,9 @@ pub(super) struct TimerProgress {
     pub(super) steps: Vec<(QueueOffset, Key)>,
     /// Maps the hash of each target's name to the last due time that its cancellation reaches.
     cancellations: BTreeMap<u64, Timestamp>,
+    /// Below this offset there may be cancellations of version 0.1.0, which a sweep could put behind
+    /// their targets. If it is not known, the next scan sets it to the queue's end.
+    sweep_from: Option<QueueOffset>,
 }
 
 struct State {
@@ -121,7 +124,8 @@ impl Timers {
         if state.sweep.is_none() {
             state.scan(log).await?;
             let (now, most) = (log.now(), state.batch_messages());
-            state.sweep = Sweep::plan(&state.soonest, state.scanned, now, most);
+            let sweep_from = *state.progress.sweep_from.get_or_insert(state.scanned);
+            state.sweep = Sweep::plan(&state.soonest, sweep_from, state.scanned, now, most);
         }
         let is_firing = state.sweep.is_some();
         state.fire(log).await?;
@@ -332,6 +336,9 @@ impl State {
         let batch = Batch::take(&mut waiting.iter().copied(), self.batch_messages());
         let pieces = fetch(log, &self.queue, &batch).await?;
         for (_, record) in self.take_out(log, &batch, &pieces) {
+            if records::is_unmarked_cancellation(&record) {
+                self.progress.sweep_from = None;
+            }
             let copy = Draft::of(&record.message(), &[record.properties()]);
             self.copies
                 .add(log, &record, copy.map_err(|_| Reason::Damaged));
