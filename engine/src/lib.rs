@@ -3,7 +3,8 @@
 //!
 //! [`Store::open`] recovers a store and returns its parts: a [`Shard`] for each core, which never
 //! blocks, and the [`Allocator`] and the [`SegmentManager`], which do all that can. They talk in
-//! [`Job`]s and [`SegmentEvent`]s, which the caller carries between them.
+//! [`Job`]s and [`SegmentEvent`]s, which the caller carries between them. [`lifecycle`] has the
+//! order of the steps that involve several of them.
 //!
 //! This crate is a part of the `ullage` binary, not a library with a stable interface.
 
@@ -12,6 +13,7 @@ pub mod disk;
 mod housekeeping;
 mod index;
 pub mod inspection;
+pub mod lifecycle;
 pub mod migration;
 mod position;
 mod queue;
@@ -19,6 +21,7 @@ pub mod record;
 mod recovery;
 pub mod retention;
 mod shard;
+mod signal;
 mod time;
 
 pub use housekeeping::{
@@ -33,4 +36,4 @@ pub use shard::{
     Appended, Event, Filter, Found, Listed, Origin, ReadError, ReadRequest, Refusal, Shard,
     ShardSeed,
 };
-pub use time::{Now, Timestamp};
+pub use time::{Now, Timestamp, human_duration};

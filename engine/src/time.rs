@@ -37,6 +37,17 @@ impl Now {
     }
 }
 
+/// Shows the two largest units, as in `3h 12m`.
+pub fn human_duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        s @ ..60 => format!("{s}s"),
+        s @ ..3600 => format!("{}m {}s", s / 60, s % 60),
+        s @ ..86_400 => format!("{}h {}m", s / 3600, s / 60 % 60),
+        s => format!("{}d {}h", s / 86_400, s / 3600 % 24),
+    }
+}
+
 fn millis(span: Duration) -> i64 {
     span.as_millis().try_into().unwrap_or(i64::MAX)
 }
@@ -65,5 +76,19 @@ impl Add<Duration> for Now {
             wall: self.wall + span,
             steady: self.steady + span,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_turn_over_at_their_bounds() {
+        let times = [999, 59_999, 60_000, 3_720_000, 90_000_000].map(Duration::from_millis);
+        assert_eq!(
+            times.map(human_duration),
+            ["999ms", "59s", "1m 0s", "1h 2m", "1d 1h"]
+        );
     }
 }

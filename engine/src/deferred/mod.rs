@@ -13,11 +13,13 @@ mod handover;
 mod levels;
 mod progress;
 pub mod records;
+mod schedule;
 mod sweep;
 mod timers;
 mod transactions;
 
 use std::ops::Range;
+use std::time::Duration;
 
 pub use levels::Levels;
 pub use progress::Progress;
@@ -27,8 +29,10 @@ pub use transactions::{CheckBack, CheckRules, Resolution, ResolutionError, Trans
 use crate::record::Draft;
 use crate::retention::Loss;
 use crate::{
-    Appended, Found, Listed, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal, Timestamp,
+    Appended, Found, Listed, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal, Shard,
+    Timestamp,
 };
+use schedule::Schedule;
 
 /// Reads the log as a whole, whichever shard owns a queue.
 pub trait LogReader {
@@ -41,6 +45,8 @@ pub trait LogAccess: LogReader {
     /// Appends as [`Origin::Broker`](crate::Origin::Broker). Appends that are first polled in some
     /// order are stored in that order.
     fn append(&self, draft: Draft) -> impl Future<Output = Result<Appended, Refusal>>;
+    /// With a span of zero, it lets the other tasks run.
+    fn sleep(&self, span: Duration) -> impl Future<Output = ()>;
     /// Returns the queue that a message for this one goes to now, or `None` if its topic is gone.
     fn destination(&self, topic: &str, queue_id: u32) -> Option<u32>;
     fn record_loss(&self, loss: Loss);
@@ -60,17 +66,32 @@ pub struct Deferred {
     pub levels: Levels,
     pub timers: Timers,
     pub transactions: Transactions,
+    /// There is one for each machine, in that order.
+    schedules: [Schedule; 3],
 }
 
+#[derive(Clone)]
 pub struct Rules {
     /// Each level's delay, from level 1.
-    pub level_delays: Vec<std::time::Duration>,
+    pub level_delays: Vec<Duration>,
     /// How many of the next timers are held in memory, at about 40 bytes each.
     pub timers_in_memory: usize,
     pub checks: CheckRules,
 }
 
 impl Deferred {
+    /// Makes the machines of one shard's queues.
+    pub fn of_shard<A, R>(rules: Rules, progress: &Progress, shard: &Shard<A, R>) -> Self {
+        let queues = shard.all_bounds().map(|(queue, _)| queue);
+        let levels = queues.filter(|queue| *queue.topic == *records::SCHEDULE_TOPIC);
+        let level_queues = levels
+            .map(|it| it.id.min(progress::MAX_LEVELS - 1) + 1)
+            .max();
+        Self::new(rules, progress, level_queues.unwrap_or(0), |it| {
+            shard.owns(it)
+        })
+    }
+
     /// Makes the machines of the queues that one shard `owns`. The others must not be stepped.
     /// `level_queues` is how many queues of the schedule topic have ever been written.
     pub fn new(
@@ -84,6 +105,7 @@ impl Deferred {
             levels: Levels::new(rules.level_delays, level_queues, own.levels, owns),
             timers: Timers::new(rules.timers_in_memory, own.timers),
             transactions: Transactions::new(rules.checks, own.transactions),
+            schedules: Default::default(),
         }
     }
 

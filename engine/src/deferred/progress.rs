@@ -12,7 +12,7 @@ const LEVELS_NAME: &str = "delayOffset.json";
 const NAME: &str = "deferred.json";
 const VERSION: u32 = 1;
 /// This is far more than any list of levels, so that a damaged file cannot make up queues.
-const MAX_LEVELS: u32 = 1024;
+pub(super) const MAX_LEVELS: u32 = 1024;
 
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Progress {

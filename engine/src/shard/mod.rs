@@ -184,6 +184,10 @@ impl<A, R> Shard<A, R> {
         }
     }
 
+    pub fn owns(&self, queue: &QueueKey) -> bool {
+        queue.shard(self.options.shards) == self.number
+    }
+
     pub fn bounds(&self, topic: &str, id: u32) -> Bounds {
         self.log
             .queues

@@ -4,58 +4,70 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ullage_engine::deferred::records::Wait;
-use ullage_engine::deferred::{CheckBack, LogAccess, LogReader, Resolution};
+use ullage_engine::deferred::records::{TIMER_TOPIC, Wait};
+use ullage_engine::deferred::{CheckBack, Resolution};
 use ullage_engine::record::{Draft, Record};
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::*;
 
-use crate::control::Control;
+use crate::broker::{Broker, Phase};
+use crate::driver::Log;
 use crate::messages::*;
 
-impl Control {
+impl Broker {
     pub(crate) fn start_machines(self: &Rc<Self>) {
-        self.spawn(async |control| {
-            control
-                .drive(0, async || {
-                    control.deferred.levels.step(&control.node).await
-                })
-                .await;
-        });
-        self.spawn(async |control| {
-            let step = async || {
-                control.node.world.model().timers_look();
-                control.deferred.timers.step(&control.node).await
+        for shard in 0..self.node.options.shards {
+            self.spawn(async move |broker| {
+                let node = &broker.node;
+                node.machines[shard].run_levels(&node.log()).await;
+            });
+        }
+        self.spawn(async |broker| {
+            let node = &broker.node;
+            let log = Log {
+                is_for_timers: true,
+                ..node.log()
             };
-            control.drive(1, step).await;
+            let shard = shard_of(TIMER_TOPIC, 0, node.options.shards);
+            node.machines[shard].run_timers(&log).await;
         });
-        self.spawn(async |control| {
-            let (node, machine) = (&control.node, &control.deferred.transactions);
+        self.spawn(async |broker| {
+            let node = &broker.node;
             let pick = async |_| {
-                node.sleep(node.world.span(20)).await;
+                node.pause(node.world.span(20)).await;
                 (!node.world.one_in(8)).then_some(())
             };
-            let ask = |(), check: CheckBack<'_>| control.check_back(&check);
-            control
-                .drive(2, async || machine.step(node, &pick, &ask).await)
+            let ask = |(), check: CheckBack<'_>| broker.check_back(&check);
+            let machines = &node.machines[broker.halves_shard()];
+            machines
+                .run_transactions(&node.log(), pick, ask, drop)
                 .await;
         });
-        self.every(1000, async |control| drop(control.save_progress()));
-        self.every(3000, async |control| drop(control.save_offsets()));
-        self.every(500, async |control| drop(control.retire().await));
-        self.every(200, async |control| control.consume(0).await);
+        self.spawn(async |broker| broker.saver.keep_saving_progress().await);
+        let interval = self.node.world.span(3000);
+        self.spawn(async move |broker| broker.saver.keep_saving_offsets(interval).await);
+        self.spawn(async |broker| {
+            let (world, retention) = (&broker.node.world, &broker.retention);
+            loop {
+                retention.rest(world.span(500)).await;
+                let _ = broker.check_that_all_expires().await;
+                let _ = retention.retire(world.one_in(10)).await;
+            }
+        });
+        self.every(3000, async |broker| broker.saver.collect_losses().await);
+        self.every(200, async |broker| broker.consume(0).await);
     }
 
     pub(crate) fn start_clients(self: &Rc<Self>) {
         for _ in 0..3 {
             let pause = self.node.world.pick(&[10, 50, 300]);
-            self.every(pause, async |control| control.produce());
+            self.every(pause, async |broker| broker.produce());
         }
-        self.every(3000, async |control| control.consume(1).await);
-        self.every(8000, async |control| {
-            let _ = control.delete_topic(DELETED_TOPIC).await;
-            control.node.sleep(control.node.world.span(500)).await;
-            control.node.deleted_topics.borrow_mut().clear();
+        self.every(3000, async |broker| broker.consume(1).await);
+        self.every(8000, async |broker| {
+            broker.delete_topic(DELETED_TOPIC).await;
+            broker.node.pause(broker.node.world.span(500)).await;
+            broker.node.deleted_topics.borrow_mut().clear();
         });
     }
 
@@ -65,10 +77,10 @@ impl Control {
 
     /// Does `work` again and again, with rests of up to `millis`.
     fn every(self: &Rc<Self>, millis: u64, work: impl AsyncFn(Rc<Self>) + 'static) {
-        self.spawn(async move |control| {
+        self.spawn(async move |broker| {
             loop {
-                control.node.sleep(control.node.world.span(millis)).await;
-                work(Rc::clone(&control)).await;
+                broker.node.pause(broker.node.world.span(millis)).await;
+                work(Rc::clone(&broker)).await;
             }
         });
     }
@@ -78,12 +90,16 @@ impl Control {
         let kind = match world.below(10) {
             0 => Kind::Waiting(Wait::Level(world.pick(&[1, 2]))),
             1 | 2 => Kind::Waiting(Wait::Until(
-                self.node.now() + world.span(world.pick(&[500, 9000])),
+                world.now().wall + world.span(world.pick(&[500, 9000])),
             )),
             3 | 4 => Kind::Waiting(Wait::Resolution),
             _ => Kind::Plain,
         };
         let (queue, mut draft) = (world.pick(&QUEUES), Draft::default());
+        if self.phase.get() > Phase::Serving || self.node.deleted_topics.borrow().contains(queue.0)
+        {
+            return;
+        }
         let is_batch = kind == Kind::Plain && world.one_in(5);
         let longest = if !is_batch && world.one_in(15) {
             12_000
@@ -100,9 +116,9 @@ impl Control {
             world.model().write(letter, &mut draft);
         }
         let answer = self.node.submit(draft, Origin::Producer);
-        self.spawn(async move |control| {
+        self.spawn(async move |broker| {
             if let Ok(appended) = answer.take().await {
-                control.follow_up(number, letter, appended).await;
+                broker.follow_up(number, letter, appended).await;
             }
         });
     }
@@ -111,7 +127,7 @@ impl Control {
         let (node, world) = (&self.node, &self.node.world);
         match letter.kind {
             Kind::Waiting(Wait::Until(due)) if world.one_in(3) => {
-                node.sleep(world.span(500)).await;
+                node.pause(world.span(500)).await;
                 let mut draft = Draft::default();
                 world.model().write(
                     Letter {
@@ -142,20 +158,22 @@ impl Control {
     }
 
     fn give_resolution(self: &Rc<Self>, number: Number, offsets: (QueueOffset, LogOffset)) {
-        self.spawn(async move |control| {
-            let (node, world) = (&control.node, &control.node.world);
-            node.sleep(world.span(world.pick(&[5, 500]))).await;
+        self.spawn(async move |broker| {
+            let (node, world) = (&broker.node, &broker.node.world);
+            node.pause(world.span(world.pick(&[5, 500]))).await;
             let resolution =
                 world.pick(&[Resolution::Commit, Resolution::Commit, Resolution::Rollback]);
+            if broker.phase.get() >= Phase::Halted {
+                return;
+            }
             world.model().offered(number, resolution);
-            let machine = &control.deferred.transactions;
-            if machine
-                .decide(node, PRODUCERS, offsets, resolution)
-                .await
-                .is_ok()
-            {
+            let (under_way, log) = (&broker.resolutions_under_way, node.log());
+            under_way.update(|count| count + 1);
+            let decided = (broker.transactions()).decide(&log, PRODUCERS, offsets, resolution);
+            if decided.await.is_ok() {
                 world.model().decided(number, resolution);
             }
+            under_way.update(|count| count - 1);
         });
     }
 
@@ -174,7 +192,7 @@ impl Control {
 
     async fn consume_from(&self, group: usize, queue: QueueKey) {
         let (node, name) = (&self.node, GROUPS[group]);
-        let from = self.readers.borrow()[&queue.topic][name]
+        let from = node.readers.borrow()[&queue.topic][name]
             .get(&queue.id)
             .copied();
         let found = self
@@ -183,21 +201,18 @@ impl Control {
         node.world
             .model()
             .consumed(group, Record::all(&found.records));
-        for hole in &found.holes {
-            node.record_loss(Loss {
-                group: Some(name.into()),
-                queue: queue.clone(),
-                from: hole.start,
-                to: hole.end,
-                reason: Reason::Damaged,
-                time: node.now(),
-                by: None,
-                undelivered: None,
-            });
-        }
+        let loss = |hole: &std::ops::Range<_>| {
+            let (group, now) = (Some(name.into()), node.world.now().wall);
+            Loss::new(group, queue.clone(), hole.clone(), Reason::Damaged, now)
+        };
+        self.saver.record(found.holes.iter().map(loss).collect());
         // A client's commit takes a while to come back.
-        node.sleep(Duration::from_millis(100)).await;
-        let readers = &mut *self.readers.borrow_mut();
+        node.pause(Duration::from_millis(100)).await;
+        if self.phase.get() == Phase::Closed {
+            return;
+        }
+        node.have_offsets_changed.set(true);
+        let readers = &mut *node.readers.borrow_mut();
         let offsets = readers
             .get_mut(&queue.topic)
             .unwrap()
@@ -209,10 +224,10 @@ impl Control {
     async fn pull(&self, queue: &QueueKey, from: QueueOffset, most: u32) -> Found {
         loop {
             let request = ReadRequest::new(queue.clone(), from, most);
-            match self.node.read(request).await {
+            match self.node.fetch(request).await {
                 Ok(found) => return found,
-                Err(ReadError::Disk(_)) => self.node.sleep(Duration::from_millis(500)).await,
-                Err(_) => self.node.sleep(Duration::from_millis(50)).await,
+                Err(ReadError::Disk(_)) => self.node.pause(Duration::from_millis(500)).await,
+                Err(_) => self.node.pause(Duration::from_millis(50)).await,
             }
         }
     }
@@ -227,7 +242,7 @@ impl Control {
             self.node
                 .world
                 .model()
-                .audit(&queue, found.bounds, &self.node.ledger.borrow());
+                .audit(&queue, found.bounds, &self.saver.losses().ledger);
         }
         for queue in read_queues() {
             let _ = self.check_search(queue).await;
@@ -237,7 +252,7 @@ impl Control {
     /// A search by time finds what a look at every message does.
     async fn check_search(&self, queue: QueueKey) -> Result<(), ReadError> {
         let listing = |most| ReadRequest::listing(queue.clone(), QueueOffset(0), most);
-        let all = self.node.read(listing(1000)).await?;
+        let all = self.node.fetch(listing(1000)).await?;
         if all.listed.is_empty() {
             return Ok(());
         }
@@ -252,7 +267,7 @@ impl Control {
             not_before: Some(time),
             ..listing(1)
         };
-        let found = self.node.read(request).await?;
+        let found = self.node.fetch(request).await?;
         // Files may have been retired while the list was being read.
         if found.bounds.start <= all.listed[0].offset {
             let first = all.listed.iter().find(|it| it.time >= time);

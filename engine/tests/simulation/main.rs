@@ -1,15 +1,15 @@
 //! The deterministic simulation: the whole engine on a disk and a clock that misbehave, checked
 //! against a model of its promises. See docs/durability.md.
 
+mod broker;
 mod clients;
 mod clock;
-mod control;
+mod driver;
 mod memory;
 mod messages;
 mod model;
 mod node;
 mod play;
-mod retiring;
 mod tasks;
 mod world;
 

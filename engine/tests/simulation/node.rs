@@ -1,45 +1,48 @@
-//! One run of the engine: its parts, the mail between their threads, and the choice of who is next.
+//! One run of the engine: its parts, the commands between their threads, and the choice of who is next.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use ullage_engine::deferred::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
-use ullage_engine::deferred::{LogAccess, LogReader};
+use ullage_engine::deferred::{Deferred, Progress, Rules};
 use ullage_engine::disk::Disk;
 use ullage_engine::record::Draft;
-use ullage_engine::retention::{Ledger, Load, Loss, Reason, Reclaim, Step, Urgency};
+use ullage_engine::retention::{Load, Loss, Readers, Reclaim, Step, Urgency};
 use ullage_engine::*;
 
+use crate::driver::Log;
 use crate::tasks::{Slot, Task};
 use crate::world::World;
 
-pub(crate) const WAITING_TOPICS: [&str; 3] = [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC];
 const SEGMENT_MANAGER_TICK: Duration = Duration::from_secs(2);
 
-type Appending = (Draft, Origin, Rc<Slot<Result<Appended, Refusal>>>);
-/// With the floor that its queue had when the read began.
-type Reading = (ReadRequest, QueueOffset, Rc<Slot<Result<Found, ReadError>>>);
-pub(crate) type Engine = Shard<Appending, Reading>;
-type Mail = Box<dyn FnOnce(&mut Engine, &Node)>;
+pub(crate) type Appending = (Draft, Origin, Rc<Slot<Result<Appended, Refusal>>>);
+/// It carries the floor that its queue had when the read began.
+pub(crate) type Reading = (ReadRequest, QueueOffset, Rc<Slot<Result<Found, ReadError>>>);
+type Engine = Shard<Appending, Reading>;
+type ShardCommand = Box<dyn FnOnce(&mut Engine, &Node)>;
 type SegmentWork = Box<dyn FnOnce(&mut SegmentManager, &Node)>;
 
 pub(crate) struct Node {
     pub(crate) world: Rc<World>,
     pub(crate) options: Options,
+    pub(crate) volume: Volume,
     pub(crate) catalog: Catalog,
-    pub(crate) ledger: RefCell<Ledger>,
-    pub(crate) ledger_is_saved: Cell<bool>,
+    /// Each shard has its own.
+    pub(crate) machines: Vec<Deferred>,
+    pub(crate) machine_losses: RefCell<Vec<Loss>>,
+    pub(crate) readers: RefCell<Readers>,
+    pub(crate) have_offsets_changed: Cell<bool>,
     pub(crate) deleted_topics: RefCell<BTreeSet<&'static str>>,
-    /// For each of `WAITING_TOPICS`.
-    pub(crate) grew: [Rc<Slot<()>>; 3],
+    /// The policy is told of a disk that has room for only a few files.
+    pub(crate) is_cramped: bool,
     pub(crate) reclaim: RefCell<Reclaim>,
     pub(crate) allocator: RefCell<Allocator>,
     shards: Vec<RefCell<Engine>>,
-    mail: Vec<RefCell<VecDeque<Mail>>>,
+    mail: Vec<RefCell<VecDeque<ShardCommand>>>,
     allocations: RefCell<VecDeque<Allocation>>,
     segment_manager: RefCell<SegmentManager>,
     segment_manager_work: RefCell<VecDeque<SegmentWork>>,
@@ -51,6 +54,7 @@ pub(crate) struct Node {
     lag: u64,
     sleepers: RefCell<Vec<(Duration, Waker)>>,
     spawned: RefCell<Vec<Task>>,
+    this: Weak<Self>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,23 +68,35 @@ enum Actor {
 }
 
 impl Node {
-    pub(crate) fn new(world: &Rc<World>, options: Options, store: Store, ledger: Ledger) -> Self {
+    pub(crate) fn new(
+        world: &Rc<World>,
+        volume: &Volume,
+        options: Options,
+        store: Store,
+        (rules, progress): (&Rules, &Progress),
+        readers: Readers,
+    ) -> Rc<Self> {
         let last = store.catalog.files().ok().and_then(|mut files| files.pop());
         world.model().recovered_below =
             last.map_or(LogOffset(0), |file| file.start.at(options.file_bytes));
         let write_bytes = world.pick(&[4 << 10, 12 << 10, 32 << 10]);
-        let shard = |seed| Shard::new(seed, world.disk.ring(write_bytes)).into();
-        Self {
+        let shard = |seed| Shard::new(seed, world.disk.ring(write_bytes));
+        let shards = Vec::from_iter(store.shards.into_iter().map(shard));
+        let machines = |shard: &Engine| Deferred::of_shard(rules.clone(), progress, shard);
+        Rc::new_cyclic(|this| Self {
             world: Rc::clone(world),
             options,
+            volume: volume.clone(),
             catalog: store.catalog,
-            ledger: ledger.into(),
-            ledger_is_saved: false.into(),
+            machines: shards.iter().map(machines).collect(),
+            machine_losses: RefCell::default(),
+            readers: readers.into(),
+            have_offsets_changed: false.into(),
             deleted_topics: RefCell::default(),
-            grew: std::array::from_fn(|_| Slot::new()),
+            is_cramped: world.one_in(2),
             reclaim: Reclaim::new(!world.one_in(4)).into(),
             allocator: store.allocator.into(),
-            shards: store.shards.into_iter().map(shard).collect(),
+            shards: shards.into_iter().map(RefCell::new).collect(),
             mail: (0..options.shards).map(|_| RefCell::default()).collect(),
             allocations: RefCell::default(),
             segment_manager: store.segment_manager.into(),
@@ -91,11 +107,30 @@ impl Node {
             lag: world.pick(&[1, 20, 500]),
             sleepers: RefCell::default(),
             spawned: RefCell::default(),
+            this: this.clone(),
+        })
+    }
+
+    pub(crate) fn log(&self) -> Log {
+        Log {
+            node: self.this.upgrade().unwrap(),
+            is_for_timers: false,
         }
     }
 
     pub(crate) fn spawn(&self, future: impl Future<Output = ()> + 'static) {
         self.spawned.borrow_mut().push(Task::new(future));
+    }
+
+    /// Runs `work` as a task of its own, which the seed interleaves with the others.
+    pub(crate) async fn apart<T: 'static>(
+        &self,
+        work: impl AsyncFnOnce(&Self) -> T + 'static,
+    ) -> T {
+        let (node, answer) = (self.this.upgrade().unwrap(), Slot::new());
+        let reply = Rc::clone(&answer);
+        self.spawn(async move { reply.put(work(&node).await) });
+        answer.take().await
     }
 
     /// Lets one of those who have something to do take one turn.
@@ -179,11 +214,7 @@ impl Node {
                     reply.put(outcome);
                 }
                 Event::Read(reading, outcome) => self.finish_read(reading, outcome),
-                Event::Grew(queue) => {
-                    let signals = WAITING_TOPICS.iter().zip(&self.grew);
-                    let grown = signals.filter(|(topic, _)| ***topic == *queue.topic);
-                    grown.for_each(|(_, signal)| signal.put(()));
-                }
+                Event::Grew(queue) => self.machines[at].note_growth(&queue.topic),
                 Event::Wrote { .. } => {}
             }
         }
@@ -267,7 +298,7 @@ impl Node {
             .push_back(Box::new(work));
     }
 
-    pub(crate) async fn on_segment_manager<T: 'static>(
+    pub(crate) async fn call_segment_manager<T: 'static>(
         &self,
         call: impl FnOnce(&mut SegmentManager) -> T + 'static,
     ) -> T {
@@ -280,7 +311,7 @@ impl Node {
         answer.take().await
     }
 
-    pub(crate) async fn on_every_shard<T: 'static>(
+    pub(crate) async fn call_shards<T: 'static>(
         &self,
         call: impl FnOnce(&mut Engine) -> T + Clone + 'static,
     ) -> Vec<T> {
@@ -309,43 +340,7 @@ impl Node {
         answer
     }
 
-    pub(crate) async fn sleep(&self, span: Duration) {
-        self.wait(&Slot::new(), span).await;
-    }
-
-    /// Ends with the signal, or else after `span`.
-    pub(crate) async fn wait(&self, signal: &Slot<()>, span: Duration) {
-        let due = self.world.now().steady + span.max(Duration::from_millis(1));
-        let mut alarm = Some(due);
-        poll_fn(|context| {
-            if due <= self.world.now().steady {
-                return Poll::Ready(());
-            }
-            let alarm = alarm.take().map(|due| (due, context.waker().clone()));
-            self.sleepers.borrow_mut().extend(alarm);
-            signal.poll(context)
-        })
-        .await;
-    }
-
-    pub(crate) fn record(&self, losses: Vec<Loss>) {
-        if !self.ledger.borrow_mut().record(losses).is_empty() {
-            self.ledger_is_saved.set(false);
-        }
-    }
-
-    /// Tasks hold the node, so it goes only if it holds none of them.
-    pub(crate) fn abandon_tasks(&self) {
-        self.spawned.take();
-    }
-}
-
-impl LogReader for Node {
-    fn now(&self) -> Timestamp {
-        self.world.now().wall
-    }
-
-    async fn read(&self, request: ReadRequest) -> Result<Found, ReadError> {
+    pub(crate) async fn fetch(&self, request: ReadRequest) -> Result<Found, ReadError> {
         let answer = Slot::new();
         let floor = self.world.model().floor(&request.queue);
         let token = (request.clone(), floor, Rc::clone(&answer));
@@ -356,24 +351,23 @@ impl LogReader for Node {
         });
         answer.take().await
     }
-}
 
-impl LogAccess for Node {
-    async fn append(&self, draft: Draft) -> Result<Appended, Refusal> {
-        self.world.model().copying(&draft);
-        self.submit(draft, Origin::Broker).take().await
+    pub(crate) async fn pause(&self, span: Duration) {
+        let due = self.world.now().steady + span.max(Duration::from_millis(1));
+        let mut alarm = Some(due);
+        poll_fn(|context| {
+            if due <= self.world.now().steady {
+                return Poll::Ready(());
+            }
+            let alarm = alarm.take().map(|due| (due, context.waker().clone()));
+            self.sleepers.borrow_mut().extend(alarm);
+            Poll::Pending
+        })
+        .await;
     }
 
-    fn destination(&self, topic: &str, queue_id: u32) -> Option<u32> {
-        (!self.deleted_topics.borrow().contains(topic)).then_some(queue_id)
-    }
-
-    fn record_loss(&self, loss: Loss) {
-        if loss.reason == Reason::Damaged {
-            self.world
-                .model()
-                .stepped_over(&loss.queue, loss.from..loss.to);
-        }
-        self.record(vec![loss]);
+    /// Tasks hold the node, so it goes only if it holds none of them.
+    pub(crate) fn abandon_tasks(&self) {
+        self.spawned.take();
     }
 }

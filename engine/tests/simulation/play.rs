@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ullage_engine::Shard;
 use ullage_engine::disk::sim::Lie;
+use ullage_engine::{SegmentManager, lifecycle};
 
 use crate::Tally;
-use crate::control::Control;
+use crate::broker::Broker;
 use crate::memory::freed_by_dropping;
 use crate::tasks::Task;
 use crate::world::World;
@@ -16,7 +16,7 @@ use crate::world::World;
 const LIVES: usize = 40;
 /// Whatever has to happen does so within this many steps. Giving up on a bad block of resolutions
 /// takes the longest.
-const PATIENCE: u64 = 5_000_000;
+const MAX_STEPS: u64 = 5_000_000;
 /// What a shard holds however small its budget: the ring's buffer, and a backlog of the longest
 /// record three times over, in the tail, waiting for a file and in the tokens.
 const SHARD_FLOOR_BYTES: usize = 288 << 10;
@@ -25,7 +25,7 @@ const OTHER_BYTES: usize = 512 << 10;
 
 struct Life {
     world: Rc<World>,
-    control: Rc<Control>,
+    broker: Rc<Broker>,
     tasks: Vec<Task>,
 }
 
@@ -80,12 +80,12 @@ fn go_down(world: &World, is_stopped: bool) {
 
 impl Life {
     fn open(world: &Rc<World>) -> Option<Self> {
-        match Control::open(world) {
-            Ok(control) => {
+        match Broker::open(world) {
+            Ok(broker) => {
                 world.model().all_synced();
                 Some(Self {
                     world: Rc::clone(world),
-                    control: control.into(),
+                    broker: broker.into(),
                     tasks: Vec::new(),
                 })
             }
@@ -95,21 +95,21 @@ impl Life {
     }
 
     fn step(&mut self) {
-        self.control.node.step(&mut self.tasks);
+        self.broker.node.step(&mut self.tasks);
         self.world.model().tally.steps += 1;
     }
 
     /// Runs everything until `work` is done, or the broker is dead.
     fn complete<T: 'static>(
         &mut self,
-        work: impl AsyncFnOnce(Rc<Control>) -> T + 'static,
+        work: impl AsyncFnOnce(Rc<Broker>) -> T + 'static,
     ) -> Option<T> {
         let outcome = Rc::new(Cell::new(None));
-        let (reply, control) = (Rc::clone(&outcome), Rc::clone(&self.control));
+        let (reply, broker) = (Rc::clone(&outcome), Rc::clone(&self.broker));
         self.tasks.push(Task::new(
-            async move { reply.set(Some(work(control).await)) },
+            async move { reply.set(Some(work(broker).await)) },
         ));
-        for _ in 0..PATIENCE {
+        for _ in 0..MAX_STEPS {
             self.step();
             match outcome.take() {
                 _ if !self.world.disk.has_power() => return None,
@@ -121,7 +121,8 @@ impl Life {
     }
 
     fn start(&mut self) -> bool {
-        self.complete(async |control| control.start().await.is_ok()) == Some(true)
+        self.complete(async |it| lifecycle::start(&it.retention, &it.report).await.is_ok())
+            == Some(true)
     }
 
     /// Says whether the broker was stopped in good order.
@@ -130,22 +131,21 @@ impl Life {
         // An audit mends indexes and fills caches, so some brokers go without.
         if !world.is_failing()
             && world.one_in(4)
-            && self
-                .complete(async |control| control.audit().await)
-                .is_none()
+            && self.complete(async |broker| broker.audit().await).is_none()
         {
             return false;
         }
-        let make_room = async |control: Rc<Control>| {
-            control.catch_up().await;
-            let _ = (control.save_offsets(), control.retire().await);
+        let make_room = async |broker: Rc<Broker>| {
+            broker.catch_up().await;
+            let _ = broker.saver.save_offsets().await;
+            let _ = broker.retention.retire(false).await;
         };
-        let is_short = self.control.is_cramped && !world.model().is_forced;
+        let is_short = self.broker.node.is_cramped && !world.model().is_forced;
         if is_short && !world.is_failing() && self.complete(make_room).is_none() {
             return false;
         }
-        self.control.start_machines();
-        self.control.start_clients();
+        self.broker.start_machines();
+        self.broker.start_clients();
         let steps = world.below(world.pick(&[50, 100, 100, 200, 200, 300, 400, 1500]));
         for _ in 0..steps {
             if !world.disk.has_power() {
@@ -173,29 +173,33 @@ impl Life {
 
     /// On a healthy disk, every message that was accepted comes to its end.
     fn finish(&mut self) {
-        self.complete(async |control| control.audit().await);
-        self.control.start_machines();
-        self.complete(async |control| {
-            let node = &control.node;
+        self.complete(async |broker| broker.audit().await);
+        self.broker.start_machines();
+        self.complete(async |broker| {
+            let node = &broker.node;
             // It takes ten seconds to confirm each bad block.
-            let patience = 400 + 10 * node.world.model().hidden_records();
+            let max_seconds = 400 + 10 * node.world.model().hidden_records();
             for second in 0.. {
-                node.sleep(Duration::from_secs(1)).await;
-                match node.world.model().outstanding(&node.ledger.borrow()) {
-                    None if control.deferred.transactions.open_count() == 0 && second > 2 => break,
+                node.pause(Duration::from_secs(1)).await;
+                match node
+                    .world
+                    .model()
+                    .outstanding(&broker.saver.losses().ledger)
+                {
+                    None if broker.transactions().open_count() == 0 && second > 2 => break,
                     story => assert!(
-                        second < patience,
+                        second < max_seconds,
                         "lost while it waited, or still open: {story:?}"
                     ),
                 }
             }
-            control.audit().await;
+            broker.audit().await;
         });
     }
 
     fn end(self) {
-        let options = self.control.node.options;
-        self.control.node.abandon_tasks();
+        let options = self.broker.node.options;
+        self.broker.node.abandon_tasks();
         let held = freed_by_dropping(self);
         let budget =
             options.shards * (options.shard_memory_bytes + SHARD_FLOOR_BYTES) + OTHER_BYTES;
@@ -207,21 +211,10 @@ impl Life {
     }
 }
 
-async fn stop(control: Rc<Control>) {
-    let node = &control.node;
-    node.on_every_shard(Shard::close).await;
-    while node
-        .on_every_shard(|shard| shard.is_closed())
-        .await
-        .contains(&false)
-    {
-        node.sleep(Duration::from_millis(20)).await;
-    }
-    let _ = (control.save_offsets(), control.save_progress());
-    if node
-        .on_segment_manager(ullage_engine::SegmentManager::tick)
-        .await
-    {
+async fn stop(broker: Rc<Broker>) {
+    let node = &broker.node;
+    let _ = lifecycle::stop(&broker.saver, &*broker).await;
+    if node.call_segment_manager(SegmentManager::tick).await {
         node.world.model().all_synced();
     }
 }

@@ -60,12 +60,11 @@ impl<T> Slot<T> {
         self.waker.take().into_iter().for_each(Waker::wake);
     }
 
-    pub(crate) fn poll(&self, context: &Context<'_>) -> Poll<T> {
-        self.waker.replace(Some(context.waker().clone()));
-        self.value.take().map_or(Poll::Pending, Poll::Ready)
-    }
-
     pub(crate) async fn take(self: Rc<Self>) -> T {
-        poll_fn(|context| self.poll(context)).await
+        poll_fn(|context| {
+            self.waker.replace(Some(context.waker().clone()));
+            self.value.take().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 }

@@ -12,7 +12,7 @@ use ullage_engine::record::Record;
 use ullage_engine::{LogOffset, Now, Timestamp};
 
 use crate::clock::WILD_JUMP;
-use crate::control::OFFSETS_FILE;
+use crate::driver::OFFSETS_FILE;
 use crate::model::Model;
 
 pub(crate) const ROOT: &str = "/store";

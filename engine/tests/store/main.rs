@@ -10,4 +10,5 @@ mod reading;
 mod retention;
 mod rig;
 mod space;
+mod timers;
 mod writing;

@@ -176,6 +176,10 @@ impl LogAccess for ShardLog {
         self.call(owner, |shard, reply| shard.append_own(draft, reply))
     }
 
+    async fn sleep(&self, span: std::time::Duration) {
+        crate::serving::process::sleep(span).await;
+    }
+
     /// A queue that consumers no longer read gives way to one that they do.
     fn destination(&self, topic: &str, queue_id: u32) -> Option<u32> {
         Some(queue_id % self.node.topics.load().get(topic)?.read_queue_nums.max(1))

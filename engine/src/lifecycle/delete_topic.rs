@@ -1,0 +1,43 @@
+//! The store's share in deleting a topic.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Driver, Saver, gather};
+use crate::retention::Reason;
+use crate::{QueueKey, QueueOffset, disk};
+
+/// A deletion looks this often whether the topic's last sends have reached the log.
+const SENDS_POLL: Duration = Duration::from_millis(5);
+
+/// Drops a topic's messages and consumer offsets, and shows `report` the ranges as soon as they are
+/// out of reach. By now no send or commit may be taken for the topic, and those that were taken
+/// must have been posted to their shards.
+///
+/// Forget the topic itself only afterwards. A crash half-way then leaves an empty topic, and never
+/// old messages that would come back with the name.
+pub async fn drop_messages<D: Driver>(
+    saver: &Saver<D>,
+    topic: &Arc<str>,
+    by: Arc<str>,
+    report: impl FnOnce(&[(QueueKey, Range<QueueOffset>)]),
+) -> disk::Result<()> {
+    let driver = &*saver.driver;
+    let has_waiting_appends = async || {
+        let name = Arc::clone(topic);
+        let answers = driver.on_every_shard(move |shard| shard.has_waiting_appends(&name));
+        answers.await.contains(&true)
+    };
+    while has_waiting_appends().await {
+        driver.sleep(SENDS_POLL).await;
+    }
+    let name = Arc::clone(topic);
+    let dropped = gather(driver, move |shard| shard.delete_topic(&name)).await;
+    report(&dropped);
+    (saver.record_unread(&dropped, Reason::TopicDeleted, Some(by))).await?;
+    let floors = dropped.into_iter().map(|(queue, range)| (queue, range.end));
+    (driver.on_segment_manager(|manager| manager.save_floors(floors))).await?;
+    driver.forget_offsets(topic).await;
+    saver.save_offsets().await
+}

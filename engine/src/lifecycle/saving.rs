@@ -1,0 +1,164 @@
+//! Saves the ledger, the consumer offsets and the machines' progress. The ledger always goes first.
+
+use std::cell::{Ref, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::lock::Mutex;
+
+use super::{Driver, Losses};
+use crate::deferred::Progress;
+use crate::retention::{Ledger, Loss, Reason, unread};
+use crate::{Options, QueueKey, QueueOffset, Volume, disk};
+
+/// A crash repeats the delayed deliveries of about this long.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_SAVE_PAUSE: Duration = Duration::from_secs(5);
+
+/// No borrow lives across a wait, and each file has one save at a time.
+pub struct Saver<D> {
+    pub(super) driver: Rc<D>,
+    pub(super) volume: Volume,
+    pub(super) options: Options,
+    losses: RefCell<Losses>,
+    saving_ledger: Mutex<()>,
+    /// This is held while losses are between a shard and the ledger, so that no save misses them.
+    collecting: Mutex<()>,
+    /// This says whether the file lacks changes that the shards have already reported.
+    are_offsets_stale: Mutex<bool>,
+    saved_progress: Mutex<Option<Arc<Progress>>>,
+}
+
+impl<D: Driver> Saver<D> {
+    pub fn new(driver: Rc<D>, volume: &Volume, options: Options, ledger: Ledger) -> Self {
+        Self {
+            driver,
+            volume: volume.clone(),
+            options,
+            losses: Losses::new(ledger).into(),
+            saving_ledger: Mutex::new(()),
+            collecting: Mutex::new(()),
+            are_offsets_stale: Mutex::new(true),
+            saved_progress: Mutex::new(None),
+        }
+    }
+
+    pub fn losses(&self) -> Ref<'_, Losses> {
+        self.losses.borrow()
+    }
+
+    /// Adds to the ledger in memory. The next save of any kind makes that durable.
+    pub fn record(&self, losses: Vec<Loss>) {
+        if !losses.is_empty() {
+            let now = self.driver.now().steady;
+            self.losses.borrow_mut().record(losses, now);
+        }
+    }
+
+    /// Moves what the machines have lost into the ledger.
+    pub async fn collect_losses(&self) {
+        let _collecting = self.collecting.lock().await;
+        self.record(self.driver.take_machine_losses().await);
+    }
+
+    /// Records, durably, who had not read these ranges.
+    pub(super) async fn record_unread(
+        &self,
+        ranges: &[(QueueKey, Range<QueueOffset>)],
+        reason: Reason,
+        by: Option<Arc<str>>,
+    ) -> disk::Result<()> {
+        let (readers, now) = (self.driver.audience().await.readers, self.driver.now().wall);
+        let losses = ranges.iter();
+        let losses = losses.flat_map(|(queue, range)| unread(&readers, queue, range, reason, now));
+        let mut losses = Vec::from_iter(losses);
+        losses.iter_mut().for_each(|loss| loss.by.clone_from(&by));
+        self.record(losses);
+        self.save_ledger().await
+    }
+
+    pub(super) async fn save_ledger(&self) -> disk::Result<()> {
+        (self.losses.borrow_mut()).warn_of_unlisted(self.driver.now().steady);
+        let _saving = self.saving_ledger.lock().await;
+        if !std::mem::take(&mut self.losses.borrow_mut().is_unsaved) {
+            return Ok(());
+        }
+        let ledger = self.losses().ledger.contents();
+        let outcome = self.write(move |volume| ledger.save(volume)).await;
+        outcome.inspect_err(|_| self.losses.borrow_mut().is_unsaved = true)
+    }
+
+    pub async fn save_offsets(&self) -> disk::Result<()> {
+        let mut is_stale = self.are_offsets_stale.lock().await;
+        *is_stale |= self.driver.take_offsets_changed().await;
+        if !*is_stale {
+            return self.save_ledger().await;
+        }
+        let write_offsets = self.driver.snapshot_offsets().await;
+        // An offset must not be saved past what was stepped over before the record of that is.
+        self.save_ledger().await?;
+        self.write(write_offsets).await?;
+        *is_stale = false;
+        Ok(())
+    }
+
+    pub(super) async fn save_progress(&self) -> disk::Result<()> {
+        let mut saved = self.saved_progress.lock().await;
+        let part = |shard| (self.driver).on_machines(shard, async |it, _| it.progress());
+        let parts = join_all((0..self.options.shards).map(part)).await;
+        let progress = Arc::new(Progress::join(parts));
+        if saved.as_ref() != Some(&progress) {
+            let (before, after) = (saved.take(), Arc::clone(&progress));
+            // What was lost is on record before the progress passes it.
+            self.collect_losses().await;
+            self.save_ledger().await?;
+            self.write(move |volume| after.save(volume, before.as_deref()))
+                .await?;
+            *saved = Some(progress);
+        }
+        Ok(())
+    }
+
+    pub async fn keep_saving_offsets(&self, interval: Duration) {
+        let save = async || self.save_offsets().await;
+        self.keep_saving(interval, "consumer offsets", save).await;
+    }
+
+    pub async fn keep_saving_progress(&self) {
+        let (what, save) = ("the progress of delayed messages", Self::save_progress);
+        self.keep_saving(PROGRESS_INTERVAL, what, async || save(self).await)
+            .await;
+    }
+
+    async fn keep_saving(
+        &self,
+        interval: Duration,
+        what: &str,
+        save: impl AsyncFn() -> disk::Result<()>,
+    ) {
+        let (mut was_failing, mut took) = (false, Duration::ZERO);
+        loop {
+            // A file that has grown large is saved less often, so that it does not take the disk over.
+            let pause = interval.max((took * 10).min(MAX_SAVE_PAUSE));
+            self.driver.sleep(pause).await;
+            let began = self.driver.now().steady;
+            let failure = save().await.err();
+            took = self.driver.now().steady - began;
+            if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
+                tracing::error!("cannot save {what}: {error}; this will be tried again");
+            }
+            was_failing = failure.is_some();
+        }
+    }
+
+    pub(super) async fn write(
+        &self,
+        write: impl FnOnce(&Volume) -> disk::Result<()> + Send + 'static,
+    ) -> disk::Result<()> {
+        let volume = self.volume.clone();
+        self.driver.blocking(move || write(&volume)).await
+    }
+}

@@ -1,0 +1,99 @@
+//! Timers that an earlier version stored.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use ullage_engine::deferred::records::{TIMER_TOPIC, Wait};
+use ullage_engine::deferred::{CheckRules, Deferred, LogAccess, LogReader, Progress, Rules};
+use ullage_engine::record::{Draft, properties};
+use ullage_engine::retention::Loss;
+use ullage_engine::*;
+
+use crate::rig::*;
+
+/// Every call runs the store until it is answered.
+struct Log(RefCell<Rig>);
+
+impl LogReader for Log {
+    fn now(&self) -> Timestamp {
+        self.0.borrow().now.wall
+    }
+
+    async fn read(&self, request: ReadRequest) -> Result<Found, ReadError> {
+        self.0.borrow_mut().read(request)
+    }
+}
+
+impl LogAccess for Log {
+    async fn append(&self, mut draft: Draft) -> Result<Appended, Refusal> {
+        let rig = &mut *self.0.borrow_mut();
+        rig.shards[0].append(&mut draft, Origin::Broker, 0, rig.now);
+        rig.outcome()
+    }
+
+    async fn sleep(&self, span: Duration) {
+        self.0.borrow_mut().wait(span);
+    }
+
+    fn destination(&self, _: &str, queue_id: u32) -> Option<u32> {
+        Some(queue_id)
+    }
+
+    fn record_loss(&self, loss: Loss) {
+        panic!("{loss}");
+    }
+}
+
+async fn fire_a_wave_with_an_old_cancellation(is_carried: bool) -> Vec<u64> {
+    let (log, timers) = (
+        Log(Rig::new(options(1)).into()),
+        QueueKey::new(TIMER_TOPIC, 0),
+    );
+    let due = log.now() + Duration::from_secs(60);
+    for number in 0..4 {
+        let (mut draft, mut key) = (Draft::default(), Vec::new());
+        properties::push(&mut key, properties::UNIQUE_KEY, number.to_string());
+        let (queue, body) = (queue(0), body(number, 8));
+        let drafted = Wait::Until(due).draft(&mut draft, &message(&queue, &body), &[&key]);
+        drafted.unwrap();
+        log.append(draft).await.unwrap();
+    }
+    // It is looked at two seconds before it is due, which is half a second before its target.
+    let late = due + Duration::from_millis(1500);
+    let list = format!(
+        "TIMER_OUT_MS\x01{}\x02TIMER_DEL_UNIQKEY\x01orders+0\x02",
+        late.0
+    );
+    let cancellation = Draft::of(&message(&timers, b"-"), &[list.as_bytes()]);
+    log.append(cancellation.unwrap()).await.unwrap();
+
+    let rules = Rules {
+        level_delays: Vec::new(),
+        timers_in_memory: 8,
+        checks: CheckRules {
+            immunity: Duration::MAX,
+            interval: Duration::MAX,
+            answer_time: Duration::MAX,
+            max_checks: 0,
+            max_age: Duration::MAX,
+        },
+    };
+    let deferred = Deferred::of_shard(rules, &Progress::default(), &log.0.borrow().shards[0]);
+    deferred.timers.step(&log).await.unwrap();
+    if is_carried {
+        let all = QueueOffset(0)..QueueOffset(5);
+        deferred.carry_forward(&log, &timers, all).await.unwrap();
+    }
+    log.sleep(Duration::from_secs(70)).await;
+    while deferred.timers.step(&log).await.unwrap().is_some() {}
+    log.0.into_inner().numbers(&queue(0))
+}
+
+#[test]
+fn a_cancellation_of_the_first_release_holds_in_an_overdue_wave() {
+    for is_carried in [false, true] {
+        let delivered = fire_a_wave_with_an_old_cancellation(is_carried).now_or_never();
+        assert_eq!(delivered.unwrap(), [1, 2, 3], "carried: {is_carried}");
+    }
+}
