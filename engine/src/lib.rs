@@ -17,7 +17,6 @@ pub mod lifecycle;
 pub mod migration;
 mod position;
 mod queue;
-pub mod record;
 mod recovery;
 pub mod retention;
 mod shard;
@@ -37,3 +36,4 @@ pub use shard::{
     ShardSeed,
 };
 pub use time::{Now, Timestamp, human_duration};
+pub use ullage_record as record;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::QueueOffset;
 use crate::deferred::records::{HALF_TOPIC, OP_TOPIC};
+use crate::record::Record;
 
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct QueueKey {
@@ -52,6 +53,10 @@ impl QueueKey {
         }
     }
 
+    pub(crate) fn of(record: &Record<'_>) -> Self {
+        QueueRef::of(record).to_key()
+    }
+
     pub fn shard(&self, shards: usize) -> usize {
         shard_of(&self.topic, self.id, shards)
     }
@@ -64,7 +69,14 @@ impl QueueKey {
     }
 }
 
-impl QueueRef<'_> {
+impl<'a> QueueRef<'a> {
+    pub(crate) fn of(record: &Record<'a>) -> Self {
+        Self {
+            topic: record.topic(),
+            id: record.queue_id(),
+        }
+    }
+
     pub(crate) fn to_key(self) -> QueueKey {
         QueueKey::new(self.topic, self.id)
     }

@@ -1,18 +1,12 @@
 //! The engine reads no clock: callers pass these in.
 
-use std::ops::{Add, Sub};
+use std::ops::Add;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+pub use ullage_record::Timestamp;
 
 /// The wall clock has *jumped* if it was stepped by more than this.
 pub(crate) const SMALL_STEP: Duration = Duration::from_secs(5);
-
-/// Milliseconds since 1970 on the wall clock.
-#[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize,
-)]
-pub struct Timestamp(pub i64);
 
 /// One moment on both clocks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,13 +15,6 @@ pub struct Now {
     pub wall: Timestamp,
     /// For waiting: the time since some fixed moment of this run.
     pub steady: Duration,
-}
-
-impl Timestamp {
-    /// The time since `earlier`; zero if that is in the future.
-    pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
-    }
 }
 
 impl Now {
@@ -45,26 +32,6 @@ pub fn human_duration(duration: Duration) -> String {
         s @ ..3600 => format!("{}m {}s", s / 60, s % 60),
         s @ ..86_400 => format!("{}h {}m", s / 3600, s / 60 % 60),
         s => format!("{}d {}h", s / 86_400, s / 3600 % 24),
-    }
-}
-
-fn millis(span: Duration) -> i64 {
-    span.as_millis().try_into().unwrap_or(i64::MAX)
-}
-
-impl Add<Duration> for Timestamp {
-    type Output = Self;
-
-    fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(millis(span)))
-    }
-}
-
-impl Sub<Duration> for Timestamp {
-    type Output = Self;
-
-    fn sub(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(millis(span)))
     }
 }
 

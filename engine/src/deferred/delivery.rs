@@ -29,7 +29,7 @@ impl CopyBatch {
         source: &Record<'_>,
         copy: Result<Draft, Reason>,
     ) {
-        let (queue, offset) = (source.queue().to_key(), source.queue_offset());
+        let (queue, offset) = (QueueKey::of(source), source.queue_offset());
         match copy {
             Ok(copy) => self.unsent.push((copy, queue, offset)),
             Err(reason) => lose_one(log, (queue, offset), records::real_topic(source), reason),

@@ -36,7 +36,7 @@ impl Sums {
     /// Adds what the indexes ought to say of a record. `keys` is scratch space.
     pub(super) fn add_record(&mut self, record: &Record<'_>, at: u32, keys: &mut Vec<KeyEntry>) {
         let entry = Entry::of(record, at, |key| keys.push(key));
-        self.add_entry(record.queue(), record.queue_offset(), entry);
+        self.add_entry(QueueRef::of(record), record.queue_offset(), entry);
         keys.sort_unstable();
         keys.dedup();
         keys.drain(..).for_each(|key| self.add_key(key));

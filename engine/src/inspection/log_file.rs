@@ -180,7 +180,7 @@ impl Check<'_> {
                 record => scanned.flaws.push(Flaw {
                     bytes: sighting.bytes,
                     may_be_torn: sighting.may_be_torn,
-                    message: record.map(|it| (it.queue().to_key(), it.queue_offset())),
+                    message: record.map(|it| (QueueKey::of(&it), it.queue_offset())),
                     is_explained: false,
                 }),
             }
@@ -310,7 +310,7 @@ impl Scanned {
     ) {
         let (runs, key, first) = (
             &mut self.checked.runs,
-            record.queue().to_key(),
+            QueueKey::of(record),
             record.queue_offset(),
         );
         match last.get(&key).map(|&number| &mut runs[number].1) {

@@ -266,9 +266,9 @@ impl<'a> Scanner<'a> {
             return Ok(false);
         }
         let is_next = |record: &Record<'_>| {
-            let run = self.builder.runs.get(&record.queue());
+            let run = self.builder.runs.get(&QueueRef::of(record));
             run.map(|&(_, next)| next)
-                .or_else(|| end_so_far(record.queue()))
+                .or_else(|| end_so_far(QueueRef::of(record)))
                 == Some(record.queue_offset())
         };
         match Record::parse(&bytes).filter(is_next) {
@@ -386,7 +386,7 @@ impl<'a> Scanner<'a> {
         if let Some(watcher) = &mut self.watcher {
             return watcher(self.builder.sight(*record, at, false));
         }
-        let (queue, offset) = (record.queue().to_key(), record.queue_offset());
+        let (queue, offset) = (QueueKey::of(record), record.queue_offset());
         self.report(
             at,
             format_args!("message {offset} of {queue} is damaged, and will be stepped over"),
@@ -406,9 +406,9 @@ impl Builder {
     /// Keeps only what [`Scanner::examine_bad_record`] needs: the queue's next offset.
     fn sight<'a>(&mut self, record: Record<'a>, at: usize, is_intact: bool) -> Sighting<'a> {
         let run = (0, record.queue_offset() + 1);
-        match self.runs.get_mut(&record.queue()) {
+        match self.runs.get_mut(&QueueRef::of(&record)) {
             Some(latest) => *latest = run,
-            None => drop(self.runs.insert(record.queue().to_key(), run)),
+            None => drop(self.runs.insert(QueueKey::of(&record), run)),
         }
         Sighting {
             bytes: at..at + record.bytes().len(),
@@ -419,7 +419,7 @@ impl Builder {
     }
 
     pub(crate) fn add(&mut self, record: &Record<'_>, at: usize, is_verified: bool) {
-        let (queue, offset) = (record.queue(), record.queue_offset());
+        let (queue, offset) = (QueueRef::of(record), record.queue_offset());
         let mut entry = Entry::of(record, at as u32, |key| self.index.keys.push(key));
         // A damaged store time must not set the file's age, nor the clock of all later records.
         if is_verified {

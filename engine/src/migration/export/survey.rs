@@ -11,6 +11,7 @@ use crate::index::queue_file::{self, Loaded};
 use crate::inspection::indexes::each_entry;
 use crate::migration::log_copy::Edits;
 use crate::migration::{MigrationError, Result};
+use crate::queue::QueueRef;
 use crate::record::{self, Header, MARKER_BYTES, MAX_HEADER_BYTES, Record};
 use crate::recovery::window::Window;
 use crate::{FileStart, QueueKey, QueueOffset};
@@ -103,7 +104,7 @@ impl Export {
             let record =
                 Record::verified(bytes, source.start.at(position), checksum).filter(|it| {
                     it.queue_offset() == message.offset
-                        && it.queue().to_key() == message.queue
+                        && QueueKey::of(it) == message.queue
                         && it.bytes().len() == bytes.len()
                         && edits.may_keep(position)
                 });
@@ -121,7 +122,7 @@ impl Export {
     /// does if the queue has a later message, or has a slot for this one; but never for offset 0.
     fn stays_out_of_queues(&self, record: &Record<'_>) -> bool {
         let offset = record.queue_offset();
-        let is_covered = self.queues.get(record.queue()).is_some_and(|queue| {
+        let is_covered = self.queues.get(QueueRef::of(record)).is_some_and(|queue| {
             let has_messages = queue
                 .spans
                 .stored()

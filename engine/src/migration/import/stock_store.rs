@@ -164,7 +164,7 @@ impl StockStore {
         if let Some(rebuilt) = &self.rebuilt {
             return Ok(rebuilt.lists(record));
         }
-        let Some(queue) = self.queues.get(&record.queue().to_key()) else {
+        let Some(queue) = self.queues.get(&QueueKey::of(record)) else {
             return Ok(false);
         };
         let slot = queue.index.get(record.queue_offset())?;
@@ -174,7 +174,7 @@ impl StockStore {
     pub(super) fn has_queue_of(&self, record: &Record<'_>) -> bool {
         match &self.rebuilt {
             Some(rebuilt) => rebuilt.knows(record),
-            None => self.queues.contains_key(&record.queue().to_key()),
+            None => self.queues.contains_key(&QueueKey::of(record)),
         }
     }
 

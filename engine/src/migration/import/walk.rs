@@ -12,7 +12,7 @@ use crate::migration::Advance;
 use crate::migration::log_copy::Edits;
 use crate::record::{self, Checksum, Header, MARKER_BYTES, MAX_HEADER_BYTES, Record};
 use crate::recovery::window::Window;
-use crate::{FileStart, QueueOffset, disk};
+use crate::{FileStart, QueueKey, QueueOffset, disk};
 
 const MARKER: usize = MARKER_BYTES as usize;
 
@@ -96,7 +96,7 @@ impl Walk<'_> {
             seen.end = if fits { offset + 1 } else { seen.end };
             return Ok(fits);
         }
-        let index = self.store.queues.get(&record.queue().to_key());
+        let index = self.store.queues.get(&QueueKey::of(record));
         let is_first = follows_record && index.is_none_or(|queue| queue.start == offset);
         let fits = is_first || self.store.lists(record)?;
         if fits {

@@ -7,6 +7,7 @@ use super::{Placed, Waiting, Writer};
 use crate::Now;
 use crate::disk::BLOCK_BYTES;
 use crate::index::{Entry, FileIndex, Index, Segment};
+use crate::queue::QueueRef;
 use crate::record::{Draft, MARKER_BYTES, Record};
 use crate::shard::open_file::OpenFile;
 use crate::shard::{Appended, Event, Log, Origin, Outbox, Refusal};
@@ -56,7 +57,7 @@ impl<A> Writer<A> {
         let limit = (log.tail.capacity() - BLOCK_BYTES)
             .min((self.options.file_bytes - MARKER_BYTES) as usize);
         let first = draft.records().next().filter(|_| size <= limit);
-        let queue = first.ok_or(Refusal::Size { size, limit })?.queue();
+        let queue = QueueRef::of(&first.ok_or(Refusal::Size { size, limit })?);
         if self.closing {
             return Err(Refusal::Closing);
         }

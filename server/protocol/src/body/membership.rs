@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use ullage_record::properties::tag_hash;
 
 use super::{ConsumeFromWhere, ConsumeType, MessageModel, MessageQueue};
 
@@ -76,7 +77,7 @@ impl Default for Subscription {
 impl Serialize for Subscription {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let tags = self.tags();
-        let codes: Vec<_> = tags.iter().copied().map(java_hash).collect();
+        let codes: Vec<_> = tags.iter().copied().map(tag_hash).collect();
         let mut object = serializer.serialize_struct("Subscription", 6)?;
         object.serialize_field("topic", &self.topic)?;
         object.serialize_field("subString", &self.sub_string)?;
@@ -91,12 +92,6 @@ impl Serialize for Subscription {
 fn expression_type<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let name = String::deserialize(deserializer)?;
     Ok(if name.is_empty() { TAG.into() } else { name })
-}
-
-fn java_hash(text: &str) -> i32 {
-    text.encode_utf16().fold(0, |hash: i32, unit| {
-        hash.wrapping_mul(31).wrapping_add(unit.into())
-    })
 }
 
 /// Asks whether the broker can evaluate a filter.

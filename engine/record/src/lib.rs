@@ -1,14 +1,15 @@
 //! RocketMQ's commitlog record, with RocketMQ 5's whole-record checksum as its last property.
+//!
+//! This is the only decoder: the store, the client and the load generator all read through it.
 
 mod draft;
+mod place;
 pub mod properties;
 
 use std::net::{IpAddr, SocketAddr};
 
 pub use draft::{Draft, Illegal, Message};
-
-use crate::queue::QueueRef;
-use crate::{LogOffset, QueueOffset, Timestamp};
+pub use place::{LogOffset, QueueOffset, Timestamp};
 
 pub const MAX_TOPIC_BYTES: usize = 127;
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
@@ -16,14 +17,16 @@ pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 
 /// One with an empty body, a topic of one letter and no properties.
-pub(crate) const MIN_RECORD_BYTES: u32 = 92;
+pub const MIN_RECORD_BYTES: u32 = 92;
 
 const MAGIC: [u8; 4] = 0xDAA3_20A7_u32.to_be_bytes();
+/// RocketMQ 5 gives this to a record whose topic's length takes two bytes. Ullage stores none.
+const LONG_TOPIC_MAGIC: [u8; 4] = 0xDAA3_20AB_u32.to_be_bytes();
 const MARKER_MAGIC: u32 = 0xCBD4_3194;
 /// A blank marker says "the rest of this file is unused". Every file keeps room for one.
-pub(crate) const MARKER_BYTES: u32 = 8;
+pub const MARKER_BYTES: u32 = 8;
 /// The fields before the body, with two IPv6 hosts.
-pub(crate) const MAX_HEADER_BYTES: usize = 112;
+pub const MAX_HEADER_BYTES: usize = 112;
 
 const BORN_HOST_V6: i32 = 0x10;
 const STORE_HOST_V6: i32 = 0x20;
@@ -36,7 +39,7 @@ const ROLLED_BACK: i32 = 0xC;
 /// What vouches for a record. That goes by its file and never by the record itself, so no damage
 /// can get it a weaker check.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Checksum {
+pub enum Checksum {
     Whole,
     /// The file is imported, and RocketMQ covers no more.
     Body,
@@ -61,17 +64,18 @@ pub struct Record<'a> {
     bytes: &'a [u8],
     header: Header,
     topic: &'a str,
+    properties: &'a [u8],
 }
 
 /// What a record's first bytes say of its layout.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Header {
-    pub(crate) size: usize,
-    pub(crate) log_offset: LogOffset,
+pub struct Header {
+    pub size: usize,
+    pub log_offset: LogOffset,
     store_time_at: usize,
     body_at: usize,
     /// The position of the topic's length, which follows the body.
-    pub(crate) body_end: usize,
+    pub body_end: usize,
 }
 
 fn array<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
@@ -79,8 +83,12 @@ fn array<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
 }
 
 impl Header {
-    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
-        if array(bytes, at::MAGIC)? != MAGIC {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        Self::parse_as(bytes, MAGIC, MAX_TOPIC_BYTES)
+    }
+
+    fn parse_as(bytes: &[u8], magic: [u8; 4], max_topic_bytes: usize) -> Option<Self> {
+        if array(bytes, at::MAGIC)? != magic {
             return None;
         }
         let size = u32::from_be_bytes(array(bytes, 0)?) as usize;
@@ -91,7 +99,7 @@ impl Header {
         let body_end = body_at + u32::from_be_bytes(array(bytes, body_at - 4)?) as usize;
         let after_body = size.checked_sub(body_end)?;
         let plausible = size <= MAX_RECORD_BYTES
-            && (4..=3 + MAX_TOPIC_BYTES + MAX_PROPERTIES_BYTES).contains(&after_body);
+            && (4..=3 + max_topic_bytes + MAX_PROPERTIES_BYTES).contains(&after_body);
         let log_offset = LogOffset(u64::from_be_bytes(array(bytes, at::LOG_OFFSET)?));
         plausible.then_some(Self {
             size,
@@ -106,21 +114,35 @@ impl Header {
 impl<'a> Record<'a> {
     /// Reads the record at the front of `bytes`.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let header = Header::parse(bytes)?;
+        Self::behind::<1>(Header::parse(bytes)?, bytes)
+    }
+
+    /// Reads the record at the front of a broker's answer, which may have a long topic.
+    pub fn parse_served(bytes: &'a [u8]) -> Option<Self> {
+        Self::parse(bytes).or_else(|| {
+            let header = Header::parse_as(bytes, LONG_TOPIC_MAGIC, u16::MAX.into())?;
+            Self::behind::<2>(header, bytes)
+        })
+    }
+
+    /// Reads what follows the body. The topic's length takes `N` bytes.
+    fn behind<const N: usize>(header: Header, bytes: &'a [u8]) -> Option<Self> {
         let bytes = bytes.get(..header.size)?;
-        let (&topic_bytes, rest) = bytes[header.body_end..].split_first()?;
-        let (topic, rest) = rest.split_at_checked(topic_bytes.into())?;
+        let (digits, rest) = bytes[header.body_end..].split_first_chunk::<N>()?;
+        let topic_bytes = digits.iter().fold(0, |sum, &it| sum << 8 | usize::from(it));
+        let (topic, rest) = rest.split_at_checked(topic_bytes)?;
         let (&length, properties) = rest.split_first_chunk()?;
         let topic = str::from_utf8(topic).ok()?;
         (usize::from(u16::from_be_bytes(length)) == properties.len()).then_some(Self {
             bytes,
             header,
             topic,
+            properties,
         })
     }
 
     /// Reads the record at the front of `bytes` if it is whole and was written at `offset`.
-    pub(crate) fn verified(bytes: &'a [u8], offset: LogOffset, by: Checksum) -> Option<Self> {
+    pub fn verified(bytes: &'a [u8], offset: LogOffset, by: Checksum) -> Option<Self> {
         Self::parse(bytes).filter(|record| record.log_offset() == offset && record.passes(by))
     }
 
@@ -139,24 +161,24 @@ impl<'a> Record<'a> {
             .is_some_and(|(covered, checksum)| *checksum == checksum_property(covered))
     }
 
-    pub(crate) fn passes(&self, checksum: Checksum) -> bool {
+    pub fn passes(&self, checksum: Checksum) -> bool {
         match checksum {
             Checksum::Whole => self.is_intact(),
             Checksum::Body => self.int(at::BODY_CRC) as u32 == masked_crc(self.body()),
         }
     }
 
-    pub(crate) fn is_committed(&self) -> bool {
+    pub fn is_committed(&self) -> bool {
         self.int(at::SYS_FLAG) & TRANSACTION_BITS == COMMITTED
     }
 
     /// RocketMQ puts a record that is marked as prepared or rolled back into no queue.
-    pub(crate) fn is_for_a_queue(&self) -> bool {
+    pub fn is_for_a_queue(&self) -> bool {
         self.int(at::SYS_FLAG) & TRANSACTION_BITS == 0 || self.is_committed()
     }
 
     /// Reports the bytes that change, each with its position, if it gets another queue offset.
-    pub(crate) fn renumber(&self, offset: QueueOffset, mut patch: impl FnMut(u32, &[u8])) {
+    pub fn renumber(&self, offset: QueueOffset, mut patch: impl FnMut(u32, &[u8])) {
         patch(at::QUEUE_OFFSET as u32, &offset.0.to_be_bytes());
         if self.is_intact() {
             let mut covered = self.bytes[..self.bytes.len() - CHECKSUM_BYTES].to_vec();
@@ -194,7 +216,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn properties(&self) -> &'a [u8] {
-        &self.bytes[self.header.body_end + 3 + self.topic.len()..]
+        self.properties
     }
 
     pub fn property(&self, name: &str) -> Option<&'a str> {
@@ -215,13 +237,6 @@ impl<'a> Record<'a> {
             reconsume_times: self.int(self.header.body_at - 16),
             prepared_offset: LogOffset(self.long(self.header.body_at - 12) as u64),
             body: self.body(),
-        }
-    }
-
-    pub(crate) fn queue(&self) -> QueueRef<'a> {
-        QueueRef {
-            topic: self.topic,
-            id: self.queue_id(),
         }
     }
 
@@ -263,7 +278,7 @@ fn checksum_property(covered: &[u8]) -> [u8; CHECKSUM_BYTES] {
 }
 
 /// The byte and the mask of the one flipped bit that would explain a record's wrong checksum.
-pub(crate) fn find_flip(record: &[u8]) -> Option<(usize, u8)> {
+pub fn find_flip(record: &[u8]) -> Option<(usize, u8)> {
     const POLYNOMIAL: u32 = 0xEDB8_8320;
     let (covered, stored) = record.split_last_chunk::<CHECKSUM_BYTES>()?;
     let pairs = checksum_property(covered).into_iter().zip(stored);
@@ -287,7 +302,7 @@ pub(crate) fn find_flip(record: &[u8]) -> Option<(usize, u8)> {
 }
 
 /// A record that only takes up room. It is marked as rolled back, so it goes into no queue.
-pub(crate) fn filler(offset: LogOffset, size: u32, stored_at: Timestamp) -> Vec<u8> {
+pub fn filler(offset: LogOffset, size: u32, stored_at: Timestamp) -> Vec<u8> {
     const STORE_TIME: usize = at::BORN_HOST + 8;
     const BODY: usize = STORE_TIME + 32;
     let mut bytes = vec![0; size as usize];
@@ -312,12 +327,12 @@ pub(crate) fn filler(offset: LogOffset, size: u32, stored_at: Timestamp) -> Vec<
     bytes
 }
 
-pub(crate) fn blank_marker(bytes_left: u32) -> [u8; MARKER_BYTES as usize] {
+pub fn blank_marker(bytes_left: u32) -> [u8; MARKER_BYTES as usize] {
     (u64::from(bytes_left) << 32 | u64::from(MARKER_MAGIC)).to_be_bytes()
 }
 
 /// The first position in `bytes` where a record or a blank marker may begin.
-pub(crate) fn find_start(bytes: &[u8]) -> Option<usize> {
+pub fn find_start(bytes: &[u8]) -> Option<usize> {
     let rest = bytes.get(at::MAGIC..)?;
     [MAGIC, MARKER_MAGIC.to_be_bytes()]
         .iter()

@@ -128,12 +128,7 @@ impl Draft {
     }
 
     /// Gives the records their place, and returns them as they are to be stored.
-    pub(crate) fn stamp(
-        &mut self,
-        offset: LogOffset,
-        first: QueueOffset,
-        time: Timestamp,
-    ) -> &[u8] {
+    pub fn stamp(&mut self, offset: LogOffset, first: QueueOffset, time: Timestamp) -> &[u8] {
         let (mut start, mut queue_offset) = (0, first);
         while let Some(header) = Header::parse(&self.bytes[start..]) {
             let record = &mut self.bytes[start..start + header.size];
