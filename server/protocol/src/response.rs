@@ -4,7 +4,6 @@ pub const SUCCESS: i32 = 0;
 pub const SYSTEM_ERROR: i32 = 1;
 pub const SYSTEM_BUSY: i32 = 2;
 pub const REQUEST_CODE_NOT_SUPPORTED: i32 = 3;
-pub const FLUSH_DISK_TIMEOUT: i32 = 10;
 pub const MESSAGE_ILLEGAL: i32 = 13;
 pub const SERVICE_NOT_AVAILABLE: i32 = 14;
 pub const NO_PERMISSION: i32 = 16;

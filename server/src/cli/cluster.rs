@@ -1,20 +1,17 @@
 //! Finds brokers and queues through a name server, as any RocketMQ client does.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use serde::de::DeserializeOwned;
-use ullage_protocol::body::{BrokerData, PERM_READ, QueueData, TopicRoute};
+use ullage_protocol::body::{BrokerData, ClusterInfo, PERM_READ, QueueData, TopicRoute};
 use ullage_protocol::client::{ClientError, Connection, Request};
 use ullage_protocol::request::SEARCH_OFFSET_BY_TIMESTAMP;
 use ullage_protocol::response::TOPIC_NOT_EXIST;
 
 use super::access::Access;
 use crate::dial::Dialer;
-
-/// A command has one identity, which it shows to every server that it meets.
-static DIALER: OnceLock<Dialer> = OnceLock::new();
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9876";
 
@@ -35,25 +32,26 @@ pub(super) struct NameServers {
 }
 
 impl NameServers {
-    pub(super) fn addresses(&self) -> Vec<&str> {
-        let listed = self
-            .namesrv
-            .split(';')
-            .map(str::trim)
-            .filter(|address| !address.is_empty());
-        match listed.collect::<Vec<_>>() {
-            none if none.is_empty() => vec![DEFAULT_ADDRESS],
+    fn addresses(&self) -> Vec<String> {
+        let listed = self.namesrv.split(';').map(str::trim);
+        match Vec::from_iter(listed.filter(|it| !it.is_empty()).map(String::from)) {
+            none if none.is_empty() => vec![DEFAULT_ADDRESS.into()],
             addresses => addresses,
         }
     }
 
-    pub(super) async fn connect(&self) -> anyhow::Result<Connection> {
-        let dialer = self.access.dialer()?;
-        DIALER.get_or_init(|| dialer);
+    pub(super) async fn connect(&self) -> anyhow::Result<Cluster> {
+        let (dialer, addresses) = (self.access.dialer()?, self.addresses());
         let mut failures = Vec::new();
-        for address in self.addresses() {
-            match dial(address).await {
-                Ok(connection) => return Ok(connection),
+        for address in &addresses {
+            match dialer.connect(address).await {
+                Ok(name_server) => {
+                    return Ok(Cluster {
+                        name_server,
+                        addresses,
+                        dialer,
+                    });
+                }
                 Err(error) => failures.push(format!("{address} ({})", cause(error))),
             }
         }
@@ -69,9 +67,131 @@ impl NameServers {
     }
 }
 
-/// With the flags that [`NameServers::connect`] was given.
-pub(super) async fn dial(address: &str) -> Result<Connection, ClientError> {
-    DIALER.get_or_init(Dialer::default).connect(address).await
+/// The brokers that a name server knows.
+pub(super) struct Cluster {
+    name_server: Connection,
+    /// These are all that were named, whether or not they answer.
+    addresses: Vec<String>,
+    dialer: Dialer,
+}
+
+impl Cluster {
+    pub(super) async fn members(&self) -> anyhow::Result<ClusterInfo> {
+        let members = self.name_server.cluster().await;
+        members.context("cannot list the brokers")
+    }
+
+    pub(super) async fn topics(&self) -> anyhow::Result<Vec<String>> {
+        let topics = self.name_server.topics().await;
+        topics.context("cannot list the topics")
+    }
+
+    /// Returns `None` if there is no such topic.
+    pub(super) async fn find_route(&self, topic: &str) -> anyhow::Result<Option<TopicRoute>> {
+        match self.name_server.route(topic).await {
+            Err(error) if error.code() == Some(TOPIC_NOT_EXIST) => Ok(None),
+            route => route.map(Some).context(
+                "cannot get a route; check that -n names a name server, and whether it wants --tls \
+                 or --tls-cert",
+            ),
+        }
+    }
+
+    async fn route(&self, topic: &str) -> anyhow::Result<TopicRoute> {
+        let route = self.find_route(topic).await?;
+        route
+            .with_context(|| format!("there is no topic {topic:?}; `ullage topic list` shows them"))
+    }
+
+    pub(super) async fn connect(&self, data: &BrokerData) -> anyhow::Result<Arc<Broker>> {
+        let name = data.broker_name.clone();
+        let address = data.master_address();
+        let address = address.with_context(|| format!("broker {name} has no master; start it"))?;
+        let connection = self.dialer.connect(address).await.map_err(|error| {
+            anyhow!(
+                "cannot reach broker {name} at {address} ({}); check that it runs, and that its \
+                 brokerIP1 can be reached from here",
+                cause(error)
+            )
+        })?;
+        Ok(Arc::new(Broker { name, connection }))
+    }
+
+    /// Connects to the topic's brokers, in the order of their names.
+    pub(super) async fn brokers_of(&self, topic: &str) -> anyhow::Result<Vec<Arc<Broker>>> {
+        let mut brokers = Vec::new();
+        for data in &self.route(topic).await?.broker_datas {
+            brokers.push(self.connect(data).await?);
+        }
+        brokers.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(brokers)
+    }
+
+    /// Connects to every broker likewise. One that is down is left out, with a warning.
+    pub(super) async fn reachable_brokers(&self) -> anyhow::Result<Vec<Arc<Broker>>> {
+        let mut brokers = Vec::new();
+        for data in self.members().await?.broker_addr_table.values() {
+            match self.connect(data).await {
+                Ok(broker) => brokers.push(broker),
+                Err(error) => super::output::note(format_args!("warning: {error:#}")),
+            }
+        }
+        Ok(brokers)
+    }
+
+    pub(super) async fn readable_queues(&self, topic: &str) -> anyhow::Result<Vec<Queue>> {
+        let route = self.route(topic).await?;
+        self.queues(route, PERM_READ, |data| data.read_queue_nums)
+            .await
+    }
+
+    /// Lists the first `count` queues on each broker that grants `permission`, by name and id.
+    pub(super) async fn queues(
+        &self,
+        mut route: TopicRoute,
+        permission: u32,
+        count: impl Fn(&QueueData) -> u32,
+    ) -> anyhow::Result<Vec<Queue>> {
+        route.broker_datas.sort_by_key(|it| it.broker_name.clone());
+        let mut queues = Vec::new();
+        for data in &route.broker_datas {
+            let mut on_brokers = route.queue_datas.iter();
+            let on_broker = on_brokers.find(|on| on.broker_name == data.broker_name);
+            let granted = on_broker.filter(|on| on.perm & permission != 0);
+            // No real topic comes near this, and a wrong answer must not exhaust memory.
+            let count = granted.map_or(0, &count).min(u16::MAX.into());
+            if count > 0 {
+                let broker = self.connect(data).await?;
+                queues.extend((0..count as i32).map(|id| Queue {
+                    broker: Arc::clone(&broker),
+                    id,
+                }));
+            }
+        }
+        Ok(queues)
+    }
+
+    /// Deletes a topic from its brokers, and then its route from every name server.
+    pub(super) async fn delete_topic(&self, topic: &str) -> anyhow::Result<()> {
+        for broker in self.brokers_of(topic).await? {
+            let deleted = broker.connection.delete_topic(topic).await;
+            deleted.with_context(|| format!("cannot delete {topic:?} on {}", broker.name))?;
+        }
+        // Name servers do not tell each other.
+        let mut outcome = Ok(());
+        for address in &self.addresses {
+            let forgotten = async {
+                self.dialer
+                    .connect(address)
+                    .await?
+                    .delete_route(topic)
+                    .await
+            };
+            let failed = || format!("{topic:?} is deleted, but {address} may still list it");
+            outcome = outcome.and(forgotten.await.with_context(failed));
+        }
+        outcome
+    }
 }
 
 /// A connection to one broker.
@@ -81,26 +201,12 @@ pub(super) struct Broker {
 }
 
 impl Broker {
-    pub(super) async fn connect(data: &BrokerData) -> anyhow::Result<Arc<Self>> {
-        let name = data.broker_name.clone();
-        let address = data.master_address();
-        let address = address.with_context(|| format!("broker {name} has no master; start it"))?;
-        let connection = dial(address).await.map_err(|error| {
-            anyhow!(
-                "cannot reach broker {name} at {address} ({}); check that it runs, and that its \
-                 brokerIP1 can be reached from here",
-                cause(error)
-            )
-        })?;
-        Ok(Arc::new(Self { name, connection }))
-    }
-
-    /// For a request that is answered with JSON.
+    /// Makes a request that is answered with JSON.
     pub(super) async fn ask<T: DeserializeOwned>(
         &self,
         request: Request,
     ) -> Result<T, ClientError> {
-        self.connection.call(request).await?.success()?.json()
+        self.connection.ask(request).await?.json()
     }
 }
 
@@ -133,87 +239,9 @@ impl Queue {
             .field("topic", topic)
             .field("queueId", self.id)
             .field("timestamp", millis);
-        let answer = self.broker.connection.call(request).await;
+        let answer = self.broker.connection.ask(request).await;
         answer
-            .and_then(|answer| Ok(answer.success()?.header.fields.parse("offset")?))
+            .and_then(|answer| Ok(answer.header.fields.parse("offset")?))
             .with_context(|| format!("cannot search queue {} of {topic:?}", self.id))
     }
-}
-
-/// `None` if there is no such topic.
-pub(super) async fn find_route(
-    name_server: &Connection,
-    topic: &str,
-) -> anyhow::Result<Option<TopicRoute>> {
-    match name_server.route(topic).await {
-        Ok(route) => Ok(Some(route)),
-        Err(error) if error.code() == Some(TOPIC_NOT_EXIST) => Ok(None),
-        Err(error) => Err(error).context("cannot get a route; check that -n names a name server, and whether it wants --tls or --tls-cert"),
-    }
-}
-
-pub(super) async fn route(name_server: &Connection, topic: &str) -> anyhow::Result<TopicRoute> {
-    let route = find_route(name_server, topic).await?;
-    route.with_context(|| format!("there is no topic {topic:?}; `ullage topic list` shows them"))
-}
-
-/// The route's brokers, by name.
-pub(super) async fn brokers(route: &TopicRoute) -> anyhow::Result<Vec<Arc<Broker>>> {
-    let mut brokers = Vec::new();
-    for data in &route.broker_datas {
-        brokers.push(Broker::connect(data).await?);
-    }
-    brokers.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(brokers)
-}
-
-/// Every broker that the name server knows, by name. One that is down is left out, with a warning.
-pub(super) async fn reachable_brokers(
-    name_server: &Connection,
-) -> anyhow::Result<Vec<Arc<Broker>>> {
-    let known = name_server
-        .cluster()
-        .await
-        .context("cannot list the brokers")?;
-    let mut brokers = Vec::new();
-    for data in known.broker_addr_table.values() {
-        match Broker::connect(data).await {
-            Ok(broker) => brokers.push(broker),
-            Err(error) => super::output::note(format_args!("warning: {error:#}")),
-        }
-    }
-    Ok(brokers)
-}
-
-pub(super) async fn readable_queues(route: TopicRoute) -> anyhow::Result<Vec<Queue>> {
-    queues(route, PERM_READ, |data| data.read_queue_nums).await
-}
-
-/// The first `count` queues on each broker that grants `permission`, by broker name and id.
-pub(super) async fn queues(
-    mut route: TopicRoute,
-    permission: u32,
-    count: impl Fn(&QueueData) -> u32,
-) -> anyhow::Result<Vec<Queue>> {
-    let count_on = |name: &str| {
-        let on_broker = route
-            .queue_datas
-            .iter()
-            .find(|data| data.broker_name == name);
-        let granted = on_broker.filter(|data| data.perm & permission != 0);
-        // No real topic comes near this, and a wrong answer must not exhaust memory.
-        granted.map_or(0, |data| u16::try_from(count(data)).unwrap_or(u16::MAX))
-    };
-    route
-        .broker_datas
-        .retain(|data| count_on(&data.broker_name) > 0);
-    let mut queues = Vec::new();
-    for broker in brokers(&route).await? {
-        let ids = 0..i32::from(count_on(&broker.name));
-        queues.extend(ids.map(|id| Queue {
-            broker: Arc::clone(&broker),
-            id,
-        }));
-    }
-    Ok(queues)
 }

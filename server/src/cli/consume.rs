@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use tokio::task::JoinSet;
-use ullage_protocol::body::TopicRoute;
-use ullage_protocol::client::Connection;
 
-use super::cluster::{self, NameServers};
+use super::cluster::{Cluster, NameServers};
 use super::output;
 use super::reading::{Cursor, Printer, Subscription, catch_up, settle};
 
@@ -61,8 +59,11 @@ pub(super) struct Consume {
 
 impl Consume {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let route = self.route(&self.name_servers.connect().await?).await?;
-        let queues = cluster::readable_queues(route).await?;
+        let cluster = self.name_servers.connect().await?;
+        if self.follow {
+            await_topic(&cluster, &self.topic).await?;
+        }
+        let queues = cluster.readable_queues(&self.topic).await?;
         ensure!(
             !queues.is_empty(),
             "no broker allows reads from {:?}",
@@ -82,26 +83,16 @@ impl Consume {
         printer.summarise();
         Ok(())
     }
+}
 
-    async fn route(&self, name_server: &Connection) -> anyhow::Result<TopicRoute> {
-        if self.follow
-            && cluster::find_route(name_server, &self.topic)
-                .await?
-                .is_none()
-        {
-            output::note(format_args!(
-                "Waiting for the topic {:?} to be created.",
-                self.topic
-            ));
-            while cluster::find_route(name_server, &self.topic)
-                .await?
-                .is_none()
-            {
-                tokio::time::sleep(TOPIC_POLL).await;
-            }
+async fn await_topic(cluster: &Cluster, topic: &str) -> anyhow::Result<()> {
+    if cluster.find_route(topic).await?.is_none() {
+        output::note(format!("Waiting for the topic {topic:?} to be created."));
+        while cluster.find_route(topic).await?.is_none() {
+            tokio::time::sleep(TOPIC_POLL).await;
         }
-        cluster::route(name_server, &self.topic).await
     }
+    Ok(())
 }
 
 /// Long-polls every queue at once, and prints messages as they come.

@@ -3,11 +3,11 @@
 use anyhow::{Context, bail, ensure};
 use clap::value_parser;
 use ullage_protocol::MessageId;
-use ullage_protocol::client::{self, ClientError, Connection, Request};
+use ullage_protocol::client::{self, ClientError, Request};
 use ullage_protocol::request::{QUERY_MESSAGE, VIEW_MESSAGE_BY_ID};
 use ullage_protocol::response::{QUERY_NOT_FOUND, SYSTEM_ERROR};
 
-use super::cluster::{self, Broker, NameServers};
+use super::cluster::{Broker, Cluster, NameServers};
 use super::reading::{Cursor, Printer, catch_up};
 use super::{output, time};
 
@@ -93,22 +93,22 @@ struct Search {
 
 impl Message {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let name_server = &self.name_servers.connect().await?;
+        let cluster = &self.name_servers.connect().await?;
         let limit = match self.by {
             By::Time { count, .. } => Some(count),
             _ => None,
         };
         let printer = &mut Printer::detailed(self.json, limit);
         match self.by {
-            By::Id { id } => by_id(name_server, id, printer).await?,
-            By::UniqueKey(search) => search.run(name_server, true, printer).await?,
-            By::Key(search) => search.run(name_server, false, printer).await?,
+            By::Id { id } => by_id(cluster, id, printer).await?,
+            By::UniqueKey(search) => search.run(cluster, true, printer).await?,
+            By::Key(search) => search.run(cluster, false, printer).await?,
             By::Offset {
                 topic,
                 offset,
                 queue,
-            } => by_offset(name_server, &topic, queue.into(), offset, printer).await?,
-            By::Time { topic, time, .. } => by_time(name_server, &topic, time, printer).await?,
+            } => by_offset(cluster, &topic, queue.into(), offset, printer).await?,
+            By::Time { topic, time, .. } => by_time(cluster, &topic, time, printer).await?,
         }
         printer.flush()
     }
@@ -116,12 +116,8 @@ impl Message {
 
 /// Asks the known brokers, and not the address in the id: that may have changed since, and a
 /// unique key of the same length would name an address that is no broker's.
-async fn by_id(
-    name_server: &Connection,
-    id: MessageId,
-    printer: &mut Printer,
-) -> anyhow::Result<()> {
-    for broker in cluster::reachable_brokers(name_server).await? {
+async fn by_id(cluster: &Cluster, id: MessageId, printer: &mut Printer) -> anyhow::Result<()> {
+    for broker in cluster.reachable_brokers().await? {
         let found = match ask(
             &broker,
             Request::new(VIEW_MESSAGE_BY_ID).field("offset", id.log_offset),
@@ -143,7 +139,7 @@ async fn by_id(
 impl Search {
     async fn run(
         self,
-        name_server: &Connection,
+        cluster: &Cluster,
         is_unique: bool,
         printer: &mut Printer,
     ) -> anyhow::Result<()> {
@@ -170,7 +166,7 @@ impl Search {
         };
 
         let mut matches = Vec::new();
-        for broker in cluster::brokers(&cluster::route(name_server, topic).await?).await? {
+        for broker in cluster.brokers_of(topic).await? {
             let found = match ask(&broker, request.clone()).await {
                 Err(error) if error.code() == Some(QUERY_NOT_FOUND) => continue,
                 found => found.with_context(|| format!("cannot search {}", broker.name))?,
@@ -196,13 +192,13 @@ impl Search {
 }
 
 async fn by_offset(
-    name_server: &Connection,
+    cluster: &Cluster,
     topic: &str,
     id: i32,
     offset: u64,
     printer: &mut Printer,
 ) -> anyhow::Result<()> {
-    let mut queues = cluster::readable_queues(cluster::route(name_server, topic).await?).await?;
+    let mut queues = cluster.readable_queues(topic).await?;
     queues.retain(|queue| queue.id == id);
     for queue in queues {
         let mut cursor = Cursor::open_at(topic, queue, offset).await?;
@@ -222,13 +218,13 @@ async fn by_offset(
 }
 
 async fn by_time(
-    name_server: &Connection,
+    cluster: &Cluster,
     topic: &str,
     millis: i64,
     printer: &mut Printer,
 ) -> anyhow::Result<()> {
     let mut cursors = Vec::new();
-    for queue in cluster::readable_queues(cluster::route(name_server, topic).await?).await? {
+    for queue in cluster.readable_queues(topic).await? {
         let offset = queue.offset_at(topic, millis).await?;
         cursors.push(Cursor::open_at(topic, queue, offset).await?);
     }
@@ -241,6 +237,6 @@ async fn by_time(
 }
 
 async fn ask(broker: &Broker, request: Request) -> Result<Vec<client::Message>, ClientError> {
-    let answer = broker.connection.call(request).await?.success()?;
+    let answer = broker.connection.ask(request).await?;
     Ok(client::Message::decode_all(&answer.body)?)
 }

@@ -4,6 +4,7 @@ use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{bail, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tabular::Row;
 use unicode_width::UnicodeWidthStr;
@@ -32,6 +33,20 @@ pub(super) fn print_aside(text: &str) -> anyhow::Result<()> {
         Err(error) if is_closed_pipe(&error) => Ok(()),
         outcome => outcome,
     }
+}
+
+/// Prints one line of a receipt.
+pub(super) fn say(line: String) -> anyhow::Result<()> {
+    print_aside(&(escape(line) + "\n"))
+}
+
+/// The bar shows only on a terminal, and is cleared when it is dropped.
+pub(super) fn progress_bar(doing: &str, bytes: u64) -> anyhow::Result<ProgressBar> {
+    let rest = "[{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left";
+    let style = ProgressStyle::with_template(&format!("{doing} {rest}"))?;
+    Ok(ProgressBar::new(bytes)
+        .with_style(style.progress_chars("=> "))
+        .with_finish(ProgressFinish::AndClear))
 }
 
 /// Tells the user something on stderr, where it does not mix with the results.

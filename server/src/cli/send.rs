@@ -14,7 +14,7 @@ use ullage_protocol::MAX_FRAME_BYTES;
 use ullage_protocol::body::PERM_WRITE;
 use ullage_protocol::client::NewMessage;
 
-use super::cluster::{self, NameServers, Queue};
+use super::cluster::{NameServers, Queue};
 use super::output::Column::{Left, Right};
 use super::output::{self, Table};
 
@@ -120,11 +120,11 @@ impl Send {
     /// Where the messages go, in turn. Never empty.
     async fn queues(&self) -> anyhow::Result<Vec<Queue>> {
         let topic = &self.topic;
-        let name_server = self.name_servers.connect().await?;
-        let (route, limit) = match cluster::find_route(&name_server, topic).await? {
+        let cluster = self.name_servers.connect().await?;
+        let (route, limit) = match cluster.find_route(topic).await? {
             Some(route) => (route, u32::MAX),
             None => {
-                let template = cluster::find_route(&name_server, TEMPLATE_TOPIC).await?;
+                let template = cluster.find_route(TEMPLATE_TOPIC).await?;
                 let template = template.with_context(|| {
                     format!(
                         "there is no topic {topic:?}, and no broker has autoCreateTopicEnable; \
@@ -134,7 +134,7 @@ impl Send {
                 (template, NEW_TOPIC_QUEUES)
             }
         };
-        let queues = cluster::queues(route, PERM_WRITE, |data| data.write_queue_nums.min(limit));
+        let queues = cluster.queues(route, PERM_WRITE, |data| data.write_queue_nums.min(limit));
         let queues = queues.await?;
         let last = queues.iter().map(|queue| queue.id).max();
         let last = last.with_context(|| format!("no broker takes writes to {topic:?}"))?;

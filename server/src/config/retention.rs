@@ -39,7 +39,7 @@ impl Retention {
             max_log_bytes: file.optional("retentionBytes", byte_size(1..=1 << 60)),
         };
         if rules.max_log_bytes.is_some_and(|bytes| bytes < 2 * u64::from(file_bytes)) {
-            file.refuse("retentionBytes", "files go whole, so give room for two at least, or lower mappedFileSizeCommitLog");
+            file.refuse("retentionBytes", "files are deleted whole, so give room for two at least, or lower mappedFileSizeCommitLog");
         }
         Self {
             rules,
@@ -78,7 +78,7 @@ fn limits(file: &mut Reader) -> Limits {
     let [expire, force, refuse] = percents;
     if expire > force {
         file.warn(RATIO_KEYS[0], format!(
-            "this key does not move the other two limits: files may still go early above {force}% ({}), \
+            "this key does not move the other two limits: files may still be deleted early above {force}% ({}), \
              and sends are still refused above {refuse}% ({}); to fill a large disk further, set diskMinFreeBytes",
             RATIO_KEYS[1], RATIO_KEYS[2]
         ));

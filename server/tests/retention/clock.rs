@@ -88,8 +88,11 @@ fn a_clock_that_is_ahead_expires_nothing_until_it_is_trusted() {
     let cure = "ullage retention run --trust-clock";
     wait_until("the warning", || broker.output().contains(cure));
     for _ in 0..2 {
-        assert_has(&text(&broker, "run"), &["No file can go now", cure]);
-        assert_has(&text(&broker, "run --trust-clock --dry-run"), &["would go"]);
+        assert_has(&text(&broker, "run"), &["No file can be deleted now", cure]);
+        assert_has(
+            &text(&broker, "run --trust-clock --dry-run"),
+            &["would be deleted"],
+        );
         User::of(&broker).assert_holds(0..3);
         broker.restart();
     }

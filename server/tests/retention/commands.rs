@@ -45,9 +45,9 @@ fn an_empty_broker_has_nothing_to_report() {
     assert_has(&status, &["for 72 h", "1.0 MiB free", "diskMinFreeBytes"]);
     assert_has(
         &text(&broker, "plan"),
-        &["No file will go.", "not known yet"],
+        &["No file will be deleted.", "not known yet"],
     );
-    assert_has(&text(&broker, "run"), &["No file can go now."]);
+    assert_has(&text(&broker, "run"), &["No file can be deleted now."]);
     assert_eq!(text(&broker, "losses --json"), "[]\n");
     assert_has(
         &outcome(&mut command(&broker, "losses")).2,
@@ -76,7 +76,10 @@ fn the_plan_and_a_dry_run_say_what_a_run_then_does() {
         ],
     );
     assert_eq!(line(&shown, GROUP), "billing orders 180");
-    assert_has(&text(&broker, "run --dry-run"), &["14 files", "would go"]);
+    assert_has(
+        &text(&broker, "run --dry-run"),
+        &["14 files", "would be deleted"],
+    );
     assert_eq!(
         (User::of(&broker).bounds(), losses(&broker)),
         (0..200, vec![])

@@ -7,6 +7,21 @@ use crate::request;
 /// The topic from which brokers create others.
 pub(super) const DEFAULT_TOPIC: &str = "TBW102";
 
+impl Request {
+    /// Creates a topic on a broker, or gives it these settings. Its attributes are left alone.
+    pub fn set_topic(config: &TopicConfig) -> Self {
+        Self::new(request::UPDATE_AND_CREATE_TOPIC)
+            .field("topic", &config.topic_name)
+            .field("defaultTopic", DEFAULT_TOPIC)
+            .field("readQueueNums", config.read_queue_nums)
+            .field("writeQueueNums", config.write_queue_nums)
+            .field("perm", config.perm)
+            .field("topicFilterType", &config.topic_filter_type)
+            .field("topicSysFlag", config.topic_sys_flag)
+            .field("order", config.order)
+    }
+}
+
 impl Connection {
     /// Asks a name server where a topic's queues are.
     pub async fn route(&self, topic: &str) -> Result<TopicRoute, ClientError> {
@@ -36,16 +51,7 @@ impl Connection {
 
     /// Has a broker create a readable and writable topic, or make an existing one so.
     pub async fn create_topic(&self, topic: &str, queue_count: u32) -> Result<(), ClientError> {
-        let config = TopicConfig::new(topic, queue_count);
-        let request = Request::new(request::UPDATE_AND_CREATE_TOPIC)
-            .field("topic", config.topic_name)
-            .field("defaultTopic", DEFAULT_TOPIC)
-            .field("readQueueNums", config.read_queue_nums)
-            .field("writeQueueNums", config.write_queue_nums)
-            .field("perm", config.perm)
-            .field("topicFilterType", config.topic_filter_type)
-            .field("topicSysFlag", config.topic_sys_flag)
-            .field("order", config.order);
+        let request = Request::set_topic(&TopicConfig::new(topic, queue_count));
         self.ask(request).await.map(drop)
     }
 
@@ -55,7 +61,8 @@ impl Connection {
         self.ask(request).await.map(drop)
     }
 
-    pub(super) async fn ask(&self, request: Request) -> Result<Response, ClientError> {
+    /// Makes a request that must succeed.
+    pub async fn ask(&self, request: Request) -> Result<Response, ClientError> {
         self.call(request).await?.success()
     }
 }

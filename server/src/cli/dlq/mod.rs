@@ -5,10 +5,9 @@ mod resend;
 
 use std::ops::Range;
 
-use anyhow::Context;
-use ullage_protocol::client::Connection;
+use anyhow::{Context, ensure};
 
-use super::cluster::{self, NameServers, Queue};
+use super::cluster::{Cluster, NameServers, Queue};
 use super::reading::TOOLS_GROUP;
 
 const EXAMPLES: &str = "\
@@ -39,11 +38,11 @@ enum Action {
 
 impl Dlq {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let name_server = self.name_servers.connect().await?;
+        let cluster = self.name_servers.connect().await?;
         match self.action {
-            Action::List(list) => list.run(&name_server).await,
-            Action::Export(export) => export.run(&name_server).await,
-            Action::Resend(resend) => resend.run(&name_server).await,
+            Action::List(list) => list.run(&cluster).await,
+            Action::Export(export) => export.run(&cluster).await,
+            Action::Resend(resend) => resend.run(&cluster).await,
         }
     }
 }
@@ -58,14 +57,14 @@ struct Letters {
 }
 
 impl Letters {
-    async fn of(name_server: &Connection, group: &str) -> anyhow::Result<Vec<Self>> {
+    async fn of(cluster: &Cluster, group: &str) -> anyhow::Result<Vec<Self>> {
         let topic = format!("{TOPIC_PREFIX}{group}");
-        let route = cluster::find_route(name_server, &topic).await?;
-        let route = route.with_context(|| {
-            format!("group {group:?} has no dead letters; `ullage dlq list` shows which have")
-        })?;
+        ensure!(
+            cluster.find_route(&topic).await?.is_some(),
+            "group {group:?} has no dead letters; `ullage dlq list` shows which have"
+        );
         let mut all = Vec::new();
-        for queue in cluster::readable_queues(route).await? {
+        for queue in cluster.readable_queues(&topic).await? {
             let mark = queue
                 .broker
                 .connection

@@ -1,11 +1,11 @@
 //! The actions that only read.
 
-use anyhow::Context;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use ullage_protocol::client::{Connection, Message};
+use ullage_protocol::client::Message;
 
 use super::{Letters, TOPIC_PREFIX};
+use crate::cli::cluster::Cluster;
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table};
 use crate::cli::reading::{Cursor, Record, plain_body};
@@ -54,18 +54,18 @@ struct Letter<'a> {
 }
 
 impl List {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         match self.group {
-            None => list_groups(name_server, self.json).await,
-            Some(group) if self.json => Export { group }.run(name_server).await,
-            Some(group) => list_letters(name_server, &group).await,
+            None => list_groups(cluster, self.json).await,
+            Some(group) if self.json => Export { group }.run(cluster).await,
+            Some(group) => list_letters(cluster, &group).await,
         }
     }
 }
 
 impl Export {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
-        for_each_letter(name_server, &self.group, |broker, message, resent| {
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        for_each_letter(cluster, &self.group, |broker, message, resent| {
             let body = plain_body(message);
             let (original_topic, record) = (
                 message.property("RETRY_TOPIC"),
@@ -81,17 +81,14 @@ impl Export {
     }
 }
 
-async fn list_groups(name_server: &Connection, json: bool) -> anyhow::Result<()> {
-    let topics = name_server
-        .topics()
-        .await
-        .context("cannot list the topics")?;
+async fn list_groups(cluster: &Cluster, json: bool) -> anyhow::Result<()> {
+    let topics = cluster.topics().await?;
     let mut reports = Vec::new();
     for group in topics
         .iter()
         .filter_map(|topic| topic.strip_prefix(TOPIC_PREFIX))
     {
-        let queues = Letters::of(name_server, group).await?;
+        let queues = Letters::of(cluster, group).await?;
         reports.push(GroupReport {
             group: group.into(),
             letters: queues
@@ -116,7 +113,7 @@ async fn list_groups(name_server: &Connection, json: bool) -> anyhow::Result<()>
     output::print(&table.take_lines())
 }
 
-async fn list_letters(name_server: &Connection, group: &str) -> anyhow::Result<()> {
+async fn list_letters(cluster: &Cluster, group: &str) -> anyhow::Result<()> {
     let mut table = Table::new([
         Left("STORED"),
         Right("OFFSET"),
@@ -126,7 +123,7 @@ async fn list_letters(name_server: &Connection, group: &str) -> anyhow::Result<(
         Left("BODY"),
     ]);
     let (zone, mut count) = (TimeZone::system(), 0_u64);
-    for_each_letter(name_server, group, |_, message, resent| {
+    for_each_letter(cluster, group, |_, message, resent| {
         table.push([
             &time::local(message.store_timestamp, &zone),
             &message.queue_offset,
@@ -151,11 +148,11 @@ async fn list_letters(name_server: &Connection, group: &str) -> anyhow::Result<(
 
 /// `visit` gets the broker's name, the letter, and whether it has been resent.
 async fn for_each_letter(
-    name_server: &Connection,
+    cluster: &Cluster,
     group: &str,
     mut visit: impl FnMut(&str, &Message, bool) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    for letters in Letters::of(name_server, group).await? {
+    for letters in Letters::of(cluster, group).await? {
         let mut cursor = Cursor::open_at(&letters.topic, letters.queue, 0).await?;
         while let Some(message) = cursor.read().await? {
             visit(

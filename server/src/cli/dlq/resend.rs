@@ -6,17 +6,18 @@ use ullage_protocol::client::{ClientError, Connection, Message, NewMessage, Requ
 use ullage_protocol::response::TOPIC_NOT_EXIST;
 
 use super::Letters;
+use crate::cli::cluster::Cluster;
 use crate::cli::output::{self, counted};
 use crate::cli::reading::{Cursor, TOOLS_GROUP};
 
 const EXAMPLES: &str = "\
 Examples:
-  ullage dlq resend billing --dry-run    See how many would go
+  ullage dlq resend billing --dry-run    See how many would be resent
   ullage dlq resend billing --count 1    Try the oldest first
   ullage dlq resend billing --yes        Resend the rest without being asked";
 
 /// What would make a letter wait or count its old attempts, and what a broker adds to each send.
-/// Names that begin with `TIMER_` go too.
+/// Names that begin with `TIMER_` are dropped too.
 const DROPPED_PROPERTIES: [&str; 11] = [
     "WAIT",
     "DELAY",
@@ -56,7 +57,7 @@ pub(super) struct Resend {
     /// Include those that were resent before
     #[arg(short, long)]
     all: bool,
-    /// Only say how many would go
+    /// Only say how many would be resent
     #[arg(long)]
     dry_run: bool,
     /// Do not ask first
@@ -75,8 +76,8 @@ struct Receipt<'a> {
 }
 
 impl Resend {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
-        let (group, queues) = (&self.group, Letters::of(name_server, &self.group).await?);
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let (group, queues) = (&self.group, Letters::of(cluster, &self.group).await?);
         let waiting: u64 = queues
             .iter()
             .map(|letters| letters.count_from(self.start(letters)))

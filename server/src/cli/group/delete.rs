@@ -1,13 +1,12 @@
 //! The action that deletes a group.
 
 use anyhow::{Context, ensure};
-use ullage_protocol::client::{Connection, Request};
+use ullage_protocol::client::Request;
 use ullage_protocol::request::DELETE_SUBSCRIPTIONGROUP;
 
 use super::report::{members, names, progress};
-use crate::cli::cluster::{self, NameServers};
+use crate::cli::cluster::Cluster;
 use crate::cli::output::{self, counted};
-use crate::cli::topic;
 
 /// Delete a group that has no members, with its offsets and retries; dead letters stay
 #[derive(clap::Args)]
@@ -21,15 +20,11 @@ pub(super) struct Delete {
 }
 
 impl Delete {
-    pub(super) async fn run(
-        self,
-        name_server: &Connection,
-        all: &NameServers,
-    ) -> anyhow::Result<()> {
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let Self { group, yes } = self;
-        let brokers = cluster::reachable_brokers(name_server).await?;
+        let brokers = cluster.reachable_brokers().await?;
         ensure!(
-            names(name_server, &brokers).await?.contains(&group),
+            names(cluster, &brokers).await?.contains(&group),
             "there is no group {group:?}; `ullage group list` shows them"
         );
         let online = members(&brokers, &group).await?;
@@ -48,21 +43,17 @@ impl Delete {
 
         // While the group has its offsets, the broker records the retries that it loses.
         let retries = format!("%RETRY%{group}");
-        if let Some(route) = cluster::find_route(name_server, &retries).await? {
-            topic::remove(&cluster::brokers(&route).await?, &retries, all).await?;
+        if cluster.find_route(&retries).await?.is_some() {
+            cluster.delete_topic(&retries).await?;
         }
         for broker in &brokers {
             let request = Request::new(DELETE_SUBSCRIPTIONGROUP)
                 .field("groupName", &group)
                 .field("cleanOffset", true)
                 .field("removeOffset", true);
-            let answer = broker.connection.call(request).await;
-            answer
-                .and_then(|answer| answer.success())
-                .with_context(|| format!("cannot delete {group:?} on {}", broker.name))?;
+            let answer = broker.connection.ask(request).await;
+            answer.with_context(|| format!("cannot delete {group:?} on {}", broker.name))?;
         }
-        output::print_aside(
-            &(output::escape(format!("Deleted {group}, which had {unread}.")) + "\n"),
-        )
+        output::say(format!("Deleted {group}, which had {unread}."))
     }
 }

@@ -34,12 +34,12 @@ enum Action {
 
 impl Group {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let name_server = self.name_servers.connect().await?;
+        let cluster = self.name_servers.connect().await?;
         match self.action {
-            Action::List(list) => list.run(&name_server).await,
-            Action::Show(show) => show.run(&name_server).await,
-            Action::Reset(reset) => reset.run(&name_server).await,
-            Action::Delete(delete) => delete.run(&name_server, &self.name_servers).await,
+            Action::List(list) => list.run(&cluster).await,
+            Action::Show(show) => show.run(&cluster).await,
+            Action::Reset(reset) => reset.run(&cluster).await,
+            Action::Delete(delete) => delete.run(&cluster).await,
         }
     }
 }

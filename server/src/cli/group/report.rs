@@ -6,12 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use serde::Serialize;
 use ullage_protocol::body::{ConsumeStats, GroupList, GroupTable};
-use ullage_protocol::client::{Connection, Request};
+use ullage_protocol::client::Request;
 use ullage_protocol::request::{
     GET_ALL_SUBSCRIPTIONGROUP_CONFIG, GET_CONSUME_STATS, QUERY_TOPIC_CONSUME_BY_WHO,
 };
 
-use crate::cli::cluster::{self, Broker};
+use crate::cli::cluster::{Broker, Cluster};
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table};
 use crate::cli::reading::TOOLS_GROUP;
@@ -44,10 +44,10 @@ struct GroupReport {
 }
 
 impl List {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
-        let brokers = cluster::reachable_brokers(name_server).await?;
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let brokers = cluster.reachable_brokers().await?;
         let mut reports = Vec::new();
-        for group in names(name_server, &brokers).await? {
+        for group in names(cluster, &brokers).await? {
             let members = members(&brokers, &group).await?;
             let queues = progress(&brokers, &group, None).await?;
             reports.push(GroupReport {
@@ -105,13 +105,10 @@ pub(super) async fn members(
 
 /// The groups that have settings, and those that have only offsets because they never joined.
 pub(super) async fn names(
-    name_server: &Connection,
+    cluster: &Cluster,
     brokers: &[Arc<Broker>],
 ) -> anyhow::Result<BTreeSet<String>> {
-    let topics = name_server
-        .topics()
-        .await
-        .context("cannot list the topics")?;
+    let topics = cluster.topics().await?;
     let mut names = BTreeSet::new();
     for broker in brokers {
         let failed = || format!("cannot list the groups of {}", broker.name);
@@ -165,8 +162,8 @@ pub(super) struct QueueReport {
 }
 
 impl Show {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
-        let brokers = cluster::reachable_brokers(name_server).await?;
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let brokers = cluster.reachable_brokers().await?;
         let reports = progress(&brokers, &self.group, None).await?;
         ensure!(
             !reports.is_empty(),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use serde::Serialize;
 use ullage_protocol::body::ResetOffsets;
-use ullage_protocol::client::{Connection, Request};
+use ullage_protocol::client::Request;
 use ullage_protocol::request::{GET_MAX_OFFSET, INVOKE_BROKER_TO_RESET_OFFSET};
 
 use super::report::progress;
-use crate::cli::cluster::{self, Broker, Queue};
+use crate::cli::cluster::{Broker, Cluster, Queue};
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table, counted};
 use crate::cli::time;
@@ -81,10 +81,9 @@ fn when(text: &str) -> Result<i64, String> {
 }
 
 impl Reset {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let Self { group, topic, .. } = &self;
-        let mut queues =
-            cluster::readable_queues(cluster::route(name_server, topic).await?).await?;
+        let mut queues = cluster.readable_queues(topic).await?;
         queues.retain(|queue| {
             self.queue.is_none_or(|id| queue.id == i32::from(id))
                 && self

@@ -57,25 +57,13 @@ impl Cursor {
         queue: Queue,
     ) -> anyhow::Result<Self> {
         let (broker, topic) = (&queue.broker.connection, &subscription.topic);
-        let failed = || format!("cannot find the offsets of queue {} of {topic:?}", queue.id);
-        let stored = match &subscription.group {
-            Some(group) => broker
-                .read_offset(group, topic, queue.id)
-                .await
-                .with_context(failed)?,
-            None => None,
-        };
-        let start = match stored {
-            Some(offset) => offset,
-            None => broker
-                .min_offset(topic, queue.id)
-                .await
-                .with_context(failed)?,
-        };
-        let end = broker
-            .max_offset(topic, queue.id)
-            .await
-            .with_context(failed)?;
+        let mut stored = None;
+        if let Some(group) = &subscription.group {
+            let read = broker.read_offset(group, topic, queue.id).await;
+            stored = read.with_context(|| format!("cannot find the offset of {group:?}"))?;
+        }
+        let offsets = queue.offsets(topic).await?;
+        let (start, end) = (stored.unwrap_or(offsets.start), offsets.end);
         let pulled = VecDeque::new();
         Ok(Self {
             subscription,

@@ -21,10 +21,10 @@ impl Plan {
             return output::print(&output::json_line(&plan)?);
         }
         let summary = match (plan.deletion.files.len(), plan.duration_seconds) {
-            (0, _) => "No file will go.".to_owned(),
-            (_, 0) => format!("{} will go.", text::amount(&plan.deletion)),
+            (0, _) => "No file will be deleted.".to_owned(),
+            (_, 0) => format!("{} will be deleted.", text::amount(&plan.deletion)),
             (_, seconds) => format!(
-                "{} will go, over about {}.",
+                "{} will be deleted, over about {}.",
                 text::amount(&plan.deletion),
                 text::seconds_text(seconds)
             ),

@@ -4,7 +4,6 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::text;
 use crate::admin::retention::{self as admin, Deletion};
@@ -14,7 +13,6 @@ use crate::cli::output::{self, counted, human_duration};
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Many times what the slowest slice takes.
 const STALL_LIMIT: Duration = Duration::from_secs(120);
-const PROGRESS: &str = "Freeing [{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left";
 
 /// Delete what the rules allow now, and wait until its space is free
 ///
@@ -66,8 +64,10 @@ impl Run {
             return output::json_line(deletion);
         }
         let summary = match (deletion.files.is_empty(), self.dry_run) {
-            (true, _) => "No file can go now. `ullage retention plan` shows what is next.".into(),
-            (false, true) => format!("{} would go.", text::amount(deletion)),
+            (true, _) => {
+                "No file can be deleted now. `ullage retention plan` shows what is next.".into()
+            }
+            (false, true) => format!("{} would be deleted.", text::amount(deletion)),
             (false, false) => format!("Retired {}.", text::amount(deletion)),
         };
         let details =
@@ -88,14 +88,13 @@ fn confirm(deletion: &Deletion) -> anyhow::Result<Option<String>> {
     output::confirm(false, &action).map(|()| Some(details))
 }
 
-/// The bar shows only on a terminal. The broker goes on freeing if this command is interrupted.
+/// The broker goes on freeing if this command is interrupted.
 fn await_empty_trash(api: &Api) -> anyhow::Result<()> {
     let mut status: admin::Status = api.get(admin::STATUS)?;
     if status.trash_files == 0 {
         return Ok(());
     }
-    let bar = ProgressBar::new(status.trash_bytes)
-        .with_style(ProgressStyle::with_template(PROGRESS)?.progress_chars("=> "));
+    let bar = output::progress_bar("Freeing", status.trash_bytes)?;
     let mut last_progress = Instant::now();
     while status.trash_files > 0 {
         std::thread::sleep(POLL_INTERVAL);

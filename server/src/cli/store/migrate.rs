@@ -162,7 +162,7 @@ impl Route {
         let (mut moved, mut owner) = (None, 0);
         if !self.dry_run {
             let destination = Destination::claim(&self.destination, log, &sources)?;
-            let bar = super::progress_bar("Reading", log_bytes)?;
+            let bar = output::progress_bar("Reading", log_bytes)?;
             let now = Timestamp(jiff::Timestamp::now().as_millisecond());
             moved = Some(work(&destination, now, &|bytes| bar.inc(bytes))?);
             owner = destination.owner();

@@ -8,7 +8,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ullage_engine::disk::linux::{HostError, ReadOnlyDisk};
 use ullage_engine::inspection::Inspection;
 
@@ -50,14 +49,6 @@ impl Store {
             Action::Export(export) => export.run(),
         }
     }
-}
-
-fn progress_bar(doing: &str, bytes: u64) -> anyhow::Result<ProgressBar> {
-    let rest = "[{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left";
-    let style = ProgressStyle::with_template(&format!("{doing} {rest}"))?;
-    Ok(ProgressBar::new(bytes)
-        .with_style(style.progress_chars("=> "))
-        .with_finish(ProgressFinish::AndClear))
 }
 
 fn open(directory: &Path) -> anyhow::Result<Inspection> {

@@ -81,7 +81,7 @@ impl Verify {
         }
         let files = store.files().to_vec();
         let sizes = files.iter().map(|&file| store.bytes_to_read(file));
-        let bar = super::progress_bar("Checking", sizes.sum::<Result<_, _>>()?)?;
+        let bar = output::progress_bar("Checking", sizes.sum::<Result<_, _>>()?)?;
         let shown = bar.clone();
         let pace: Pace = Arc::new(move |bytes| {
             shown.inc(bytes as u64);

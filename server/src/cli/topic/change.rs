@@ -1,16 +1,14 @@
 //! The actions that change a topic.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::value_parser;
 use ullage_protocol::body::TopicConfig;
-use ullage_protocol::client::{Connection, Request};
-use ullage_protocol::request::UPDATE_AND_CREATE_TOPIC;
+use ullage_protocol::client::Request;
 
 use super::report::{configs, queue_reports};
-use crate::cli::cluster::{self, Broker, NameServers};
+use crate::cli::cluster::{Broker, Cluster};
 use crate::cli::output::{self, counted};
 use crate::cli::time;
 use crate::ttl;
@@ -40,23 +38,15 @@ pub(super) struct Create {
 }
 
 impl Create {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
-        let Self {
-            topic,
-            queues,
-            ttl,
-            cluster,
-        } = self;
-        let known = name_server
-            .cluster()
-            .await
-            .context("cannot list the brokers")?;
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let (topic, queues, ttl) = (self.topic, self.queues, self.ttl);
+        let known = cluster.members().await?;
         let clusters: Vec<&str> = known
             .cluster_addr_table
             .keys()
             .map(String::as_str)
             .collect();
-        let cluster = match (cluster.as_deref(), &clusters[..]) {
+        let chosen = match (self.cluster.as_deref(), &clusters[..]) {
             (_, []) => bail!("no broker is registered with the name server; start one"),
             (None, [only]) => only,
             (Some(chosen), _) if clusters.contains(&chosen) => chosen,
@@ -64,9 +54,7 @@ impl Create {
         };
 
         // Running it again is harmless, and completes a run that failed half-way.
-        let existing = cluster::find_route(name_server, &topic)
-            .await?
-            .unwrap_or_default();
+        let existing = cluster.find_route(&topic).await?.unwrap_or_default();
         if let Some(other) = existing
             .queue_datas
             .iter()
@@ -78,9 +66,9 @@ impl Create {
         for data in known
             .broker_addr_table
             .values()
-            .filter(|data| data.cluster == cluster)
+            .filter(|data| data.cluster == chosen)
         {
-            let broker = Broker::connect(data).await?;
+            let broker = cluster.connect(data).await?;
             match configs(&broker).await?.remove(&topic) {
                 None => set(&broker, &TopicConfig::new(&topic, queues), ttl).await?,
                 Some(config) if ttl.is_some() && ttl != ttl::of(&config.attributes) => {
@@ -88,7 +76,7 @@ impl Create {
                         "{topic:?} already exists, without that lifetime; change it with `ullage topic update`"
                     )
                 }
-                Some(_) => say(format!("{topic} already exists on {}.", broker.name))?,
+                Some(_) => output::say(format!("{topic} already exists on {}.", broker.name))?,
             }
         }
         Ok(())
@@ -126,9 +114,9 @@ pub(super) struct Update {
 }
 
 impl Update {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let topic = &self.topic;
-        let brokers = cluster::brokers(&cluster::route(name_server, topic).await?).await?;
+        let brokers = cluster.brokers_of(topic).await?;
         let mut current = Vec::new();
         for broker in &brokers {
             let config = configs(broker).await?.remove(topic);
@@ -192,13 +180,9 @@ pub(super) struct Delete {
 }
 
 impl Delete {
-    pub(super) async fn run(
-        self,
-        name_server: &Connection,
-        all: &NameServers,
-    ) -> anyhow::Result<()> {
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let Self { topic, yes } = self;
-        let brokers = cluster::brokers(&cluster::route(name_server, &topic).await?).await?;
+        let brokers = cluster.brokers_of(&topic).await?;
         let reports = queue_reports(&brokers, &topic).await?;
         let messages = counted(
             reports.iter().map(|report| report.messages).sum::<u64>(),
@@ -206,29 +190,9 @@ impl Delete {
         );
         output::confirm(yes, &format!("delete {topic:?} and its {messages}"))?;
 
-        remove(&brokers, &topic, all).await?;
-        say(format!("Deleted {topic} and its {messages}."))
+        cluster.delete_topic(&topic).await?;
+        output::say(format!("Deleted {topic} and its {messages}."))
     }
-}
-
-/// Deletes a topic from these brokers, and then its route from every name server.
-pub(in crate::cli) async fn remove(
-    brokers: &[Arc<Broker>],
-    topic: &str,
-    all: &NameServers,
-) -> anyhow::Result<()> {
-    for broker in brokers {
-        let deleted = broker.connection.delete_topic(topic).await;
-        deleted.with_context(|| format!("cannot delete {topic:?} on {}", broker.name))?;
-    }
-    // Name servers do not tell each other.
-    let mut outcome = Ok(());
-    for address in all.addresses() {
-        let forgotten = async { cluster::dial(address).await?.delete_route(topic).await };
-        let failed = || format!("{topic:?} is deleted, but {address} may still list it");
-        outcome = outcome.and(forgotten.await.with_context(failed));
-    }
-    outcome
 }
 
 /// The attributes in `config` are those that the broker has now.
@@ -243,20 +207,9 @@ async fn set(
         Some(lifetime) => format!("+{}={}", ttl::ATTRIBUTE, lifetime.as_millis()),
         None => format!("-{}", ttl::ATTRIBUTE),
     };
-    let request = Request::new(UPDATE_AND_CREATE_TOPIC)
-        .field("topic", topic)
-        .field("defaultTopic", "TBW102")
-        .field("readQueueNums", config.read_queue_nums)
-        .field("writeQueueNums", config.write_queue_nums)
-        .field("perm", config.perm)
-        .field("topicFilterType", &config.topic_filter_type)
-        .field("topicSysFlag", config.topic_sys_flag)
-        .field("order", config.order)
-        .field("attributes", &change);
-    let answer = broker.connection.call(request).await;
-    answer
-        .and_then(|answer| answer.success())
-        .with_context(|| format!("cannot set up {topic:?} on {name}"))?;
+    let request = Request::set_topic(config).field("attributes", &change);
+    let answer = broker.connection.ask(request).await;
+    answer.with_context(|| format!("cannot set up {topic:?} on {name}"))?;
     if !change.is_empty() {
         // RocketMQ 4 ignores attributes, and says that all is well.
         let kept = configs(broker)
@@ -274,9 +227,5 @@ async fn set(
         None if change.is_empty() => String::new(),
         None => " and no lifetime".into(),
     };
-    say(format!("{topic} now has {queues}{lifetime} on {name}."))
-}
-
-fn say(line: String) -> anyhow::Result<()> {
-    output::print_aside(&(output::escape(line) + "\n"))
+    output::say(format!("{topic} now has {queues}{lifetime} on {name}."))
 }

@@ -3,8 +3,6 @@
 mod change;
 mod report;
 
-pub(super) use change::remove;
-
 use super::cluster::NameServers;
 
 const EXAMPLES: &str = "\
@@ -37,13 +35,13 @@ enum Action {
 
 impl Topic {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let name_server = self.name_servers.connect().await?;
+        let cluster = self.name_servers.connect().await?;
         match self.action {
-            Action::Create(create) => create.run(&name_server).await,
-            Action::Update(update) => update.run(&name_server).await,
-            Action::List(list) => list.run(&name_server).await,
-            Action::Show(show) => show.run(&name_server).await,
-            Action::Delete(delete) => delete.run(&name_server, &self.name_servers).await,
+            Action::Create(create) => create.run(&cluster).await,
+            Action::Update(update) => update.run(&cluster).await,
+            Action::List(list) => list.run(&cluster).await,
+            Action::Show(show) => show.run(&cluster).await,
+            Action::Delete(delete) => delete.run(&cluster).await,
         }
     }
 }

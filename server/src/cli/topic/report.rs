@@ -8,10 +8,10 @@ use anyhow::Context;
 use jiff::Timestamp;
 use serde::Serialize;
 use ullage_protocol::body::{TopicConfig, TopicRoute, TopicStats, TopicTable};
-use ullage_protocol::client::{Connection, Request};
+use ullage_protocol::client::Request;
 use ullage_protocol::request::{GET_ALL_TOPIC_CONFIG, GET_TOPIC_STATS_INFO};
 
-use crate::cli::cluster::{self, Broker};
+use crate::cli::cluster::{Broker, Cluster};
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table};
 use crate::cli::time;
@@ -52,18 +52,14 @@ struct TopicReport {
 }
 
 impl List {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let mut tables = Vec::new();
-        for broker in cluster::reachable_brokers(name_server).await? {
+        for broker in cluster.reachable_brokers().await? {
             tables.push(configs(&broker).await?);
         }
         let mut reports = Vec::new();
-        for topic in name_server
-            .topics()
-            .await
-            .context("cannot list the topics")?
-        {
-            if let Some(route) = cluster::find_route(name_server, &topic).await?
+        for topic in cluster.topics().await? {
+            if let Some(route) = cluster.find_route(&topic).await?
                 && (self.all || !is_built_in(&topic, &route))
             {
                 let queues = route
@@ -151,8 +147,8 @@ pub(super) struct QueueReport {
 }
 
 impl Show {
-    pub(super) async fn run(self, name_server: &Connection) -> anyhow::Result<()> {
-        let brokers = cluster::brokers(&cluster::route(name_server, &self.topic).await?).await?;
+    pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let brokers = cluster.brokers_of(&self.topic).await?;
         let reports = queue_reports(&brokers, &self.topic).await?;
         if self.json {
             return output::print(&output::json_line(&reports)?);
