@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -14,10 +14,10 @@ use ullage_protocol::{request, response};
 const QUEUES_ASKED_AT_ONCE: usize = 256;
 pub(crate) const NEW_TOPIC_QUEUES: u32 = 8;
 /// RocketMQ's brokers tell the name server of a new topic after they have answered.
-const ROUTE_PATIENCE: Duration = Duration::from_secs(35);
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(35);
 const ROUTE_POLL: Duration = Duration::from_millis(50);
-const DELETE_PATIENCE: Duration = Duration::from_secs(30);
-const SETTINGS_PATIENCE: Duration = Duration::from_secs(2);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(30);
+const SETTINGS_TIMEOUT: Duration = Duration::from_secs(2);
 /// The settings that bear on speed. Results get published, so no others are recorded.
 const RECORDED_SETTINGS: [&str; 14] = [
     "flushDiskType",
@@ -71,7 +71,7 @@ pub(crate) fn for_producing(
             }
         }
         let holders = create(&namesrv, topic, queues.unwrap_or(NEW_TOPIC_QUEUES)).await?;
-        let deadline = Instant::now() + ROUTE_PATIENCE;
+        let deadline = Instant::now() + ROUTE_TIMEOUT;
         loop {
             let brokers = route(&namesrv, topic, writable).await?.unwrap_or_default();
             if brokers.len() >= holders && suits(&brokers) {
@@ -79,7 +79,7 @@ pub(crate) fn for_producing(
             }
             ensure!(
                 Instant::now() < deadline,
-                "topic {topic:?} was created, but after {ROUTE_PATIENCE:?} the name server does \
+                "topic {topic:?} was created, but after {ROUTE_TIMEOUT:?} the name server does \
                  not show it as writable on every broker"
             );
             tokio::time::sleep(ROUTE_POLL).await;
@@ -114,9 +114,9 @@ pub(crate) fn for_consuming(namesrv: &str, topic: &str) -> Result<Offsets> {
 
 pub(crate) fn delete_expired_files(broker: &Broker) -> Result<()> {
     block_on(async {
-        let request = Request::new(request::DELETE_EXPIRED_COMMITLOG).timeout(DELETE_PATIENCE);
+        let request = Request::new(request::DELETE_EXPIRED_COMMITLOG).timeout(DELETE_TIMEOUT);
         let connection = Connection::connect(&broker.address).await?;
-        connection.call(request).await?.success()?;
+        connection.ask(request).await?;
         Ok(())
     })
     .with_context(|| format!("cannot ask {:?} to delete expired files", broker.address))
@@ -129,9 +129,9 @@ pub(crate) fn broker_settings(namesrv: &str, topic: &str) -> Result<BTreeMap<Str
             .await?
             .unwrap_or_default();
         let broker = brokers.first().context("no broker holds the topic")?;
-        let request = Request::new(request::GET_BROKER_CONFIG).timeout(SETTINGS_PATIENCE);
+        let request = Request::new(request::GET_BROKER_CONFIG).timeout(SETTINGS_TIMEOUT);
         let connection = Connection::connect(&broker.address).await?;
-        let body = connection.call(request).await?.success()?.body;
+        let body = connection.ask(request).await?.body;
         let text = String::from_utf8_lossy(&body);
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         let recorded = pairs.filter(|(key, _)| RECORDED_SETTINGS.contains(key));
@@ -144,6 +144,12 @@ pub(crate) fn broker_settings(namesrv: &str, topic: &str) -> Result<BTreeMap<Str
 pub(crate) fn knows_a_broker(namesrv: &str) -> bool {
     block_on(async { Ok(connect(namesrv).await?.cluster().await?) })
         .is_ok_and(|cluster| !cluster.broker_addr_table.is_empty())
+}
+
+/// Reads the wall clock, as brokers give its times.
+pub(crate) fn now_millis() -> i64 {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    now.unwrap_or_default().as_millis() as i64
 }
 
 pub(crate) fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {

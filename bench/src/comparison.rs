@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Args;
 
+use crate::output::{self, Table, figure, optional};
 use crate::plot;
 use crate::report::{Report, Results, ScenarioSettings};
-use crate::table::{self, Table, figure, optional};
 
 #[derive(Args)]
 pub(crate) struct Files {
@@ -56,7 +56,7 @@ pub(crate) fn write_page(files: &[PathBuf], directory: &Path) -> Result<PathBuf>
     hosts.sort();
     hosts.dedup();
     for host in hosts {
-        writeln!(page, "- {}", table::plain(&host))?;
+        writeln!(page, "- {}", output::plain(&host))?;
     }
     let closed_loops: Vec<_> = comparisons
         .iter()
@@ -84,7 +84,7 @@ pub(crate) fn write_page(files: &[PathBuf], directory: &Path) -> Result<PathBuf>
             write!(
                 page,
                 "\n{}:\n\n{}",
-                table::plain(report.label()),
+                output::plain(report.label()),
                 report.steps_table()
             )?;
         }
@@ -147,7 +147,7 @@ impl Display for Comparison {
                     .chain(ratios),
             );
         }
-        write!(out, "{}\n\n{table}", table::plain(&self.title))?;
+        write!(out, "{}\n\n{table}", output::plain(&self.title))?;
         for report in &self.reports {
             let refusals = report
                 .results
@@ -158,7 +158,7 @@ impl Display for Comparison {
                 writeln!(
                     out,
                     "\n{}",
-                    table::plain(&format!("{}: {warning}", report.label()))
+                    output::plain(&format!("{}: {warning}", report.label()))
                 )?;
             }
         }

@@ -9,19 +9,20 @@ mod comparison;
 mod load;
 mod meter;
 mod options;
+mod output;
 mod plot;
 mod report;
 mod scenario;
+mod statistics;
 mod suite;
-mod table;
 mod usage;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
 
+use crate::output::print;
 use crate::scenario::{
     catch_up, consume, deletion, end_to_end, group, many_queues, produce, sweep,
 };
@@ -123,9 +124,5 @@ fn run(cli: Cli) -> Result<()> {
     for warning in &report.warnings {
         eprintln!("warning: {warning}");
     }
-    report.verdict()
-}
-
-fn print(text: &str) -> Result<()> {
-    Ok(io::stdout().write_all(text.as_bytes())?)
+    report.ensure_passed()
 }

@@ -1,3 +1,5 @@
+//! Measures a run while it lasts.
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -5,11 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use hdrhistogram::Histogram;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use ullage_protocol::Header;
 
-use crate::load::Answer;
-use crate::report::{Percentiles, Refusal, Results};
+use crate::report::{Refusal, Results};
+use crate::statistics::Latencies;
 use crate::usage;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
@@ -26,8 +28,8 @@ pub(crate) struct Meter {
     window: Range<Instant>,
     messages: u64,
     body_bytes: u64,
-    latency: Histogram<u64>,
-    send_delay: Histogram<u64>,
+    latency: Latencies,
+    send_delay: Latencies,
     refusals: BTreeMap<i32, Refusal>,
     broker_pid: Option<u32>,
     at_start: Option<Sample>,
@@ -54,8 +56,8 @@ impl Meter {
             window,
             messages: 0,
             body_bytes: 0,
-            latency: Histogram::new(3)?,
-            send_delay: Histogram::new(3)?,
+            latency: Latencies::with_digits(3),
+            send_delay: Latencies::with_digits(3),
             refusals: BTreeMap::new(),
             broker_pid,
             at_start: None,
@@ -85,8 +87,8 @@ impl Meter {
         self.threads += sibling.threads;
         self.messages += sibling.messages;
         self.body_bytes += sibling.body_bytes;
-        self.latency += sibling.latency;
-        self.send_delay += sibling.send_delay;
+        self.latency.add(&sibling.latency);
+        self.send_delay.add(&sibling.send_delay);
         for (code, refusal) in sibling.refusals {
             let count = refusal.count;
             let known = self.refusals.entry(code);
@@ -94,15 +96,6 @@ impl Meter {
                 .and_modify(|known| known.count += count)
                 .or_insert(refusal);
         }
-    }
-
-    pub(crate) fn record_success(&mut self, answer: &Answer<'_>, messages: u64, body_bytes: u64) {
-        self.record(
-            answer.arrived,
-            answer.arrived - answer.ticket.due,
-            messages,
-            body_bytes,
-        );
     }
 
     pub(crate) fn record(
@@ -114,7 +107,7 @@ impl Meter {
     ) {
         self.messages_since_drawn += messages;
         if at >= self.window.start {
-            record(&mut self.latency, latency);
+            self.latency.record(latency);
         }
         if self.window.contains(&at) {
             self.messages += messages;
@@ -122,12 +115,12 @@ impl Meter {
         }
     }
 
-    pub(crate) fn record_refusal(&mut self, answer: &Answer<'_>) -> Result<()> {
-        if answer.arrived < self.window.start {
+    pub(crate) fn record_refusal(&mut self, at: Instant, answer: &Header<'_>) -> Result<()> {
+        if at < self.window.start {
             return Ok(());
         }
-        let code = answer.header.code;
-        let remark = answer.header.remark.as_deref().unwrap_or_default();
+        let code = answer.code;
+        let remark = answer.remark.as_deref().unwrap_or_default();
         let refusal = self.refusals.entry(code).or_insert_with(|| Refusal {
             code,
             count: 0,
@@ -144,7 +137,7 @@ impl Meter {
     /// Notes how long after it was due a request set out.
     pub(crate) fn record_send_delay(&mut self, due: Instant, now: Instant) {
         if now >= self.window.start {
-            record(&mut self.send_delay, now - due);
+            self.send_delay.record(now - due);
         }
     }
 
@@ -193,8 +186,8 @@ impl Meter {
             messages: self.messages,
             messages_per_second: per_second(self.messages as f64),
             body_bytes_per_second: per_second(self.body_bytes as f64),
-            latency_us: percentiles(&self.latency),
-            send_delay_us: percentiles(&self.send_delay),
+            latency_us: self.latency.percentiles(),
+            send_delay_us: self.send_delay.percentiles(),
             refusals: self.refusals.into_values().collect(),
             generator_cores: per_second((at_end.own_cpu - at_start.own_cpu).as_secs_f64()),
             generator_threads: self.threads,
@@ -216,20 +209,4 @@ impl Meter {
                 .and_then(|pid| usage::io_bytes(pid, "read_bytes")),
         })
     }
-}
-
-pub(crate) fn record(histogram: &mut Histogram<u64>, duration: Duration) {
-    histogram
-        .record(duration.as_micros() as u64)
-        .expect("the histogram grows as needed");
-}
-
-pub(crate) fn percentiles(histogram: &Histogram<u64>) -> Option<Percentiles> {
-    (!histogram.is_empty()).then(|| Percentiles {
-        p50: histogram.value_at_quantile(0.5),
-        p90: histogram.value_at_quantile(0.9),
-        p99: histogram.value_at_quantile(0.99),
-        p999: histogram.value_at_quantile(0.999),
-        max: histogram.max(),
-    })
 }

@@ -10,9 +10,9 @@ use plotters::coord::Shift;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
+use crate::output::figure;
 use crate::report::Report;
 use crate::report::deletion::Deletion;
-use crate::table::figure;
 
 /// From Okabe and Ito's palette, which colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 6] = [

@@ -142,7 +142,8 @@ impl Broker {
 fn record() -> Vec<u8> {
     let mut record = vec![0; 4096];
     record[..8].copy_from_slice(b"\0\0\x10\0\xDA\xA3\x20\xA7");
-    record[84..88].copy_from_slice(&(4096u32 - 91).to_be_bytes());
+    record[84..88].copy_from_slice(&(4096u32 - 92).to_be_bytes());
+    record[4092..4094].copy_from_slice(b"\x01t");
     record
 }
 

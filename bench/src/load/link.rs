@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use ullage_protocol::{Frame, Header};
 
-use super::{Answer, Ticket};
+use super::{Answer, Pending};
 
 /// Requests are gathered up to this: enough to repay a system call, and still in the CPU's cache.
 const WRITE_BYTES: usize = 128 << 10;
@@ -25,7 +25,7 @@ pub(crate) struct Link {
     was_full: bool,
     input: Vec<u8>,
     filled: usize,
-    slots: Vec<Option<Ticket>>,
+    slots: Vec<Option<Pending>>,
     free_slots: Vec<usize>,
     /// When the broker last answered, or last owed nothing.
     quiet_since: Instant,
@@ -63,9 +63,9 @@ impl Link {
     /// # Panics
     ///
     /// If every slot is taken.
-    pub(crate) fn begin(&mut self, ticket: Ticket) -> (i32, &mut Vec<u8>) {
+    pub(crate) fn begin(&mut self, pending: Pending) -> (i32, &mut Vec<u8>) {
         let slot = self.free_slots.pop().expect("a slot is free");
-        self.slots[slot] = Some(ticket);
+        self.slots[slot] = Some(pending);
         (Self::FIRST_OPAQUE + slot as i32, &mut self.output)
     }
 
@@ -127,8 +127,8 @@ impl Link {
                 continue;
             }
             let slot = header.opaque.wrapping_sub(Self::FIRST_OPAQUE) as usize;
-            let ticket = self.slots.get_mut(slot).and_then(Option::take);
-            let ticket = ticket
+            let pending = self.slots.get_mut(slot).and_then(Option::take);
+            let pending = pending
                 .with_context(|| format!("{:?} answered a request never made", self.address))?;
             self.free_slots.push(slot);
             self.quiet_since = arrived;
@@ -136,7 +136,7 @@ impl Link {
                 header: &header,
                 body: frame.body,
                 link,
-                ticket,
+                pending,
                 arrived,
             })?;
         }

@@ -19,7 +19,7 @@ pub(crate) use link::Link;
 use crate::meter::Meter;
 
 /// How long a broker may owe answers without giving any.
-const PATIENCE: Duration = Duration::from_secs(30);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Decides what to ask and when, and what the answers mean. It touches no socket and no clock.
 pub(crate) trait Workload {
@@ -46,13 +46,19 @@ pub(crate) struct Answer<'a> {
     pub body: &'a [u8],
     /// Which of the run's links it came on.
     pub link: usize,
-    pub ticket: Ticket,
+    pub pending: Pending,
     pub arrived: Instant,
+}
+
+impl Answer<'_> {
+    pub(crate) fn latency(&self) -> Duration {
+        self.arrived - self.pending.due
+    }
 }
 
 /// What a workload needs to remember about a request.
 #[derive(Clone, Copy)]
-pub(crate) struct Ticket {
+pub(crate) struct Pending {
     /// Latency is counted from here.
     pub due: Instant,
     /// Which of the workload's queues it is for.
@@ -128,8 +134,8 @@ pub(crate) fn run(
         };
         for link in links.iter_mut() {
             ensure!(
-                link.silence(now) < PATIENCE,
-                "{:?} has answered nothing for {PATIENCE:?}",
+                link.silence(now) < SILENCE_TIMEOUT,
+                "{:?} has answered nothing for {SILENCE_TIMEOUT:?}",
                 link.address()
             );
             link.flush()?;

@@ -5,7 +5,8 @@ use std::fmt;
 use indicatif::{HumanBytes, HumanCount};
 use serde::{Deserialize, Serialize};
 
-use super::Percentiles;
+use crate::output::{Table, figure};
+use crate::statistics::{self, Percentiles};
 
 /// A broker that frees nothing for this long is idle, and not merely pacing itself.
 const IDLE_SECONDS: f64 = 3.0;
@@ -46,7 +47,7 @@ pub(crate) struct Point {
 impl Phase {
     /// Not a number if no send succeeded.
     pub(crate) fn p99_ms(&self) -> f64 {
-        self.latency_us.map_or(f64::NAN, |it| it.p99 as f64 / 1e3)
+        statistics::millis(self.latency_us, |it| it.p99)
     }
 }
 
@@ -80,10 +81,16 @@ impl fmt::Display for Deletion {
             self.seconds,
             self.began_at
         )?;
-        writeln!(
-            out,
-            "         seconds    p50 ms    p99 ms    max ms  worst second's p99  refused"
-        )?;
+        let headings = [
+            "",
+            "seconds",
+            "p50 ms",
+            "p99 ms",
+            "max ms",
+            "worst second's p99",
+            "refused",
+        ];
+        let mut table = Table::new(&headings, 1);
         for (name, phase) in [
             ("before", &self.before),
             ("waiting", &self.waiting),
@@ -93,22 +100,16 @@ impl fmt::Display for Deletion {
             if phase.seconds == 0.0 {
                 continue;
             }
-            let latency = phase.latency_us.as_ref();
-            let [p50, p99, max, worst] = [
-                latency.map(|latency| latency.p50),
-                latency.map(|latency| latency.p99),
-                latency.map(|latency| latency.max),
-                phase.worst_second_p99_us,
-            ]
-            .map(|micros| {
-                micros.map_or("-".into(), |micros| format!("{:.2}", micros as f64 / 1e3))
-            });
-            let (seconds, refused) = (phase.seconds, HumanCount(phase.refused).to_string());
-            writeln!(
-                out,
-                "{name:8}{seconds:8.2}{p50:>10}{p99:>10}{max:>10}{worst:>20}{refused:>9}"
-            )?;
+            let figures = [
+                phase.seconds,
+                statistics::millis(phase.latency_us, |it| it.p50),
+                phase.p99_ms(),
+                statistics::millis(phase.latency_us, |it| it.max),
+                (phase.worst_second_p99_us).map_or(f64::NAN, |it| it as f64 / 1e3),
+            ];
+            let cells = [name.into()].into_iter().chain(figures.map(figure));
+            table.push(cells.chain([HumanCount(phase.refused).to_string()]));
         }
-        Ok(())
+        write!(out, "{table}")
     }
 }

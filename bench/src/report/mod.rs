@@ -16,11 +16,11 @@ use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::host::Host;
-pub(crate) use self::results::{Percentiles, Refusal, Results, Verification};
-pub(crate) use self::settings::{ScenarioSettings, Settings};
+pub(crate) use self::results::{Refusal, Results, Verification};
+pub(crate) use self::settings::{ScenarioSettings, SendSettings, Settings};
 use crate::cluster;
 use crate::options::{Common, HeaderForm};
-use crate::table::{self, Table};
+use crate::output::{self, Table};
 
 /// Rises when a field is removed or changes its meaning, but not when one is added.
 const FORMAT_VERSION: u32 = 1;
@@ -118,7 +118,7 @@ impl Report {
     }
 
     /// Fails if the run as a whole did.
-    pub(crate) fn verdict(&self) -> Result<()> {
+    pub(crate) fn ensure_passed(&self) -> Result<()> {
         let results = &self.results;
         if let Some(verification) = results.verification {
             ensure!(verification.passed(), "verification failed: {verification}");
@@ -141,7 +141,7 @@ impl Report {
             0,
         );
         for step in &self.steps {
-            let offered = table::optional(step.rate.map(|rate| HumanCount(rate.into())));
+            let offered = output::optional(step.rate.map(|rate| HumanCount(rate.into())));
             let queues = HumanCount(step.queues as u64).to_string();
             table.push([offered, queues].into_iter().chain(step.results.cells()));
         }

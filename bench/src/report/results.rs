@@ -6,7 +6,8 @@ use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
 use super::deletion::Deletion;
-use crate::table::{self, optional};
+use crate::output::{self, optional};
+use crate::statistics::{self, Percentiles};
 
 /// Above this share of a core, a thread of the generator may be what limits the rate.
 const BUSY_CORES: f64 = 0.9;
@@ -41,15 +42,6 @@ pub(crate) struct Results {
     pub drained_after_seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion: Option<Deletion>,
-}
-
-#[derive(Clone, Copy, Deserialize, Serialize)]
-pub(crate) struct Percentiles {
-    pub p50: u64,
-    pub p90: u64,
-    pub p99: u64,
-    pub p999: u64,
-    pub max: u64,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -87,30 +79,32 @@ impl Results {
 
     /// The main figures, under [`Self::HEADINGS`].
     pub(crate) fn cells(&self) -> [String; 6] {
-        let millis = |pick| table::figure(self.millis(pick));
+        let millis = |pick| output::figure(self.millis(pick));
         [
-            table::figure(self.messages_per_second),
+            output::figure(self.messages_per_second),
             millis(|latency| latency.p50),
             millis(|latency| latency.p99),
             millis(|latency| latency.p999),
-            optional(self.broker_cpu_us_per_message.map(table::figure)),
+            optional(self.broker_cpu_us_per_message.map(output::figure)),
             format!("{:.0}%", self.generator_cores * 100.0),
         ]
     }
 
     /// One of the latencies, or not a number if nothing succeeded.
     pub(crate) fn millis(&self, pick: fn(Percentiles) -> u64) -> f64 {
-        self.latency_us
-            .map_or(f64::NAN, |latency| pick(latency) as f64 / 1e3)
+        statistics::millis(self.latency_us, pick)
     }
 
     pub(crate) fn send_delay_p99_ms(&self) -> f64 {
-        self.send_delay_us
-            .map_or(f64::NAN, |delay| delay.p99 as f64 / 1e3)
+        statistics::millis(self.send_delay_us, |delay| delay.p99)
     }
 
     pub(crate) fn p99_us(&self) -> Option<f64> {
         self.latency_us.map(|latency| latency.p99 as f64)
+    }
+
+    pub(crate) fn refused(&self) -> u64 {
+        self.refusals.iter().map(|refusal| refusal.count).sum()
     }
 
     pub(crate) fn kept_up(&self, rate: u32) -> bool {
@@ -191,17 +185,6 @@ impl fmt::Display for Results {
             write!(out, "{deletion}")?;
         }
         Ok(())
-    }
-}
-
-impl fmt::Display for Percentiles {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [p50, p90, p99, p999, max] =
-            [self.p50, self.p90, self.p99, self.p999, self.max].map(|micros| micros as f64 / 1e3);
-        write!(
-            out,
-            "p50 {p50:.3}  p90 {p90:.3}  p99 {p99:.3}  p99.9 {p999:.3}  max {max:.3} ms"
-        )
     }
 }
 

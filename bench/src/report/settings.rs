@@ -23,10 +23,9 @@ pub(crate) struct Settings {
 #[serde(tag = "scenario", rename_all = "kebab-case")]
 pub(crate) enum ScenarioSettings {
     Produce {
-        in_flight: u32,
-        body_bytes: u32,
+        #[serde(flatten)]
+        sends: SendSettings,
         rate: Option<u32>,
-        warm_up_seconds: f64,
     },
     Consume {
         batch: u32,
@@ -34,11 +33,10 @@ pub(crate) enum ScenarioSettings {
         repeat: bool,
     },
     EndToEnd {
-        in_flight: u32,
-        body_bytes: u32,
+        #[serde(flatten)]
+        sends: SendSettings,
         rate: u32,
         batch: u32,
-        warm_up_seconds: f64,
     },
     CatchUp {
         backlog: u64,
@@ -46,16 +44,11 @@ pub(crate) enum ScenarioSettings {
         body_bytes: u32,
         batch: u32,
     },
-    ManyQueues {
-        in_flight: u32,
-        body_bytes: u32,
-        warm_up_seconds: f64,
-    },
+    ManyQueues(SendSettings),
     Sweep {
-        in_flight: u32,
-        body_bytes: u32,
+        #[serde(flatten)]
+        sends: SendSettings,
         p99_limit_us: u64,
-        warm_up_seconds: f64,
     },
     Group {
         group: String,
@@ -64,12 +57,18 @@ pub(crate) enum ScenarioSettings {
         handler_seconds: f64,
     },
     Deletion {
-        in_flight: u32,
-        body_bytes: u32,
+        #[serde(flatten)]
+        sends: SendSettings,
         rate: u32,
-        warm_up_seconds: f64,
         tail_seconds: f64,
     },
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub(crate) struct SendSettings {
+    pub in_flight: u32,
+    pub body_bytes: u32,
+    pub warm_up_seconds: f64,
 }
 
 impl Settings {
@@ -98,55 +97,27 @@ impl Settings {
     pub(crate) fn load(&self) -> String {
         use ScenarioSettings::*;
         let connections = self.connections;
-        let sends = |body_bytes: u32, in_flight: u32, pace: &str| {
+        let paced = |sends: SendSettings, pace: &str| {
+            let (body_bytes, in_flight) = (sends.body_bytes, sends.in_flight);
             format!("{body_bytes}-byte bodies, {connections} × {in_flight} in flight, {pace}")
         };
         match self.scenario {
             Produce {
-                in_flight,
-                body_bytes,
+                sends,
                 rate: Some(rate),
-                ..
             }
-            | EndToEnd {
-                in_flight,
-                body_bytes,
-                rate,
-                ..
-            }
-            | Deletion {
-                in_flight,
-                body_bytes,
-                rate,
-                ..
-            } => sends(
-                body_bytes,
-                in_flight,
+            | EndToEnd { sends, rate, .. }
+            | Deletion { sends, rate, .. } => paced(
+                sends,
                 &format!("open loop at {}/s", HumanCount(rate.into())),
             ),
-            Produce {
-                in_flight,
-                body_bytes,
-                rate: None,
-                ..
-            }
-            | ManyQueues {
-                in_flight,
-                body_bytes,
-                ..
-            } => sends(body_bytes, in_flight, "closed loop"),
+            Produce { sends, rate: None } | ManyQueues(sends) => paced(sends, "closed loop"),
             Sweep {
-                in_flight,
-                body_bytes,
+                sends,
                 p99_limit_us,
-                ..
             } => {
                 let limit = p99_limit_us as f64 / 1e3;
-                sends(
-                    body_bytes,
-                    in_flight,
-                    &format!("open loops, p99 within {limit} ms"),
-                )
+                paced(sends, &format!("open loops, p99 within {limit} ms"))
             }
             Consume { batch, .. } => format!("up to {batch} a pull (connections: {connections})"),
             CatchUp {

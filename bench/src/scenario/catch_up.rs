@@ -9,7 +9,7 @@ use clap::{Args, value_parser};
 
 use super::audit::Audit;
 use super::consumer::{Consumer, Pulls, Reading};
-use super::producer::{Outlet, Producer, Sends};
+use super::producer::{Producer, SendPlan, Sends};
 use crate::cluster::{self, Broker, Offsets};
 use crate::load::{self, Answer, Link, Next, Share, Workload};
 use crate::meter::Meter;
@@ -76,7 +76,7 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
     }
     let mut meter = Meter::new(period, common.broker_pid)?;
     let queues_each = brokers.iter().map(|broker| broker.queues as usize).sum();
-    let mut turns = Turns {
+    let mut turns = TopicsInTurn {
         consumers,
         current: 0,
         queues_each,
@@ -99,8 +99,8 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
 }
 
 fn fill(options: &Options, topics: &[String], brokers: &[Broker]) -> Result<Option<Audit>> {
-    let (outlet, mut links) = Outlet::connect(&options.sends, brokers, topics, Share::WHOLE)?;
-    let mut producer = Producer::start(outlet, None, options::MAX_DURATION)?;
+    let (plan, mut links) = SendPlan::connect(&options.sends, brokers, topics, Share::WHOLE)?;
+    let mut producer = Producer::start(plan, None, options::MAX_DURATION)?;
     producer.end_after(options.messages);
     if options.verify {
         producer.begin_audit()?;
@@ -152,14 +152,14 @@ fn backlog_since(
 }
 
 /// Each topic's consumer has the links until it has read all.
-struct Turns<'a> {
+struct TopicsInTurn<'a> {
     consumers: Vec<Consumer<'a>>,
     current: usize,
     queues_each: usize,
     audit: Option<Audit>,
 }
 
-impl Workload for Turns<'_> {
+impl Workload for TopicsInTurn<'_> {
     fn issue(&mut self, links: &mut [Link], meter: &mut Meter, now: Instant) -> Result<Next> {
         loop {
             let next = self.consumers[self.current].issue(links, meter, now)?;

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use ullage_protocol::{FrameWriter, request, response};
+use ullage_record::Record;
 
 use super::audit::Audit;
-use super::records;
 use crate::cluster::Offsets;
-use crate::load::{Answer, Link, Next, Share, Ticket, Workload};
+use crate::load::{Answer, Link, Next, Pending, Share, Workload};
 use crate::meter::Meter;
 use crate::options::Common;
 
@@ -121,19 +121,23 @@ impl<'a> Consumer<'a> {
         meter: &mut Meter,
         mut visit: impl FnMut(usize, &[u8], &mut Meter),
     ) -> Result<()> {
-        let (index, fields) = (answer.ticket.queue, &answer.header.fields);
+        let (index, fields) = (answer.pending.queue, &answer.header.fields);
         let is_following = self.reading == Reading::WhatFollows;
         match answer.header.code {
             response::SUCCESS => {
-                for body in records::bodies(answer.body) {
-                    visit(index, body?, meter);
+                let mut rest = answer.body;
+                while !rest.is_empty() {
+                    let record = Record::parse_served(rest)
+                        .context("a pull's answer holds a malformed record")?;
+                    visit(index, record.body(), meter);
+                    rest = &rest[record.bytes().len()..];
                 }
             }
             response::PULL_NOT_FOUND if is_following => {}
             // Messages expired under us, and the answer says where the rest begin.
             response::PULL_RETRY_IMMEDIATELY | response::PULL_OFFSET_MOVED => {}
             // Asking again would most likely get the same answer, so this queue is given up.
-            _ => return meter.record_refusal(answer),
+            _ => return meter.record_refusal(answer.arrived, answer.header),
         }
         let queue = &mut self.queues[index];
         queue.next = fields.parse("nextBeginOffset")?;
@@ -161,7 +165,7 @@ impl<'a> Consumer<'a> {
             }
         })?;
         if messages > 0 {
-            meter.record_success(answer, messages, body_bytes);
+            meter.record(answer.arrived, answer.latency(), messages, body_bytes);
         }
         Ok(())
     }
@@ -182,7 +186,7 @@ impl Workload for Consumer<'_> {
             if !has_more || now >= self.period.end {
                 continue;
             }
-            let (opaque, out) = links[queue.link].begin(Ticket {
+            let (opaque, out) = links[queue.link].begin(Pending {
                 due: now,
                 queue: index,
                 serial: 0,

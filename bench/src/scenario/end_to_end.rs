@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 
 use super::consumer::{Consumer, Pulls, Reading};
-use super::producer::{Outlet, Producer, Sends};
+use super::producer::{Producer, SendPlan, Sends};
 use crate::load::{self, Answer, Link, Next, Share, Workload};
 use crate::meter::Meter;
 use crate::report::{Report, ScenarioSettings, Verification};
@@ -55,17 +55,16 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
         Share::WHOLE,
     );
     let topics = slice::from_ref(&common.topic);
-    let (outlet, mut links) = Outlet::connect(sends, &brokers, topics, Share::WHOLE)?;
+    let (plan, mut links) = SendPlan::connect(sends, &brokers, topics, Share::WHOLE)?;
     let send_links = links.len();
     links.extend(consumer.connect()?);
 
-    let mut producer =
-        Producer::start(outlet, Some(options.rate), sends.warm_up + options.duration)?;
+    let mut producer = Producer::start(plan, Some(options.rate), sends.warm_up + options.duration)?;
     producer.begin_audit()?;
     let period = producer.period();
     consumer.period = period.start..period.end + options::MAX_DURATION;
     let mut meter = Meter::new(period.start + sends.warm_up..period.end, common.broker_pid)?;
-    let mut both = Both {
+    let mut both = SendsAndPulls {
         producer,
         consumer,
         send_links,
@@ -79,20 +78,15 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
     results.undelivered = both.tally().lost;
     results.verification = options.verify.then(|| both.tally());
     let scenario = ScenarioSettings::EndToEnd {
-        in_flight: sends.in_flight,
-        body_bytes: sends.body_bytes,
+        sends: sends.recorded(),
         rate: options.rate,
         batch: options.pulls.batch,
-        warm_up_seconds: sends.warm_up.as_secs_f64(),
     };
-    Ok(Report::new(
-        common,
-        sends.settings(&brokers, scenario),
-        results,
-    ))
+    let settings = sends.settings(&brokers, scenario);
+    Ok(Report::new(common, settings, results))
 }
 
-struct Both<'a> {
+struct SendsAndPulls<'a> {
     producer: Producer,
     consumer: Consumer<'a>,
     /// The producer's links come first.
@@ -102,7 +96,7 @@ struct Both<'a> {
     last_news: Instant,
 }
 
-impl Both<'_> {
+impl SendsAndPulls<'_> {
     fn tally(&self) -> Verification {
         self.producer
             .audit
@@ -112,7 +106,7 @@ impl Both<'_> {
     }
 }
 
-impl Workload for Both<'_> {
+impl Workload for SendsAndPulls<'_> {
     fn issue(&mut self, links: &mut [Link], meter: &mut Meter, now: Instant) -> Result<Next> {
         let (sending, pulling) = links.split_at_mut(self.send_links);
         self.consumer.issue(pulling, meter, now)?;

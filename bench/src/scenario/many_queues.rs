@@ -55,11 +55,7 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
             duration: options.duration,
             messages: None,
         })?;
-        let scenario = ScenarioSettings::ManyQueues {
-            in_flight: sends.in_flight,
-            body_bytes: sends.body_bytes,
-            warm_up_seconds: sends.warm_up.as_secs_f64(),
-        };
+        let scenario = ScenarioSettings::ManyQueues(sends.recorded());
         let mut settings = sends.settings(&brokers, scenario);
         settings.topic = topic;
         steps.push(Step {

@@ -12,7 +12,6 @@ pub(crate) mod sweep;
 mod audit;
 mod consumer;
 mod producer;
-mod records;
 mod rounds;
 mod schedule;
 mod send_frames;

@@ -44,15 +44,12 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
         duration: options.duration,
         messages: options.messages,
     })?;
+    let mut recorded = sends.recorded();
+    recorded.warm_up_seconds = warm_up.as_secs_f64();
     let scenario = ScenarioSettings::Produce {
-        in_flight: sends.in_flight,
-        body_bytes: sends.body_bytes,
+        sends: recorded,
         rate: options.rate,
-        warm_up_seconds: warm_up.as_secs_f64(),
     };
-    Ok(Report::new(
-        &sends.common,
-        sends.settings(&brokers, scenario),
-        results,
-    ))
+    let settings = sends.settings(&brokers, scenario);
+    Ok(Report::new(&sends.common, settings, results))
 }

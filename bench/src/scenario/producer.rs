@@ -11,10 +11,10 @@ use super::audit::Audit;
 use super::schedule::Schedule;
 use super::send_frames::{self, SendFrames};
 use crate::cluster::{self, Broker};
-use crate::load::{Answer, Link, Next, Share, Ticket, Workload};
+use crate::load::{Answer, Link, Next, Pending, Share, Workload};
 use crate::meter::Meter;
 use crate::options::{self, Common};
-use crate::report::{ScenarioSettings, Settings};
+use crate::report::{ScenarioSettings, SendSettings, Settings};
 
 const MAX_BODY_BYTES: i64 = (MAX_FRAME_BYTES - MAX_HEADER_BYTES) as i64;
 
@@ -53,6 +53,14 @@ impl Sends {
         cluster::for_producing(&self.common.namesrv, &self.common.topic, self.queues)
     }
 
+    pub(super) fn recorded(&self) -> SendSettings {
+        SendSettings {
+            in_flight: self.in_flight,
+            body_bytes: self.body_bytes,
+            warm_up_seconds: self.warm_up.as_secs_f64(),
+        }
+    }
+
     pub(super) fn settings(&self, brokers: &[Broker], scenario: ScenarioSettings) -> Settings {
         let connections = brokers.len() * self.common.connections as usize;
         Settings::new(&self.common, brokers, connections, scenario)
@@ -60,21 +68,21 @@ impl Sends {
 }
 
 /// Open connections, and the frames to send on them.
-pub(super) struct Outlet {
+pub(super) struct SendPlan {
     /// By broker.
     frames: Vec<SendFrames>,
     /// By link.
-    lanes: Vec<Lane>,
+    cursors: Vec<QueueCursor>,
     body: Vec<u8>,
 }
 
 /// Each link goes round its broker's queues, as a Java producer does.
-struct Lane {
+struct QueueCursor {
     broker: usize,
     next_queue: usize,
 }
 
-impl Outlet {
+impl SendPlan {
     /// Each of the `topics` must have the queues of `brokers`.
     pub(super) fn connect(
         sends: &Sends,
@@ -86,7 +94,7 @@ impl Outlet {
         let body = send_frames::noise(sends.body_bytes);
         let mut frames = Vec::new();
         let mut links = Vec::new();
-        let mut lanes = Vec::new();
+        let mut cursors = Vec::new();
         for (index, broker) in brokers.iter().enumerate() {
             let form = common.header.into();
             frames.push(SendFrames::new(
@@ -101,7 +109,7 @@ impl Outlet {
             let stride = queues.div_ceil(connections);
             for connection in (0..connections).filter(|&connection| share.has(connection)) {
                 links.push(Link::connect(&broker.address, sends.in_flight as usize)?);
-                lanes.push(Lane {
+                cursors.push(QueueCursor {
                     broker: index,
                     next_queue: connection * stride % queues,
                 });
@@ -110,7 +118,7 @@ impl Outlet {
         Ok((
             Self {
                 frames,
-                lanes,
+                cursors,
                 body,
             },
             links,
@@ -119,8 +127,8 @@ impl Outlet {
 }
 
 pub(super) struct Producer {
-    outlet: Outlet,
-    next_lane: usize,
+    plan: SendPlan,
+    next_link: usize,
     /// `None` in a closed loop, where a send is due as soon as there is room for it.
     schedule: Option<Schedule>,
     run: Range<Instant>,
@@ -134,11 +142,11 @@ pub(super) struct Producer {
 
 impl Producer {
     /// A producer that sends from now on, for `duration`.
-    pub(super) fn start(outlet: Outlet, rate: Option<u32>, duration: Duration) -> Result<Self> {
+    pub(super) fn start(plan: SendPlan, rate: Option<u32>, duration: Duration) -> Result<Self> {
         let start = Instant::now();
         Ok(Self {
-            outlet,
-            next_lane: 0,
+            plan,
+            next_link: 0,
             schedule: rate.map(|rate| Schedule::new(start, rate)),
             run: start..start + duration,
             start_since_epoch: SystemTime::now().duration_since(UNIX_EPOCH)?,
@@ -150,7 +158,7 @@ impl Producer {
     }
 
     pub(super) fn begin_audit(&mut self) -> Result<()> {
-        self.audit = Some(Audit::new(&self.outlet.body, self.run.start)?);
+        self.audit = Some(Audit::new(&self.plan.body, self.run.start)?);
         Ok(())
     }
 
@@ -161,10 +169,12 @@ impl Producer {
     /// Notes the answer to a send, and says whether it was a success.
     pub(super) fn settle(&mut self, answer: &Answer<'_>, meter: &mut Meter) -> Result<bool> {
         if answer.header.code != response::SUCCESS {
-            return meter.record_refusal(answer).map(|()| false);
+            return meter
+                .record_refusal(answer.arrived, answer.header)
+                .map(|()| false);
         }
         if let Some(audit) = &mut self.audit {
-            audit.acknowledge(answer.ticket.serial);
+            audit.acknowledge(answer.pending.serial);
         }
         Ok(true)
     }
@@ -191,18 +201,18 @@ impl Producer {
     }
 
     fn send(&mut self, links: &mut [Link], index: usize, due: Instant) {
-        let lane = &mut self.outlet.lanes[index];
-        let frames = &mut self.outlet.frames[lane.broker];
-        let queue = lane.next_queue;
-        lane.next_queue = (queue + 1) % frames.queue_count();
-        let (opaque, out) = links[index].begin(Ticket {
+        let cursor = &mut self.plan.cursors[index];
+        let frames = &mut self.plan.frames[cursor.broker];
+        let queue = cursor.next_queue;
+        cursor.next_queue = (queue + 1) % frames.queue_count();
+        let (opaque, out) = links[index].begin(Pending {
             due,
             queue,
             serial: self.sent,
         });
         frames.push(out, queue, opaque);
         if let Some(audit) = &mut self.audit {
-            let body_at = out.len() - self.outlet.body.len();
+            let body_at = out.len() - self.plan.body.len();
             audit.stamp(&mut out[body_at..], index, self.sent, due);
         }
         self.sent += 1;
@@ -210,16 +220,16 @@ impl Producer {
 
     /// The next link in turn that can take a send.
     fn next_with_room(&mut self, links: &[Link]) -> Option<usize> {
-        let mut order = (self.next_lane..links.len()).chain(0..self.next_lane);
+        let mut order = (self.next_link..links.len()).chain(0..self.next_link);
         let index = order.find(|&index| links[index].has_room())?;
-        self.next_lane = (index + 1) % links.len();
+        self.next_link = (index + 1) % links.len();
         Some(index)
     }
 }
 
 impl Workload for Producer {
     fn issue(&mut self, links: &mut [Link], meter: &mut Meter, now: Instant) -> Result<Next> {
-        for frames in &mut self.outlet.frames {
+        for frames in &mut self.plan.frames {
             frames.set_time(self.start_since_epoch + (now - self.run.start));
         }
         let mut wake = self.run.end;
@@ -252,7 +262,12 @@ impl Workload for Producer {
 
     fn handle_answer(&mut self, answer: Answer<'_>, meter: &mut Meter) -> Result<()> {
         if self.settle(&answer, meter)? {
-            meter.record_success(&answer, 1, self.outlet.body.len() as u64);
+            meter.record(
+                answer.arrived,
+                answer.latency(),
+                1,
+                self.plan.body.len() as u64,
+            );
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 
-use super::producer::{Outlet, Producer, Sends};
+use super::producer::{Producer, SendPlan, Sends};
 use crate::cluster::Broker;
 use crate::load::{self, Share};
 use crate::meter::Meter;
@@ -62,13 +62,13 @@ impl<'a> Rounds<'a> {
         let threads = self.threads.min(round.rate.unwrap_or(u32::MAX));
         let threads = u64::from(threads).min(most_sends);
         let topics = [round.topic.to_owned()];
-        let connect = |share| Outlet::connect(self.sends, round.brokers, &topics, share);
+        let connect = |share| SendPlan::connect(self.sends, round.brokers, &topics, share);
         let outlets: Vec<_> = Share::all(threads).map(connect).collect::<Result<_>>()?;
 
         let mut producers = Vec::new();
-        for (share, (outlet, links)) in Share::all(threads).zip(outlets) {
+        for (share, (plan, links)) in Share::all(threads).zip(outlets) {
             let rate = round.rate.map(|rate| share.of(rate.into()) as u32);
-            let mut producer = Producer::start(outlet, rate, round.warm_up + round.duration)?;
+            let mut producer = Producer::start(plan, rate, round.warm_up + round.duration)?;
             producer.end_after(share.of(most_sends));
             producers.push((producer, links));
         }

@@ -41,10 +41,8 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
     let sends = &options.sends;
     let brokers = sends.find_brokers()?;
     let scenario = ScenarioSettings::Sweep {
-        in_flight: sends.in_flight,
-        body_bytes: sends.body_bytes,
+        sends: sends.recorded(),
         p99_limit_us: options.p99_limit.as_micros() as u64,
-        warm_up_seconds: sends.warm_up.as_secs_f64(),
     };
     let settings = sends.settings(&brokers, scenario);
     let mut rounds = Rounds::new(sends, &options.limits);

@@ -103,8 +103,7 @@ fn judge(findings: &mut Findings, report: &Report, mount: &str, has_target: bool
     }
     let most = ((2.0 * before).max(before + 2.0) * 1e3).round() / 1e3;
     findings.push(&[label, mount], &[before, during], Target::AtMost(most));
-    let refused: u64 = results.refusals.iter().map(|it| it.count).sum();
-    let failed = [f64::NAN, (refused + results.unsent) as f64];
+    let failed = [f64::NAN, (results.refused() + results.unsent) as f64];
     findings.push(&["refused or unsent", mount], &failed, Target::AtMost(0.0));
     Ok(())
 }
@@ -142,7 +141,7 @@ fn measure(
     let mut scenario = bed.load(&broker, "deletion");
     scenario.args(["--label", title, "--store"]).arg(&bed.store);
     let report = process::report(scenario.args(&options.load))?;
-    report.verdict().map(|()| report)
+    report.ensure_passed().map(|()| report)
 }
 
 /// Puts a fresh file system in place of the store.

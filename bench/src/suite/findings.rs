@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::table::{Table, figure};
+use crate::output::{Table, figure};
 
 #[derive(Clone, Copy)]
 pub(super) enum Target {
@@ -62,13 +62,6 @@ impl Display for Findings {
     }
 }
 
-/// Of an even count, the mean of the middle two. There must be a value.
-pub(super) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -83,11 +76,5 @@ mod tests {
         findings.push(&["absent"], &[0.0, f64::NAN], Target::AtMost(3.0));
         assert_eq!(findings.missed(), 2);
         assert!(findings.to_string().contains("| 2.00 | ≥ 3: MISSED |"));
-    }
-
-    #[test]
-    fn a_median_is_the_middle_whatever_the_order() {
-        assert_eq!(median([9.0, 1.0, 2.0]), 2.0);
-        assert_eq!(median([9.0, 1.0, 2.0, 4.0]), 3.0);
     }
 }

@@ -87,7 +87,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         Suite::Drain => drain::run(&bed),
     }?;
     let host = Host::this(Some(&bed.work));
-    crate::print(&format!("\nhost  {host}\n{bed}\n\n{findings}"))?;
+    crate::output::print(&format!("\nhost  {host}\n{bed}\n\n{findings}"))?;
     ensure!(
         findings.missed() == 0,
         "targets missed: {}",

@@ -65,7 +65,7 @@ pub(super) fn report(scenario: &mut Command) -> Result<Report> {
 pub(super) fn measure(scenario: &mut Command) -> Result<Report> {
     let report = report(scenario)?;
     ensure_accepted(&report)?;
-    report.verdict()?;
+    report.ensure_passed()?;
     Ok(report)
 }
 

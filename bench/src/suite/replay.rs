@@ -6,10 +6,11 @@ use std::thread;
 use anyhow::Result;
 use clap::{Args, value_parser};
 
-use super::findings::{Findings, Target, median};
+use super::findings::{Findings, Target};
 use super::process::measure;
 use super::testbed::{Flush, Testbed, move_all};
-use crate::report::{Percentiles, Results};
+use crate::report::Results;
+use crate::statistics::{Percentiles, median};
 
 const TOPICS: u64 = 50;
 

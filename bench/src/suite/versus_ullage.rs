@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 
-use super::findings::{Findings, Target, median};
+use super::findings::{Findings, Target};
 use super::process::measure;
 use super::testbed::{self, Testbed};
-use crate::table::figure;
+use crate::output::figure;
+use crate::statistics::median;
 
 #[derive(Args)]
 pub(super) struct Options {

@@ -1,9 +1,9 @@
 //! Open-loop sends before, while and after a broker deletes its expired files.
 //!
 //! One thread sends and fills a [`timeline`]. Another makes the request and looks at the [`store`]
-//! until its [`freeing`] is over. The timeline is then cut into phases by what that thread saw.
+//! until its [`progress`] says that the deletion is over. The timeline is then cut into phases by what that thread saw.
 
-mod freeing;
+mod progress;
 mod store;
 mod timeline;
 
@@ -17,10 +17,10 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 use ullage_protocol::response;
 
-use self::freeing::{Freeing, Limits};
-use self::store::Holdings;
+use self::progress::{DeletionProgress, Limits};
+use self::store::StoreFiles;
 use self::timeline::{SLOT, Timeline};
-use super::producer::{Outlet, Producer, Sends};
+use super::producer::{Producer, SendPlan, Sends};
 use crate::cluster::{self, Broker};
 use crate::load::{self, Answer, Link, Next, Share, Workload};
 use crate::meter::Meter;
@@ -72,7 +72,7 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
     let sends = &options.sends;
     let store = sends.common.store.as_deref().context("give --store")?;
     // A wrong path should show before anything is asked of a broker.
-    Holdings::of(store)?;
+    StoreFiles::of(store)?;
     let brokers = sends.find_brokers()?;
     let [broker] = &brokers[..] else {
         bail!(
@@ -86,8 +86,8 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
     let until_request = SLOT * request_slot as u32;
     let longest = sends.warm_up + until_request + options.timeout + options.tail + options.after;
     let topics = slice::from_ref(&sends.common.topic);
-    let (outlet, mut links) = Outlet::connect(sends, &brokers, topics, Share::WHOLE)?;
-    let producer = Producer::start(outlet, Some(options.rate), longest)?;
+    let (plan, mut links) = SendPlan::connect(sends, &brokers, topics, Share::WHOLE)?;
+    let producer = Producer::start(plan, Some(options.rate), longest)?;
     let window = producer.period().start + sends.warm_up..producer.period().end;
     let mut meter = Meter::new(window.clone(), sends.common.broker_pid)?;
 
@@ -103,25 +103,20 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
         };
         load::run(&mut watched, &mut links, &mut meter)?;
         let mut results = meter.finish(Instant::now())?;
-        let (freeing, gained) = watched
+        let (progress, gained) = watched
             .watcher
             .join()
             .expect("the watcher does not panic")?;
         results.unsent = watched.producer.unsent();
         let timeline = watched.timeline;
-        results.deletion = Some(timeline.divide(request_slot, &freeing, options.tail, gained));
+        results.deletion = Some(timeline.divide(request_slot, &progress, options.tail, gained));
         let scenario = ScenarioSettings::Deletion {
-            in_flight: sends.in_flight,
-            body_bytes: sends.body_bytes,
+            sends: sends.recorded(),
             rate: options.rate,
-            warm_up_seconds: sends.warm_up.as_secs_f64(),
             tail_seconds: options.tail.as_secs_f64(),
         };
-        Ok(Report::new(
-            &sends.common,
-            sends.settings(&brokers, scenario),
-            results,
-        ))
+        let settings = sends.settings(&brokers, scenario);
+        Ok(Report::new(&sends.common, settings, results))
     })
 }
 
@@ -132,30 +127,30 @@ fn watch(
     broker: &Broker,
     request_at: Instant,
     hung_up: &Receiver<()>,
-) -> Result<(Freeing, i64)> {
+) -> Result<(DeletionProgress, i64)> {
     let rest = |time: Duration| {
         let sending = hung_up.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
         ensure!(sending, "the sends have failed");
         Ok(())
     };
     // Looking costs a little, so it goes on in every phase.
-    let mut holdings = Holdings::of(store)?;
+    let mut files = StoreFiles::of(store)?;
     while let Some(left) = request_at.checked_duration_since(Instant::now()) {
-        holdings = Holdings::of(store)?;
+        files = StoreFiles::of(store)?;
         rest(left.min(LOOK_INTERVAL))?;
     }
     let free_before = store::free_space(store)?;
     cluster::delete_expired_files(broker)?;
-    let mut freeing = Freeing::new(Limits {
+    let mut progress = DeletionProgress::new(Limits {
         quiet: options.tail + options.after,
         timeout: options.timeout,
     });
     loop {
         let from = request_at.elapsed();
-        let freed_bytes = holdings.freed_bytes(store)?;
-        let over = freeing.handle_look(from..request_at.elapsed(), freed_bytes);
+        let freed_bytes = files.freed_bytes(store)?;
+        let over = progress.handle_look(from..request_at.elapsed(), freed_bytes);
         if over.with_context(|| format!("watching {store:?}"))? {
-            return Ok((freeing, store::free_space(store)? - free_before));
+            return Ok((progress, store::free_space(store)? - free_before));
         }
         rest(LOOK_INTERVAL)?;
     }
@@ -166,7 +161,7 @@ struct Watched<'scope> {
     producer: Producer,
     timeline: Timeline,
     start: Instant,
-    watcher: ScopedJoinHandle<'scope, Result<(Freeing, i64)>>,
+    watcher: ScopedJoinHandle<'scope, Result<(DeletionProgress, i64)>>,
 }
 
 impl Workload for Watched<'_> {
@@ -178,11 +173,9 @@ impl Workload for Watched<'_> {
     }
 
     fn handle_answer(&mut self, answer: Answer<'_>, meter: &mut Meter) -> Result<()> {
-        if let Some(due) = answer.ticket.due.checked_duration_since(self.start) {
+        if let Some(due) = answer.pending.due.checked_duration_since(self.start) {
             match answer.header.code {
-                response::SUCCESS => self
-                    .timeline
-                    .record(due, answer.arrived - answer.ticket.due),
+                response::SUCCESS => self.timeline.record(due, answer.latency()),
                 _ => self.timeline.record_refusal(due),
             }
         }

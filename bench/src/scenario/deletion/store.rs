@@ -17,13 +17,13 @@ const MAX_ENTRIES: usize = 100_000;
 type Files = HashMap<(u64, u64), u64>;
 
 /// The files that a store had at one moment. What is written later cannot hide their shrinking.
-pub(super) struct Holdings {
+pub(super) struct StoreFiles {
     first_bytes: u64,
     /// The least that each has held since.
     left: Files,
 }
 
-impl Holdings {
+impl StoreFiles {
     pub(super) fn of(store: &Path) -> Result<Self> {
         let mut left = list(store)?;
         left.retain(|_, bytes| *bytes >= MIN_FILE_BYTES);
@@ -107,9 +107,9 @@ mod tests {
         fs::create_dir(path("trash")).unwrap();
         write(&path("log"), 3072);
         write(&path("offsets.json"), 900);
-        let mut holdings = Holdings::of(store.path()).unwrap();
+        let mut files = StoreFiles::of(store.path()).unwrap();
         let mut freed_mib = || {
-            let bytes = holdings.freed_bytes(store.path()).unwrap();
+            let bytes = files.freed_bytes(store.path()).unwrap();
             (bytes as f64 / f64::from(1 << 20)).round()
         };
 

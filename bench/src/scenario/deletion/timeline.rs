@@ -3,11 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
-
-use super::freeing::Freeing;
-use crate::meter;
+use super::progress::DeletionProgress;
 use crate::report::deletion::{Deletion, Phase, Point};
+use crate::statistics::Latencies;
 
 const SLOTS_PER_SECOND: usize = 4;
 pub(super) const SLOT: Duration = Duration::from_millis(1000 / SLOTS_PER_SECOND as u64);
@@ -20,7 +18,7 @@ pub(super) struct Timeline {
 }
 
 struct Slot {
-    latency: Histogram<u64>,
+    latency: Latencies,
     refused: u64,
 }
 
@@ -34,7 +32,7 @@ fn slot_at(time: Duration) -> usize {
 
 impl Timeline {
     pub(super) fn record(&mut self, due: Duration, latency: Duration) {
-        meter::record(&mut self.slot(due).latency, latency);
+        self.slot(due).latency.record(latency);
     }
 
     pub(super) fn record_refusal(&mut self, due: Duration) {
@@ -45,26 +43,26 @@ impl Timeline {
     pub(super) fn divide(
         &self,
         request_slot: usize,
-        freeing: &Freeing,
+        progress: &DeletionProgress,
         tail: Duration,
         free_space_gained_bytes: i64,
     ) -> Deletion {
-        let (request, span) = (SLOT * request_slot as u32, freeing.span());
+        let (request, span) = (SLOT * request_slot as u32, progress.span());
         let waiting = request_slot - 1;
         let during = slot_at((request + span.start).saturating_sub(LEAD)).max(waiting);
         let after = slots_covering(request + span.end + tail);
         let point = |(index, slot): (usize, &Slot)| Point {
             at: (index as f64 - request_slot as f64) * SLOT.as_secs_f64(),
-            messages: slot.latency.len(),
+            messages: slot.latency.count(),
             refused: slot.refused,
-            latency_us: meter::percentiles(&slot.latency),
-            freed_bytes: freeing.freed_by((SLOT * (index as u32 + 1)).saturating_sub(request)),
+            latency_us: slot.latency.percentiles(),
+            freed_bytes: progress.freed_by((SLOT * (index as u32 + 1)).saturating_sub(request)),
         };
         Deletion {
             began_at: span.start.as_secs_f64(),
             seconds: (span.end - span.start).as_secs_f64(),
-            longest_pause_seconds: freeing.longest_pause().as_secs_f64(),
-            freed_bytes: freeing.freed_by(Duration::MAX),
+            longest_pause_seconds: progress.longest_pause().as_secs_f64(),
+            freed_bytes: progress.freed_by(Duration::MAX),
             free_space_gained_bytes,
             before: self.phase(0..waiting),
             waiting: self.phase(waiting..during),
@@ -79,13 +77,12 @@ impl Timeline {
         let slots = &self.slots[range.start.min(end)..end];
         let all = Slot::sum(slots);
         let seconds = slots.windows(slots.len().clamp(1, SLOTS_PER_SECOND));
-        let p99s =
-            seconds.filter_map(|second| Some(meter::percentiles(&Slot::sum(second).latency)?.p99));
+        let p99s = seconds.filter_map(|second| Some(Slot::sum(second).latency.percentiles()?.p99));
         Phase {
             seconds: slots.len() as f64 * SLOT.as_secs_f64(),
-            messages: all.latency.len(),
+            messages: all.latency.count(),
             refused: all.refused,
-            latency_us: meter::percentiles(&all.latency),
+            latency_us: all.latency.percentiles(),
             worst_second_p99_us: p99s.max(),
         }
     }
@@ -103,14 +100,14 @@ impl Slot {
     fn new() -> Self {
         Self {
             // With three digits, each of thousands of slots could take 100 KiB.
-            latency: Histogram::new(2).expect("two digits are allowed"),
+            latency: Latencies::with_digits(2),
             refused: 0,
         }
     }
 
     fn sum(slots: &[Self]) -> Self {
         slots.iter().fold(Self::new(), |mut sum, slot| {
-            sum.latency += &slot.latency;
+            sum.latency.add(&slot.latency);
             sum.refused += slot.refused;
             sum
         })
@@ -119,7 +116,7 @@ impl Slot {
 
 #[cfg(test)]
 mod tests {
-    use super::super::freeing::tests::follow;
+    use super::super::progress::tests::follow;
     use super::*;
 
     const QUICK: u64 = 100;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::{LocalBoxFuture, select_all};
@@ -13,13 +13,15 @@ use futures_util::{FutureExt, StreamExt};
 use ullage_protocol::body::{
     ConsumeFromWhere, ConsumerData, Heartbeat, MessageQueue, Subscription,
 };
-use ullage_protocol::client::{BrokerRequest, ClientError, Connection, Message, Request, Response};
+use ullage_protocol::client::{
+    BrokerRequest, ClientError, Connection, Message, Pull, Request, Response,
+};
 use ullage_protocol::{request, response};
 
 use super::pool::Pool;
 use super::running_info::{self, QueueInfo, Statistics};
 use super::{Options, Shared};
-use crate::cluster::Offsets;
+use crate::cluster::{Offsets, now_millis};
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 /// Heartbeats go with rebalances, and so come somewhat more often than Java's.
@@ -27,7 +29,6 @@ const REBALANCE_INTERVAL: Duration = Duration::from_secs(20);
 const LONG_POLL: Duration = Duration::from_secs(15);
 /// A queue with more than this many messages in memory is not pulled.
 const MAX_CACHED: u64 = 1000;
-const BATCH: u32 = 32;
 const COMMIT_FLAG: i32 = 1;
 const MAY_SUSPEND_FLAG: i32 = 2;
 
@@ -39,16 +40,16 @@ pub(super) struct Member<'a> {
     connections: Vec<Rc<Connection>>,
     /// Every queue of the topic in order, with its broker's place in `connections`.
     queues: Vec<(MessageQueue, usize)>,
-    /// By a number that is never used again, so that what outlasts a tenure is seen to be stale.
-    tenures: BTreeMap<u64, Tenure>,
-    next_tenure: u64,
+    /// By a number that is never used again, so that what outlasts an assignment is seen to be stale.
+    assignments: BTreeMap<u64, Assignment>,
+    next_assignment: u64,
     pulls: FuturesUnordered<LocalBoxFuture<'static, Pulled>>,
     pool: Pool<Job>,
     statistics: Statistics,
 }
 
 /// A queue, for as long as it is this member's.
-struct Tenure {
+struct Assignment {
     queue: usize,
     /// The first offset that has not been handled.
     commit: u64,
@@ -62,14 +63,14 @@ struct Tenure {
 }
 
 struct Job {
-    tenure: u64,
+    assignment: u64,
     offset: u64,
     stored_at_millis: i64,
     body_bytes: u64,
 }
 
 struct Pulled {
-    tenure: u64,
+    assignment: u64,
     asked_at: Instant,
     answer: Result<Response, ClientError>,
 }
@@ -110,8 +111,8 @@ impl<'a> Member<'a> {
             },
             connections,
             queues,
-            tenures: BTreeMap::new(),
-            next_tenure: 0,
+            assignments: BTreeMap::new(),
+            next_assignment: 0,
             pulls: FuturesUnordered::new(),
             pool: Pool::new(options.threads, options.time),
             statistics: Statistics::new(Instant::now()),
@@ -166,7 +167,7 @@ impl<'a> Member<'a> {
             let request = Request::new(request::UNREGISTER_CLIENT)
                 .field("clientID", &self.id)
                 .field("consumerGroup", &self.options.group);
-            connection.call(request).await?.success()?;
+            connection.ask(request).await?;
         }
         Ok(())
     }
@@ -200,19 +201,23 @@ impl<'a> Member<'a> {
         let place = members.iter().position(|id| *id == self.id);
         let mine = place.map_or(0..0, |place| share(self.queues.len(), members.len(), place));
 
-        for tenure in self
-            .tenures
+        for assignment in self
+            .assignments
             .values()
-            .filter(|tenure| !mine.contains(&tenure.queue))
+            .filter(|assignment| !mine.contains(&assignment.queue))
         {
-            self.commit(tenure).await?;
+            self.commit(assignment).await?;
         }
-        self.tenures
-            .retain(|_, tenure| mine.contains(&tenure.queue));
+        self.assignments
+            .retain(|_, assignment| mine.contains(&assignment.queue));
         self.pool
-            .retain(|job| self.tenures.contains_key(&job.tenure));
+            .retain(|job| self.assignments.contains_key(&job.assignment));
         for queue in mine {
-            if self.tenures.values().any(|tenure| tenure.queue == queue) {
+            if self
+                .assignments
+                .values()
+                .any(|assignment| assignment.queue == queue)
+            {
                 continue;
             }
             let (MessageQueue { queue_id, .. }, broker) = self.queues[queue];
@@ -221,7 +226,7 @@ impl<'a> Member<'a> {
                 .read_offset(group, topic, queue_id)
                 .await?
                 .unwrap_or(0);
-            let tenure = Tenure {
+            let assignment = Assignment {
                 queue,
                 commit: offset,
                 next: offset,
@@ -231,55 +236,59 @@ impl<'a> Member<'a> {
                 pulled_at_millis: now_millis(),
                 handled_at_millis: now_millis(),
             };
-            self.tenures.insert(self.next_tenure, tenure);
-            self.next_tenure += 1;
+            self.assignments.insert(self.next_assignment, assignment);
+            self.next_assignment += 1;
         }
         Ok(())
     }
 
     async fn commit_all(&self) -> Result<()> {
-        for tenure in self.tenures.values() {
-            self.commit(tenure).await?;
+        for assignment in self.assignments.values() {
+            self.commit(assignment).await?;
         }
         Ok(())
     }
 
-    async fn commit(&self, tenure: &Tenure) -> Result<()> {
-        let ((queue, broker), group) = (&self.queues[tenure.queue], &self.options.group);
+    async fn commit(&self, assignment: &Assignment) -> Result<()> {
+        let ((queue, broker), group) = (&self.queues[assignment.queue], &self.options.group);
         let connection = &self.connections[*broker];
         let committed =
-            connection.commit_offset(group, &queue.topic, queue.queue_id, tenure.commit);
+            connection.commit_offset(group, &queue.topic, queue.queue_id, assignment.commit);
         committed.await.context("cannot commit an offset")
     }
 
     fn pull(&mut self, now: Instant) {
-        for (&number, tenure) in &mut self.tenures {
+        for (&number, assignment) in &mut self.assignments {
             // Java notes the time even when it holds a pull back.
-            if !tenure.is_pulling {
-                tenure.pulled_at_millis = now_millis();
+            if !assignment.is_pulling {
+                assignment.pulled_at_millis = now_millis();
             }
-            if tenure.is_pulling || tenure.cached > MAX_CACHED {
+            if assignment.is_pulling || assignment.cached > MAX_CACHED {
                 continue;
             }
-            tenure.is_pulling = true;
-            let (queue, broker) = &self.queues[tenure.queue];
-            let commit_flag = if tenure.commit > 0 { COMMIT_FLAG } else { 0 };
-            let request = Request::new(request::PULL_MESSAGE)
-                .field("consumerGroup", &self.options.group)
-                .field("topic", &queue.topic)
-                .field("queueId", queue.queue_id)
-                .field("queueOffset", tenure.next)
-                .field("maxMsgNums", BATCH)
+            assignment.is_pulling = true;
+            let (queue, broker) = &self.queues[assignment.queue];
+            let commit_flag = if assignment.commit > 0 {
+                COMMIT_FLAG
+            } else {
+                0
+            };
+            let mut pull = Pull::new(
+                &self.options.group,
+                &queue.topic,
+                queue.queue_id,
+                assignment.next,
+            );
+            pull.wait = LONG_POLL;
+            // Without the flag for a subscription, the broker takes that of the heartbeat.
+            let request = (pull.request())
                 .field("sysFlag", commit_flag | MAY_SUSPEND_FLAG)
-                .field("commitOffset", tenure.commit)
-                .field("suspendTimeoutMillis", LONG_POLL.as_millis() as u64)
-                .field("subVersion", 0)
-                .field("expressionType", "TAG")
+                .field("commitOffset", assignment.commit)
                 .timeout(2 * LONG_POLL);
             let connection = Rc::clone(&self.connections[*broker]);
             self.pulls.push(Box::pin(async move {
                 Pulled {
-                    tenure: number,
+                    assignment: number,
                     asked_at: now,
                     answer: connection.call(request).await,
                 }
@@ -288,7 +297,7 @@ impl<'a> Member<'a> {
     }
 
     fn handle_pulled(&mut self, pulled: Pulled) -> Result<()> {
-        let Some(tenure) = self.tenures.get_mut(&pulled.tenure) else {
+        let Some(assignment) = self.assignments.get_mut(&pulled.assignment) else {
             return Ok(());
         };
         let (Response { header, body }, now) = (pulled.answer?, Instant::now());
@@ -309,16 +318,16 @@ impl<'a> Member<'a> {
             totals.pull_time += now - pulled.asked_at;
             totals.pulled += messages.len() as u64;
         }
-        tenure.is_pulling = false;
-        tenure.cached += messages.len() as u64;
-        tenure.next = header.fields.parse("nextBeginOffset")?;
-        tenure.end = header.fields.parse("maxOffset")?;
-        if tenure.cached == 0 {
-            tenure.commit = tenure.next;
+        assignment.is_pulling = false;
+        assignment.cached += messages.len() as u64;
+        assignment.next = header.fields.parse("nextBeginOffset")?;
+        assignment.end = header.fields.parse("maxOffset")?;
+        if assignment.cached == 0 {
+            assignment.commit = assignment.next;
         }
         for message in messages {
             let job = Job {
-                tenure: pulled.tenure,
+                assignment: pulled.assignment,
                 offset: message.queue_offset,
                 stored_at_millis: message.store_timestamp,
                 body_bytes: message.body.len() as u64,
@@ -335,20 +344,20 @@ impl<'a> Member<'a> {
             let age = Duration::from_millis(age).min(crate::options::MAX_DURATION);
             shared.meter.record(ended, age, 1, job.body_bytes);
             self.statistics.totals.handled += 1;
-            if let Some(tenure) = self.tenures.get_mut(&job.tenure) {
-                tenure.cached -= 1;
-                tenure.handled_at_millis = millis;
-                tenure.commit = match tenure.cached {
-                    0 => tenure.next,
+            if let Some(assignment) = self.assignments.get_mut(&job.assignment) {
+                assignment.cached -= 1;
+                assignment.handled_at_millis = millis;
+                assignment.commit = match assignment.cached {
+                    0 => assignment.next,
                     _ => job.offset.saturating_add(1),
                 };
             }
         }
         self.statistics.tick(now);
         let has_pulled_all = self
-            .tenures
+            .assignments
             .values()
-            .all(|tenure| tenure.next >= tenure.end);
+            .all(|assignment| assignment.next >= assignment.end);
         shared.caught_up[self.number] = has_pulled_all && !self.pool.has_waiting();
     }
 
@@ -371,17 +380,17 @@ impl<'a> Member<'a> {
     }
 
     fn running_info(&self) -> Vec<u8> {
-        let queues = self.tenures.values().map(|tenure| {
-            let if_cached = |offset| if tenure.cached > 0 { offset } else { 0 };
+        let queues = self.assignments.values().map(|assignment| {
+            let if_cached = |offset| if assignment.cached > 0 { offset } else { 0 };
             let info = QueueInfo {
-                commit_offset: tenure.commit,
-                cached_msg_count: tenure.cached,
-                cached_msg_min_offset: if_cached(tenure.commit),
-                cached_msg_max_offset: if_cached(tenure.next.saturating_sub(1)),
-                last_pull_timestamp: tenure.pulled_at_millis,
-                last_consume_timestamp: tenure.handled_at_millis,
+                commit_offset: assignment.commit,
+                cached_msg_count: assignment.cached,
+                cached_msg_min_offset: if_cached(assignment.commit),
+                cached_msg_max_offset: if_cached(assignment.next.saturating_sub(1)),
+                last_pull_timestamp: assignment.pulled_at_millis,
+                last_consume_timestamp: assignment.handled_at_millis,
             };
-            (&self.queues[tenure.queue].0, info)
+            (&self.queues[assignment.queue].0, info)
         });
         running_info::encode(
             self.options,
@@ -397,11 +406,6 @@ impl<'a> Member<'a> {
 fn share(queues: usize, members: usize, place: usize) -> Range<usize> {
     let start = |place: usize| place * (queues / members) + place.min(queues % members);
     start(place)..start(place + 1)
-}
-
-fn now_millis() -> i64 {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH);
-    now.unwrap_or_default().as_millis() as i64
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::runtime::Runtime;
-use ullage_protocol::body::{ConsumerData, Heartbeat, Subscription};
+use ullage_protocol::body::{ConsumerData, Heartbeat, Subscription, TopicConfig};
 use ullage_protocol::client::{Connection, Request, Response};
 use ullage_protocol::{json, request};
 
@@ -60,13 +60,7 @@ pub(super) fn queue(serial: u64) -> i32 {
 }
 
 pub(super) fn create_topic(topic: &str, queues: u64) -> Request {
-    Request::new(request::UPDATE_AND_CREATE_TOPIC)
-        .field("topic", topic)
-        .field("defaultTopic", "TBW102")
-        .field("readQueueNums", queues)
-        .field("writeQueueNums", queues)
-        .field("perm", 6)
-        .field("topicFilterType", "SINGLE_TAG")
+    Request::set_topic(&TopicConfig::new(topic, queues as u32))
 }
 
 pub(super) fn delete_topic(topic: &str) -> Request {

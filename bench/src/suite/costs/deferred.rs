@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ullage_protocol::client::{Message, NewMessage, Pull, Request};
@@ -12,6 +12,7 @@ use ullage_protocol::request;
 use super::client::{self, Client, QUEUES, TIMEOUT, queue};
 use super::flood::{Flood, Stored};
 use super::trial::{Cost, TOPIC, Trial};
+use crate::cluster::now_millis;
 use crate::suite::findings::Target;
 use crate::suite::process::wait_until;
 use crate::suite::testbed::BROKER;
@@ -26,7 +27,7 @@ const RECORD_OVERHEAD_BYTES: usize = 200;
 pub(super) fn timer_wave(trial: &mut Trial<'_>, body_bytes: usize, far_each: u64) -> Result<()> {
     let client = trial.start("memoryBudget=512MiB")?;
     let (count, random) = (trial.bed.scaled(200_000), RandomState::new());
-    let (stride, far) = (1 + far_each, now_ms() + DAY_MS);
+    let (stride, far) = (1 + far_each, now_millis() as u64 + DAY_MS);
     let due = first_due(count * stride);
     trial.watch(|| {
         Flood::new(4, 256, count * stride).complete(|serial| {
@@ -127,7 +128,7 @@ pub(super) fn key_look_ups(trial: &mut Trial<'_>) -> Result<()> {
 fn record_lateness(trial: &mut Trial<'_>, client: &Client, due: u64, count: u64) -> Result<Cost> {
     // The wait is watched too, since a broker may read ahead.
     let early = due
-        .checked_sub(now_ms())
+        .checked_sub(now_millis() as u64)
         .context("the timers fell due before all were stored")?;
     let (_, cost) = trial.watch(|| {
         thread::sleep(Duration::from_millis(early));
@@ -171,12 +172,5 @@ fn send_back(sent: &[Stored], serial: u64) -> Request {
 }
 
 fn first_due(sends: u64) -> u64 {
-    now_ms() + 3000 + sends / SENDS_A_MS
-}
-
-fn now_ms() -> u64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_millis() as u64
+    now_millis() as u64 + 3000 + sends / SENDS_A_MS
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use ullage_protocol::client::Request;
 use ullage_protocol::{Form, MessageId, response};
 
-use crate::load::{self, Answer, Link, Next, Ticket, Workload};
+use crate::load::{self, Answer, Link, Next, Pending, Workload};
 use crate::meter::Meter;
 use crate::report::Results;
 use crate::suite::testbed::BROKER;
@@ -81,7 +81,7 @@ impl<F: FnMut(u64) -> Request> Workload for Requests<F> {
     fn issue(&mut self, links: &mut [Link], _: &mut Meter, now: Instant) -> Result<Next> {
         for link in links {
             while link.has_room() && self.issued < self.count && now < self.end {
-                let (opaque, out) = link.begin(Ticket {
+                let (opaque, out) = link.begin(Pending {
                     due: now,
                     queue: 0,
                     serial: self.issued,
@@ -98,9 +98,9 @@ impl<F: FnMut(u64) -> Request> Workload for Requests<F> {
 
     fn handle_answer(&mut self, answer: Answer<'_>, meter: &mut Meter) -> Result<()> {
         if answer.header.code != response::SUCCESS {
-            return meter.record_refusal(&answer);
+            return meter.record_refusal(answer.arrived, answer.header);
         }
-        meter.record_success(&answer, 1, 0);
+        meter.record(answer.arrived, answer.latency(), 1, 0);
         if let Some(id) = answer.header.fields.get("msgId") {
             self.stored.push(Stored {
                 log_offset: id.parse::<MessageId>()?.log_offset,

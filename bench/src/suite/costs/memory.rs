@@ -1,22 +1,25 @@
-//! Resident memory under messages of 4 MiB, on a small budget.
+//! Resident memory under large messages and unread answers, on a small budget.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ullage_protocol::client::{NewMessage, Pull, Request};
-use ullage_protocol::request;
+use ullage_protocol::{Form, request};
 
 use super::client::{self, QUEUES, TIMEOUT, queue};
 use super::flood::{Flood, Stored};
 use super::trial::{TOPIC, Trial};
 use crate::suite::findings::Target;
 use crate::suite::process::wait_until;
+use crate::suite::testbed::BROKER;
 use crate::usage;
 
 const BUDGET: &str = "memoryBudget=64MiB";
 const BUDGET_MIB: f64 = 64.0;
-const ALLOWED_BEYOND_MIB: f64 = 64.0;
+const PEAK: Target = Target::AtMost(BUDGET_MIB + 64.0);
 const PREPARED_FLAG: i32 = 4;
 const COMMIT: i32 = 8;
 
@@ -88,13 +91,39 @@ pub(super) fn large_writes(trial: &mut Trial<'_>) -> Result<()> {
             Ok(client.received(TOPIC)? >= before + count)
         })
     })?;
-    let most = Target::AtMost(BUDGET_MIB + ALLOWED_BEYOND_MIB);
     trial.record(
         format!("peak MiB, {count} commits at once"),
         cost.peak_mib,
-        most,
+        PEAK,
     );
     record_idle(trial)
+}
+
+pub(super) fn unread_answers(trial: &mut Trial<'_>) -> Result<()> {
+    let message = NewMessage::new(vec![b'x'; 200 << 10]);
+    let pull = Pull::new("idle", TOPIC, 0, 0).request();
+    // This topic has 1,024 queues, so its statistics are long.
+    let stats = Request::new(request::GET_TOPIC_STATS_INFO).field("topic", "BenchmarkTest");
+    for (what, request, clients, each) in [("pulls", pull, 50, 100), ("statistics", stats, 1, 800)]
+    {
+        trial.start(BUDGET)?.ask(message.request(TOPIC, 0))?;
+        let frames = request.encode(Form::Binary, 0, false)?.repeat(each);
+        let ask = |_| {
+            let mut socket = TcpStream::connect(BROKER)?;
+            socket.set_read_timeout(Some(TIMEOUT))?;
+            socket.write_all(&frames)?;
+            // The first byte of an answer shows that the broker has begun.
+            socket.read_exact(&mut [0])?;
+            Ok(socket)
+        };
+        let (_, cost) = trial.watch(|| {
+            let _sockets = (0..clients).map(ask).collect::<Result<Vec<_>>>()?;
+            thread::sleep(Duration::from_secs(1));
+            Ok(())
+        })?;
+        trial.record(format!("peak MiB, unread {what}"), cost.peak_mib, PEAK);
+    }
+    Ok(())
 }
 
 /// A broker may refuse what it has no memory for, so refusals are shown but fail nothing.
@@ -108,17 +137,13 @@ fn record_peak(
     for refusal in &results.refusals {
         eprintln!("   refused {refusal}");
     }
-    let refused: u64 = results.refusals.iter().map(|refusal| refusal.count).sum();
+    let refused = results.refused();
     ensure!(results.messages > 0, "all {refused} {what} were refused");
     let measure = format!(
         "peak MiB, {} {what} and {refused} refused",
         results.messages
     );
-    trial.record(
-        measure,
-        cost.peak_mib,
-        Target::AtMost(BUDGET_MIB + ALLOWED_BEYOND_MIB),
-    );
+    trial.record(measure, cost.peak_mib, PEAK);
     Ok(())
 }
 

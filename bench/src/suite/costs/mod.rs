@@ -33,6 +33,8 @@ enum Row {
     LargeFanOut,
     /// The same while such messages are sent, sent back and committed
     LargeWrites,
+    /// Memory while 50 clients ask for messages and statistics, and read no answer
+    UnreadAnswers,
     /// CPU time and notices while 2,000 consumers join one group and leave
     Joins,
     /// The same while each joins 10 groups of 20,000
@@ -70,6 +72,7 @@ pub(super) fn run(bed: &mut Testbed, options: &Options) -> Result<Findings> {
             Row::LargePulls => memory::large_pulls(&mut trial),
             Row::LargeFanOut => memory::large_fan_out(&mut trial),
             Row::LargeWrites => memory::large_writes(&mut trial),
+            Row::UnreadAnswers => memory::unread_answers(&mut trial),
             Row::Joins => metadata::joins(&mut trial, 1),
             Row::JoinsOfManyGroups => metadata::joins(&mut trial, 10),
             Row::NewTopic => metadata::new_topic(&mut trial),

@@ -1,6 +1,7 @@
-//! Tables that are aligned on a terminal and are Markdown too.
+//! How results are printed. Tables are aligned on a terminal, and are Markdown too.
 
 use std::fmt::{self, Display};
+use std::io::{self, Write};
 
 use indicatif::HumanCount;
 use tabular::Row;
@@ -69,4 +70,8 @@ pub(crate) fn figure(value: f64) -> String {
 
 pub(crate) fn optional(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
+}
+
+pub(crate) fn print(text: &str) -> anyhow::Result<()> {
+    Ok(io::stdout().write_all(text.as_bytes())?)
 }

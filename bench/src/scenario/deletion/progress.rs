@@ -17,7 +17,7 @@ pub(super) struct Limits {
 }
 
 /// Times count from the request.
-pub(super) struct Freeing {
+pub(super) struct DeletionProgress {
     limits: Limits,
     steps: Vec<Step>,
     last_look_began: Duration,
@@ -30,7 +30,7 @@ struct Step {
     freed_bytes: u64,
 }
 
-impl Freeing {
+impl DeletionProgress {
     pub(super) fn new(limits: Limits) -> Self {
         Self {
             limits,
@@ -93,37 +93,37 @@ pub(super) mod tests {
     }
 
     /// Looks once a second, at a store of which so many KiB are freed by then, until it is over.
-    pub(in super::super) fn follow(freed_kib: fn(u64) -> u64) -> Result<Freeing> {
-        let mut freeing = Freeing::new(Limits {
+    pub(in super::super) fn follow(freed_kib: fn(u64) -> u64) -> Result<DeletionProgress> {
+        let mut progress = DeletionProgress::new(Limits {
             quiet: seconds(11),
             timeout: seconds(300),
         });
         let mut now = 0;
-        while !freeing.handle_look(seconds(now)..seconds(now), freed_kib(now) << 10)? {
+        while !progress.handle_look(seconds(now)..seconds(now), freed_kib(now) << 10)? {
             now += 1;
         }
-        Ok(freeing)
+        Ok(progress)
     }
 
     #[test]
     fn a_second_batch_belongs_to_the_deletion_and_its_pause_is_known() {
-        let freeing = follow(|now| match now {
+        let progress = follow(|now| match now {
             0..7 => 0,
             7..17 => 1024,
             _ => 2048,
         })
         .unwrap();
-        assert_eq!(freeing.span(), seconds(6)..seconds(17));
-        assert_eq!(freeing.longest_pause(), seconds(9));
-        assert_eq!(freeing.freed_by(seconds(16)), 1 << 20);
-        assert_eq!(freeing.last_look_began, seconds(28));
+        assert_eq!(progress.span(), seconds(6)..seconds(17));
+        assert_eq!(progress.longest_pause(), seconds(9));
+        assert_eq!(progress.freed_by(seconds(16)), 1 << 20);
+        assert_eq!(progress.last_look_began, seconds(28));
     }
 
     #[test]
     fn slices_too_small_to_count_add_up() {
-        let freeing = follow(|now| now.min(40) * 128).unwrap();
-        assert_eq!(freeing.span().end, seconds(40));
-        assert_eq!(freeing.freed_by(Duration::MAX), 5 << 20);
+        let progress = follow(|now| now.min(40) * 128).unwrap();
+        assert_eq!(progress.span().end, seconds(40));
+        assert_eq!(progress.freed_by(Duration::MAX), 5 << 20);
     }
 
     #[test]
