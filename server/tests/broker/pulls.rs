@@ -113,13 +113,16 @@ async fn a_waiting_pull_wakes_for_a_message_that_it_wants() {
     for queue in QUEUES {
         let mut picky = waiting(queue, 0, LONG);
         picky.tags = "paid";
-        let (mut wire, start) = (park(&broker, queue, &picky.request()), Instant::now());
+        let mut wire = park(&broker, queue, &picky.request());
+        // If only timeouts woke pulls, this one would be answered first.
+        let mut sooner = waiting(queue, 0, LONG / 2);
+        sooner.tags = "never";
+        wire.ask(&sooner.request(), 2).unwrap();
         for tag in ["new", "paid"] {
             let message = NewMessage::new("x").tag(tag);
             client.send(TOPIC, queue, &message).await.unwrap();
         }
         assert_eq!(summary(wire.next().unwrap()), (SUCCESS, 2, vec![1]));
-        assert!(start.elapsed() < LONG / 2, "only its timeout woke it");
     }
 }
 

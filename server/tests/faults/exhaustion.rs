@@ -24,8 +24,13 @@ on_both_backends!(
 async fn a_declared_length_reserves_no_memory_and_a_stalled_frame_holds_up_no_one() {
     let broker = small_broker().started();
     send_all(&connect(&broker).await, 0..1).await;
-    // Address space, so that a reservation counts even if it is never touched.
-    let before = status_mib(&broker, "VmData");
+    // The 200 frames declare 3 GiB. A broker that reserved it, even untouched, would abort.
+    let most = Some((status_mib(&broker, "VmData") + 1024) << 20);
+    let limit = Rlimit {
+        current: most,
+        maximum: most,
+    };
+    prlimit(Pid::from_raw(broker.pid() as i32), Resource::Data, limit).unwrap();
     let longest = NewMessage::new(vec![1; 15 << 20]).request(TOPIC, 0);
     let longest = longest.encode(Form::Json, 0, false).unwrap();
     let start = [
@@ -33,7 +38,7 @@ async fn a_declared_length_reserves_no_memory_and_a_stalled_frame_holds_up_no_on
         &longest[..1000],
     ]
     .concat();
-    let stalled = Vec::from_iter((0..200).map(|_| {
+    let _stalled = Vec::from_iter((0..200).map(|_| {
         let mut wire = Wire::connect(broker.address());
         wire.write(&start).unwrap();
         // The two came in one segment, so the broker has now read the length.
@@ -41,8 +46,6 @@ async fn a_declared_length_reserves_no_memory_and_a_stalled_frame_holds_up_no_on
         wire
     }));
     send_all(&connect(&broker).await, 1..10).await;
-    let grown = status_mib(&broker, "VmData").saturating_sub(before);
-    assert!(grown < 15, "{grown} MiB for {} frames", stalled.len());
 }
 
 #[tokio::test]
@@ -87,7 +90,7 @@ async fn connections_past_the_limit_of_open_files_leave_the_store_its_own(backen
     wait_until("a warning", || {
         broker.output().contains("raise LimitNOFILE")
     });
-    assert_rests(&broker);
+    await_rest(&broker);
     // Enough for three log files.
     for first in (0..2500).step_by(100) {
         let batch = Vec::from_iter((first..first + 100).map(numbered));
@@ -109,7 +112,7 @@ async fn with_no_descriptor_at_all_the_broker_neither_spins_nor_stops(backend: &
     });
     let refused = client.send(TOPIC, 0, &numbered(0)).await.unwrap_err();
     assert_eq!(refused.code(), Some(14), "{refused}");
-    assert_rests(&broker);
+    await_rest(&broker);
 
     drop(crowd);
     limit_open_files(&broker, getrlimit(Resource::Nofile).maximum);
@@ -207,8 +210,8 @@ fn limit_open_files(broker: &Broker, current: Option<u64>) {
     prlimit(Pid::from_raw(broker.pid() as i32), Resource::Nofile, limit).unwrap();
 }
 
-/// A busy machine can only make this pass: a thread that spins would use all that it is given.
-fn assert_rests(broker: &Broker) {
+/// Waits for a moment in which the broker uses no CPU time. With a thread that spins, none comes.
+fn await_rest(broker: &Broker) {
     let ticks = || -> u64 {
         let stat = proc_file(broker, "stat");
         let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
@@ -218,10 +221,11 @@ fn assert_rests(broker: &Broker) {
             .map(|ticks| ticks.parse::<u64>().unwrap())
             .sum()
     };
-    let before = ticks();
-    thread::sleep(Duration::from_secs(1));
-    let used = ticks() - before;
-    assert!(used < 20, "it used {used}% of a CPU with nothing to do");
+    wait_until("the broker to rest", || {
+        let before = ticks();
+        thread::sleep(Duration::from_millis(300));
+        ticks() == before
+    });
 }
 
 fn status_mib(broker: &Broker, name: &str) -> u64 {

@@ -13,7 +13,7 @@ use ullage_testkit::{Broker, Client, Need, mqadmin, needs};
 use crate::kit::*;
 
 /// Clients take half a minute to know their own figures.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Waits until a group's row for a topic passes `is_wanted`.
 #[track_caller]
@@ -31,7 +31,7 @@ fn row_when(
             return row;
         }
         assert!(
-            start.elapsed() < PATIENCE,
+            start.elapsed() < WAIT_TIMEOUT,
             "waited in vain, with {row:#}{}",
             ran.err
         );
