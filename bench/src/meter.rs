@@ -16,7 +16,7 @@ use crate::usage;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 const BAR_STEPS: u64 = 1000;
-/// More than the protocol has, so a peer that exceeds it is not a broker.
+/// The protocol has fewer codes, so a peer that exceeds this is not a broker.
 const MAX_REFUSAL_CODES: usize = 100;
 const MAX_REMARK_CHARS: usize = 200;
 

@@ -57,7 +57,7 @@ pub(crate) fn plain(text: &str) -> String {
     plain
 }
 
-/// With three significant digits at least.
+/// Shows three significant digits at least.
 pub(crate) fn figure(value: f64) -> String {
     match value {
         _ if !value.is_finite() => "-".into(),

@@ -14,7 +14,7 @@ use crate::output::figure;
 use crate::report::Report;
 use crate::report::deletion::Deletion;
 
-/// From Okabe and Ito's palette, which colour-blind readers can tell apart.
+/// These are from Okabe and Ito's palette, which colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 6] = [
     RGBColor(0xd5, 0x5e, 0x00),
     RGBColor(0x00, 0x72, 0xb2),
@@ -29,7 +29,7 @@ const LEFT: i32 = 80;
 const TITLE_HEIGHT: i32 = 40;
 const CHART_HEIGHT: i32 = 350;
 const ROW_HEIGHT: i32 = 22;
-/// Longer than any run, so that a damaged file cannot ask for an endless axis.
+/// No run is this long, and a damaged file must not ask for an endless axis.
 const MAX_SECONDS: f64 = 1e5;
 
 type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;

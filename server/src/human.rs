@@ -2,7 +2,7 @@
 
 pub(crate) use ullage_engine::human_duration;
 
-/// As in `1 queue` and `2 queues`.
+/// Gives `1 queue` or `2 queues`.
 pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
     match count.into() {
         1 => format!("1 {noun}"),

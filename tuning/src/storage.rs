@@ -18,7 +18,7 @@ pub enum Medium {
 }
 
 impl Medium {
-    /// Of a directory that need not exist yet. What the kernel does not show counts as a disk.
+    /// The directory need not exist yet. What the kernel does not show counts as a disk.
     pub fn of(directory: &Path) -> Self {
         let root = Root::host();
         let mount = Mount::of(&root, &nearest_existing(directory));

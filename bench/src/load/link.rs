@@ -1,3 +1,5 @@
+//! One socket of a load, with its buffers.
+
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -77,7 +79,7 @@ impl Link {
         self.free_slots.len() == self.slots.len()
     }
 
-    /// For how long the broker has owed answers and given none. Ask at every turn of the loop.
+    /// Says how long the broker has owed answers and given none. Ask at every turn of the loop.
     pub(super) fn silence(&mut self, now: Instant) -> Duration {
         if self.is_idle() {
             self.quiet_since = now;

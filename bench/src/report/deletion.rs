@@ -45,7 +45,7 @@ pub(crate) struct Point {
 }
 
 impl Phase {
-    /// Not a number if no send succeeded.
+    /// The result is not a number if no send succeeded.
     pub(crate) fn p99_ms(&self) -> f64 {
         statistics::millis(self.latency_us, |it| it.p99)
     }

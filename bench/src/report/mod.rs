@@ -33,7 +33,8 @@ pub(crate) struct Report {
     broker_settings: BTreeMap<String, String>,
     pub settings: Settings,
     pub results: Results,
-    /// Of a scenario that measures several times. `results` repeats the one that matters.
+    /// Only a scenario that measures several times has steps. `results` repeats the one that
+    /// matters.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Step>,
     /// Reasons not to take the figures at face value.

@@ -11,7 +11,7 @@ pub(crate) struct Settings {
     pub label: Option<String>,
     pub topic: String,
     pub brokers: usize,
-    /// Over all brokers, as is `connections`.
+    /// Queues and connections are counted over all brokers.
     pub queues: usize,
     pub connections: usize,
     pub header: HeaderForm,

@@ -1,3 +1,5 @@
+//! Pulls what a topic holds, once or over and over.
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};

@@ -16,7 +16,7 @@ use crate::options::Common;
 
 const MAY_SUSPEND_FLAG: i32 = 2;
 const SUBSCRIPTION_FLAG: i32 = 4;
-/// Well within the time after which a silent broker fails the run.
+/// A long poll ends well before a silent broker would fail the run.
 const LONG_POLL_MILLIS: u32 = 15_000;
 
 #[derive(Args)]
@@ -36,7 +36,7 @@ pub(super) struct Pulls {
 pub(super) enum Reading {
     Once,
     OverAndOver,
-    /// Only what comes after them, in long polls.
+    /// Long polls read only what comes after them.
     WhatFollows,
 }
 

@@ -1,3 +1,5 @@
+//! Sends in a closed loop, or at a fixed rate.
+
 use std::time::Duration;
 
 use anyhow::Result;

@@ -67,11 +67,11 @@ impl Sends {
     }
 }
 
-/// Open connections, and the frames to send on them.
+/// What to send on each open connection.
 pub(super) struct SendPlan {
-    /// By broker.
+    /// Each broker has its own frames.
     frames: Vec<SendFrames>,
-    /// By link.
+    /// Each link has its own cursor.
     cursors: Vec<QueueCursor>,
     body: Vec<u8>,
 }

@@ -12,7 +12,7 @@ use crate::meter::Meter;
 use crate::options::Threads;
 use crate::report::Results;
 
-/// About what a broker stores for each message besides its body, with the indexes.
+/// A broker stores about this much for each message besides its body, with the indexes.
 const STORED_OVERHEAD_BYTES: u64 = 300;
 
 #[derive(Args)]

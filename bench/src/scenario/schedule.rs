@@ -1,3 +1,5 @@
+//! The timetable of an open loop.
+
 use std::time::{Duration, Instant};
 
 const NANOS_PER_SECOND: u128 = 1_000_000_000;

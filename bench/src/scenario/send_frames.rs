@@ -1,3 +1,5 @@
+//! Makes the frames of sends cheaply.
+
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 

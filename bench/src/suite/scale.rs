@@ -85,7 +85,7 @@ pub(super) fn run(bed: &mut Testbed, &Options { budget }: &Options) -> Result<Fi
     Ok(findings)
 }
 
-/// Sockets go with connections, and are left out.
+/// Sockets are left out, since their number follows the connections.
 fn descriptors(broker: &Process) -> Result<f64> {
     let open = fs::read_dir(format!("/proc/{}/fd", broker.child.id()))?;
     let targets = open.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());

@@ -17,7 +17,7 @@ use super::testbed::{Flush, NAME_SERVER, Testbed};
 use crate::comparison;
 use crate::report::Results;
 
-/// What a message of 1 KiB takes in the log.
+/// A message of 1 KiB takes this much in the log.
 const RECORD_BYTES: f64 = 1258.0;
 const SETTLE_SECONDS: u64 = 10;
 const ROCKETMQ: &str = "RocketMQ";
@@ -54,7 +54,7 @@ struct Run<'a> {
     options: &'a Options,
     /// The broker that is being measured.
     label: &'static str,
-    /// By load and label.
+    /// The key is a load and a label.
     results: BTreeMap<(&'static str, &'static str), Results>,
     files: Vec<PathBuf>,
     findings: Findings,

@@ -16,7 +16,7 @@ pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
 /// No record is longer, whatever the settings: a client could not receive it.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 
-/// One with an empty body, a topic of one letter and no properties.
+/// The shortest record has an empty body, a topic of one letter and no properties.
 pub const MIN_RECORD_BYTES: u32 = 92;
 
 const MAGIC: [u8; 4] = 0xDAA3_20A7_u32.to_be_bytes();

@@ -15,7 +15,7 @@ const ENTRIES_IN_FILE: u64 = 300_000;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Slot {
     pub(super) at: LogOffset,
-    /// Zero past the queue's end.
+    /// The size is zero past the queue's end.
     pub(super) size: u32,
     /// The tag's hash. In the schedule topic, the due time.
     pub(super) code: i64,

@@ -33,7 +33,7 @@ impl Edits {
         at == self.end || at >= self.end + MIN_RECORD_BYTES
     }
 
-    /// Records are kept in order of position. All between them goes.
+    /// Records must be kept in order of position, and whatever lies between them is dropped.
     pub(super) fn keep(&mut self, at: u32, record: &record::Record<'_>) {
         if at > self.end {
             self.gaps.push((self.end..at, record.stored_at()));

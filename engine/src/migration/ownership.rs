@@ -31,7 +31,7 @@ const ROOT: u32 = 0;
 #[derive(Clone, Copy)]
 pub(super) struct Owner {
     pub(super) user: u32,
-    /// Set if root is acting for that user.
+    /// There is a group only if root is acting for that user.
     group: Option<u32>,
 }
 

@@ -17,7 +17,7 @@ use crate::{FileStart, LogOffset, QueueOffset, Timestamp, disk};
 /// RocketMQ rounds a due time down to this, and fires at the end of it.
 pub(super) const TIMER_SLOT_MS: i64 = 1000;
 const ROLLS: &str = "TIMER_ROLL_TIMES";
-/// On a timer that an import or an export appended: the log offset of the record that it replaces.
+/// A timer that an import or an export appended names the log offset that it replaces.
 const REPLACES: &str = "ULLAGE_REPLACES";
 /// One of these is on each copy that RocketMQ makes of a half.
 const HALF_COPY_MARKS: [&str; 2] = ["TRANSACTION_CHECK_TIMES", "TRAN_PREPARED_QUEUE_OFFSET"];
@@ -25,7 +25,7 @@ const HALF_COPY_MARKS: [&str; 2] = ["TRANSACTION_CHECK_TIMES", "TRAN_PREPARED_QU
 #[derive(Default)]
 pub(super) struct Waiting {
     timers: Ledger,
-    /// By the name of their target: when they are due.
+    /// Cancellations are kept under their target's name, with the time when they are due.
     cancellations: HashMap<u64, Timestamp>,
     halves: Ledger,
 }
@@ -46,7 +46,7 @@ pub(super) struct Waiter {
 
 #[derive(Default)]
 struct Ledger {
-    /// By the offset of their first copy.
+    /// The key is the offset of a waiter's first copy.
     waiters: BTreeMap<QueueOffset, Waiter>,
     by_identity: HashMap<u128, QueueOffset>,
     by_copy: HashMap<QueueOffset, QueueOffset>,

@@ -6,7 +6,7 @@ use crate::{MessageId, coerce};
 
 /// Stock clients send about two dozen at most; the rest is room for applications' own hooks.
 pub(crate) const MAX_FIELDS: usize = 256;
-/// Enough for a send or a pull.
+/// A send or a pull has no more fields than this.
 const INLINE_FIELDS: usize = 16;
 const SHOWN_CHARS: usize = 40;
 

@@ -210,7 +210,7 @@ impl Broker {
     }
 }
 
-/// Without the client's own advice, which is less exact than what can be given here.
+/// Leaves out the client's own advice, which is less exact than what can be given here.
 fn cause(error: ClientError) -> String {
     match error {
         ClientError::Connect { cause, .. } => cause.to_string(),
@@ -225,7 +225,7 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    /// From the oldest message's offset to the next one's.
+    /// The range runs from the oldest message's offset to the next one's.
     pub(super) async fn offsets(&self, topic: &str) -> anyhow::Result<Range<u64>> {
         let (broker, id) = (&self.broker.connection, self.id);
         let failed = || format!("cannot find the offsets of queue {id} of {topic:?}");
@@ -233,7 +233,7 @@ impl Queue {
         Ok(start..broker.max_offset(topic, id).await.with_context(failed)?)
     }
 
-    /// Of the first message that was stored at or after this time, or else the queue's end.
+    /// Finds the first message that was stored at or after this time, or else the queue's end.
     pub(super) async fn offset_at(&self, topic: &str, millis: i64) -> anyhow::Result<u64> {
         let request = Request::new(SEARCH_OFFSET_BY_TIMESTAMP)
             .field("topic", topic)

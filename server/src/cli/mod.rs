@@ -115,7 +115,7 @@ pub(crate) fn run() -> ExitCode {
     }
 }
 
-/// For commands that answer yes or no. As with `diff`, 1 is an answer and 2 is trouble.
+/// Some commands answer yes or no. As with `diff`, 1 is an answer and 2 is trouble.
 fn answer(outcome: anyhow::Result<bool>) -> ExitCode {
     match outcome {
         Ok(true) => ExitCode::SUCCESS,

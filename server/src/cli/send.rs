@@ -117,7 +117,7 @@ impl Send {
         Ok(())
     }
 
-    /// Where the messages go, in turn. Never empty.
+    /// Lists the queues that take the messages in turn, of which there is at least one.
     async fn queues(&self) -> anyhow::Result<Vec<Queue>> {
         let topic = &self.topic;
         let cluster = self.name_servers.connect().await?;

@@ -8,7 +8,7 @@ use jiff::{Span, SpanRelativeTo, Timestamp, civil};
 /// Shorter numbers are years, dates or seconds, and as milliseconds would all mean 1970.
 const MILLIS_DIGITS: usize = 12;
 
-/// As in `10m`, `1h30m` or `2d`, in whole milliseconds. A day has 24 hours.
+/// Reads `10m`, `1h30m` or `2d`, in whole milliseconds. A day has 24 hours.
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
     let span = text
         .parse::<Span>()
@@ -52,7 +52,7 @@ pub(super) fn local(millis: i64, zone: &TimeZone) -> String {
     }
 }
 
-/// In the largest unit that leaves no remainder, so that it can be typed again.
+/// Uses the largest unit that leaves no remainder, so that the text can be typed again.
 pub(super) fn exact(duration: Duration) -> String {
     let millis = duration.as_millis();
     let mut units = [

@@ -11,7 +11,7 @@ const MAX_DELAY_SECONDS: u64 = 3660 * DAY_SECONDS;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Features {
-    /// From level 1. Never empty.
+    /// The delays start at level 1, and there is at least one.
     pub(crate) level_delays: Vec<Duration>,
     pub(crate) max_timer_delay: Duration,
     pub(crate) recall: bool,

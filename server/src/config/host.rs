@@ -12,7 +12,7 @@ pub(super) struct Host {
     pub(super) rocketmq_etc: PathBuf,
     /// The flags that RocketMQ's start scripts would give its JVM.
     pub(super) java_options: String,
-    /// In the kernel's order, without loopback.
+    /// These are in the kernel's order, without loopback.
     pub(super) addresses: Vec<InterfaceAddress>,
 }
 

@@ -16,11 +16,11 @@ pub(crate) struct InForce(Vec<Setting>);
 #[derive(Clone, Debug)]
 pub(crate) struct Setting {
     pub(crate) key: &'static str,
-    /// As RocketMQ would need it written: sizes in bytes, constants in capitals. `None` if the
-    /// key is not set and has no default.
+    /// The value is as RocketMQ would need it: sizes in bytes, constants in capitals. It is `None`
+    /// if the key is not set and has no default.
     pub(crate) value: Option<String>,
     pub(crate) origin: Origin,
-    /// If so, `value` is a row of stars.
+    /// A secret's `value` is a row of stars.
     pub(crate) is_secret: bool,
 }
 
@@ -28,12 +28,12 @@ pub(crate) struct Setting {
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Origin {
     Default,
-    /// With the variable's name.
+    /// This holds the variable's name.
     Environment(&'static str),
-    /// With the name of the file, fit for a terminal, and the line in it.
+    /// This holds the file's name, fit for a terminal, and the line in it.
     TlsFile(String, usize),
     Line(usize),
-    /// With the flag as it is typed.
+    /// This holds the flag as it is typed.
     Flag(&'static str),
     /// `updateBrokerConfig`, whose changes are kept in the store.
     Update,

@@ -43,7 +43,7 @@ pub(crate) use reader::{Findings, Note};
 pub(crate) use security::{ClientTls, Identity, Outbound, Security, ServerTls};
 pub(crate) use settings::Settings;
 
-/// Far above any broker.conf, and low enough that a wrong path cannot exhaust memory.
+/// No broker.conf is nearly this long, and a wrong path must not exhaust memory.
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
 /// Settings that a server can run with.

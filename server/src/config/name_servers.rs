@@ -121,8 +121,8 @@ impl NameServers {
         }
     }
 
-    /// For when another program has the embedded one's port: that is then the name server which
-    /// was meant. Says whether the broker has any left.
+    /// If another program has the embedded one's port, that is the name server which was meant.
+    /// Says whether the broker has any left.
     pub(crate) fn forgo_embedded(&mut self) -> bool {
         self.runs_embedded = false;
         self.outside.append(&mut self.own);

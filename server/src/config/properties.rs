@@ -13,7 +13,7 @@ pub(super) struct Entry {
     /// The line on which it starts, from 1.
     pub(super) line: usize,
     pub(super) key: String,
-    /// With its trailing blanks, as in Java. `None` if it is not UTF-8.
+    /// The value keeps its trailing blanks, as in Java. It is `None` if it is not UTF-8.
     pub(super) value: Option<String>,
     /// Why Java would have read another value, if it would.
     pub(super) unlike_java: Option<&'static str>,

@@ -31,10 +31,10 @@ pub(super) struct Reader {
 
 /// Something to tell the operator about one key.
 pub(crate) struct Note {
-    /// Fit for a terminal, as is `text`.
+    /// The key and the text are fit for a terminal.
     pub(crate) key: String,
     pub(crate) origin: Origin,
-    /// It starts with the key.
+    /// The text starts with the key.
     pub(crate) text: String,
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
-    /// As in `broker.conf:12`, `-n` or `default`.
+    /// Names a place, as in `broker.conf:12`, `-n` or `default`.
     pub(crate) fn place(&self, origin: &Origin) -> String {
         match (&self.file, origin) {
             (Some(file), Origin::Line(line)) => format!("{file}:{line}"),
@@ -160,7 +160,7 @@ impl Reader {
         self.path().and_then(Path::parent).unwrap_or(Path::new(""))
     }
 
-    /// Of a key that has been asked for.
+    /// The key must have been asked for.
     pub(super) fn origin(&self, key: &str) -> Origin {
         self.in_force.origin(key)
     }

@@ -29,7 +29,7 @@ const CLIENT_AUTH: &[(&str, Option<bool>)] = &[
 
 #[derive(Clone, Debug)]
 pub(crate) struct Security {
-    /// Set if access control is on.
+    /// There is a file only if access control is on.
     pub(crate) acl_file: Option<PathBuf>,
     pub(crate) tls: Option<ServerTls>,
     /// The tls.properties that was read.
@@ -41,9 +41,9 @@ pub(crate) struct Security {
 #[derive(Clone, Debug)]
 pub(crate) struct ServerTls {
     pub(crate) is_enforced: bool,
-    /// With none, the broker makes a certificate.
+    /// Without an identity, the broker makes a certificate.
     pub(crate) identity: Option<Identity>,
-    /// Set if clients are asked for certificates.
+    /// There are authorities only if clients are asked for certificates.
     pub(crate) client_authorities: Option<PathBuf>,
     pub(crate) requires_client_certificate: bool,
 }
@@ -56,7 +56,7 @@ pub(crate) struct Outbound {
 
 #[derive(Clone, Debug)]
 pub(crate) struct ClientTls {
-    /// With none, the server is not verified.
+    /// Without authorities, the server is not verified.
     pub(crate) authorities: Option<PathBuf>,
     pub(crate) identity: Option<Identity>,
 }

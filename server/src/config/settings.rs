@@ -22,7 +22,7 @@ use super::value::{self, Value, boolean, byte_size, choice, integer, list, milli
 /// What the broker runs with. Every value has been checked.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
-    /// All of the below as keys and text, for showing.
+    /// This has all of the settings as keys and text, for showing.
     pub(crate) in_force: InForce,
     /// The broker.conf, if there is one.
     pub(crate) file: Option<PathBuf>,
@@ -32,9 +32,9 @@ pub(crate) struct Settings {
     /// or an IPv6 address with or without brackets. It is never bound.
     pub(crate) advertised_host: String,
     pub(crate) bind_address: IpAddr,
-    /// At least 3, as the VIP port is 2 below it.
+    /// The port is at least 3, as the VIP port is 2 below it.
     pub(crate) listen_port: u16,
-    /// Zero if there is to be no embedded name server.
+    /// Zero means that there is no embedded name server.
     pub(crate) namesrv_port: u16,
     pub(crate) name_servers: NameServers,
     /// A topic's permission bits, for the whole broker.
@@ -52,7 +52,7 @@ pub(crate) struct Settings {
     pub(crate) max_message_bytes: u32,
     /// `None` asks for one on each physical core.
     pub(crate) shards: Option<NonZeroUsize>,
-    /// In bytes. `None` leaves the choice to the broker.
+    /// The budget is in bytes. `None` leaves the choice to the broker.
     pub(crate) memory_budget: Option<u64>,
     /// Zero turns the scrub off.
     pub(crate) scrub_bytes_per_second: u64,

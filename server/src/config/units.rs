@@ -10,9 +10,9 @@ use super::reader::Reader;
 /// The unit that a key has, and the one that may have been meant.
 #[derive(Clone, Copy)]
 enum Mistake {
-    /// With how many of the key's unit make one of the other.
+    /// The number says how many of the key's unit make one of the other.
     Larger(&'static str, &'static str, u64),
-    /// With how many of the other unit make one of the key's.
+    /// The number says how many of the other unit make one of the key's.
     Smaller(&'static str, &'static str, u64),
 }
 
@@ -44,7 +44,7 @@ const DOUBTFUL: &[(&str, RangeInclusive<u64>, Mistake)] = &[
     ("scrubBytesPerSecond", 1025..=65_535, KIB),
 ];
 
-/// To be called once the keys have been read.
+/// The keys must have been read first.
 pub(super) fn question(file: &mut Reader) {
     for (key, doubtful, mistake) in DOUBTFUL {
         // A size with its unit is no bare number, and a value that was refused has no origin.

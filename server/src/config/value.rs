@@ -9,14 +9,14 @@ use std::time::Duration;
 
 /// A value on its way through a parser.
 pub(super) struct Value<'a> {
-    /// Without the blanks around it.
+    /// The text lacks the blanks around it.
     pub(super) text: &'a str,
     padded: bool,
     /// See [`super::properties::Entry::lost_backslash`].
     pub(super) lost_backslash: bool,
-    /// Set by a parser that accepts what RocketMQ would not.
+    /// A parser that accepts what RocketMQ would not says why here.
     pub(super) unlike_rocketmq: Option<&'static str>,
-    /// Set by a parser that accepts several spellings of one value.
+    /// A parser that accepts several spellings puts the usual one here.
     canonical: Option<String>,
 }
 

@@ -108,9 +108,9 @@ impl ExportPlan {
         for committed in &mut self.offsets {
             committed.offset = exported.offset_of(&committed.queue, committed.offset);
         }
-        let [halves, verdicts] = [HALF_TOPIC, OP_TOPIC].map(|topic| QueueKey::new(topic, 0));
+        let [halves, resolutions] = [HALF_TOPIC, OP_TOPIC].map(|topic| QueueKey::new(topic, 0));
         let progress = [
-            (exported.end_of(&verdicts), verdicts),
+            (exported.end_of(&resolutions), resolutions),
             (exported.next_half, halves),
         ];
         self.offsets

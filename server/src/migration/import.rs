@@ -24,12 +24,13 @@ use crate::names;
 
 /// RocketMQ 5's own topics begin so. Only the one for timers means anything here.
 const SYSTEM_PREFIX: &str = "rmq_sys_";
-/// After a group's name: RocketMQ 5's note of how far a broadcast has come. Members keep their own.
+/// RocketMQ 5 notes how far a broadcast has come under the group's name with this suffix. Members
+/// keep their own.
 const BROADCAST_SUFFIX: &str = "@broadcast";
 const LIGHT_PREFIX: &str = "%LMQ%";
 const POP_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
 
-/// Under `config/`, in place of the JSON files.
+/// RocksDB keeps these directories under `config/`, in place of the JSON files.
 const ROCKS_DB_TABLES: [&str; 2] = ["consumerOffsets", "rdb"];
 const ROCKS_DB_COMMAND: &str = "`mqadmin rocksDBConfigToJson -b BROKER`";
 
@@ -125,7 +126,7 @@ impl ImportPlan {
         })
     }
 
-    /// Someone who has not read all of the oldest file.
+    /// Names someone who has not read all of the oldest file.
     fn holder(&self) -> anyhow::Result<Option<String>> {
         let is_carried = |topic: &str| self.topics.topic_config_table.contains_key(topic);
         for it in self.offsets.iter().filter(|it| is_carried(&it.queue.topic)) {
@@ -283,14 +284,14 @@ impl ImportPlan {
     }
 }
 
-/// Its records are not an application's messages, or not only in it.
+/// A system topic's records are not an application's messages, or are also in another topic.
 fn is_system_topic(name: &str) -> bool {
     name.starts_with(SYSTEM_PREFIX)
         || name.starts_with(LIGHT_PREFIX)
         || names::is_internal_topic(name)
 }
 
-/// As RocketMQ reads it: from the backup if need be. `None` if there is neither.
+/// Reads the backup if need be, as RocketMQ does. Returns `None` if there is neither.
 fn load<T: DeserializeOwned>(config: &Path, name: &str) -> anyhow::Result<Option<T>> {
     let read = |path: PathBuf| match std::fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

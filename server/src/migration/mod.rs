@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use ullage_engine::migration::Tally;
 
-/// RocketMQ keeps its progress through half messages and verdicts as this group's offsets.
+/// RocketMQ keeps its progress through half messages and resolutions as this group's offsets.
 const TRANSACTION_GROUP: &str = "CID_RMQ_SYS_TRANS";
 
 #[derive(Serialize)]
@@ -28,6 +28,6 @@ pub(crate) struct Moved {
     pub(crate) file_bytes: Option<u32>,
     /// The queues in which messages have new offsets.
     pub(crate) renumbered: Vec<String>,
-    /// By topic: records that stay behind because their queue is gone.
+    /// This counts each topic's records that stay behind because their queue is gone.
     pub(crate) unlisted: BTreeMap<String, u64>,
 }

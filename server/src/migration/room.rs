@@ -8,7 +8,7 @@ use ullage_engine::retention::{Early, Level, Rules};
 
 use crate::human::{human_bytes, human_duration};
 
-/// About what a message with a key takes in Ullage's two indexes, and in RocketMQ's.
+/// A message with a key takes about this much in Ullage's two indexes, and in RocketMQ's.
 const INDEX_BYTES_OF_MESSAGE: u64 = 48;
 /// A shorter stretch of the log says little of the days to come.
 const MIN_INGEST_TIME: Duration = Duration::from_secs(10 * 60);

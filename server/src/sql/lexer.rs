@@ -2,7 +2,7 @@
 
 use super::{Fault, Located};
 
-/// Longer ones first, where one begins another.
+/// Where one symbol begins another, the longer comes first.
 const SYMBOLS: [&str; 11] = ["<>", "<=", ">=", "<", ">", "=", "(", ")", ",", "+", "-"];
 const KEYWORDS: [&str; 12] = [
     "AND",

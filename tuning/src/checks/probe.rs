@@ -55,7 +55,7 @@ fn time_writes(store: &Path) -> io::Result<Vec<Duration>> {
         }
     }
     file.sync_all()?;
-    // Not zeros, which a virtual disk may skip.
+    // A virtual disk may skip zeros, so the block holds other bytes.
     let block = Block(std::array::from_fn(|at| (at * 167 % 251) as u8));
     let (start, mut times) = (Instant::now(), Vec::new());
     loop {

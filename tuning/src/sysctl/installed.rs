@@ -9,7 +9,7 @@ use std::path::Path;
 use super::Error;
 use super::profile::{self, Line};
 
-/// With the format's version. The profile's name follows.
+/// The heading has the format's version. The profile's name follows.
 const HEADING: &str = "# ullage tune, format 1: ";
 const ADVICE: &str = "# `ullage tune revert` restores the values below and removes this file.";
 const WAS: &str = "# was ";

@@ -67,7 +67,7 @@ fn cure(cause: &io::Error) -> &'static str {
 #[derive(Debug, Serialize)]
 pub struct Step {
     pub key: String,
-    /// Before anything was done. `None` if the kernel has no such key.
+    /// This is the value before anything was done. It is `None` if the kernel has no such key.
     pub current: Option<String>,
     pub wanted: String,
     pub state: State,
@@ -85,7 +85,7 @@ pub enum State {
     Differs,
     Changed,
     Absent,
-    /// Not restored, as someone has set it since.
+    /// The value was not restored, as someone has set it since.
     Kept,
     Failed,
 }

@@ -26,7 +26,7 @@ pub(super) struct DeletionProgress {
 struct Step {
     /// It happened somewhere in here.
     between: Range<Duration>,
-    /// With all earlier steps.
+    /// This includes what all earlier steps freed.
     freed_bytes: u64,
 }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 /// Smaller files are settings and checkpoints, which brokers replace all the time.
 const MIN_FILE_BYTES: u64 = 1 << 20;
-/// Far more than a store has. Looking through so many would disturb the measurement.
+/// No store has nearly this many files. Looking through so many would disturb the measurement.
 const MAX_ENTRIES: usize = 100_000;
 
 /// Allocated bytes by device and inode, so that renaming a file frees nothing.
@@ -93,7 +93,7 @@ mod tests {
 
     use super::*;
 
-    /// Random, in case the file system compresses.
+    /// The bytes are random, in case the file system compresses.
     fn write(path: &Path, kib: u64) {
         let random = RandomState::new();
         let noise = (0..kib * 128).flat_map(|index| random.hash_one(index).to_le_bytes());

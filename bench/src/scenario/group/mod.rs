@@ -57,7 +57,7 @@ pub(crate) struct Options {
 /// What the members have in common. They all run on one thread.
 struct Shared {
     meter: Meter,
-    /// By member: it knows of no message that is waiting for a thread.
+    /// A member has caught up when it knows of no message that is waiting for a thread.
     caught_up: Vec<bool>,
 }
 

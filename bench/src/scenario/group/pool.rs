@@ -1,3 +1,5 @@
+//! A member's handler threads, as bookkeeping.
+
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -5,9 +7,9 @@ use std::time::{Duration, Instant};
 pub(super) struct Pool<J> {
     threads: usize,
     time: Duration,
-    /// With when each was given.
+    /// Each job comes with the time when it was given.
     waiting: VecDeque<(Instant, J)>,
-    /// With when each ends.
+    /// Each job comes with the time when it ends.
     running: VecDeque<(Instant, J)>,
 }
 

@@ -10,7 +10,7 @@ use ullage_protocol::{json, request};
 
 use crate::cluster;
 
-/// Long enough that a stalled broker gives a figure and not an error.
+/// This is long enough for a stalled broker to give a figure and not an error.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
 pub(super) const QUEUES: u64 = 8;
 
@@ -54,7 +54,7 @@ impl Client {
     }
 }
 
-/// Going round the usual [`QUEUES`].
+/// Serial numbers take the usual [`QUEUES`] in turn.
 pub(super) fn queue(serial: u64) -> i32 {
     (serial % QUEUES) as i32
 }

@@ -20,7 +20,7 @@ use crate::suite::testbed::BROKER;
 const DAY_MS: u64 = 86_400_000;
 /// Timers are set far enough ahead for a broker that stores this many in a millisecond.
 const SENDS_A_MS: u64 = 60;
-/// About what a timer's record holds besides its body.
+/// A timer's record holds about this much besides its body.
 const RECORD_OVERHEAD_BYTES: usize = 200;
 
 /// The timers are due within one second, in random order. After each come `far_each` for the next day.

@@ -28,7 +28,7 @@ use crate::shard::Queues;
 use crate::{Bounds, FileStart, LogOffset, QueueKey, QueueOffset, Timestamp, Volume, disk};
 use survey::Source;
 
-/// For a store that has never had a file.
+/// A store that has never had a file gets this size.
 const USUAL_FILE_BYTES: u32 = 1 << 30;
 
 pub struct Export {
@@ -46,7 +46,7 @@ pub struct Export {
 /// A store that lacks only RocketMQ's JSON files, with what they need.
 pub struct Exported {
     pub tally: Tally,
-    /// By delay level: the first message that has not been delivered.
+    /// Each delay level has the offset of its first undelivered message.
     pub levels: BTreeMap<u32, QueueOffset>,
     /// The halves from here on are open.
     pub next_half: QueueOffset,
@@ -74,7 +74,7 @@ impl Export {
             false => store.file_bytes,
         };
         let after_last = store.files().last().map_or(0, |last| last.0 + 1);
-        // Never file 0: the blanks of a consume queue point into that one.
+        // File 0 is never used, since the blanks of a consume queue point into it.
         let next = checkpoint.next_file.0.max(after_last).max(1);
         let mut export = Self {
             volume,

@@ -34,7 +34,7 @@ pub struct Carried {
     /// The topics to take, each with its number of queues. Those that hold waiting messages are
     /// always taken.
     pub topics: BTreeMap<String, u32>,
-    /// By delay level: the first message that has not been delivered.
+    /// Each delay level has the offset of its first undelivered message.
     pub levels: BTreeMap<u32, QueueOffset>,
     /// RocketMQ has finished with the halves before this one, or has appended them again.
     pub next_half: QueueOffset,
@@ -45,7 +45,7 @@ pub struct Adopted {
     pub volume: Volume,
     pub bounds: BTreeMap<QueueKey, Bounds>,
     pub tally: Tally,
-    /// By topic: the records that stay behind because their queue is gone, as after its deletion.
+    /// This counts each topic's records that stay behind because their queue is gone.
     pub unlisted: BTreeMap<String, u64>,
 }
 

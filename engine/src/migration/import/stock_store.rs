@@ -25,7 +25,7 @@ const CHECKPOINT_SLACK_MS: i64 = 3000;
 pub struct StockStore {
     root: PathBuf,
     paths: BTreeMap<FileStart, PathBuf>,
-    /// Without the empty ones that RocketMQ makes ahead.
+    /// The empty files that RocketMQ makes ahead are left out.
     pub(super) files: Vec<FileStart>,
     pub(super) file_bytes: u32,
     pub(super) queues: BTreeMap<QueueKey, StockQueue>,
@@ -113,7 +113,7 @@ impl StockStore {
         self.queues.is_empty() && !self.files.is_empty()
     }
 
-    /// From the first record of the oldest file to that of the newest.
+    /// Measures from the first record of the oldest file to that of the newest.
     pub fn ingest(&self) -> Result<Option<Ingest>> {
         let [first, .., last] = self.files[..] else {
             return Ok(None);

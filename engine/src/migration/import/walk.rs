@@ -19,9 +19,9 @@ const MARKER: usize = MARKER_BYTES as usize;
 pub(super) struct Walk<'a> {
     pub(super) store: &'a StockStore,
     pub(super) imported: &'a Imported,
-    /// By topic and queue: the offsets that have been seen.
+    /// These offsets have been seen in each topic and queue.
     pub(super) seen: BTreeMap<String, BTreeMap<u32, Range<QueueOffset>>>,
-    /// By topic: how many records belong to a queue that RocketMQ does not have.
+    /// This counts each topic's records in queues that RocketMQ does not have.
     pub(super) unlisted: BTreeMap<String, u64>,
 }
 

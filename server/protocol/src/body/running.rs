@@ -13,7 +13,7 @@ pub struct RunningInfo {
     properties: BTreeMap<String, String>,
     /// The queues that it has, on all brokers.
     pub mq_table: BTreeMap<MessageQueue, QueueState>,
-    /// By topic.
+    /// The key is a topic.
     pub status_table: BTreeMap<String, ConsumeStatus>,
 }
 
@@ -32,7 +32,7 @@ pub struct QueueState {
     /// What an orderly handler has now. These are not among the cached ones.
     pub transaction_msg_count: u32,
     pub transaction_msg_min_offset: i64,
-    /// On the client's clock.
+    /// This time is on the client's clock.
     pub last_consume_timestamp: i64,
     /// It is giving the queue up. Java spells it with one p.
     #[serde(alias = "droped")]

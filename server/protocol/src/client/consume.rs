@@ -23,7 +23,7 @@ pub struct Pull<'a> {
 }
 
 impl<'a> Pull<'a> {
-    /// Up to 32 messages with any tag, without waiting.
+    /// Asks for up to 32 messages with any tag, without waiting.
     pub fn new(group: &'a str, topic: &'a str, queue_id: i32, offset: u64) -> Self {
         Self {
             group,

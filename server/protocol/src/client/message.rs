@@ -25,7 +25,7 @@ pub struct Message {
     pub store_host: SocketAddr,
     pub reconsume_times: i32,
     pub prepared_transaction_offset: i64,
-    /// As stored: see [`is_compressed`](Self::is_compressed).
+    /// The body is as stored, so it may be [compressed](Self::is_compressed).
     pub body: Bytes,
     raw_properties: String,
 }

@@ -52,7 +52,7 @@ pub struct Sent {
     /// The text of a [`MessageId`](crate::MessageId); for a batch, several, joined by commas.
     pub message_id: String,
     pub queue_id: i32,
-    /// For a batch, the first message's.
+    /// A batch gives the offset of its first message.
     pub queue_offset: u64,
 }
 

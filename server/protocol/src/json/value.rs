@@ -37,8 +37,8 @@ pub(super) fn read<T: DeserializeOwned>(text: &str) -> Result<T> {
 
 struct Document<'a> {
     text: &'a str,
-    /// By struct and member: the strings that leave it at its default. Serde tells a member's type
-    /// only once it is too late to leave the member out, so these are learnt as they are met.
+    /// These strings leave a struct's member at its default. Serde tells a member's type only once
+    /// it is too late to leave the member out, so these are learnt as they are met.
     nulls: RefCell<Vec<((&'static str, &'static str), Null)>>,
     /// How much more text references may have read again.
     reference_bytes: Cell<usize>,

@@ -33,7 +33,7 @@ impl Config {
     }
 }
 
-// Shared with `serve`, so that a check sees exactly what a start would.
+// `serve` shares these, so that a check sees exactly what a start would.
 #[derive(clap::Args)]
 pub(super) struct Sources {
     /// A RocketMQ broker.conf

@@ -86,7 +86,7 @@ impl List {
     }
 }
 
-/// Their client ids.
+/// Returns the client ids of the group's members.
 pub(super) async fn members(
     brokers: &[Arc<Broker>],
     group: &str,
@@ -195,7 +195,7 @@ impl Show {
     }
 }
 
-/// In the queues of `topic`, or else of every topic in which the group has an offset.
+/// Covers the queues of `topic`, or else of every topic in which the group has an offset.
 pub(super) async fn progress(
     brokers: &[Arc<Broker>],
     group: &str,

@@ -18,7 +18,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub(in crate::cli) struct Subscription {
     topic: String,
     group: Option<String>,
-    /// Empty for all.
+    /// An empty list admits every tag.
     tags: Vec<String>,
 }
 
@@ -42,7 +42,7 @@ impl Subscription {
 pub(in crate::cli) struct Cursor {
     subscription: Arc<Subscription>,
     queue: Queue,
-    /// One pull's worth at most.
+    /// This holds one pull's messages at most.
     pulled: VecDeque<Message>,
     /// Where the next pull starts.
     next: u64,
@@ -75,7 +75,7 @@ impl Cursor {
         })
     }
 
-    /// For a queue that is read without a group or tags, from `offset` or the nearest that it has.
+    /// Reads without a group or tags, from `offset` or the nearest that the queue has.
     pub(in crate::cli) async fn open_at(
         topic: &str,
         queue: Queue,

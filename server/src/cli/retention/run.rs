@@ -11,7 +11,7 @@ use crate::cli::api::Api;
 use crate::cli::output::{self, counted, human_duration};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// Many times what the slowest slice takes.
+/// The slowest slice takes a small part of this.
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 
 /// Delete what the rules allow now, and wait until its space is free

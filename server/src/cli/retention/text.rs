@@ -71,7 +71,7 @@ pub(super) fn limits(limits: &[Limit]) -> String {
     table.take_lines()
 }
 
-/// Such as `3 files (3.0 GiB)`.
+/// Gives a phrase such as `3 files (3.0 GiB)`.
 pub(super) fn amount(deletion: &Deletion) -> String {
     let files = counted(deletion.files.len() as u64, "file");
     format!("{files} ({})", human_bytes(deletion.bytes))
@@ -106,7 +106,7 @@ fn files(Deletion { files, .. }: &Deletion) -> String {
     }
 }
 
-/// By group and topic, the largest loss first.
+/// Sums the losses by group and topic, and puts the largest first.
 fn unread(losses: &[Loss]) -> String {
     if losses.is_empty() {
         return "No group loses an unread message.\n".to_owned();

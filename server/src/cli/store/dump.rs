@@ -139,9 +139,9 @@ struct Printer {
 
 enum Form {
     Json,
-    /// For a pipe: fields between tabs, which no field holds once it is escaped.
+    /// A pipe gets the fields between tabs, which no field holds once it is escaped.
     Tabs,
-    /// For a terminal.
+    /// A terminal gets aligned columns.
     Table(Box<Table<8>>),
 }
 

@@ -59,7 +59,7 @@ struct Report {
 #[derive(Serialize)]
 struct Finding {
     part: Part,
-    /// Relative to the store.
+    /// The path is relative to the store.
     file: Option<String>,
     byte: Option<u64>,
     topic: Option<Arc<str>>,
