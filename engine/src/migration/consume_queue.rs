@@ -9,7 +9,7 @@ use crate::record::{MAX_RECORD_BYTES, MIN_RECORD_BYTES};
 use crate::{FileStart, LogOffset, QueueKey, QueueOffset, disk};
 
 const ENTRY_BYTES: u64 = 20;
-/// What RocketMQ has unless `mappedFileSizeConsumeQueue` is set.
+/// RocketMQ has this many unless `mappedFileSizeConsumeQueue` is set.
 const ENTRIES_IN_FILE: u64 = 300_000;
 
 #[derive(Clone, Copy, Default)]
@@ -17,12 +17,12 @@ pub(super) struct Slot {
     pub(super) at: LogOffset,
     /// The size is zero past the queue's end.
     pub(super) size: u32,
-    /// The tag's hash. In the schedule topic, the due time.
+    /// This is the tag's hash, or in the schedule topic the due time.
     pub(super) code: i64,
 }
 
 impl Slot {
-    /// False for the blanks before a queue's first message.
+    /// The blanks before a queue's first message are no messages.
     pub(super) fn is_message(&self) -> bool {
         (MIN_RECORD_BYTES..=MAX_RECORD_BYTES as u32).contains(&self.size)
     }
@@ -45,7 +45,7 @@ pub(super) fn directory(root: &Path, queue: &QueueKey) -> PathBuf {
 }
 
 impl ConsumeQueue {
-    /// `None` if it has no file.
+    /// Returns `None` if the queue has no file.
     pub(super) fn open(directory: PathBuf) -> disk::Result<Option<Self>> {
         let names = names_in(&directory)?;
         let mut files = names.iter().filter_map(|name| FileStart::from_name(name));

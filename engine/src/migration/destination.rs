@@ -22,7 +22,7 @@ const HARMLESS: [&str; 2] = ["lock", "lost+found"];
 pub struct Destination {
     pub(super) disk: LinuxDisk,
     root: PathBuf,
-    /// It is locked, to keep a second run out.
+    /// The marker is locked, to keep a second run out.
     _marker: File,
     owner: Owner,
 }
@@ -31,7 +31,7 @@ pub struct Destination {
 #[derive(Clone, Copy)]
 pub struct Room {
     pub space: Space,
-    /// The old log is on it too.
+    /// The old log is on this file system too.
     pub has_source: bool,
     /// Closed files will be linked, and not copied.
     pub links: bool,
@@ -133,7 +133,7 @@ impl Destination {
         self.owner.user
     }
 
-    /// False if the file must be copied: it is on another file system, or cannot be shared.
+    /// Returns false if the file must be copied: it is on another file system, or cannot be shared.
     pub(super) fn link(&self, source: &Path, start: FileStart) -> disk::Result<bool> {
         // A link to a symbolic link would not outlast the old store.
         let source = source.canonicalize().map_err(failed("resolve", source))?;

@@ -4,12 +4,12 @@
 //! it is gets a hard link, and any other is copied. The source is only read. RocketMQ's JSON files
 //! are left to the caller, who knows their dialect.
 
-mod appendix;
 mod consume_queue;
 mod destination;
 mod export;
 mod import;
 mod log_copy;
+mod new_files;
 mod numbering;
 mod ownership;
 mod waiting;
@@ -22,13 +22,13 @@ use serde::Serialize;
 
 pub use destination::{Destination, Room};
 pub use export::{Export, Exported};
-pub use import::{Adopted, Carried, Ingest, StockStore};
+pub use import::{ImportedStore, Ingest, StockMetadata, StockStore};
 
 use crate::disk::linux::{HostError, ReadOnlyDisk};
 use crate::disk::{self, Access, Disk, DiskError, File};
 use crate::{OpenError, SavedError};
 
-/// Told how many more bytes of the log have been read.
+/// This is told how many more bytes of the log have been read.
 pub type Advance<'a> = &'a dyn Fn(u64);
 
 type Result<T> = std::result::Result<T, MigrationError>;

@@ -7,7 +7,7 @@ use crate::QueueOffset;
 
 pub(super) struct Numbering {
     before: Range<QueueOffset>,
-    /// Ascending, and apart from each other.
+    /// The holes ascend, and do not touch.
     holes: Vec<Range<QueueOffset>>,
     first: QueueOffset,
 }

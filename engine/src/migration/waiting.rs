@@ -24,10 +24,10 @@ const HALF_COPY_MARKS: [&str; 2] = ["TRANSACTION_CHECK_TIMES", "TRAN_PREPARED_QU
 
 #[derive(Default)]
 pub(super) struct Waiting {
-    timers: Ledger,
+    timers: WaiterTable,
     /// Cancellations are kept under their target's name, with the time when they are due.
     cancellations: HashMap<u64, Timestamp>,
-    halves: Ledger,
+    halves: WaiterTable,
 }
 
 /// A message that waits, by its latest copy.
@@ -45,7 +45,7 @@ pub(super) struct Waiter {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct WaiterTable {
     /// The key is the offset of a waiter's first copy.
     waiters: BTreeMap<QueueOffset, Waiter>,
     by_identity: HashMap<u128, QueueOffset>,
@@ -54,7 +54,7 @@ struct Ledger {
 }
 
 impl Waiting {
-    /// Shown each message of the log, in order. `is_pending` is asked of timers and halves.
+    /// Takes each message of the log, in order. `is_pending` is asked of timers and halves.
     pub(super) fn see(&mut self, record: &Record<'_>, is_pending: impl FnOnce() -> bool) {
         // The log of a store that has moved before still has the timers that were handed over.
         if record.topic() == records::TIMER_TOPIC
@@ -110,7 +110,7 @@ impl Waiting {
     }
 }
 
-impl Ledger {
+impl WaiterTable {
     fn add(&mut self, record: &Record<'_>, is_copy: bool) {
         let (offset, identity) = (record.queue_offset(), identity(record));
         let key = record.property(properties::UNIQUE_KEY).unwrap_or_default();
@@ -155,7 +155,7 @@ impl Ledger {
 }
 
 impl Waiter {
-    /// Its record's bytes. `path_of` finds a file of the log.
+    /// Reads its record. `path_of` finds a file of the log.
     pub(super) fn read(
         &self,
         path_of: impl FnOnce(FileStart) -> PathBuf,
@@ -173,7 +173,7 @@ impl Waiter {
     }
 }
 
-/// A waiting record's copy, for the broker that takes it over. `None` if it has no room for one.
+/// Copies a waiting record for the broker that takes it over, unless the copy would be too long.
 pub(super) fn handed_over(bytes: &[u8], due: Option<Timestamp>) -> Option<Draft> {
     let record = Record::parse(bytes)?;
     let dropped = [

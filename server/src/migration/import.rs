@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC};
-use ullage_engine::migration::{Advance, Carried, Destination, Room, StockStore};
+use ullage_engine::migration::{Advance, Destination, Room, StockMetadata, StockStore};
 use ullage_engine::retention::Rules;
 use ullage_engine::{QueueOffset, SavedFile, Timestamp};
 use ullage_protocol::body::{GroupTable, TopicConfig, TopicTable};
@@ -160,7 +160,7 @@ impl ImportPlan {
         let next_half = progress.iter().find(|it| &*it.queue.topic == HALF_TOPIC);
         let table = &mut self.topics.topic_config_table;
         let queues = |topic: &TopicConfig| topic.read_queue_nums.max(topic.write_queue_nums);
-        let carried = Carried {
+        let carried = StockMetadata {
             topics: (table.iter())
                 .map(|(name, topic)| (name.clone(), queues(topic).min(names::MAX_QUEUES_OF_TOPIC)))
                 .collect(),

@@ -11,9 +11,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::appendix::Appendix;
 use super::consume_queue::{self, Slot};
 use super::log_copy::{self, Edits};
+use super::new_files::NewFiles;
 use super::numbering::Numbering;
 use super::waiting::{self, TIMER_SLOT_MS, Waiting};
 use super::{Advance, Destination, MigrationError, Result, Tally};
@@ -36,7 +36,7 @@ pub struct Export {
     file_bytes: u32,
     files: Vec<FileStart>,
     stored_bytes: u64,
-    /// The first that Ullage has not used.
+    /// This is the first file that Ullage has not used.
     next_file: FileStart,
     last_stored_at: Timestamp,
     queues: Queues,
@@ -301,7 +301,7 @@ impl Export {
         }
         let log = |start| self.volume.path(Kind::Log, start);
         let stored_at = now.max(self.last_stored_at);
-        let mut appendix = Appendix::new(destination, self.next_file, self.file_bytes, stored_at);
+        let mut new_files = NewFiles::new(destination, self.next_file, self.file_bytes, stored_at);
         let [next_timer, next_half] =
             [TIMER_TOPIC, HALF_TOPIC].map(|it| exported.end_of(&only_queue(it)));
         exported.next_half = next_half;
@@ -325,7 +325,7 @@ impl Export {
             };
             let draft = waiting::handed_over(&waiter.read(log, self.file_bytes)?, slot);
             match draft
-                .map(|draft| appendix.push(draft, first + *count))
+                .map(|draft| new_files.push(draft, first + *count))
                 .transpose()?
             {
                 Some(true) => *count += 1,
@@ -333,7 +333,7 @@ impl Export {
             }
             first_slot = first_slot.min(slot.unwrap_or(first_slot));
         }
-        appendix.leave_open()?;
+        new_files.leave_open()?;
 
         let next_timer = next_timer.0 as i64;
         let mut timercheck = [first_slot.0, 0, next_timer, next_timer]

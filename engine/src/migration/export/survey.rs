@@ -23,14 +23,14 @@ pub(super) struct Source {
 }
 
 /// A message that the index lists, and that no deletion or later file has taken away.
-pub(super) struct Live {
+pub(super) struct LiveMessage {
     pub(super) queue: QueueKey,
     pub(super) offset: QueueOffset,
     pub(super) entry: Entry,
 }
 
 impl Export {
-    /// `None` for a file that was made and never written.
+    /// Returns `None` for a file that was made and never written.
     pub(super) fn source(&self, start: FileStart) -> Result<Option<Source>> {
         let open = |kind| (self.volume.disk()).open(&self.volume.path(kind, start), Access::Direct);
         let log = open(Kind::Log)?;
@@ -51,8 +51,8 @@ impl Export {
         Ok(Some(Source { start, log, index }))
     }
 
-    /// Queue by queue, and in each by offset.
-    pub(super) fn live_messages(&self, source: &Source) -> Result<Vec<Live>> {
+    /// Lists them queue by queue, and in each by offset.
+    pub(super) fn live_messages(&self, source: &Source) -> Result<Vec<LiveMessage>> {
         let mut all = Vec::new();
         let damage = each_entry(&source.index, |key, offset, entry| {
             let queue = self.queues.get(key.borrowed());
@@ -60,7 +60,7 @@ impl Export {
                 .is_some_and(|it| offset >= it.bounds.start && it.spans.holds(source.start, offset))
             {
                 let queue = key.clone();
-                all.push(Live {
+                all.push(LiveMessage {
                     queue,
                     offset,
                     entry,
@@ -78,7 +78,7 @@ impl Export {
     pub(super) fn survey(
         &self,
         source: &Source,
-        mut visit: impl FnMut(&Live, Option<&Record<'_>>),
+        mut visit: impl FnMut(&LiveMessage, Option<&Record<'_>>),
     ) -> Result<Edits> {
         let mut live = self.live_messages(source)?;
         live.sort_unstable_by_key(|it| it.entry.position);

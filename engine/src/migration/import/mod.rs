@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use stock_store::{Ingest, StockStore};
 
-use super::appendix::Appendix;
+use super::new_files::NewFiles;
 use super::waiting::{self, TIMER_SLOT_MS, Waiting};
 use super::{Advance, Destination, Result, Tally};
 use crate::deferred::Progress;
@@ -30,7 +30,7 @@ use walk::Walk;
 const WAITING_TOPICS: [&str; 4] = [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC, records::OP_TOPIC];
 
 /// What RocketMQ's JSON files say.
-pub struct Carried {
+pub struct StockMetadata {
     /// The topics to take, each with its number of queues. Those that hold waiting messages are
     /// always taken.
     pub topics: BTreeMap<String, u32>,
@@ -41,7 +41,7 @@ pub struct Carried {
 }
 
 /// A store that lacks only RocketMQ's JSON files.
-pub struct Adopted {
+pub struct ImportedStore {
     pub volume: Volume,
     pub bounds: BTreeMap<QueueKey, Bounds>,
     pub tally: Tally,
@@ -52,7 +52,7 @@ pub struct Adopted {
 struct Import<'a> {
     store: &'a StockStore,
     destination: &'a Destination,
-    adopted: Adopted,
+    result: ImportedStore,
     waiting: Waiting,
     checkpoint: Checkpoint,
 }
@@ -61,18 +61,19 @@ impl StockStore {
     pub fn import(
         &mut self,
         destination: &Destination,
-        carried: &Carried,
+        metadata: &StockMetadata,
         now: Timestamp,
         advance: Advance<'_>,
-    ) -> Result<Adopted> {
+    ) -> Result<ImportedStore> {
         self.refuse_running()?;
         if self.lacks_queues() {
-            let is_wanted =
-                |topic: &str| carried.topics.contains_key(topic) || WAITING_TOPICS.contains(&topic);
+            let is_wanted = |topic: &str| {
+                metadata.topics.contains_key(topic) || WAITING_TOPICS.contains(&topic)
+            };
             let rebuilt = Rebuilt::read(self, is_wanted, advance)?;
             (self.dispatched, self.rebuilt) = (rebuilt.end, Some(rebuilt));
         }
-        let imported = self.lives(carried)?;
+        let imported = self.queue_starts(metadata)?;
         let checkpoint = Checkpoint {
             file_bytes: self.file_bytes,
             next_file: imported.below,
@@ -83,7 +84,7 @@ impl StockStore {
         let mut import = Import {
             store: self,
             destination,
-            adopted: Adopted {
+            result: ImportedStore {
                 volume,
                 bounds: BTreeMap::new(),
                 tally: Tally::default(),
@@ -93,29 +94,29 @@ impl StockStore {
             checkpoint,
         };
         import.take_log(&imported, advance)?;
-        import.take_waiting(carried, now)?;
+        import.take_waiting(metadata, now)?;
         import.finish()
     }
 
     /// A deleted topic's records stay in the log, so only the index tells where a queue's present
     /// life begins.
-    fn lives(&self, carried: &Carried) -> disk::Result<Imported> {
+    fn queue_starts(&self, metadata: &StockMetadata) -> disk::Result<Imported> {
         let undispatched = self.undispatched_from()?;
         let mut queues: BTreeMap<String, BTreeMap<u32, LogOffset>> = BTreeMap::new();
         let system = [TIMER_TOPIC, HALF_TOPIC, records::OP_TOPIC].map(|topic| (topic, 1));
-        let topics = carried
+        let topics = metadata
             .topics
             .iter()
             .map(|(topic, &count)| (&**topic, count));
         for (topic, count) in topics.chain(system).chain([(SCHEDULE_TOPIC, 0)]) {
-            let lives = queues.entry(topic.to_owned()).or_default();
-            lives.extend((0..count).map(|id| (id, undispatched)));
-            lives.extend(self.rebuilt.iter().flat_map(|it| it.starts(topic)));
+            let starts = queues.entry(topic.to_owned()).or_default();
+            starts.extend((0..count).map(|id| (id, undispatched)));
+            starts.extend(self.rebuilt.iter().flat_map(|it| it.starts(topic)));
         }
         for (key, queue) in &self.queues {
-            if let Some(lives) = queues.get_mut(&*key.topic) {
+            if let Some(starts) = queues.get_mut(&*key.topic) {
                 let first = Some(queue.index.get(queue.start)?).filter(|slot| slot.is_message());
-                lives.insert(key.id, first.map_or(undispatched, |slot| slot.at));
+                starts.insert(key.id, first.map_or(undispatched, |slot| slot.at));
             }
         }
         let after_last = |last: &FileStart| FileStart(last.0 + u64::from(self.file_bytes));
@@ -147,7 +148,7 @@ impl Import<'_> {
             let edits = walk.file(start, advance, |record, at| {
                 builder.add(record, at, true);
                 self.waiting.see(record, || is_pending(record));
-                self.adopted.tally.messages += 1;
+                self.result.tally.messages += 1;
             })?;
             log_end = start.at(edits.end());
             if builder.index.is_empty() {
@@ -159,9 +160,9 @@ impl Import<'_> {
                 self.destination,
                 start,
                 store.file_bytes,
-                &mut self.adopted.tally,
+                &mut self.result.tally,
             )?;
-            let (index, volume) = (Arc::new(builder.index), &self.adopted.volume);
+            let (index, volume) = (Arc::new(builder.index), &self.result.volume);
             let summary = index.summary(edits.end());
             let segment = Segment {
                 start,
@@ -174,12 +175,12 @@ impl Import<'_> {
             self.checkpoint.last_stored_at = self.checkpoint.last_stored_at.max(summary.newest);
         }
         self.settle_bounds(&walk, log_end)?;
-        self.adopted.unlisted = walk.unlisted;
+        self.result.unlisted = walk.unlisted;
         Ok(())
     }
 
     fn settle_bounds(&mut self, walk: &Walk<'_>, log_end: LogOffset) -> disk::Result<()> {
-        let Adopted { bounds, tally, .. } = &mut self.adopted;
+        let ImportedStore { bounds, tally, .. } = &mut self.result;
         let of = |start, end| Bounds {
             start,
             end,
@@ -205,13 +206,13 @@ impl Import<'_> {
         Ok(())
     }
 
-    fn take_waiting(&mut self, carried: &Carried, now: Timestamp) -> Result<()> {
-        let Adopted {
+    fn take_waiting(&mut self, metadata: &StockMetadata, now: Timestamp) -> Result<()> {
+        let ImportedStore {
             volume,
             bounds,
             tally,
             ..
-        } = &mut self.adopted;
+        } = &mut self.result;
         let (log, file_bytes) = (|start| self.store.path(start), self.store.file_bytes);
         let end_of = |topic| bounds.get(&only_queue(topic)).map(|it| it.end);
         let ends = [TIMER_TOPIC, HALF_TOPIC, records::OP_TOPIC].map(end_of);
@@ -221,7 +222,7 @@ impl Import<'_> {
             .filter(|(key, _)| &*key.topic == SCHEDULE_TOPIC)
         {
             let level = key.id.saturating_add(1);
-            let next = carried.levels.get(&level).copied().unwrap_or_default();
+            let next = metadata.levels.get(&level).copied().unwrap_or_default();
             let next = next.clamp(bounds.start, bounds.end);
             tally.pending_delays += bounds.end - next;
             levels.insert(level, next);
@@ -231,7 +232,7 @@ impl Import<'_> {
         for half in self
             .waiting
             .halves()
-            .filter(|it| it.offset >= carried.next_half)
+            .filter(|it| it.offset >= metadata.next_half)
         {
             if let Some(record) = Record::parse(&half.read(log, file_bytes)?) {
                 progress.adopt_half(&record, half.first, now);
@@ -244,7 +245,7 @@ impl Import<'_> {
             last_stored_at,
             ..
         } = &mut self.checkpoint;
-        let mut appendix = Appendix::new(
+        let mut new_files = NewFiles::new(
             self.destination,
             *next_file,
             file_bytes,
@@ -254,23 +255,23 @@ impl Import<'_> {
             let due = Timestamp(timer.due.0.saturating_add(TIMER_SLOT_MS));
             let end = &mut bounds.entry(only_queue(TIMER_TOPIC)).or_default().end;
             let draft = waiting::handed_over(&timer.read(log, file_bytes)?, Some(due));
-            match draft.map(|draft| appendix.push(draft, *end)).transpose()? {
+            match draft.map(|draft| new_files.push(draft, *end)).transpose()? {
                 Some(true) => (*end, tally.pending_timers) = (*end + 1, tally.pending_timers + 1),
                 _ => tally.lost_messages += 1,
             }
         }
-        *next_file = appendix.close()?;
+        *next_file = new_files.close()?;
         Ok(progress.save(volume, None)?)
     }
 
-    fn finish(mut self) -> Result<Adopted> {
-        let queues = self.adopted.bounds.iter().map(|(key, &bounds)| SavedQueue {
+    fn finish(mut self) -> Result<ImportedStore> {
+        let queues = self.result.bounds.iter().map(|(key, &bounds)| SavedQueue {
             key: key.clone(),
             bounds,
         });
         self.checkpoint.queues = queues.collect();
-        self.checkpoint.save(&self.adopted.volume)?;
-        Ledger::default().save(&self.adopted.volume)?;
-        Ok(self.adopted)
+        self.checkpoint.save(&self.result.volume)?;
+        Ledger::default().save(&self.result.volume)?;
+        Ok(self.result)
     }
 }

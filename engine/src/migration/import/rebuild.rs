@@ -19,7 +19,7 @@ const MARKER: usize = MARKER_BYTES as usize;
 
 #[derive(Default)]
 pub(super) struct Rebuilt {
-    /// By topic and queue, ascending both in the log and in the queue.
+    /// The runs of each topic and queue ascend both in the log and in the queue.
     queues: BTreeMap<String, BTreeMap<u32, Vec<Run>>>,
     /// One past the log's last record.
     pub(super) end: LogOffset,

@@ -10,7 +10,7 @@ use crate::{FileStart, QueueOffset, Timestamp, disk};
 
 const WRITE_BYTES: usize = 1 << 20;
 
-pub(super) struct Appendix<'a> {
+pub(super) struct NewFiles<'a> {
     destination: &'a Destination,
     file_bytes: u32,
     stored_at: Timestamp,
@@ -22,7 +22,7 @@ pub(super) struct Appendix<'a> {
     end: u32,
 }
 
-impl<'a> Appendix<'a> {
+impl<'a> NewFiles<'a> {
     pub(super) fn new(
         destination: &'a Destination,
         start: FileStart,
@@ -40,7 +40,7 @@ impl<'a> Appendix<'a> {
         }
     }
 
-    /// False if the record is too long for any file.
+    /// Returns false if the record is too long for any file.
     pub(super) fn push(&mut self, mut draft: Draft, offset: QueueOffset) -> disk::Result<bool> {
         let room = |end: u32| (self.file_bytes - end).saturating_sub(MARKER_BYTES) as usize;
         if draft.size() > room(0) {
