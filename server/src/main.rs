@@ -1,16 +1,23 @@
 //! The `ullage` binary: the broker, its name server, and the commands that talk to them.
 
+mod account;
 mod admin;
+mod audit;
 mod broker;
 mod certificates;
 mod cli;
+mod clock;
 mod config;
 mod dial;
+mod error;
+mod http;
 mod human;
 mod migration;
 mod names;
 mod namesrv;
-mod refused;
+mod process;
+mod remoting;
+mod serve;
 mod serving;
 mod sizing;
 mod sql;

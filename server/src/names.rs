@@ -3,13 +3,13 @@
 use ullage_engine::deferred::records;
 use ullage_engine::record::MAX_TOPIC_BYTES;
 
-use super::refused::{Refused, quote};
+use crate::error::{RequestError, quote};
 
 /// Clients borrow its route to reach a broker that will create their topic.
-pub(super) const TEMPLATE_TOPIC: &str = "TBW102";
-pub(super) const RETRY_PREFIX: &str = "%RETRY%";
-pub(super) const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
-pub(super) const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+pub(crate) const TEMPLATE_TOPIC: &str = "TBW102";
+pub(crate) const RETRY_PREFIX: &str = "%RETRY%";
+pub(crate) const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+pub(crate) const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
 /// Only the broker writes to these.
 const INTERNAL_TOPICS: [&str; 7] = [
@@ -25,48 +25,48 @@ const INTERNAL_TOPICS: [&str; 7] = [
 /// The groups of RocketMQ's own tools, which exist even where groups are not created on demand.
 const TOOL_GROUPS: [&str; 3] = ["TOOLS_CONSUMER", "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"];
 
-pub(super) const MAX_QUEUES_OF_TOPIC: u32 = 65_536;
-pub(super) const MAX_GROUP_BYTES: usize = 255;
+pub(crate) const MAX_QUEUES_OF_TOPIC: u32 = 65_536;
+pub(crate) const MAX_GROUP_BYTES: usize = 255;
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 
-pub(super) fn is_internal_topic(topic: &str) -> bool {
+pub(crate) fn is_internal_topic(topic: &str) -> bool {
     INTERNAL_TOPICS.contains(&topic)
 }
 
-pub(super) fn is_tool_group(group: &str) -> bool {
+pub(crate) fn is_tool_group(group: &str) -> bool {
     TOOL_GROUPS.contains(&group)
 }
 
-pub(super) fn check_topic(topic: &str) -> Result<(), String> {
+pub(crate) fn check_topic(topic: &str) -> Result<(), String> {
     check("topic", topic, MAX_TOPIC_BYTES)
 }
 
-pub(super) fn check_group(group: &str) -> Result<(), Refused> {
-    check("group", group, MAX_GROUP_BYTES).map_err(Refused::invalid)
+pub(crate) fn check_group(group: &str) -> Result<(), RequestError> {
+    check("group", group, MAX_GROUP_BYTES).map_err(RequestError::invalid)
 }
 
 /// Java 4 and Go clients cannot read a record whose topic is longer than 127 bytes.
-pub(super) fn retry_topic(group: &str) -> Result<String, Refused> {
+pub(crate) fn retry_topic(group: &str) -> Result<String, RequestError> {
     check(
         "group that retries messages",
         group,
         MAX_TOPIC_BYTES - RETRY_PREFIX.len(),
     )
-    .map_err(Refused::invalid)?;
+    .map_err(RequestError::invalid)?;
     Ok(format!("{RETRY_PREFIX}{group}"))
 }
 
-pub(super) fn reply_topic(cluster: &str) -> String {
+pub(crate) fn reply_topic(cluster: &str) -> String {
     format!("{cluster}_REPLY_TOPIC")
 }
 
-pub(super) fn dead_letter_topic(group: &str) -> String {
+pub(crate) fn dead_letter_topic(group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{group}")
 }
 
-pub(super) fn check_client_id(id: &str) -> Result<(), Refused> {
+pub(crate) fn check_client_id(id: &str) -> Result<(), RequestError> {
     if id.len() > MAX_CLIENT_ID_BYTES {
-        return Err(Refused::invalid(format!(
+        return Err(RequestError::invalid(format!(
             "a client id may be {MAX_CLIENT_ID_BYTES} bytes long"
         )));
     }

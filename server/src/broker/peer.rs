@@ -1,200 +1,215 @@
-//! A connection as other threads know it, and the way back to it.
+//! A client's connection as every thread knows it, and the way back to one of its requests.
 
+use std::any::Any;
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use ullage_protocol::{Form, FrameWriter, Header, Language, request, response};
+use futures_util::future::LocalBoxFuture;
 
-use super::acl::Account;
-use super::node::Table;
-use super::refused::Refused;
-use super::subscription::Filters;
-pub(super) use crate::serving::answer::Answer;
+use super::budget::{Budget, MemoryPermit, Pool};
+use super::filter::Filters;
+use super::response::{ConsumerStatus, Notice, RequestId, Response};
+use crate::account::{Account, log_refusal};
+use crate::error::{ErrorKind, RequestError};
 
-/// What a connection's pulls may hold, and its other requests too. It is room for a waiting pull on
-/// each of 30,000 queues, or for the longest frame.
-const ALLOWANCE_BYTES: usize = 24 << 20;
-/// What a request holds besides its frame.
+/// This is room for a waiting pull on each of 30,000 queues.
+const PULLS_BYTES: usize = 24 << 20;
+/// This much of a connection's other requests needs nothing of the budget, so that the floods of
+/// other clients do not hold up its heartbeats and locks.
+const RESERVED_BYTES: usize = 16 << 10;
+/// A request holds about this much besides its own bytes.
 const BOOKKEEPING_BYTES: usize = 384;
 /// A peer with this much that it has not read is not read from, and is sent no more messages.
 const MAX_UNSENT_BYTES: usize = 4 << 20;
-/// The same, while all peers together have left more unread than the budget allows.
+/// This limit holds instead while all peers together have left more unread than the budget allows.
 const MAX_UNSENT_BYTES_IN_A_CROWD: usize = 16 << 10;
 
-/// What is left of the budget for answers that their sockets would not take. It may be overdrawn.
-pub(super) type UnreadRoom = Arc<AtomicIsize>;
+pub(crate) struct Peer {
+    /// No id is used twice in a run.
+    pub(crate) id: u64,
+    pub(crate) address: SocketAddr,
+    /// This shard owns the socket.
+    pub(crate) home: usize,
+    pub(crate) protocol: Box<dyn Protocol>,
+    /// By group, this is what its own heartbeats subscribe to. The main thread alone replaces it.
+    pub(crate) filters: ArcSwap<HashMap<Arc<str>, Arc<Filters>, foldhash::fast::RandomState>>,
+    /// This account signed its last heartbeat. A client that needs no account has none.
+    pub(crate) account: ArcSwapOption<Account>,
+    pub(crate) closed: AtomicBool,
+    /// A refusal has been logged.
+    pub(crate) was_refused: AtomicBool,
+    pub(crate) unsent_bytes: AtomicUsize,
+    pub(crate) budget: Arc<Budget>,
+    pulls: Pool,
+    reserved: Pool,
+    /// One connection may have this much of the budget for requests.
+    allowance: Pool,
+}
 
-pub(super) struct Peer {
-    /// Never used twice in a run.
-    pub(super) id: u64,
-    pub(super) address: SocketAddr,
-    /// The shard that owns the socket.
-    pub(super) home: usize,
-    pub(super) unsent_bytes: AtomicUsize,
-    /// In bytes, for pulls while they wait for messages, and for requests that another thread has.
-    pull_room: Arc<Semaphore>,
-    request_room: Arc<Semaphore>,
-    /// By group, what its own heartbeats subscribe to. The control thread alone replaces it.
-    pub(super) filters: ArcSwap<Table<Filters>>,
-    pub(super) closed: AtomicBool,
-    pub(super) unread_room: UnreadRoom,
-    /// Requests with long answers take turns, so that each sees what the last left unread.
-    pub(super) turn: tokio::sync::Mutex<()>,
-    /// Who signed its last heartbeat, unless it needs no account.
-    pub(super) account: ArcSwapOption<Account>,
-    /// Whether a refusal has been logged.
-    pub(super) was_refused: AtomicBool,
+/// A front end gives one to each of its peers. The core counts the bytes and never looks into them.
+pub(crate) trait Protocol: Any + Send + Sync {
+    fn encode_response(&self, request: RequestId, response: Response<'_>, out: &mut Vec<u8>);
+
+    fn encode_notice(&self, notice: Notice<'_>, out: &mut Vec<u8>);
+
+    /// Asks a member of a group, by its client id. The answer is `None` if it cannot or does not say.
+    fn ask_status<'a>(
+        &self,
+        peer: &'a Arc<Peer>,
+        member: (&'a str, &'a str),
+    ) -> LocalBoxFuture<'a, Option<ConsumerStatus>>;
 }
 
 /// The right to answer one request.
-pub(super) struct Ticket {
-    pub(super) peer: Arc<Peer>,
-    opaque: i32,
-    form: Form,
-    pub(super) code: i32,
-    pub(super) one_way: bool,
-    /// Whether the application may never learn of a refusal.
-    pub(super) is_unheard: bool,
+pub(crate) struct ReplyTo {
+    pub(crate) peer: Arc<Peer>,
+    pub(crate) request: RequestId,
+    pub(crate) kind: RequestKind,
+    pub(crate) one_way: bool,
+    /// The application may never learn of a refusal.
+    pub(crate) is_unheard: bool,
 }
 
-/// Room that a request needs before it is taken on.
-pub(super) struct Room {
-    allowance: Arc<Semaphore>,
-    bytes: u32,
-    /// It also needs one of these places, which all connections share.
-    places: Option<Arc<Semaphore>>,
+/// Refusals are counted by these.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum RequestKind {
+    Send,
+    EndTransaction,
+    CommitOffset,
+    SendBack,
+    Heartbeat,
+    Other,
 }
 
-/// Room that a request has, until this is dropped.
-pub(super) struct Hold {
-    _bytes: OwnedSemaphorePermit,
-    _place: Option<OwnedSemaphorePermit>,
+/// What a request needs before it is taken on.
+#[derive(Clone, Copy)]
+pub(crate) struct RequestCost {
+    pub(crate) bytes: usize,
+    /// It appends a record, so a stop must wait for it.
+    pub(crate) is_copy: bool,
+}
+
+/// A request has its room until this is dropped.
+pub(crate) struct RequestPermit {
+    _own: MemoryPermit,
+    _shared: Option<MemoryPermit>,
+    _place: Option<MemoryPermit>,
 }
 
 impl Peer {
-    pub(super) fn new(id: u64, address: SocketAddr, home: usize, unread_room: UnreadRoom) -> Self {
+    pub(crate) fn new(
+        address: SocketAddr,
+        shards: usize,
+        protocol: Box<dyn Protocol>,
+        budget: &Arc<Budget>,
+    ) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let id = NEXT_ID.fetch_add(1, Relaxed);
         Self {
             id,
             address,
-            home,
-            unsent_bytes: AtomicUsize::new(0),
-            pull_room: Arc::new(Semaphore::new(ALLOWANCE_BYTES)),
-            request_room: Arc::new(Semaphore::new(ALLOWANCE_BYTES)),
+            home: id as usize % shards,
+            protocol,
             filters: ArcSwap::default(),
-            closed: AtomicBool::new(false),
-            unread_room,
-            turn: tokio::sync::Mutex::new(()),
             account: ArcSwapOption::empty(),
+            closed: AtomicBool::new(false),
             was_refused: AtomicBool::new(false),
+            unsent_bytes: AtomicUsize::new(0),
+            budget: Arc::clone(budget),
+            pulls: Pool::new(PULLS_BYTES),
+            reserved: Pool::new(RESERVED_BYTES),
+            allowance: Pool::new(budget.requests.capacity() / 2),
         }
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Relaxed)
     }
 
-    pub(super) fn is_behind(&self) -> bool {
+    pub(crate) fn is_behind(&self) -> bool {
         let unsent_bytes = self.unsent_bytes.load(Relaxed);
         unsent_bytes >= MAX_UNSENT_BYTES_IN_A_CROWD
-            && (unsent_bytes >= MAX_UNSENT_BYTES || self.unread_room.load(Relaxed) < 0)
+            && (unsent_bytes >= MAX_UNSENT_BYTES || self.budget.unread_bytes_left.load(Relaxed) < 0)
+    }
+
+    pub(crate) fn is_listening(&self) -> bool {
+        !self.is_behind() && !self.is_closed()
     }
 
     /// A flood of pulls is refused: they may wait for a minute, and the connection must not.
-    pub(super) fn hold_pull(&self, frame_bytes: usize) -> Result<Hold, Refused> {
-        let room = Room::new(&self.pull_room, frame_bytes, None);
-        room.try_take().ok_or_else(|| {
-            let remark =
-                "this connection has too many requests outstanding; wait for their answers";
-            Refused::new(response::SYSTEM_BUSY, remark)
+    pub(crate) fn admit_pull(&self, bytes: usize) -> Result<MemoryPermit, RequestError> {
+        self.pulls
+            .try_take(bytes + BOOKKEEPING_BYTES)
+            .ok_or_else(|| {
+                let message =
+                    "this connection has too many requests outstanding; wait for their answers";
+                RequestError::new(ErrorKind::Busy, message)
+            })
+    }
+
+    pub(crate) fn try_admit(&self, cost: RequestCost) -> Option<RequestPermit> {
+        let bytes = cost.bytes + BOOKKEEPING_BYTES;
+        let reserved = (bytes <= RESERVED_BYTES).then(|| self.reserved.try_take(bytes));
+        let (_own, _shared) = match reserved.flatten() {
+            Some(reserved) => (reserved, None),
+            None => (
+                self.allowance.try_take(bytes)?,
+                Some(self.budget.requests.try_take(bytes)?),
+            ),
+        };
+        let _place = match cost.is_copy {
+            true => Some(self.budget.copy_places.try_take(1)?),
+            false => None,
+        };
+        Some(RequestPermit {
+            _own,
+            _shared,
+            _place,
         })
     }
 
-    pub(super) fn request_room(&self, frame_bytes: usize, places: Option<&Arc<Semaphore>>) -> Room {
-        Room::new(&self.request_room, frame_bytes, places)
-    }
-}
-
-impl Room {
-    fn new(
-        allowance: &Arc<Semaphore>,
-        frame_bytes: usize,
-        places: Option<&Arc<Semaphore>>,
-    ) -> Self {
-        Self {
-            allowance: Arc::clone(allowance),
-            bytes: (frame_bytes + BOOKKEEPING_BYTES) as u32,
-            places: places.cloned(),
-        }
-    }
-
-    pub(super) fn try_take(self) -> Option<Hold> {
-        Some(Hold {
-            _bytes: self.allowance.try_acquire_many_owned(self.bytes).ok()?,
-            _place: (self.places.map(Semaphore::try_acquire_owned).transpose()).ok()?,
-        })
-    }
-
-    /// Connections that wait for a place get one in turn.
-    pub(super) async fn take(self) -> Hold {
-        const OPEN: &str = "these semaphores are never closed";
-        Hold {
-            _bytes: (self.allowance.acquire_many_owned(self.bytes).await).expect(OPEN),
-            _place: match self.places {
-                Some(places) => Some(places.acquire_owned().await.expect(OPEN)),
-                None => None,
-            },
+    /// Connections that wait for room get it in turn.
+    pub(crate) async fn admit(&self, cost: RequestCost) -> RequestPermit {
+        let bytes = cost.bytes + BOOKKEEPING_BYTES;
+        let budgeted = async {
+            let own = self.allowance.take(bytes).await;
+            (own, Some(self.budget.requests.take(bytes).await))
+        };
+        let (_own, _shared) = tokio::select! {
+            reserved = self.reserved.take(bytes), if bytes <= RESERVED_BYTES => (reserved, None),
+            permits = budgeted => permits,
+        };
+        let _place = match cost.is_copy {
+            true => Some(self.budget.copy_places.take(1).await),
+            false => None,
+        };
+        RequestPermit {
+            _own,
+            _shared,
+            _place,
         }
     }
 }
 
-impl Ticket {
-    pub(super) fn new(peer: &Arc<Peer>, form: Form, header: &Header<'_>) -> Self {
-        // Go clients never mark a request as one-way, and throw these answers away.
-        let is_one_way_in_go = matches!(
-            header.code,
-            request::SEND_MESSAGE
-                | request::SEND_BATCH_MESSAGE
-                | request::UPDATE_CONSUMER_OFFSET
-                | request::END_TRANSACTION
-                | request::CONSUMER_SEND_MSG_BACK
-        );
-        Self {
-            peer: Arc::clone(peer),
-            opaque: header.opaque,
-            form,
-            code: header.code,
-            one_way: header.is_one_way(),
-            is_unheard: header.is_one_way()
-                || header.code == request::HEART_BEAT
-                || header.language == Language::Go && is_one_way_in_go,
-        }
+impl ReplyTo {
+    pub(crate) fn encode(&self, response: Response<'_>, out: &mut Vec<u8>) {
+        self.peer
+            .protocol
+            .encode_response(self.request, response, out);
     }
 
-    pub(super) fn silenced(self) -> Self {
-        Self {
-            one_way: true,
-            is_unheard: true,
-            ..self
-        }
-    }
-
-    /// Begins the answer, in the form of the request.
-    pub(super) fn respond<'a>(
+    /// Checks a right that the front end could not. A sender that needs no account has none.
+    pub(crate) fn check_access(
         &self,
-        out: &'a mut Vec<u8>,
-        code: i32,
-        remark: Option<&str>,
-    ) -> FrameWriter<'a> {
-        FrameWriter::response(out, self.form, code, self.opaque, remark)
-    }
-}
-
-impl Answer {
-    pub(super) fn write(&self, ticket: &Ticket, out: &mut Vec<u8>) {
-        self.encode(ticket.form, ticket.opaque, out);
+        account: Option<&Account>,
+        check: impl FnOnce(&Account) -> Result<(), RequestError>,
+    ) -> Result<(), RequestError> {
+        let (peer, code) = (&self.peer, self.request.code);
+        let outcome = account.map_or(Ok(()), check);
+        outcome.inspect_err(|error| log_refusal(peer.address, &peer.was_refused, code, error))
     }
 }

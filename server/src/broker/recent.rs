@@ -5,6 +5,8 @@
 //! next, so the bytes are counted instead, and the boundary is a store time.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ullage_engine::{LogFile, Timestamp};
 
@@ -13,7 +15,29 @@ const STEPS: u64 = 256;
 /// A file of an earlier run is taken to have been filled evenly, in this many parts.
 const PARTS_OF_FILE: u32 = 8;
 
-pub(super) struct RecentLog {
+/// The main thread publishes the boundary here.
+pub(crate) struct RecentBoundary {
+    pub(crate) limit_bytes: u64,
+    after: AtomicI64,
+}
+
+impl RecentBoundary {
+    pub(crate) fn new(limit_bytes: u64) -> Self {
+        let after = AtomicI64::new(i64::MIN);
+        Self { limit_bytes, after }
+    }
+
+    /// Messages that were stored after this are recent.
+    pub(crate) fn get(&self) -> Timestamp {
+        Timestamp(self.after.load(Relaxed))
+    }
+
+    pub(crate) fn follow(&self, log: &RecentLog) {
+        self.after.store(log.boundary.0, Relaxed);
+    }
+}
+
+pub(crate) struct RecentLog {
     limit_bytes: u64,
     /// Oldest first: by when each piece of the recent log had been written, and its size.
     pieces: VecDeque<(Timestamp, u64)>,
@@ -22,7 +46,7 @@ pub(super) struct RecentLog {
 }
 
 impl RecentLog {
-    pub(super) fn new(limit_bytes: u64, files: &[LogFile]) -> Self {
+    pub(crate) fn new(limit_bytes: u64, files: &[LogFile]) -> Self {
         let mut recent = Self {
             limit_bytes,
             pieces: VecDeque::new(),
@@ -45,11 +69,11 @@ impl RecentLog {
     }
 
     /// How much a shard writes before it says so, which bounds the number of pieces.
-    pub(super) fn step_bytes(limit_bytes: u64, shards: usize) -> u64 {
+    pub(crate) fn step_bytes(limit_bytes: u64, shards: usize) -> u64 {
         (limit_bytes / STEPS / shards as u64).max(64 << 10)
     }
 
-    pub(super) fn note_written(&mut self, bytes: u64, now: Timestamp) {
+    pub(crate) fn note_written(&mut self, bytes: u64, now: Timestamp) {
         if self.limit_bytes == 0 {
             return;
         }
@@ -66,11 +90,6 @@ impl RecentLog {
             (self.boundary, self.bytes) = (time, self.bytes - bytes);
         }
     }
-
-    /// Messages that were stored after this are recent.
-    pub(super) fn boundary(&self) -> Timestamp {
-        self.boundary
-    }
 }
 
 #[cfg(test)]
@@ -83,11 +102,11 @@ mod tests {
         for second in 1..=10 {
             recent.note_written(10, Timestamp(second));
         }
-        assert!(recent.boundary() < Timestamp(1));
+        assert!(recent.boundary < Timestamp(1));
         recent.note_written(10, Timestamp(11));
-        assert_eq!(recent.boundary(), Timestamp(1));
+        assert_eq!(recent.boundary, Timestamp(1));
         recent.note_written(100, Timestamp(12));
-        assert_eq!(recent.boundary(), Timestamp(11));
+        assert_eq!(recent.boundary, Timestamp(11));
     }
 
     #[test]
@@ -96,6 +115,6 @@ mod tests {
         recent.note_written(10, Timestamp(1_000_000));
         recent.note_written(50, Timestamp(5));
         recent.note_written(50, Timestamp(6));
-        assert_eq!(recent.boundary(), Timestamp(5));
+        assert_eq!(recent.boundary, Timestamp(5));
     }
 }

@@ -5,14 +5,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ullage_protocol::request::*;
-
-use super::peer::Peer;
-use super::refused::Refused;
+use super::peer::{ReplyTo, RequestKind};
+use crate::clock;
+use crate::error::RequestError;
 
 /// After a connection's first, a kind of refusal is logged this seldom.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
-/// As metrics name them.
+/// Metrics give the kinds of requests these names.
 const KINDS: [&str; 6] = [
     "send",
     "end-transaction",
@@ -23,7 +22,7 @@ const KINDS: [&str; 6] = [
 ];
 
 #[derive(Default)]
-pub(super) struct UnseenRefusals([Counter; KINDS.len()]);
+pub(crate) struct UnseenRefusals([Counter; KINDS.len()]);
 
 #[derive(Default)]
 struct Counter {
@@ -33,22 +32,24 @@ struct Counter {
 }
 
 impl UnseenRefusals {
-    pub(super) fn note(&self, peer: &Peer, request: i32, refused: &Refused, now: Duration) {
-        let kind = match request {
-            SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => 0,
-            END_TRANSACTION => 1,
-            UPDATE_CONSUMER_OFFSET => 2,
-            CONSUMER_SEND_MSG_BACK => 3,
-            HEART_BEAT => 4,
-            _ => 5,
-        };
+    /// Every refusal of a request passes here, so that none goes unnoticed.
+    pub(crate) fn note(&self, reply: &ReplyTo, error: &RequestError) {
+        if reply.is_unheard {
+            self.note_as(reply.kind, reply, error);
+        }
+    }
+
+    /// Notes that a part of a request was refused, of which the answer says nothing.
+    pub(crate) fn note_as(&self, kind: RequestKind, reply: &ReplyTo, error: &RequestError) {
+        let (kind, request) = (kind as usize, reply.request.code);
+        let (peer, now) = (&reply.peer, clock::steady());
         let Counter { total, quiet_until } = &self.0[kind];
         let total = total.fetch_add(1, Relaxed) + 1;
         let next = |until| (now.as_secs() >= until).then(|| (now + LOG_INTERVAL).as_secs());
         let is_due = quiet_until.fetch_update(Relaxed, Relaxed, next).is_ok();
         if !peer.was_refused.swap(true, Relaxed) || is_due {
             tracing::warn!(
-                "refusing request {request} ({}) from {}, which may not notice: {refused} \
+                "refusing request {request} ({}) from {}, which may not notice: {error} \
                  ({total} of this kind since the start)",
                 KINDS[kind],
                 peer.address
@@ -56,7 +57,7 @@ impl UnseenRefusals {
         }
     }
 
-    pub(super) fn totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
+    pub(crate) fn totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let totals = self.0.iter().map(|counter| counter.total.load(Relaxed));
         KINDS.into_iter().zip(totals)
     }

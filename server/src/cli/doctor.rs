@@ -8,8 +8,8 @@ use ullage_tuning::checks::{self, Check, Needs, Verdict};
 
 use super::output::{self, Column::Left, Table, counted};
 use super::reasons::paragraph;
-use crate::broker;
 use crate::config::{self, Settings};
+use crate::serve;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,7 +47,7 @@ impl Doctor {
     pub(super) fn run(self) -> anyhow::Result<bool> {
         let mut settings = config::load(self.config.as_deref(), Vec::new())?.settings;
         settings.store_dir = self.store.unwrap_or(settings.store_dir);
-        let placement = broker::Layout::plan(&mut settings)?.placement;
+        let placement = serve::Layout::plan(&mut settings)?.placement;
         let store = &settings.store_dir;
 
         let mut checks = checks::survey(&Needs {

@@ -45,7 +45,7 @@ fn filter(directives: &str) -> anyhow::Result<Targets> {
     // A misspelt level parses as a target, and must not silence everything else.
     let default = targets.default_level().unwrap_or(Level::INFO.into());
     // A quieter log keeps its audit trail, unless that is named.
-    let audit = Targets::new().with_target(crate::serving::audit::TARGET, Level::INFO);
+    let audit = Targets::new().with_target(crate::audit::TARGET, Level::INFO);
     Ok(audit.with_targets(targets).with_default(default))
 }
 

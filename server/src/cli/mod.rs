@@ -85,7 +85,7 @@ pub(crate) fn run() -> ExitCode {
         command,
         Command::Serve(_) | Command::Namesrv(_) | Command::Store(_)
     ) {
-        crate::broker::create_privately();
+        crate::serve::create_privately();
     }
     let outcome = match command {
         Command::Serve(serve) => serve.run(),

@@ -2,7 +2,7 @@
 
 use super::config::Sources;
 use super::logging;
-use crate::{broker, config};
+use crate::{config, serve};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,9 +27,9 @@ impl Serve {
             tracing::warn!("{warning}");
         }
         tracing::debug!(?settings);
-        if let Some((_, refusal)) = broker::medium_refusal(&settings) {
+        if let Some((_, refusal)) = serve::medium_refusal(&settings) {
             anyhow::bail!(refusal);
         }
-        broker::serve(settings)
+        serve::run(settings)
     }
 }

@@ -13,9 +13,9 @@ use ullage_protocol::json;
 
 use super::room::Load;
 use super::{Moved, TRANSACTION_GROUP};
+use crate::broker::consume::Committed;
 use crate::broker::control::{ChangedSettings, OffsetTable, Saved};
 use crate::broker::metadata::{self, GROUPS_FILE, JOURNAL_FILE, TOPICS_FILE};
-use crate::broker::shard::Committed;
 use crate::ttl;
 
 pub(crate) struct ExportPlan {

@@ -16,9 +16,9 @@ use ullage_protocol::json;
 
 use super::room::Load;
 use super::{Moved, TRANSACTION_GROUP};
+use crate::broker::consume::Committed;
 use crate::broker::control::OffsetTable;
 use crate::broker::metadata::{GROUPS_FILE, TOPICS_FILE};
-use crate::broker::shard::Committed;
 use crate::human::counted;
 use crate::names;
 

@@ -10,11 +10,11 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
-use ullage_protocol::{Frame, Header, WireError, response};
+use ullage_protocol::{Frame, Header, WireError};
 
 use super::server::{NameServer, Request};
-use crate::refused::Refused;
-use crate::serving::acl::log_refusal;
+use crate::account::log_refusal;
+use crate::error::RequestError;
 use crate::serving::answer::Answer;
 use crate::serving::tls::{Session, Unwelcome};
 
@@ -28,6 +28,8 @@ const LONG_FRAMES_BYTES: usize = 32 << 20;
 const FRAME_TIMEOUT: Duration = Duration::from_secs(60);
 /// Once the room for requests is used up, they finish one at a time, and others wait for each.
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
+/// A turn ends sooner if its sender has stalled, so that it costs the others little.
+const TURN_SILENCE: Duration = Duration::from_secs(1);
 
 /// The memory for long frames, in bytes.
 pub(super) struct FrameRoom {
@@ -140,12 +142,15 @@ impl<'a> Connection<'a> {
                 match room.requests.try_acquire_many(added) {
                     Ok(more) => held.merge(more),
                     Err(_) => {
-                        turn = Some(room.turn.lock().await);
+                        let waited = timeout_at(deadline, room.turn.lock()).await;
+                        turn = Some(waited.map_err(|_| End::Slow)?);
                         deadline = Instant::now() + TURN_TIMEOUT;
                     }
                 }
             }
-            let received = timeout_at(deadline, self.stream.receive(&mut self.input)).await;
+            let silence = turn.as_ref().map(|_| Instant::now() + TURN_SILENCE);
+            let end = silence.map_or(deadline, |silence| silence.min(deadline));
+            let received = timeout_at(end, self.stream.receive(&mut self.input)).await;
             received.map_err(|_| if is_long { End::Slow } else { End::Silent })??;
         }
         Ok((held, turn))
@@ -176,8 +181,8 @@ impl<'a> Connection<'a> {
         };
         let outcome = outcome.await;
         if header.is_one_way() {
-            if let Err(refused) = outcome {
-                log_refusal(self.from, &self.was_refused, header.code, &refused);
+            if let Err(error) = outcome {
+                log_refusal(self.from, &self.was_refused, header.code, &error);
             }
             return Ok(None);
         }
@@ -193,7 +198,7 @@ impl<'a> Connection<'a> {
             Err(_) => {
                 let remark = "other clients have yet to read their long answers; try again";
                 (
-                    encode(Refused::new(response::SYSTEM_BUSY, remark).into()),
+                    encode(RequestError::new(crate::error::ErrorKind::Busy, remark).into()),
                     None,
                 )
             }

@@ -8,10 +8,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use ullage_protocol::json::{self, JsonError};
-use ullage_protocol::response;
 
-use crate::refused::{Refused, quote};
-use crate::serving::process::blocking;
+use crate::error::{ErrorKind, RequestError, quote};
+use crate::process::blocking;
 
 const MAX_FILE_BYTES: usize = 4 << 20;
 
@@ -49,13 +48,13 @@ impl KeyValues {
         }
     }
 
-    pub(super) fn get(&self, namespace: &str, key: &str) -> Result<String, Refused> {
+    pub(super) fn get(&self, namespace: &str, key: &str) -> Result<String, RequestError> {
         let table = &self.table.borrow().config_table;
         let value = table.get(namespace).and_then(|values| values.get(key));
         (value.cloned()).ok_or_else(|| not_found(namespace, &format!("key {}", quote(key))))
     }
 
-    pub(super) fn list(&self, namespace: &str) -> Result<BTreeMap<String, String>, Refused> {
+    pub(super) fn list(&self, namespace: &str) -> Result<BTreeMap<String, String>, RequestError> {
         let table = &self.table.borrow().config_table;
         (table.get(namespace).cloned()).ok_or_else(|| not_found(namespace, "keys"))
     }
@@ -66,7 +65,7 @@ impl KeyValues {
         namespace: &str,
         key: &str,
         value: Option<&str>,
-    ) -> Result<Option<String>, Refused> {
+    ) -> Result<Option<String>, RequestError> {
         let _saving = self.saving.lock().await;
         let mut table = self.table.borrow().clone();
         let values = table.config_table.entry(namespace.to_owned()).or_default();
@@ -80,21 +79,21 @@ impl KeyValues {
         table.config_table.retain(|_, values| !values.is_empty());
         let (bytes, save) = (json::to_vec(&table), Arc::clone(&self.save));
         if value.is_some() && bytes.len() > MAX_FILE_BYTES {
-            return Err(Refused::failed(format!(
+            return Err(RequestError::failed(format!(
                 "the keys and values may take {} MiB; delete unused ones",
                 MAX_FILE_BYTES >> 20
             )));
         }
         let saved = blocking(move || save(&bytes)).await;
-        saved.map_err(|error| Refused::unavailable(format!("{error:#}")))?;
+        saved.map_err(|error| RequestError::unavailable(format!("{error:#}")))?;
         self.table.replace(table);
         Ok(old)
     }
 }
 
-fn not_found(namespace: &str, what: &str) -> Refused {
-    Refused::new(
-        response::QUERY_NOT_FOUND,
+fn not_found(namespace: &str, what: &str) -> RequestError {
+    RequestError::new(
+        ErrorKind::NotFound,
         format!("namespace {} has no {what}", quote(namespace)),
     )
 }

@@ -29,9 +29,9 @@ pub(crate) use key_values::{KeyValueTable, KeyValues};
 pub(crate) use server::{LocalBroker, NameServer};
 
 use crate::config::NameServerSettings;
+use crate::process::{raise_open_files_limit, spawn, tell_systemd};
 use crate::serving::guards::Guards;
 use crate::serving::listener::{Capacity, Listener, bind};
-use crate::serving::process::{raise_open_files_limit, spawn, tell_systemd};
 use connection::FrameRoom;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);

@@ -8,10 +8,10 @@ use ullage_protocol::{Fields, json};
 
 use super::routes::{Member, Registration, name_taken};
 use super::server::{NameServer, ORDER_NAMESPACE, Outcome, Request};
+use crate::error::{RequestError, quote};
 use crate::human::counted;
-use crate::refused::{Refused, quote};
+use crate::process::blocking;
 use crate::serving::answer::Answer;
-use crate::serving::process::blocking;
 
 /// This is RocketMQ's limit. Brokers register every 30 seconds, and may ask for a shorter one.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
@@ -97,31 +97,38 @@ impl NameServer {
         Ok(answer.field("changed", known != Some(its_own)))
     }
 
-    pub(super) fn hear_broker(&self, fields: &Fields<'_>) -> Result<Option<DataVersion>, Refused> {
+    pub(super) fn hear_broker(
+        &self,
+        fields: &Fields<'_>,
+    ) -> Result<Option<DataVersion>, RequestError> {
         let (name, address) = (fields.text("brokerName")?, fields.text("brokerAddr")?);
         Ok(self.routes.borrow_mut().hear(name, address, self.now()))
     }
 }
 
-fn short<'a>(what: &str, text: &'a str) -> Result<&'a str, Refused> {
+fn short<'a>(what: &str, text: &'a str) -> Result<&'a str, RequestError> {
     if text.len() > MAX_NAME_BYTES {
-        return Err(Refused::invalid(format!(
+        return Err(RequestError::invalid(format!(
             "{what} may be {MAX_NAME_BYTES} bytes long"
         )));
     }
     Ok(text)
 }
 
-fn decode(body: &[u8], checksum: Option<u32>, is_compressed: bool) -> Result<TopicTable, Refused> {
+fn decode(
+    body: &[u8],
+    checksum: Option<u32>,
+    is_compressed: bool,
+) -> Result<TopicTable, RequestError> {
     let mut crc = flate2::Crc::new();
     crc.update(body);
     if checksum.is_some_and(|sum| sum != crc.sum() & 0x7FFF_FFFF) {
-        return Err(Refused::failed("the body does not match bodyCrc32"));
+        return Err(RequestError::failed("the body does not match bodyCrc32"));
     }
     let table = match body {
         [] => TopicTable::default(),
         _ if is_compressed => inflate(body).ok_or_else(|| {
-            Refused::invalid(
+            RequestError::invalid(
                 "the compressed body is damaged or too long; set compressedRegister=false",
             )
         })?,

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use ullage_protocol::body::{BrokerData, ClusterInfo, TopicList, TopicRoute};
+use ullage_protocol::json;
 use ullage_protocol::request::*;
-use ullage_protocol::{json, response};
 
 use super::routes::routed_perm;
 use super::server::{LocalBroker, NameServer, ORDER_NAMESPACE, Outcome, Request};
-use crate::refused::{Refused, quote};
+use crate::error::{ErrorKind, RequestError, quote};
 use crate::serving::answer::Answer;
 
 #[derive(Serialize)]
@@ -50,8 +50,8 @@ impl NameServer {
                 Ok(done.field("value", self.key_values.get(namespace, key)?))
             }
             GET_KVLIST_BY_NAMESPACE => self.list_values(fields.text("namespace")?),
-            code => Err(Refused::new(
-                response::REQUEST_CODE_NOT_SUPPORTED,
+            code => Err(RequestError::new(
+                ErrorKind::Unsupported,
                 format!("Ullage's name server does not support request {code}"),
             )),
         }
@@ -65,7 +65,7 @@ impl NameServer {
         });
         let mut holders = Vec::from_iter(self.routes.borrow().holders(topic).chain(local));
         if holders.is_empty() {
-            return Err(Refused::no_topic(topic));
+            return Err(RequestError::no_topic(topic));
         }
         // Every name server then gives the same answer.
         holders.sort_by(|(a, _), (b, _)| a.broker_name.cmp(&b.broker_name));
@@ -121,7 +121,7 @@ impl NameServer {
             .local_in(cluster)
             .is_some_and(|local| local.queues(topic).is_some())
         {
-            return Err(Refused::failed(format!(
+            return Err(RequestError::failed(format!(
                 "topic {topic} is still on the broker; delete it there first"
             )));
         }
@@ -132,7 +132,7 @@ impl NameServer {
     }
 
     /// Takes write permission out of a broker's routes, or stops doing so. Returns their number.
-    fn drain(&self, request: &Request<'_>, is_drained: bool) -> Result<usize, Refused> {
+    fn drain(&self, request: &Request<'_>, is_drained: bool) -> Result<usize, RequestError> {
         let name = request.header.fields.text("brokerName")?;
         let count = match self.local_named(name) {
             Some(local) => {

@@ -7,7 +7,7 @@ use ullage_protocol::body::{
     BrokerData, DataVersion, MASTER_ID, PERM_WRITE, QueueData, TopicTable,
 };
 
-use crate::refused::{Refused, quote};
+use crate::error::{RequestError, quote};
 
 const MAX_MEMBERS: usize = 1024;
 /// A topic counts once for each broker name that has it.
@@ -56,7 +56,11 @@ struct Queues {
 
 impl Routes {
     /// A broker may list only the topics that have changed, so those that it leaves out stay.
-    pub(super) fn register(&mut self, new: Registration, table: TopicTable) -> Result<(), Refused> {
+    pub(super) fn register(
+        &mut self,
+        new: Registration,
+        table: TopicTable,
+    ) -> Result<(), RequestError> {
         let Registration {
             cluster,
             name,
@@ -75,14 +79,14 @@ impl Routes {
         let sets = || self.by_name.values();
         let is_new = holder.is_none();
         if is_new && sets().map(|set| set.members.len()).sum::<usize>() >= MAX_MEMBERS {
-            return Err(Refused::failed(format!(
+            return Err(RequestError::failed(format!(
                 "this name server knows {MAX_MEMBERS} brokers, which is the limit"
             )));
         }
         let is_known = |topic: &str| known.is_some_and(|set| set.topics.contains_key(topic));
         let added = topics.keys().filter(|topic| !is_known(topic)).count();
         if added + sets().map(|set| set.topics.len()).sum::<usize>() > MAX_ROUTES {
-            return Err(Refused::failed(format!(
+            return Err(RequestError::failed(format!(
                 "the brokers of a name server may have {MAX_ROUTES} topics between them; delete unused ones"
             )));
         }
@@ -222,8 +226,8 @@ pub(super) fn routed_perm(perm: u32, is_drained: bool) -> u32 {
 }
 
 /// Two stores under one name would each be given the other's offsets.
-pub(super) fn name_taken(name: &str, holder: &str) -> Refused {
-    Refused::failed(format!(
+pub(super) fn name_taken(name: &str, holder: &str) -> RequestError {
+    RequestError::failed(format!(
         "the broker at {} is already called {}; give each its own brokerName",
         quote(holder),
         quote(name)
@@ -243,7 +247,7 @@ mod tests {
         name: &str,
         id: u64,
         topics: &[String],
-    ) -> Result<(), Refused> {
+    ) -> Result<(), RequestError> {
         let member = Member {
             address: format!("{name}:{id}"),
             ha_address: String::new(),

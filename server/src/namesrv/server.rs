@@ -12,9 +12,9 @@ use ullage_protocol::body::{BrokerData, QueueData};
 
 use super::key_values::KeyValues;
 use super::routes::Routes;
-use crate::refused::Refused;
+use crate::audit::Requester;
+use crate::error::RequestError;
 use crate::serving::answer::Answer;
-use crate::serving::audit::Requester;
 use crate::serving::guards::Guards;
 
 /// Its keys are topics, and its values list their queues in order.
@@ -51,7 +51,7 @@ pub(super) struct Request<'a> {
     pub(super) body: &'a [u8],
 }
 
-pub(super) type Outcome = Result<Answer, Refused>;
+pub(super) type Outcome = Result<Answer, RequestError>;
 
 impl NameServer {
     pub(crate) fn new(guards: Guards, key_values: KeyValues) -> Self {
@@ -88,6 +88,6 @@ impl NameServer {
     pub(super) fn requester(&self, request: &Request<'_>) -> Requester {
         let Request { header, body, .. } = request;
         let port = "the name server port";
-        Requester::of_request(&self.guards, request.from, port, header, body)
+        self.guards.requester((request.from, port), header, body)
     }
 }

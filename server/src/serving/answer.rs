@@ -1,9 +1,10 @@
-//! The answer to a request.
+//! The answer to a request, and the response code of each kind of error.
 
 use ullage_engine::QueueOffset;
-use ullage_protocol::{Form, FrameWriter};
+use ullage_protocol::json::JsonError;
+use ullage_protocol::{FieldError, Form, FrameWriter, WireError, response};
 
-use crate::refused::Refused;
+use crate::error::{ErrorKind, RequestError};
 
 /// An answer that is off the hot paths, and so may allocate.
 #[derive(Default)]
@@ -19,6 +20,14 @@ impl Answer {
         Self::default()
     }
 
+    pub(crate) fn failure(code: i32, remark: String) -> Self {
+        Self {
+            code,
+            remark: Some(remark),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn offset(offset: QueueOffset) -> Self {
         Self::success().field("offset", offset)
     }
@@ -29,7 +38,7 @@ impl Answer {
 
     pub(crate) fn body(body: Vec<u8>) -> Self {
         if body.len() > ullage_protocol::MAX_FRAME_BYTES - (64 << 10) {
-            return Refused::failed(
+            return RequestError::failed(
                 "the answer would pass the 16 MiB that a frame holds; ask for less",
             )
             .into();
@@ -55,12 +64,45 @@ impl Answer {
     }
 }
 
-impl From<Refused> for Answer {
-    fn from(Refused { code, remark }: Refused) -> Self {
-        Self {
-            code,
-            remark: Some(remark),
-            ..Self::default()
-        }
+impl From<RequestError> for Answer {
+    fn from(error: RequestError) -> Self {
+        let code = match error.kind {
+            ErrorKind::Failed => response::SYSTEM_ERROR,
+            ErrorKind::Unavailable => response::SERVICE_NOT_AVAILABLE,
+            ErrorKind::Busy => response::SYSTEM_BUSY,
+            ErrorKind::TooManyPulls => response::FLOW_CONTROL,
+            ErrorKind::Unsupported => response::REQUEST_CODE_NOT_SUPPORTED,
+            ErrorKind::Forbidden => response::NO_PERMISSION,
+            ErrorKind::Invalid => response::INVALID_PARAMETER,
+            ErrorKind::IllegalMessage => response::MESSAGE_ILLEGAL,
+            ErrorKind::BadFilter => response::SUBSCRIPTION_PARSE_FAILED,
+            ErrorKind::NotRecallable => response::ILLEGAL_OPERATION,
+            ErrorKind::NotFound => response::QUERY_NOT_FOUND,
+            ErrorKind::NoTopic => response::TOPIC_NOT_EXIST,
+            ErrorKind::NoGroup => response::SUBSCRIPTION_GROUP_NOT_EXIST,
+            ErrorKind::NoSubscription => response::SUBSCRIPTION_NOT_EXIST,
+            ErrorKind::StaleSubscription => response::SUBSCRIPTION_NOT_LATEST,
+            ErrorKind::ClientOffline => response::CONSUMER_NOT_ONLINE,
+            ErrorKind::ClientTimeout => response::CONSUME_MSG_TIMEOUT,
+        };
+        Self::failure(code, error.message)
+    }
+}
+
+impl From<WireError> for RequestError {
+    fn from(error: WireError) -> Self {
+        Self::illegal(error)
+    }
+}
+
+impl From<FieldError> for RequestError {
+    fn from(error: FieldError) -> Self {
+        Self::invalid(error)
+    }
+}
+
+impl From<JsonError> for RequestError {
+    fn from(error: JsonError) -> Self {
+        Self::invalid(error)
     }
 }

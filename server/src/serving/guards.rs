@@ -1,12 +1,17 @@
 //! Access control and TLS, as far as the settings turn them on.
 
+use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use ullage_protocol::Header;
+
 use super::acl::{Acl, Rules};
 use super::tls::{self, Tls};
+use crate::audit::Requester;
 use crate::config::{Findings, Note, Security, Settings};
 use crate::dial::Dialer;
+use crate::error::quote;
 
 /// Each is `None` if it is off. Clones share their rules and certificates.
 #[derive(Clone)]
@@ -27,6 +32,20 @@ impl Guards {
 
     pub(crate) fn for_name_server(security: &Security) -> anyhow::Result<Self> {
         Self::start(security, server_secrets(security).into(), None)
+    }
+
+    /// An account is named only if it has signed this very request.
+    pub(crate) fn requester(
+        &self,
+        (address, port): (SocketAddr, &str),
+        header: &Header<'_>,
+        body: &[u8],
+    ) -> Requester {
+        let who = match self.acl.as_ref().and_then(|acl| acl.signer(header, body)) {
+            Some(account) => format!("account {}", quote(account)),
+            None => "an anonymous client".to_owned(),
+        };
+        Requester::new(&who, address, port)
     }
 
     fn start(

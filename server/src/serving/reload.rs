@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::process::spawn;
 use crate::config::read_bounded;
+use crate::process::spawn;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 

@@ -5,46 +5,71 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
 use ullage_engine::deferred::LogReader;
 use ullage_engine::record::{Record, properties};
-use ullage_engine::{LogOffset, QueueKey, ReadRequest, Timestamp};
-use ullage_protocol::{Fields, response};
+use ullage_engine::{Catalog, LogOffset, QueueKey, ReadRequest, Timestamp};
 
-use super::Control;
-use super::requests::Outcome;
-use crate::broker::node::blocking;
-use crate::broker::peer::Answer;
-use crate::broker::refused::{Refused, quote};
+use crate::broker::budget::LONG_ANSWER_BYTES;
+use crate::broker::shard::Shards;
+use crate::error::{ErrorKind, RequestError, quote};
+use crate::process::blocking;
 
-const MAX_MESSAGES: i32 = 1024;
+const READS_AT_ONCE: usize = 4;
+const MAX_MESSAGES: usize = 1024;
 const MAX_BYTES: usize = 15 << 20;
 const CANDIDATES_AT_ONCE: usize = 256;
 /// A key that so many records have outside the time range is refused, not half answered.
 const MAX_CANDIDATES: usize = 1 << 17;
 
-impl Control {
-    /// The message that begins at `offset`.
-    pub(super) async fn record_at(&self, offset: LogOffset) -> Result<Vec<u8>, Refused> {
-        let bytes = self.find_record(offset).await?;
-        bytes.ok_or_else(|| Refused::no_message(offset))
+pub(crate) struct KeyQuery {
+    pub(crate) topic: Arc<str>,
+    pub(crate) key: Arc<str>,
+    pub(crate) times: RangeInclusive<Timestamp>,
+    pub(crate) max_messages: usize,
+}
+
+pub(crate) struct Lookups {
+    shards: Shards,
+    catalog: Catalog,
+    /// Reads take turns, which leaves threads of the pool for saving files.
+    reads: Semaphore,
+    /// One search at a time may gather a long answer.
+    long_search: tokio::sync::Mutex<()>,
+}
+
+impl Lookups {
+    pub(super) fn new(shards: &Shards, catalog: &Catalog) -> Self {
+        Self {
+            shards: shards.clone(),
+            catalog: catalog.clone(),
+            reads: Semaphore::new(READS_AT_ONCE),
+            long_search: tokio::sync::Mutex::new(()),
+        }
     }
 
-    async fn find_record(&self, offset: LogOffset) -> Result<Option<Vec<u8>>, Refused> {
-        let _turn = self.lookups.acquire().await;
-        let catalog = self.node.catalog.clone();
+    /// Returns the message that begins at `offset`.
+    pub(crate) async fn record_at(&self, offset: LogOffset) -> Result<Vec<u8>, RequestError> {
+        let bytes = self.find_record(offset).await?;
+        bytes.ok_or_else(|| RequestError::no_message(offset))
+    }
+
+    async fn find_record(&self, offset: LogOffset) -> Result<Option<Vec<u8>>, RequestError> {
+        let _turn = self.reads.acquire().await;
+        let catalog = self.catalog.clone();
         let bytes = blocking(move || catalog.read_record(offset))
             .await
-            .map_err(Refused::unavailable)?;
+            .map_err(RequestError::unavailable)?;
         let Some(claim) = bytes.as_deref().and_then(Record::parse) else {
             return Ok(None);
         };
         // A body can imitate a record, so the queue that it names must agree.
         let queue = QueueKey::new(claim.topic(), claim.queue_id());
         let found = self
-            .node
+            .shards
             .read(ReadRequest::listing(queue, claim.queue_offset(), 1))
             .await
-            .map_err(Refused::unavailable)?;
+            .map_err(RequestError::unavailable)?;
         let is_listed = found
             .listed
             .first()
@@ -52,28 +77,37 @@ impl Control {
         Ok(bytes.filter(|_| is_listed))
     }
 
-    pub(super) async fn query_by_key(&self, fields: &Fields<'_>) -> Outcome {
-        let (topic, key): (Arc<str>, Arc<str>) =
-            (fields.text("topic")?.into(), fields.text("key")?.into());
-        let times =
-            Timestamp(fields.parse("beginTimestamp")?)..=Timestamp(fields.parse("endTimestamp")?);
-        let is_unique_key = fields.get("_UNIQUE_KEY_QUERY") == Some("true");
-        // Clients ask for one message by unique key, and want the first of its copies.
-        let wanted = fields
-            .parse::<i32>("maxNum")?
-            .clamp(if is_unique_key { 32 } else { 1 }, MAX_MESSAGES);
-
+    /// Returns the records that have the key, newest first, and where the newest is.
+    pub(crate) async fn by_key(
+        &self,
+        query: KeyQuery,
+    ) -> Result<(Vec<u8>, LogOffset), RequestError> {
+        let KeyQuery {
+            topic,
+            key,
+            times,
+            max_messages,
+        } = query;
+        let (wanted, mut turn) = (max_messages.min(MAX_MESSAGES), None);
         let (mut body, mut count, mut newest, mut before) =
             (Vec::new(), 0, None, LogOffset(u64::MAX));
         'search: for page in 0.. {
             let candidates = self.candidates(&topic, &key, &times, before).await?;
             if page * CANDIDATES_AT_ONCE >= MAX_CANDIDATES {
-                return Err(Refused::failed(
+                return Err(RequestError::failed(
                     "too many messages have that key; give a time range that ends later",
                 ));
             }
             for &offset in &candidates {
-                let bytes = self.find_record(offset).await?;
+                let mut bytes = self.find_record(offset).await?;
+                if turn.is_none()
+                    && body.len() + bytes.as_ref().map_or(0, Vec::len) > LONG_ANSWER_BYTES
+                {
+                    // Held during the wait, the record would be memory that nothing bounds.
+                    drop(bytes);
+                    turn = Some(self.long_search.lock().await);
+                    bytes = self.find_record(offset).await?;
+                }
                 let record = bytes.as_deref().and_then(Record::parse);
                 let Some(record) = record.filter(|it| {
                     *it.topic() == *topic && times.contains(&it.stored_at()) && has_key(it, &key)
@@ -102,26 +136,23 @@ impl Control {
                 quote(&key)
             )
         };
-        let newest = newest.ok_or_else(|| Refused::new(response::QUERY_NOT_FOUND, remark()))?;
-        // Messages are indexed as they are acknowledged, so the index is never behind.
-        Ok(Answer::body(body)
-            .field("indexLastUpdateTimestamp", self.node.now().0)
-            .field("indexLastUpdatePhyoffset", newest.0))
+        let newest = newest.ok_or_else(|| RequestError::new(ErrorKind::NotFound, remark()))?;
+        Ok((body, newest))
     }
 
-    /// The last records below `before` that may have the key, last first.
+    /// Lists the last records below `before` that may have the key, last first.
     async fn candidates(
         &self,
         topic: &Arc<str>,
         key: &Arc<str>,
         times: &RangeInclusive<Timestamp>,
         before: LogOffset,
-    ) -> Result<Vec<LogOffset>, Refused> {
-        let _turn = self.lookups.acquire().await;
+    ) -> Result<Vec<LogOffset>, RequestError> {
+        let _turn = self.reads.acquire().await;
         // Shards first: an index leaves their memory only once the catalog has it.
         let (name, word) = (Arc::clone(topic), Arc::clone(key));
         let mut offsets = self
-            .node
+            .shards
             .gather(move |shard| {
                 shard
                     .engine
@@ -129,7 +160,7 @@ impl Control {
             })
             .await;
         let (catalog, topic, key, times) = (
-            self.node.catalog.clone(),
+            self.catalog.clone(),
             Arc::clone(topic),
             Arc::clone(key),
             times.clone(),

@@ -2,28 +2,24 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
-use ullage_engine::retention::{Ledger, LogContents, Loss, Readers, Reason, unread};
-use ullage_engine::{QueueKey, QueueOffset, Volume};
+use ullage_engine::Volume;
+use ullage_engine::retention::{Ledger, Loss, Reason};
 
-use super::Control;
-use crate::broker::audit::Requester;
-use crate::broker::node::blocking;
-use crate::broker::refused::Refused;
-use crate::broker::shard::Committed;
+use crate::error::RequestError;
+use crate::process::blocking;
 
 /// For each reason, this many losses get a line of the log in each period. The rest share one.
 const MAX_WARNINGS: usize = 16;
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
-pub(super) struct Losses {
-    pub(super) ledger: RefCell<Ledger>,
+pub(crate) struct Losses {
+    pub(crate) ledger: RefCell<Ledger>,
     /// Messages, for every reason.
-    pub(super) since_start: RefCell<BTreeMap<Reason, u64>>,
+    pub(crate) since_start: RefCell<BTreeMap<Reason, u64>>,
     warnings: RefCell<Warnings>,
     volume: Volume,
     unsaved: Cell<bool>,
@@ -76,7 +72,7 @@ impl Warnings {
 }
 
 impl Losses {
-    pub(super) fn new(volume: &Volume, ledger: Ledger) -> Self {
+    pub(crate) fn new(volume: &Volume, ledger: Ledger) -> Self {
         Self {
             ledger: ledger.into(),
             since_start: RefCell::new(Reason::ALL.map(|reason| (reason, 0)).into()),
@@ -87,7 +83,7 @@ impl Losses {
         }
     }
 
-    pub(super) fn record(&self, losses: Vec<Loss>) {
+    pub(crate) fn record(&self, losses: Vec<Loss>) {
         if losses.is_empty() {
             return;
         }
@@ -105,7 +101,7 @@ impl Losses {
         }
     }
 
-    pub(super) async fn save(&self) -> Result<(), Refused> {
+    pub(crate) async fn save(&self) -> Result<(), RequestError> {
         for sum in self.warnings.borrow_mut().take_sums(Instant::now()) {
             tracing::warn!("{sum}");
         }
@@ -120,59 +116,9 @@ impl Losses {
     }
 }
 
-impl Control {
-    /// Groups that have an offset in a topic, or that share it now. A broadcast group keeps its
-    /// offsets to itself, so what it has read is not known.
-    pub(super) async fn readers(&self) -> Readers {
-        let mut readers = Readers::new();
-        for Committed {
-            group,
-            queue,
-            offset,
-        } in self.committed(|_| true).await
-        {
-            readers
-                .entry(queue.topic)
-                .or_default()
-                .entry(group)
-                .or_default()
-                .insert(queue.id, offset);
-        }
-        for (name, group) in self.clients.members().groups() {
-            if !group.is_broadcast {
-                for topic in group.subscriptions.keys() {
-                    readers
-                        .entry(Arc::clone(topic))
-                        .or_default()
-                        .entry(name.clone())
-                        .or_default();
-                }
-            }
-        }
-        readers
-    }
-
-    /// Records, durably, who had not read these ranges.
-    pub(super) async fn record_unread(
-        &self,
-        ranges: &[(QueueKey, Range<QueueOffset>)],
-        reason: Reason,
-        by: Option<&Requester>,
-    ) -> Result<(), Refused> {
-        let (readers, now) = (self.audience().await.readers, self.node.clock.now().wall);
-        let losses = ranges
-            .iter()
-            .flat_map(|(queue, range)| unread(&readers, queue, range, reason, now));
-        let by = || by.map(Requester::name);
-        self.losses
-            .record(losses.map(|loss| Loss { by: by(), ..loss }).collect());
-        self.losses.save().await
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use ullage_engine::Timestamp;
+    use ullage_engine::{QueueKey, QueueOffset, Timestamp};
 
     use super::*;
 

@@ -2,18 +2,24 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use ullage_engine::{QueueKey, QueueOffset, SavedFile, Volume};
 use ullage_protocol::json;
 
-use super::Control;
-use crate::broker::node::blocking;
-use crate::broker::refused::Refused;
-use crate::broker::shard::Committed;
+use super::losses::Losses;
+use super::queues::Queues;
+use crate::broker::consume::Committed;
+use crate::broker::shard::Shards;
+use crate::error::RequestError;
+use crate::process::blocking;
 
-pub(super) struct OffsetFile {
+pub(crate) struct ConsumerOffsets {
+    queues: Rc<Queues>,
+    shards: Shards,
+    losses: Rc<Losses>,
     file: SavedFile,
     saving: Mutex<()>,
     /// Whether the file lacks changes that the shards have already reported.
@@ -68,48 +74,40 @@ impl OffsetTable {
     }
 }
 
-impl OffsetFile {
-    pub(super) fn new(volume: &Volume) -> Self {
+impl ConsumerOffsets {
+    pub(super) fn new(volume: &Volume, queues: &Rc<Queues>, losses: &Rc<Losses>) -> Self {
         Self {
+            queues: Rc::clone(queues),
+            shards: queues.shards.clone(),
+            losses: Rc::clone(losses),
             file: SavedFile::new(volume, OffsetTable::FILE),
             saving: Mutex::new(()),
             stale: Cell::new(true),
         }
     }
-}
 
-impl Control {
-    pub(super) async fn restore_offsets(&self, offsets: Vec<Committed>) {
-        let mut by_shard = vec![Vec::new(); self.node.options.shards];
+    pub(crate) async fn restore(&self, offsets: Vec<Committed>) {
+        let mut by_shard = vec![Vec::new(); self.shards.count()];
         offsets
             .into_iter()
-            .for_each(|committed| by_shard[self.node.owner(&committed.queue)].push(committed));
+            .for_each(|committed| by_shard[self.shards.owner(&committed.queue)].push(committed));
         for (shard, offsets) in by_shard.into_iter().enumerate() {
-            self.node
+            self.shards
                 .on_shard(shard, |shard| shard.offsets.restore(offsets))
                 .await;
         }
     }
 
-    /// The offsets for which `wanted` holds.
-    pub(super) async fn committed(
-        &self,
-        wanted: impl Fn(&Committed) -> bool + Clone + Send + 'static,
-    ) -> Vec<Committed> {
-        self.node
-            .gather(move |shard| shard.offsets.iter().filter(&wanted).collect())
-            .await
-    }
-
-    pub(super) async fn save_offsets(&self) -> Result<(), Refused> {
-        let OffsetFile {
+    pub(crate) async fn save(&self) -> Result<(), RequestError> {
+        let Self {
             file,
             saving,
             stale,
-        } = &self.offsets;
+            ..
+        } = self;
         let _saving = saving.lock().await;
         if self
-            .node
+            .shards
             .on_every_shard(|shard| shard.offsets.take_changed())
             .await
             .contains(&true)
@@ -119,7 +117,7 @@ impl Control {
         if !stale.get() {
             return self.losses.save().await;
         }
-        let (offsets, file) = (self.committed(|_| true).await, file.clone());
+        let (offsets, file) = (self.queues.committed(|_| true).await, file.clone());
         // An offset must not be saved past what was stepped over before the record of that is.
         self.losses.save().await?;
         blocking(move || file.save(&json::to_vec(&OffsetTable::of(offsets)))).await?;

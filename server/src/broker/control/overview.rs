@@ -2,95 +2,128 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use ullage_engine::disk::DiskError;
-use ullage_engine::record::Record;
 use ullage_engine::retention::Reason;
-use ullage_engine::{LogOffset, Now, Timestamp};
+use ullage_engine::{Now, Timestamp};
 
-use super::Control;
+use super::backlog::Backlogs;
+use super::losses::Losses;
+use super::metering::Metering;
+use super::retention::Retention;
 use crate::admin::lag::{Lag, Query};
 use crate::admin::retention;
-use crate::broker::node::blocking;
-use crate::broker::refused::Refused;
+use crate::broker::counters::Counters;
+use crate::broker::gate::SendGate;
+use crate::broker::groups::Groups;
+use crate::broker::metadata::MetadataView;
+use crate::broker::shard::ShardContext;
 use crate::broker::traffic::{Flow, History, MAX_METERS, Pair, Sends, Span};
+use crate::clock;
+use crate::error::RequestError;
 
 /// Within Prometheus's usual timeout of ten seconds.
-const PATIENCE: Duration = Duration::from_secs(6);
+const TIMEOUT: Duration = Duration::from_secs(6);
 const RECENT: Duration = Duration::from_secs(60);
 
 /// A part that needs the disk, or why it is missing. The rest is wanted most when the disk hangs.
-pub(in crate::broker) type Part<T> = Result<T, String>;
+pub(crate) type Part<T> = Result<T, String>;
 
-pub(in crate::broker) struct Overview {
-    pub(in crate::broker) now: Now,
-
-    pub(in crate::broker) disk: Part<Disk>,
+pub(crate) struct Overview {
+    pub(crate) now: Now,
+    pub(crate) disk: Part<Disk>,
     /// The gravest first, and then the largest.
-    pub(in crate::broker) backlogs: Part<Vec<Lag>>,
-    pub(in crate::broker) refusal: Option<String>,
+    pub(crate) backlogs: Part<Vec<Lag>>,
+    pub(crate) refusal: Option<String>,
     /// `None` stands for all that have no meter of their own.
-    pub(in crate::broker) sent: Vec<(Option<Arc<str>>, Flow)>,
-    pub(in crate::broker) delivered: Vec<(Option<Pair>, Flow)>,
-    pub(in crate::broker) recently_sent: Span,
-    pub(in crate::broker) recently_delivered: Span,
-    pub(in crate::broker) sends: Sends,
-    pub(in crate::broker) history: History,
+    pub(crate) sent: Vec<(Option<Arc<str>>, Flow)>,
+    pub(crate) delivered: Vec<(Option<Pair>, Flow)>,
+    pub(crate) recently_sent: Span,
+    pub(crate) recently_delivered: Span,
+    pub(crate) sends: Sends,
+    pub(crate) history: History,
     /// For the largest groups.
-    pub(in crate::broker) members: Vec<(Arc<str>, usize)>,
-    pub(in crate::broker) producers: usize,
+    pub(crate) members: Vec<(Arc<str>, usize)>,
+    pub(crate) producers: usize,
     /// Since the start.
-    pub(in crate::broker) lost: BTreeMap<Reason, u64>,
-    pub(in crate::broker) scrub_findings: u64,
+    pub(crate) lost: BTreeMap<Reason, u64>,
+    pub(crate) scrub_findings: u64,
+    pub(crate) topics: usize,
+    pub(crate) groups: usize,
+    pub(crate) open_transactions: usize,
+    pub(crate) connections: usize,
+    /// These are counted by the kind of request.
+    pub(crate) unseen_refusals: Vec<(&'static str, u64)>,
 }
 
-pub(in crate::broker) struct Disk {
-    pub(in crate::broker) status: retention::Status,
-    pub(in crate::broker) plan: retention::Plan,
+pub(crate) struct Disk {
+    pub(crate) status: retention::Status,
+    pub(crate) plan: retention::Plan,
     /// Unlike the status, it looks in the open files too.
-    pub(in crate::broker) oldest_message: Option<Timestamp>,
+    pub(crate) oldest_message: Option<Timestamp>,
 }
 
-/// Each part is gathered by one task at a time, so that scrapes do not pile up on a disk that hangs.
-#[derive(Default)]
-pub(super) struct Turns {
-    disk: Arc<Mutex<()>>,
-    backlogs: Arc<Mutex<()>>,
+pub(crate) struct Observer {
+    view: MetadataView,
+    gate: Arc<SendGate>,
+    counters: Arc<Counters>,
+    retention: Rc<Retention>,
+    backlogs: Rc<Backlogs>,
+    metering: Rc<Metering>,
+    groups: Rc<Groups>,
+    losses: Rc<Losses>,
+    /// Each part is gathered by one task at a time, so that scrapes do not pile up on a disk that hangs.
+    disk_turn: Arc<Mutex<()>>,
+    backlogs_turn: Arc<Mutex<()>>,
 }
 
-pub(super) struct LogExtent {
-    /// From the start of the first file to the end of the last.
-    pub(super) offsets: Range<u64>,
-    pub(super) oldest: Option<Timestamp>,
-}
+impl Observer {
+    pub(super) fn new(
+        context: &ShardContext,
+        retention: &Rc<Retention>,
+        backlogs: &Rc<Backlogs>,
+        metering: &Rc<Metering>,
+        groups: &Rc<Groups>,
+        losses: &Rc<Losses>,
+    ) -> Self {
+        Self {
+            view: context.view.clone(),
+            gate: Arc::clone(&context.gate),
+            counters: Arc::clone(&context.counters),
+            retention: Rc::clone(retention),
+            backlogs: Rc::clone(backlogs),
+            metering: Rc::clone(metering),
+            groups: Rc::clone(groups),
+            losses: Rc::clone(losses),
+            disk_turn: Arc::default(),
+            backlogs_turn: Arc::default(),
+        }
+    }
 
-impl Control {
-    pub(in crate::broker) async fn overview(self: Rc<Self>) -> Overview {
-        let control = Rc::clone(&self);
-        let disk = patiently(&self.turns.disk, async move {
+    pub(crate) async fn overview(&self) -> Overview {
+        let retention = Rc::clone(&self.retention);
+        let disk = with_timeout(&self.disk_turn, async move {
             Ok(Disk {
-                status: control.retention_status().await?,
-                plan: control.retention_plan().await?,
-                oldest_message: control.log_extent().await?.oldest,
+                status: retention.status().await?,
+                plan: retention.plan().await?,
+                oldest_message: retention.log_extent().await?.oldest,
             })
         });
-        let control = Rc::clone(&self);
-        let backlogs = patiently(&self.turns.backlogs, async move {
-            let mut backlogs = control.lag(Query::default()).await;
+        let all = Rc::clone(&self.backlogs);
+        let backlogs = with_timeout(&self.backlogs_turn, async move {
+            let mut backlogs = all.lag(Query::default()).await;
             backlogs.sort_by_key(|lag| Reverse((lag.finding.severity, lag.counts.backlog)));
             Ok(backlogs)
         });
         let (disk, backlogs) = tokio::join!(disk, backlogs);
-        self.gather_traffic().await;
+        self.metering.gather().await;
 
-        let (traffic, now) = (self.metering.traffic.borrow(), self.node.clock.now());
-        let groups = self.clients.members();
+        let (traffic, now) = (self.metering.traffic.borrow(), clock::now());
+        let groups = self.groups.members();
         let sizes = groups
             .groups()
             .map(|(name, group)| (Arc::clone(name), group.members.len()));
@@ -99,10 +132,9 @@ impl Control {
         members.truncate(MAX_METERS);
         Overview {
             now,
-
             disk,
             backlogs,
-            refusal: self.node.refusal(),
+            refusal: self.gate.refusal(),
             sent: traffic.sent.totals(),
             delivered: traffic.delivered.totals(),
             recently_sent: traffic.sent.all.last(RECENT, now.steady),
@@ -110,38 +142,22 @@ impl Control {
             sends: traffic.sends,
             history: traffic.history.clone(),
             members,
-            producers: self.clients.producers.borrow().connections(),
+            producers: self.groups.producers.borrow().connections(),
             lost: self.losses.since_start.borrow().clone(),
-            scrub_findings: self.node.scrub_findings.load(Relaxed),
+            scrub_findings: self.counters.scrub_findings.load(Relaxed),
+            topics: self.view.topics.load().len(),
+            groups: self.view.groups.load().len(),
+            open_transactions: self.counters.open_transactions.load(Relaxed),
+            connections: self.counters.connections.load(Relaxed),
+            unseen_refusals: self.counters.unseen.totals().collect(),
         }
-    }
-
-    pub(super) async fn log_extent(&self) -> Result<LogExtent, DiskError> {
-        let (catalog, file_bytes) = (self.node.catalog.clone(), self.node.options.file_bytes);
-        blocking(move || {
-            let files = catalog.files()?;
-            let times = files.iter().filter_map(|file| {
-                file.oldest.or_else(|| {
-                    let first = catalog.read_record(LogOffset(file.start.0)).ok()??;
-                    Some(Record::parse(&first)?.stored_at())
-                })
-            });
-            let ends = files.first().zip(files.last());
-            Ok(LogExtent {
-                offsets: ends.map_or(0..0, |(first, last)| {
-                    first.start.0..last.start.0 + u64::from(file_bytes)
-                }),
-                oldest: times.min(),
-            })
-        })
-        .await
     }
 }
 
 /// Work that has begun goes on to its end, and keeps its turn until then.
-async fn patiently<T: 'static>(
+async fn with_timeout<T: 'static>(
     turn: &Arc<Mutex<()>>,
-    work: impl Future<Output = Result<T, Refused>> + 'static,
+    work: impl Future<Output = Result<T, RequestError>> + 'static,
 ) -> Part<T> {
     let in_turn = async {
         let turn = Arc::clone(turn).lock_owned().await;
@@ -151,11 +167,11 @@ async fn patiently<T: 'static>(
         })
         .await
     };
-    match tokio::time::timeout(PATIENCE, in_turn).await {
-        Ok(Ok(outcome)) => outcome.map_err(|refused| refused.remark),
+    match tokio::time::timeout(TIMEOUT, in_turn).await {
+        Ok(Ok(outcome)) => outcome.map_err(|error| error.message),
         _ => Err(format!(
             "no answer in {} s; the disk may be slow or hung",
-            PATIENCE.as_secs()
+            TIMEOUT.as_secs()
         )),
     }
 }

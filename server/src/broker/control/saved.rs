@@ -7,14 +7,14 @@ use ullage_engine::{Report, SavedError, SavedFile, Unreadable, Volume};
 use ullage_protocol::json;
 
 use super::offsets::OffsetTable;
+use crate::broker::consume::Committed;
 use crate::broker::metadata::{GROUPS_FILE, Recovered, TOPICS_FILE};
-use crate::broker::shard::Committed;
 
 pub(crate) struct Saved {
     pub(crate) metadata: Recovered,
     pub(crate) offsets: Vec<Committed>,
     has_offsets: bool,
-    pub(in crate::broker) progress: Progress,
+    pub(crate) progress: Progress,
     missing_progress: Vec<&'static str>,
     pub(super) ledger: Ledger,
 }
@@ -33,7 +33,7 @@ impl Saved {
         })
     }
 
-    pub(super) fn warn_of_missing(&self, report: &Report) {
+    pub(crate) fn warn_of_missing(&self, report: &Report) {
         let repeats = self.missing_progress.iter().map(|&file| {
             (
                 false,

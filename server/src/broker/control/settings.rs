@@ -1,9 +1,10 @@
-//! `mqadmin getBrokerConfig` and `updateBrokerConfig`.
+//! Settings that `updateBrokerConfig` changes while the broker runs.
 //!
 //! RocketMQ rewrites broker.conf. Ullage leaves that file to its owner, and keeps the changes in
 //! the store: a longer retention that a restart forgot would delete messages.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::anyhow;
@@ -11,15 +12,16 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use ullage_engine::{SavedError, SavedFile, Volume};
 use ullage_protocol::body::DataVersion;
-use ullage_protocol::{json, response};
 
-use super::Control;
-use super::requests::Outcome;
-use crate::broker::audit::Requester;
-use crate::broker::node::blocking;
-use crate::broker::peer::Answer;
-use crate::broker::refused::Refused;
-use crate::config::{self, Settings, Texts};
+use super::retention::Retention;
+use super::topics::Topics;
+use crate::audit::Requester;
+use crate::broker::routes::Routes;
+use crate::broker::settings::LiveSettings;
+use crate::clock;
+use crate::config::{Settings, Texts};
+use crate::error::RequestError;
+use crate::process::blocking;
 
 const FILE: &str = "changedSettings.json";
 const VERSION: u32 = 1;
@@ -42,10 +44,7 @@ struct Change {
 
 impl ChangedSettings {
     /// Also returns the settings to start with.
-    pub(in crate::broker) fn restore(
-        volume: &Volume,
-        written: Settings,
-    ) -> anyhow::Result<(Self, Settings)> {
+    pub(crate) fn restore(volume: &Volume, written: Settings) -> anyhow::Result<(Self, Settings)> {
         let (file, mut changes) = (SavedFile::new(volume, FILE), load(volume)?);
         let saved = changes.len();
         drop_outdated(&mut changes, &written);
@@ -76,10 +75,7 @@ impl ChangedSettings {
     }
 
     /// The settings that [`Self::restore`] would give, with nothing saved or logged.
-    pub(in crate::broker) fn preview(
-        volume: &Volume,
-        written: &Settings,
-    ) -> anyhow::Result<Settings> {
+    pub(crate) fn preview(volume: &Volume, written: &Settings) -> anyhow::Result<Settings> {
         let mut changes = load(volume)?;
         drop_outdated(&mut changes, written);
         written
@@ -93,10 +89,19 @@ impl ChangedSettings {
     }
 }
 
-impl Control {
-    pub(super) async fn broker_config(&self) -> Outcome {
-        let (node, version) = (&self.node, self.settings.state.lock().await.1);
-        let settings = node.current.load();
+pub(crate) struct Configuration {
+    pub(super) changed: ChangedSettings,
+    pub(super) settings: Arc<LiveSettings>,
+    pub(super) routes: Routes,
+    pub(super) retention: Rc<Retention>,
+    pub(super) topics: Rc<Topics>,
+}
+
+impl Configuration {
+    /// Returns every setting in force, and a version that counts their changes.
+    pub(crate) async fn texts(&self) -> (Texts, DataVersion) {
+        let version = self.changed.state.lock().await.1;
+        let settings = self.settings.current.load();
         let mut texts = settings.in_force.texts();
         let store = std::path::absolute(&settings.store_dir).unwrap_or_default();
         // What RocketMQ's tools expect beyond the settings, and paths that hold wherever they run.
@@ -110,21 +115,24 @@ impl Control {
             ("storePathRootDir", store.display().to_string()),
         ];
         texts.extend(resolved.map(|(key, value)| (key.to_owned(), value)));
-        let body = config::to_properties(&texts).into_bytes();
-        Ok(Answer::body(body).field("version", String::from_utf8_lossy(&json::to_vec(&version))))
+        (texts, version)
     }
 
     /// All of the changes are made, or none. They are durable before they take effect.
-    pub(super) async fn update_broker_config(&self, body: &[u8], by: &Requester) -> Outcome {
-        let refuse = |why| Refused::new(response::NO_PERMISSION, why);
-        let asked = config::parse_changes(body).map_err(Refused::invalid)?;
+    pub(crate) async fn update(&self, asked: Texts, by: &Requester) -> Result<(), RequestError> {
+        let refuse = RequestError::forbidden;
         let ChangedSettings {
             file,
             written,
             state,
-        } = &self.settings;
+        } = &self.changed;
         let mut state = state.lock().await;
-        let settings = self.node.current.load().changed(&asked).map_err(refuse)?;
+        let settings = self
+            .settings
+            .current
+            .load()
+            .changed(&asked)
+            .map_err(refuse)?;
         settings.check_effect(&asked).map_err(refuse)?;
 
         let mut changes = state.0.clone();
@@ -139,8 +147,8 @@ impl Control {
         let file = file.clone();
         state.0 = blocking(move || file.save_json(VERSION, &changes).map(|()| changes)).await?;
         state.1.counter += 1;
-        state.1.timestamp = self.node.clock.now().wall.0;
-        let old = self.node.current.load().in_force.texts();
+        state.1.timestamp = clock::now().wall.0;
+        let old = self.settings.current.load().in_force.texts();
         for (key, value) in &asked {
             let old = old
                 .get(key)
@@ -149,11 +157,10 @@ impl Control {
                 "changed the setting {key} from {old} to {value:?}"
             ));
         }
-        self.node.set_permission(settings.permission);
-        self.registrar.announce().await;
-        self.adopt_settings(Arc::new(settings)).await;
-        self.renew_template_topic().await?;
-        Ok(Answer::success())
+        self.settings.set_permission(settings.permission);
+        self.routes.announce().await;
+        self.retention.adopt_settings(Arc::new(settings)).await;
+        self.topics.renew_template().await
     }
 }
 

@@ -1,33 +1,38 @@
-//! Requests that create, change and delete topics.
+//! Creates, changes and deletes topics.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ullage_engine::Volume;
 use ullage_engine::retention::Reason;
-use ullage_protocol::Fields;
 use ullage_protocol::body::TopicConfig;
 
-use super::Control;
-use super::requests::Outcome;
-use crate::broker::audit::Requester;
+use super::offsets::ConsumerOffsets;
+use super::readers::Readers;
+use crate::audit::Requester;
+use crate::broker::housekeeping::Mailboxes;
 use crate::broker::metadata::{
-    self, BuiltInTopics, Change, Metadata, MetadataError, Proposal, Recovered,
+    BuiltInTopics, Change, Metadata, MetadataView, Proposal, Recovered, is_reserved,
 };
-use crate::broker::names::{self, MAX_QUEUES_OF_TOPIC};
-use crate::broker::node::Node;
-use crate::broker::peer::Answer;
-use crate::broker::refused::{Refused, quote};
-use crate::broker::shard::Shard;
+use crate::broker::routes::Routes;
+use crate::broker::settings::LiveSettings;
+use crate::broker::shard::{Shard, ShardContext, Shards};
+use crate::error::{RequestError, quote};
 use crate::human::counted;
+use crate::names::{self, MAX_QUEUES_OF_TOPIC};
 
 /// How often a deletion looks whether the topic's last sends have reached the log.
 const SENDS_POLL: Duration = Duration::from_millis(5);
 
 /// The shards say which queues hold messages, so that those can be read even if `topics.json` is lost.
-pub(super) async fn start_metadata(node: &Node, volume: &Volume, saved: Recovered) -> Metadata {
-    let queues = node.gather(|shard| {
+pub(crate) async fn start_metadata(
+    context: &ShardContext,
+    volume: &Volume,
+    saved: Recovered,
+) -> Metadata {
+    let queues = context.shards.gather(|shard| {
         let all = shard.engine.all_bounds();
         let in_use = all.filter(|(_, bounds)| bounds.end > bounds.start);
         in_use.map(|(queue, _)| queue.clone()).collect()
@@ -37,87 +42,92 @@ pub(super) async fn start_metadata(node: &Node, volume: &Volume, saved: Recovere
         let count = in_use.entry(queue.topic).or_insert(0);
         *count = (queue.id.saturating_add(1)).clamp(*count, MAX_QUEUES_OF_TOPIC);
     }
-    let built_in = BuiltInTopics::of(&node.current.load());
-    let (topics, groups) = (Arc::clone(&node.topics), Arc::clone(&node.groups));
-    Metadata::start(
-        volume, saved, &built_in, &in_use, topics, groups, node.clock,
-    )
-    .await
+    let built_in = BuiltInTopics::of(&context.settings.current.load());
+    Metadata::start(volume, saved, &built_in, &in_use, context.view.clone()).await
 }
 
-impl Control {
+pub(crate) struct Topics {
+    pub(super) settings: Arc<LiveSettings>,
+    pub(super) view: MetadataView,
+    pub(super) metadata: Rc<Metadata>,
+    pub(super) routes: Routes,
+    pub(super) shards: Shards,
+    pub(super) housekeeping: Mailboxes,
+    pub(super) readers: Rc<Readers>,
+    pub(super) offsets: Rc<ConsumerOffsets>,
+}
+
+impl Topics {
     /// Makes the topic from which others are created follow the settings.
-    pub(super) async fn renew_template_topic(&self) -> Result<(), Refused> {
-        let command = BuiltInTopics::of(&self.node.current.load()).renew_template();
+    pub(crate) async fn renew_template(&self) -> Result<(), RequestError> {
+        let command = BuiltInTopics::of(&self.settings.current.load()).renew_template();
         let change = self.metadata.propose(Proposal::Command(command)).await?;
         if change.before != change.after {
-            self.registrar.announce().await;
+            self.routes.announce().await;
         }
         Ok(())
     }
 
-    /// The topic's queues, with those that were taken from it and may hold messages.
-    pub(super) fn queue_count(&self, topic: &str) -> Result<u32, Refused> {
-        (self.metadata.queue_count(topic)).ok_or_else(|| Refused::no_topic(topic))
-    }
-
-    pub(in crate::broker) async fn ensure_topic(
+    pub(crate) async fn ensure(
         &self,
         config: TopicConfig,
         by: &Requester,
-    ) -> Result<(), Refused> {
+    ) -> Result<(), RequestError> {
         let name = config.topic_name.clone();
-        if !self.node.topics.load().contains_key(&name) {
+        if !self.view.topics.load().contains_key(&name) {
             let change = self.metadata.propose(Proposal::CreateTopic(config)).await?;
             audit(by, "topic", &name, &change);
-            self.registrar.announce().await;
+            self.routes.announce().await;
         }
         Ok(())
     }
 
-    pub(super) async fn update_topic(&self, fields: &Fields<'_>, by: &Requester) -> Outcome {
-        let name = changeable(fields.text("topic")?)?;
-        let count = |field| match fields.parse(field)? {
-            count @ 0..=MAX_QUEUES_OF_TOPIC => Ok(count),
-            count => Err(Refused::invalid(format!(
-                "{field} is {count}; use at most {MAX_QUEUES_OF_TOPIC}"
-            ))),
-        };
-        let config = TopicConfig {
-            write_queue_nums: count("writeQueueNums")?,
-            perm: fields.parse::<u32>("perm")? & 0xF,
-            topic_sys_flag: fields.optional("topicSysFlag")?.unwrap_or(0),
-            order: fields.optional("order")?.unwrap_or(false),
-            ..TopicConfig::new(name, count("readQueueNums")?)
-        };
+    /// The topic keeps its attributes, but for the changes that are listed.
+    pub(crate) async fn update(
+        &self,
+        config: TopicConfig,
+        attribute_changes: String,
+        by: &Requester,
+    ) -> Result<(), RequestError> {
+        let name = &changeable(&config.topic_name)?.to_owned();
+        for (field, count) in [
+            ("writeQueueNums", config.write_queue_nums),
+            ("readQueueNums", config.read_queue_nums),
+        ] {
+            if count > MAX_QUEUES_OF_TOPIC {
+                return Err(RequestError::invalid(format!(
+                    "{field} is {count}; use at most {MAX_QUEUES_OF_TOPIC}"
+                )));
+            }
+        }
         let proposal = Proposal::UpdateTopic {
             config,
-            attribute_changes: fields.get("attributes").unwrap_or_default().to_owned(),
+            attribute_changes,
         };
         audit(by, "topic", name, &self.metadata.propose(proposal).await?);
-        self.registrar.announce().await;
-        Ok(Answer::success())
+        self.routes.announce().await;
+        Ok(())
     }
 
-    /// The messages go first. A crash half-way then leaves an empty topic, and never old messages
+    /// The messages are deleted first. A crash half-way then leaves an empty topic, and never old messages
     /// that would come back with the name.
-    pub(super) async fn delete_topic(&self, name: &str, by: &Requester) -> Outcome {
+    pub(crate) async fn delete(&self, name: &str, by: &Requester) -> Result<(), RequestError> {
         let name: Arc<str> = changeable(name)?.into();
         let dropped = self.drop_messages(&name, by);
         let change = self.metadata.delete_topic(&name, dropped).await?;
         audit(by, "topic", &name, &change);
-        self.registrar.announce().await;
-        Ok(Answer::success())
+        self.routes.announce().await;
+        Ok(())
     }
 
     /// The topic is out of sight by now, so no further send or commit is taken for it.
-    async fn drop_messages(&self, topic: &Arc<str>, by: &Requester) -> Result<(), Refused> {
+    async fn drop_messages(&self, topic: &Arc<str>, by: &Requester) -> Result<(), RequestError> {
         // What was taken before reaches its queue's shard ahead of the calls below.
-        self.node.on_every_shard(Shard::post_outboxes).await;
+        self.shards.on_every_shard(Shard::post_outboxes).await;
         let name = Arc::clone(topic);
         let is_waiting = move |shard: &mut Shard| shard.engine.has_waiting_appends(&name);
         while self
-            .node
+            .shards
             .on_every_shard(is_waiting.clone())
             .await
             .contains(&true)
@@ -127,7 +137,7 @@ impl Control {
 
         let name = Arc::clone(topic);
         let dropped = self
-            .node
+            .shards
             .gather(move |shard| shard.engine.delete_topic(&name))
             .await;
         let messages: u64 = dropped
@@ -138,42 +148,32 @@ impl Control {
             let messages = counted(messages, "message");
             by.has(format_args!("deleted {messages} with topic {topic}"));
         }
-        self.record_unread(&dropped, Reason::TopicDeleted, Some(by))
+        self.readers
+            .record_unread(&dropped, Reason::TopicDeleted, Some(by))
             .await?;
         let floors = dropped.into_iter().map(|(queue, range)| (queue, range.end));
-        self.node
-            .housekeeping
+        self.housekeeping
             .on_segment_manager(|segment_manager| segment_manager.save_floors(floors))
             .await?;
         let name = Arc::clone(topic);
-        self.node
+        self.shards
             .on_every_shard(move |shard| shard.offsets.remove(|_, queue| queue.topic == name))
             .await;
-        self.save_offsets().await
+        self.offsets.save().await
     }
 }
 
-pub(super) fn audit(by: &Requester, noun: &str, name: &str, change: &Change) {
+pub(crate) fn audit(by: &Requester, noun: &str, name: &str, change: &Change) {
     let what = format_args!("{noun} {}", quote(name));
     by.has_changed(what, change.before.as_ref(), change.after.as_ref());
 }
 
-fn changeable(topic: &str) -> Result<&str, Refused> {
-    names::check_topic(topic).map_err(Refused::invalid)?;
-    if metadata::is_reserved(topic) {
-        return Err(Refused::invalid(format!(
+fn changeable(topic: &str) -> Result<&str, RequestError> {
+    names::check_topic(topic).map_err(RequestError::invalid)?;
+    if is_reserved(topic) {
+        return Err(RequestError::invalid(format!(
             "{topic} is a system topic and cannot be changed"
         )));
     }
     Ok(topic)
-}
-
-impl From<MetadataError> for Refused {
-    fn from(error: MetadataError) -> Self {
-        match error {
-            MetadataError::Invalid(_) => Self::invalid(error),
-            MetadataError::TooManyRows(_) | MetadataError::TooManyQueues => Self::failed(error),
-            MetadataError::Disk(_) => Self::unavailable(error),
-        }
-    }
 }

@@ -25,8 +25,8 @@ const MIN_ANSWER_TIME: Duration = Duration::from_secs(6);
 const MIN_HALF_LIFETIME: Duration = Duration::from_secs(72 * 3600);
 
 /// They live on the shard that owns their queues.
-pub(in crate::broker) struct Machines {
-    pub(in crate::broker) deferred: Deferred,
+pub(crate) struct Machines {
+    pub(crate) deferred: Deferred,
     levels_grew: Notify,
     timers_grew: Notify,
     halves_grew: Notify,
@@ -35,7 +35,7 @@ pub(in crate::broker) struct Machines {
     is_halted: Cell<bool>,
 }
 
-pub(in crate::broker) fn rules(settings: &Settings, options: &Options) -> Rules {
+pub(crate) fn rules(settings: &Settings, options: &Options) -> Rules {
     let features = &settings.features;
     let (immunity, interval) = (
         features.transaction_immunity,
@@ -55,7 +55,7 @@ pub(in crate::broker) fn rules(settings: &Settings, options: &Options) -> Rules 
 }
 
 impl Machines {
-    pub(in crate::broker) fn new(deferred: Deferred) -> Self {
+    pub(crate) fn new(deferred: Deferred) -> Self {
         Self {
             deferred,
             levels_grew: Notify::new(),
@@ -66,7 +66,7 @@ impl Machines {
         }
     }
 
-    pub(in crate::broker) fn note_growth(&self, topic: &str) {
+    pub(crate) fn note_growth(&self, topic: &str) {
         match topic {
             SCHEDULE_TOPIC => self.levels_grew.notify_one(),
             TIMER_TOPIC => self.timers_grew.notify_one(),
@@ -75,19 +75,19 @@ impl Machines {
         }
     }
 
-    pub(in crate::broker) async fn run_levels(&self, log: &impl LogAccess) {
+    pub(crate) async fn run_levels(&self, log: &impl LogAccess) {
         let step = async || self.deferred.levels.step(log).await;
         self.run("delayed messages", &self.levels_grew, log, step)
             .await;
     }
 
-    pub(in crate::broker) async fn run_timers(&self, log: &impl LogAccess) {
+    pub(crate) async fn run_timers(&self, log: &impl LogAccess) {
         let step = async || self.deferred.timers.step(log).await;
         self.run("timers", &self.timers_grew, log, step).await;
     }
 
     /// Keeps `open_count` up to date for the other threads.
-    pub(in crate::broker) async fn run_transactions<P>(
+    pub(crate) async fn run_transactions<P>(
         &self,
         log: &impl LogAccess,
         open_count: &AtomicUsize,
@@ -104,7 +104,7 @@ impl Machines {
     }
 
     /// Waits for the steps under way, and lets no other begin.
-    pub(in crate::broker) async fn halt(&self) {
+    pub(crate) async fn halt(&self) {
         self.is_halted.set(true);
         drop(self.steps.write().await);
     }

@@ -5,6 +5,6 @@ mod machines;
 mod recall;
 mod retries;
 
-pub(super) use machines::{Machines, rules};
-pub(super) use recall::RecallHandle;
-pub(super) use retries::{Retry, SendBack};
+pub(crate) use machines::{Machines, rules};
+pub(crate) use recall::RecallHandle;
+pub(crate) use retries::{Retry, SendBack};

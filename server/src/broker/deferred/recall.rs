@@ -7,24 +7,24 @@ use ullage_engine::deferred::records::{TIMER_CANCELS, Wait};
 use ullage_engine::record::{Draft, Illegal, Message, properties};
 use ullage_engine::{LogOffset, Timestamp};
 
-pub(in crate::broker) struct RecallHandle {
-    pub(in crate::broker) topic: String,
-    pub(in crate::broker) broker_name: String,
-    pub(in crate::broker) due: Timestamp,
-    pub(in crate::broker) unique_key: String,
+pub(crate) struct RecallHandle {
+    pub(crate) topic: String,
+    pub(crate) broker_name: String,
+    pub(crate) due: Timestamp,
+    pub(crate) unique_key: String,
 }
 
 impl RecallHandle {
     const TEXT: base64::engine::GeneralPurpose = base64::engine::general_purpose::URL_SAFE;
 
-    pub(in crate::broker) fn encode(&self) -> String {
+    pub(crate) fn encode(&self) -> String {
         Self::TEXT.encode(format!(
             "v1 {} {} {} {}",
             self.topic, self.broker_name, self.due.0, self.unique_key
         ))
     }
 
-    pub(in crate::broker) fn decode(text: &str) -> Option<Self> {
+    pub(crate) fn decode(text: &str) -> Option<Self> {
         let text = String::from_utf8(Self::TEXT.decode(text).ok()?).ok()?;
         let ["v1", topic, broker_name, due, unique_key] =
             text.splitn(5, ' ').collect::<Vec<_>>()[..]
@@ -40,7 +40,7 @@ impl RecallHandle {
     }
 
     /// Drafts the timer that cancels this one.
-    pub(in crate::broker) fn cancellation(
+    pub(crate) fn cancellation(
         &self,
         now: Timestamp,
         born_host: SocketAddr,

@@ -15,24 +15,24 @@ const WAITS_FOR_DISK: &str = "WAIT";
 const FIRST_RETRY_LEVEL: i64 = 3;
 
 /// A consumer has failed the message at `offset`.
-pub(in crate::broker) struct SendBack {
-    pub(in crate::broker) group: String,
-    pub(in crate::broker) offset: LogOffset,
+pub(crate) struct SendBack {
+    pub(crate) group: String,
+    pub(crate) offset: LogOffset,
     /// Zero leaves the level to the broker, and less asks for a dead letter.
-    pub(in crate::broker) level: i64,
+    pub(crate) level: i64,
     /// How many retries the consumer allows, in place of its group's limit.
-    pub(in crate::broker) limit: Option<i32>,
+    pub(crate) limit: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(in crate::broker) enum Retry {
+pub(crate) enum Retry {
     After(Wait),
     DeadLetter,
 }
 
 impl SendBack {
     /// `retries` is how many the message has had, and `levels` is how many delay levels there are.
-    pub(in crate::broker) fn decide(&self, retries: i32, group_limit: i32, levels: usize) -> Retry {
+    pub(crate) fn decide(&self, retries: i32, group_limit: i32, levels: usize) -> Retry {
         match self.level {
             _ if retries >= self.limit.unwrap_or(group_limit) => Retry::DeadLetter,
             ..0 => Retry::DeadLetter,
@@ -44,7 +44,7 @@ impl SendBack {
 
 impl Retry {
     /// Drafts the copy of `record` for a retry or dead-letter topic of so many queues.
-    pub(in crate::broker) fn draft(
+    pub(crate) fn draft(
         self,
         record: &Record<'_>,
         (topic, queues): (&str, u32),

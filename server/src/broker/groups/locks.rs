@@ -13,13 +13,13 @@ const LIFETIME: Duration = Duration::from_secs(60);
 const MAX_LOCKS: usize = 1 << 20;
 
 #[derive(Default)]
-pub(in crate::broker) struct Locks {
+pub(crate) struct Locks {
     /// By group and queue: the holder, and when its lock ends.
     held: HashMap<(Arc<str>, QueueKey), (Arc<str>, Duration)>,
 }
 
 impl Locks {
-    pub(in crate::broker) fn lock(
+    pub(crate) fn lock(
         &mut self,
         group: &Arc<str>,
         queue: QueueKey,
@@ -37,7 +37,7 @@ impl Locks {
         is_free
     }
 
-    pub(in crate::broker) fn unlock(&mut self, group: &Arc<str>, queue: QueueKey, client: &str) {
+    pub(crate) fn unlock(&mut self, group: &Arc<str>, queue: QueueKey, client: &str) {
         let key = (Arc::clone(group), queue);
         if self
             .held
@@ -49,7 +49,7 @@ impl Locks {
     }
 
     /// Who has the queue, and for how much longer.
-    pub(in crate::broker) fn holder(
+    pub(crate) fn holder(
         &self,
         group: &Arc<str>,
         queue: &QueueKey,

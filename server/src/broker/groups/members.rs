@@ -20,7 +20,7 @@ const REST_PER_MEMBER: Duration = Duration::from_millis(5);
 /// No rest is longer. A member that could not be told is also tried again after this time.
 const MAX_REST: Duration = Duration::from_secs(1);
 
-pub(in crate::broker) struct Members<C> {
+pub(crate) struct Members<C> {
     groups: HashMap<Arc<str>, Group<C>>,
     /// The groups that each connection is in.
     by_connection: HashMap<u64, BTreeSet<Arc<str>>>,
@@ -30,16 +30,16 @@ pub(in crate::broker) struct Members<C> {
     changes: Changes<C>,
 }
 
-pub(in crate::broker) struct Group<C> {
+pub(crate) struct Group<C> {
     /// By connection, and so with the newest last.
-    pub(in crate::broker) members: BTreeMap<u64, Member<C>>,
+    pub(crate) members: BTreeMap<u64, Member<C>>,
     /// This is what the latest heartbeat said.
-    pub(in crate::broker) is_broadcast: bool,
+    pub(crate) is_broadcast: bool,
     /// Each topic has the subscription of the newest member that has one.
-    pub(in crate::broker) subscriptions: Subscriptions,
+    pub(crate) subscriptions: Subscriptions,
     /// When the first of these members joined, and when the queues were last to be shared out anew.
-    pub(in crate::broker) online_since: Duration,
-    pub(in crate::broker) changed_at: Duration,
+    pub(crate) online_since: Duration,
+    pub(crate) changed_at: Duration,
     /// The connections that subscribe to each topic.
     subscribers: HashMap<Arc<str>, BTreeSet<u64>>,
     /// So many members have yet to send their subscriptions. Meanwhile the group drops no topic.
@@ -53,34 +53,34 @@ pub(in crate::broker) struct Group<C> {
     rests_until: Duration,
 }
 
-pub(in crate::broker) struct Member<C> {
-    pub(in crate::broker) client: Client<C>,
+pub(crate) struct Member<C> {
+    pub(crate) client: Client<C>,
     /// This is `None` while the member has sent only short heartbeats, which leave them out.
-    pub(in crate::broker) subscriptions: Option<Subscriptions>,
+    pub(crate) subscriptions: Option<Subscriptions>,
     /// Members that agree share one.
-    pub(in crate::broker) wants: Arc<Wants>,
+    pub(crate) wants: Arc<Wants>,
     /// The application polls, and has no handler that the client calls.
-    pub(in crate::broker) polls: bool,
+    pub(crate) polls: bool,
     /// The last generation that it was told of.
     told: u64,
 }
 
 #[derive(Clone)]
-pub(in crate::broker) struct Client<C> {
-    pub(in crate::broker) id: Arc<str>,
-    pub(in crate::broker) connection: u64,
-    pub(in crate::broker) contact: C,
-    pub(in crate::broker) last_heard: Duration,
+pub(crate) struct Client<C> {
+    pub(crate) id: Arc<str>,
+    pub(crate) connection: u64,
+    pub(crate) contact: C,
+    pub(crate) last_heard: Duration,
 }
 
 /// What a heartbeat says about one group.
-pub(in crate::broker) struct Join<C> {
-    pub(in crate::broker) group: Arc<str>,
-    pub(in crate::broker) client: Client<C>,
+pub(crate) struct Join<C> {
+    pub(crate) group: Arc<str>,
+    pub(crate) client: Client<C>,
     /// A short heartbeat leaves them out.
-    pub(in crate::broker) subscriptions: Option<Subscriptions>,
-    pub(in crate::broker) is_broadcast: bool,
-    pub(in crate::broker) polls: bool,
+    pub(crate) subscriptions: Option<Subscriptions>,
+    pub(crate) is_broadcast: bool,
+    pub(crate) polls: bool,
 }
 
 /// Whose filters must be published again.
@@ -93,7 +93,7 @@ pub(super) struct Changes<C> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("groups have {MAX_MEMBERSHIPS} members in all, which is the limit")]
-pub(in crate::broker) struct TooManyMembers;
+pub(crate) struct TooManyMembers;
 
 impl<C> Default for Members<C> {
     fn default() -> Self {
@@ -111,19 +111,19 @@ impl<C> Default for Members<C> {
 }
 
 impl<C: Clone> Members<C> {
-    pub(in crate::broker) fn group(&self, name: &str) -> Option<&Group<C>> {
+    pub(crate) fn group(&self, name: &str) -> Option<&Group<C>> {
         self.groups.get(name)
     }
 
-    pub(in crate::broker) fn groups(&self) -> impl Iterator<Item = (&Arc<str>, &Group<C>)> {
+    pub(crate) fn groups(&self) -> impl Iterator<Item = (&Arc<str>, &Group<C>)> {
         self.groups.iter()
     }
 
-    pub(in crate::broker) fn member(&self, group: &str, connection: u64) -> Option<&Member<C>> {
+    pub(crate) fn member(&self, group: &str, connection: u64) -> Option<&Member<C>> {
         self.groups.get(group)?.members.get(&connection)
     }
 
-    pub(in crate::broker) fn subscribers(&self, topic: &str) -> impl Iterator<Item = &Arc<str>> {
+    pub(crate) fn subscribers(&self, topic: &str) -> impl Iterator<Item = &Arc<str>> {
         let groups = self.groups.iter();
         groups.filter_map(|(name, group)| group.subscriptions.contains_key(topic).then_some(name))
     }
@@ -312,15 +312,12 @@ impl<C> Group<C> {
         }
     }
 
-    pub(in crate::broker) fn clients(&self) -> impl DoubleEndedIterator<Item = &Client<C>> {
+    pub(crate) fn clients(&self) -> impl DoubleEndedIterator<Item = &Client<C>> {
         self.members.values().map(|member| &member.client)
     }
 
     /// What `encode` makes of the sorted client ids. It is called once for each change of them.
-    pub(in crate::broker) fn encoded_ids(
-        &self,
-        encode: impl FnOnce(Vec<&str>) -> Vec<u8>,
-    ) -> &[u8] {
+    pub(crate) fn encoded_ids(&self, encode: impl FnOnce(Vec<&str>) -> Vec<u8>) -> &[u8] {
         let ids = || Vec::from_iter(self.ids.keys().map(|id| &**id));
         self.encoded_ids.get_or_init(|| encode(ids()))
     }

@@ -8,20 +8,22 @@ mod refused_heartbeats;
 mod remembered;
 mod subscription;
 
+pub(crate) use members::{Client, Join, TooManyMembers};
+pub(crate) use refused_heartbeats::RefusedHeartbeat;
+pub(crate) use remembered::FILE as SUBSCRIPTIONS_FILE;
+pub(crate) use subscription::{Subscription, Wanted, Wants};
+
 use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 use ullage_engine::Volume;
+use ullage_protocol::body::ConsumeFromWhere;
 
-pub(super) use members::{Client, Join, TooManyMembers};
-pub(super) use refused_heartbeats::RefusedHeartbeat;
-pub(super) use remembered::FILE as SUBSCRIPTIONS_FILE;
-pub(super) use subscription::{Subscription, Wanted, Wants};
-
-use super::clock::Clock;
+use super::filter::{Filters, Subscribed, compile};
 use super::metadata::{NameMap, Published};
-use super::subscription::{Filters, Subscribed, compile};
+use super::peer::Peer;
+use crate::clock;
 use crate::config::Features;
 use locks::Locks;
 use members::Members;
@@ -30,32 +32,47 @@ use refused_heartbeats::RefusedHeartbeats;
 use remembered::RememberedGroups;
 use subscription::Subscriptions;
 
-/// A front end's way back to a client.
-pub(super) trait Contact: Clone {
+/// A client's connection, and what tools are shown of the client.
+#[derive(Clone)]
+pub(crate) struct Contact {
+    pub(crate) peer: Arc<Peer>,
+    pub(crate) language: &'static str,
+    pub(crate) version: i32,
+    pub(crate) starts_from: Option<ConsumeFromWhere>,
+}
+
+impl Contact {
     /// Gives this connection's pulls their own filters in these groups. `None` takes them away.
-    fn set_filters(&self, groups: impl Iterator<Item = (Arc<str>, Option<Arc<Filters>>)>);
+    fn set_filters(&self, groups: impl Iterator<Item = (Arc<str>, Option<Arc<Filters>>)>) {
+        let mut table = Arc::unwrap_or_clone(self.peer.filters.load_full());
+        for (group, filters) in groups {
+            match filters {
+                Some(filters) => table.insert(group, filters),
+                None => table.remove(&group),
+            };
+        }
+        self.peer.filters.store(Arc::new(table));
+    }
 }
 
 /// It lives on the main thread, whose tasks share it. No borrow lives across a wait.
-pub(super) struct Groups<C> {
-    members: RefCell<Members<C>>,
-    pub(super) remembered: RememberedGroups,
-    pub(super) producers: RefCell<Producers<C>>,
-    pub(super) locks: RefCell<Locks>,
-    pub(super) refused_heartbeats: RefCell<RefusedHeartbeats>,
+pub(crate) struct Groups {
+    members: RefCell<Members<Contact>>,
+    pub(crate) remembered: RememberedGroups,
+    pub(crate) producers: RefCell<Producers<Contact>>,
+    pub(crate) locks: RefCell<Locks>,
+    pub(crate) refused_heartbeats: RefCell<RefusedHeartbeats>,
     /// By group, what its members subscribe to, or last did.
     filters: Published<Filters>,
     features: Features,
-    clock: Clock,
     members_changed: Notify,
 }
 
-impl<C: Contact> Groups<C> {
-    pub(super) fn load(
+impl Groups {
+    pub(crate) fn load(
         volume: &Volume,
         filters: &Published<Filters>,
         features: &Features,
-        clock: Clock,
     ) -> anyhow::Result<Self> {
         let groups = Self {
             members: RefCell::default(),
@@ -65,7 +82,6 @@ impl<C: Contact> Groups<C> {
             refused_heartbeats: RefCell::default(),
             filters: Arc::clone(filters),
             features: features.clone(),
-            clock,
             members_changed: Notify::new(),
         };
         let each = groups.remembered.all().into_iter().map(|(name, group)| {
@@ -78,13 +94,13 @@ impl<C: Contact> Groups<C> {
         Ok(groups)
     }
 
-    pub(super) fn members(&self) -> Ref<'_, Members<C>> {
+    pub(crate) fn members(&self) -> Ref<'_, Members<Contact>> {
         self.members.borrow()
     }
 
     /// Returns whether all of the client's subscriptions are known, once they would outlast a crash.
     /// A join that is refused does not keep the client out of its other groups.
-    pub(super) async fn join(&self, joins: Vec<Join<C>>) -> Result<bool, TooManyMembers> {
+    pub(crate) async fn join(&self, joins: Vec<Join<Contact>>) -> Result<bool, TooManyMembers> {
         let names = Vec::from_iter(joins.iter().map(|join| Arc::clone(&join.group)));
         let outcomes = self.change(|members| {
             Vec::from_iter(joins.into_iter().map(|join| {
@@ -101,23 +117,23 @@ impl<C: Contact> Groups<C> {
     }
 
     /// Marks a client that may not broadcast, whose pulls would otherwise get the group's filters.
-    pub(super) fn refuse_broadcaster(&self, contact: &C, group: &str) {
+    pub(crate) fn refuse_broadcaster(&self, contact: &Contact, group: &str) {
         let filters = self.compile(&Subscriptions::new(), true);
         contact.set_filters([(group.into(), Some(filters))].into_iter());
     }
 
-    pub(super) fn leave(&self, group: &str, connection: u64) {
-        self.change(|members| members.leave(group, connection, self.clock.steady()));
+    pub(crate) fn leave(&self, group: &str, connection: u64) {
+        self.change(|members| members.leave(group, connection, clock::steady()));
     }
 
-    pub(super) fn disconnect(&self, connection: u64) {
+    pub(crate) fn disconnect(&self, connection: u64) {
         self.refused_heartbeats.borrow_mut().forget(connection);
         self.producers.borrow_mut().disconnect(connection);
-        self.change(|members| members.disconnect(connection, self.clock.steady()));
+        self.change(|members| members.disconnect(connection, clock::steady()));
     }
 
-    pub(super) fn expire(&self) {
-        let now = self.clock.steady();
+    pub(crate) fn expire(&self) {
+        let now = clock::steady();
         self.change(|members| members.expire(now));
         self.producers.borrow_mut().expire(now);
         self.locks.borrow_mut().expire(now);
@@ -125,7 +141,7 @@ impl<C: Contact> Groups<C> {
     }
 
     /// Forgets what a group subscribed to, unless it has members.
-    pub(super) fn forget(&self, group: &str) {
+    pub(crate) fn forget(&self, group: &str) {
         if self.members().group(group).is_none() {
             self.remembered.set(group, None);
             publish(&self.filters, [(group.into(), None)]);
@@ -134,24 +150,24 @@ impl<C: Contact> Groups<C> {
 
     /// Tells members when their group has changed, and never returns. `tell` is given the group's
     /// name, and says whether that member has been dealt with.
-    pub(super) async fn keep_telling(&self, tell: impl Fn(&str, &C) -> bool) {
+    pub(crate) async fn keep_telling(&self, tell: impl Fn(&str, &Contact) -> bool) {
         loop {
-            let (due, now) = (self.members().next_notices_due(), self.clock.steady());
+            let (due, now) = (self.members().next_notices_due(), clock::steady());
             if due.is_some_and(|due| due <= now) {
                 self.members.borrow_mut().tell_next_group(now, &tell);
                 tokio::task::coop::consume_budget().await;
                 continue;
             }
             tokio::select! {
-                () = self.clock.sleep_until(due) => {}
+                () = clock::sleep_until(due) => {}
                 () = self.members_changed.notified() => {}
             }
         }
     }
 
     /// Notes that every group's members leave now, and saves that.
-    pub(super) async fn stop(&self) {
-        let now = self.clock.now().wall;
+    pub(crate) async fn stop(&self) {
+        let now = clock::now().wall;
         for (name, _) in self.members().groups() {
             self.remembered.note_offline(name, now);
         }
@@ -161,7 +177,7 @@ impl<C: Contact> Groups<C> {
     }
 
     /// Applies a change, and gives the shards the filters that follow from it.
-    fn change<T>(&self, change: impl FnOnce(&mut Members<C>) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut Members<Contact>) -> T) -> T {
         let mut members = self.members.borrow_mut();
         let outcome = change(&mut members);
         let changes = members.take_changes();
@@ -183,7 +199,7 @@ impl<C: Contact> Groups<C> {
             of_client[0].0.contact.set_filters(each);
         }
         if !changes.groups.is_empty() {
-            let now = self.clock.now().wall;
+            let now = clock::now().wall;
             let each = changes.groups.into_iter().filter_map(|name| {
                 let Some(group) = members.group(&name) else {
                     // A remembered group's filters stay, for a member that reconnects and pulls at once.

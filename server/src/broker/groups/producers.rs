@@ -9,7 +9,7 @@ use super::members::Client;
 /// Further groups of one connection get no checks.
 const MAX_GROUPS_OF_CLIENT: usize = 1024;
 
-pub(in crate::broker) struct Producers<C> {
+pub(crate) struct Producers<C> {
     by_connection: HashMap<u64, (Client<C>, BTreeSet<Arc<str>>)>,
     by_group: HashMap<Arc<str>, BTreeSet<u64>>,
     by_id: HashMap<Arc<str>, u64>,
@@ -29,11 +29,7 @@ impl<C> Default for Producers<C> {
 
 impl<C> Producers<C> {
     /// A heartbeat lists all of its client's groups.
-    pub(in crate::broker) fn register(
-        &mut self,
-        client: Client<C>,
-        groups: impl Iterator<Item = Arc<str>>,
-    ) {
+    pub(crate) fn register(&mut self, client: Client<C>, groups: impl Iterator<Item = Arc<str>>) {
         let connection = client.connection;
         self.disconnect(connection);
         let groups: BTreeSet<_> = groups.take(MAX_GROUPS_OF_CLIENT).collect();
@@ -47,7 +43,7 @@ impl<C> Producers<C> {
         self.by_connection.insert(connection, (client, groups));
     }
 
-    pub(in crate::broker) fn leave(&mut self, group: &str, connection: u64) {
+    pub(crate) fn leave(&mut self, group: &str, connection: u64) {
         if let Some(members) = self.by_group.get_mut(group) {
             members.remove(&connection);
             if members.is_empty() {
@@ -78,12 +74,12 @@ impl<C> Producers<C> {
         }
     }
 
-    pub(in crate::broker) fn groups(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &str> {
         self.by_group.keys().map(|name| &**name)
     }
 
     /// Java clients always have a producer of their own, for retries, which does not count.
-    pub(in crate::broker) fn connections(&self) -> usize {
+    pub(crate) fn connections(&self) -> usize {
         let own = self
             .by_group
             .iter()
@@ -91,7 +87,7 @@ impl<C> Producers<C> {
         BTreeSet::from_iter(own.flat_map(|(_, members)| members)).len()
     }
 
-    pub(in crate::broker) fn of_group(&self, group: &str) -> impl Iterator<Item = &Client<C>> {
+    pub(crate) fn of_group(&self, group: &str) -> impl Iterator<Item = &Client<C>> {
         self.by_group
             .get(group)
             .into_iter()
@@ -100,13 +96,13 @@ impl<C> Producers<C> {
     }
 
     /// The group's producers take turns, so that one that does not know cannot use up all checks.
-    pub(in crate::broker) fn pick(&mut self, group: &str) -> Option<&C> {
+    pub(crate) fn pick(&mut self, group: &str) -> Option<&C> {
         self.picks += 1;
         let turn = self.picks % self.by_group.get(group)?.len();
         self.of_group(group).nth(turn).map(|client| &client.contact)
     }
 
-    pub(in crate::broker) fn by_id(&self, id: &str) -> Option<&C> {
+    pub(crate) fn by_id(&self, id: &str) -> Option<&C> {
         Some(&self.by_connection.get(self.by_id.get(id)?)?.0.contact)
     }
 }

@@ -14,18 +14,18 @@ const MAX_PAIRS: usize = 64;
 
 /// By connection.
 #[derive(Default)]
-pub(in crate::broker) struct RefusedHeartbeats(BTreeMap<u64, RefusedHeartbeat>);
+pub(crate) struct RefusedHeartbeats(BTreeMap<u64, RefusedHeartbeat>);
 
-pub(in crate::broker) struct RefusedHeartbeat {
-    pub(in crate::broker) address: SocketAddr,
-    pub(in crate::broker) remark: String,
+pub(crate) struct RefusedHeartbeat {
+    pub(crate) address: SocketAddr,
+    pub(crate) remark: String,
     /// The groups that it names, each with the topics that it wants.
-    pub(in crate::broker) pairs: Vec<(Arc<str>, Arc<str>)>,
-    pub(in crate::broker) at: Duration,
+    pub(crate) pairs: Vec<(Arc<str>, Arc<str>)>,
+    pub(crate) at: Duration,
 }
 
 impl RefusedHeartbeats {
-    pub(in crate::broker) fn note(&mut self, connection: u64, mut heartbeat: RefusedHeartbeat) {
+    pub(crate) fn note(&mut self, connection: u64, mut heartbeat: RefusedHeartbeat) {
         self.forget(connection);
         if !heartbeat.pairs.is_empty() && self.0.len() < MAX_CONNECTIONS {
             heartbeat.pairs.truncate(MAX_PAIRS);
@@ -34,15 +34,15 @@ impl RefusedHeartbeats {
         }
     }
 
-    pub(in crate::broker) fn iter(&self) -> impl Iterator<Item = &RefusedHeartbeat> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &RefusedHeartbeat> {
         self.0.values()
     }
 
-    pub(in crate::broker) fn forget(&mut self, connection: u64) {
+    pub(crate) fn forget(&mut self, connection: u64) {
         self.0.remove(&connection);
     }
 
     pub(super) fn expire(&mut self, now: Duration) {
-        self.0.retain(|_, refused| now < refused.at + LIFETIME);
+        self.0.retain(|_, it| now < it.at + LIFETIME);
     }
 }

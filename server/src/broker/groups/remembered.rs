@@ -14,9 +14,9 @@ use ullage_engine::{Journal, JournalError, SavedError, SavedFile, Timestamp, Vol
 
 use super::subscription::{Subscription, Subscriptions, Wants, wants};
 use crate::broker::metadata::NameMap;
-use crate::serving::process::blocking;
+use crate::process::blocking;
 
-pub(in crate::broker) const FILE: &str = "subscriptions.json";
+pub(crate) const FILE: &str = "subscriptions.json";
 const JOURNAL_FILE: &str = "subscriptions.journal";
 const VERSION: u32 = 1;
 /// A group that would take the file past this is not remembered. A longer journal is taken in at once.
@@ -25,17 +25,17 @@ const MAX_BYTES: usize = 16 << 20;
 const FRAME_BYTES: usize = 72;
 
 #[derive(Clone, Deserialize, PartialEq, Serialize)]
-pub(in crate::broker) struct Remembered {
-    pub(in crate::broker) topics: Wants,
+pub(crate) struct Remembered {
+    pub(crate) topics: Wants,
     /// By topic, the highest version that a member has given that filter.
     #[serde(default)]
     versions: BTreeMap<Arc<str>, i64>,
-    pub(in crate::broker) broadcast: bool,
+    pub(crate) broadcast: bool,
     /// When its last member left. It is `None` while it has one, and if it had one at a crash.
-    pub(in crate::broker) left: Option<Timestamp>,
+    pub(crate) left: Option<Timestamp>,
 }
 
-pub(in crate::broker) struct RememberedGroups {
+pub(crate) struct RememberedGroups {
     groups: RefCell<NameMap<Remembered>>,
     bytes: Cell<usize>,
     is_unsaved: Cell<bool>,
@@ -94,11 +94,11 @@ impl RememberedGroups {
         Ok(all)
     }
 
-    pub(in crate::broker) fn get(&self, group: &str) -> Option<Arc<Remembered>> {
+    pub(crate) fn get(&self, group: &str) -> Option<Arc<Remembered>> {
         self.groups.borrow().get(group).cloned()
     }
 
-    pub(in crate::broker) fn all(&self) -> BTreeMap<Arc<str>, Arc<Remembered>> {
+    pub(crate) fn all(&self) -> BTreeMap<Arc<str>, Arc<Remembered>> {
         to_map(&self.groups.borrow())
     }
 
@@ -172,7 +172,7 @@ impl RememberedGroups {
         self.in_flight.take();
     }
 
-    pub(in crate::broker) async fn save(&self) -> disk::Result<()> {
+    pub(crate) async fn save(&self) -> disk::Result<()> {
         let mut slot = self.journal.lock().await;
         match self.is_unsaved.get() {
             true => self.checkpoint(&mut slot).await,

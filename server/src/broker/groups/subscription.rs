@@ -6,30 +6,30 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 /// By topic.
-pub(in crate::broker) type Subscriptions = BTreeMap<Arc<str>, Subscription>;
+pub(crate) type Subscriptions = BTreeMap<Arc<str>, Subscription>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::broker) struct Subscription {
-    pub(in crate::broker) wanted: Wanted,
+pub(crate) struct Subscription {
+    pub(crate) wanted: Wanted,
     /// The expression as the client wrote it, for tools that show it.
-    pub(in crate::broker) written: Arc<str>,
+    pub(crate) written: Arc<str>,
     /// This is a reading of its member's clock, so it never decides between two filters.
-    pub(in crate::broker) version: i64,
+    pub(crate) version: i64,
 }
 
 /// A filter, written so that two that mean the same compare equal.
 #[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
-pub(in crate::broker) struct Wanted {
+pub(crate) struct Wanted {
     #[serde(rename = "type")]
-    pub(in crate::broker) kind: Arc<str>,
-    pub(in crate::broker) expression: Arc<str>,
+    pub(crate) kind: Arc<str>,
+    pub(crate) expression: Arc<str>,
 }
 
 /// By topic.
-pub(in crate::broker) type Wants = BTreeMap<Arc<str>, Wanted>;
+pub(crate) type Wants = BTreeMap<Arc<str>, Wanted>;
 
 impl Subscription {
-    pub(in crate::broker) fn new(kind: &str, written: &str, version: i64) -> Self {
+    pub(crate) fn new(kind: &str, written: &str, version: i64) -> Self {
         let text = written.trim();
         let tags = text.split("||").map(str::trim);
         let tags = BTreeSet::from_iter(tags.filter(|tag| !tag.is_empty()));

@@ -4,33 +4,29 @@ mod freeing;
 mod reclaimer;
 mod scrubber;
 
+pub(crate) use reclaimer::{Reclaimer, ReclaimerHandle};
+pub(crate) use scrubber::Scrubber;
+
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use tokio::sync::oneshot;
-use ullage_engine::{Allocation, Allocator, Job, SegmentJob, SegmentManager};
+use ullage_engine::{Allocation, Allocator, Job, SegmentEvent, SegmentJob, SegmentManager};
 
-pub(super) use reclaimer::{Reclaimer, ReclaimerHandle};
-pub(super) use scrubber::Scrubber;
-
-use super::node::Node;
-use super::shard::Mail;
-use crate::serving::process::spawn;
+use super::gate::SendGate;
+use crate::process::spawn;
 
 /// How often the segment manager tries again what failed.
 const TICK: Duration = Duration::from_secs(2);
 
 /// In both, `None` asks the thread to stop.
-pub(super) struct Mailboxes {
+#[derive(Clone)]
+pub(crate) struct Mailboxes {
     allocator: Sender<Option<Allocation>>,
     segment_manager: Sender<Option<SegmentWork>>,
-}
-
-pub(super) struct Inboxes {
-    allocator: Receiver<Option<Allocation>>,
-    segment_manager: Receiver<Option<SegmentWork>>,
 }
 
 enum SegmentWork {
@@ -41,28 +37,15 @@ enum SegmentWork {
 
 type SegmentCall = Box<dyn FnOnce(&mut SegmentManager) -> Box<dyn FnOnce()> + Send>;
 
-pub(super) struct Housekeeping {
+pub(crate) struct Housekeeping {
+    pub(crate) mailboxes: Mailboxes,
     allocator: JoinHandle<()>,
     segment_manager: JoinHandle<bool>,
     reclaimer: Reclaimer,
 }
 
-pub(super) fn mailboxes() -> (Mailboxes, Inboxes) {
-    let (allocator, segment_manager) = (unbounded(), unbounded());
-    (
-        Mailboxes {
-            allocator: allocator.0,
-            segment_manager: segment_manager.0,
-        },
-        Inboxes {
-            allocator: allocator.1,
-            segment_manager: segment_manager.1,
-        },
-    )
-}
-
 impl Mailboxes {
-    pub(super) fn submit(&self, job: Job) {
+    pub(crate) fn submit(&self, job: Job) {
         match job {
             Job::Allocate(allocation) => drop(self.allocator.send(Some(allocation))),
             Job::Segment(segment_job) => drop(
@@ -72,7 +55,7 @@ impl Mailboxes {
         }
     }
 
-    pub(super) async fn on_segment_manager<T: Send + 'static>(
+    pub(crate) async fn on_segment_manager<T: Send + 'static>(
         &self,
         call: impl FnOnce(&mut SegmentManager) -> T + Send + 'static,
     ) -> T {
@@ -89,41 +72,46 @@ impl Mailboxes {
 }
 
 impl Housekeeping {
-    pub(super) fn start(
-        node: &Arc<Node>,
-        mut allocator: Allocator,
-        segment_manager: SegmentManager,
-        inboxes: Inboxes,
-        reclaimer: Reclaimer,
+    /// `post` takes events to one of so many `shards`.
+    pub(crate) fn start(
+        (mut allocator, segment_manager, reclaimer): (Allocator, SegmentManager, Reclaimer),
+        gate: Arc<SendGate>,
+        shards: usize,
+        post: impl Fn(usize, Vec<SegmentEvent>) + Clone + Send + 'static,
     ) -> anyhow::Result<Self> {
-        let (allocator_node, segment_manager_node) = (Arc::clone(node), Arc::clone(node));
+        let ((allocate, allocations), (manage, work)) = (unbounded(), unbounded());
+        let (answer, handle) = (post.clone(), reclaimer.handle());
         let allocator = spawn("ullage-allocate", move || {
-            while let Ok(Some(request)) = inboxes.allocator.recv() {
-                let shard = request.shard();
-                allocator_node.post(shard, vec![Mail::SegmentEvent(allocator.handle(request))]);
-                allocator_node
-                    .starved
-                    .store(allocator.is_starved(), std::sync::atomic::Ordering::Relaxed);
+            while let Ok(Some::<Allocation>(request)) = allocations.recv() {
+                answer(request.shard(), vec![allocator.handle(request)]);
+                gate.is_starved.store(allocator.is_starved(), Relaxed);
             }
         })?;
-        let segment_manager = spawn("ullage-keeper", move || {
-            keep(
-                segment_manager,
-                &inboxes.segment_manager,
-                &segment_manager_node,
-            )
+        let publish = move |segment_manager: &mut SegmentManager| {
+            let output = segment_manager.take_output();
+            if !output.events.is_empty() {
+                (0..shards).for_each(|shard| post(shard, output.events.clone()));
+            }
+            (output.reclaim_jobs.into_iter()).for_each(|job| handle.push(job));
+        };
+        let segment_manager = spawn("ullage-segments", move || {
+            manage_segments(segment_manager, &work, publish)
         })?;
         Ok(Self {
+            mailboxes: Mailboxes {
+                allocator: allocate,
+                segment_manager: manage,
+            },
             allocator,
             segment_manager,
             reclaimer,
         })
     }
 
-    /// To be called once the shards have stopped, and so have handed over all their files.
-    pub(super) fn stop(self, node: &Node) {
-        let _ = node.housekeeping.allocator.send(None);
-        let _ = node.housekeeping.segment_manager.send(None);
+    /// This is called once the shards have stopped, and so have handed over all their files.
+    pub(crate) fn stop(self) {
+        let _ = self.mailboxes.allocator.send(None);
+        let _ = self.mailboxes.segment_manager.send(None);
         let _ = self.allocator.join();
         let finished = self.segment_manager.join().unwrap_or(false);
         self.reclaimer.stop();
@@ -134,30 +122,12 @@ impl Housekeeping {
 }
 
 /// Returns whether all was finished in the end. It does nothing before its first mail, which
-/// lets the control thread record what recovery found missing first.
-fn keep(
+/// lets the main thread record what recovery found missing first.
+fn manage_segments(
     mut segment_manager: SegmentManager,
     inbox: &Receiver<Option<SegmentWork>>,
-    node: &Node,
+    publish: impl Fn(&mut SegmentManager),
 ) -> bool {
-    let publish = |segment_manager: &mut SegmentManager| {
-        let output = segment_manager.take_output();
-        for shard in (0..node.options.shards).filter(|_| !output.events.is_empty()) {
-            node.post(
-                shard,
-                output
-                    .events
-                    .iter()
-                    .cloned()
-                    .map(Mail::SegmentEvent)
-                    .collect(),
-            );
-        }
-        output
-            .reclaim_jobs
-            .into_iter()
-            .for_each(|reclaim_job| node.reclaimer.push(reclaim_job));
-    };
     let mut first = inbox.recv().ok();
     loop {
         // Jobs that came together are saved together.

@@ -15,24 +15,24 @@ use ullage_engine::disk::{Backend, Disk};
 use ullage_engine::retention::{Load, Reclaim, Step, Urgency};
 
 use super::freeing::{Freeing, Outcome};
-use crate::broker::clock::Clock;
+use crate::clock;
 
-pub(in crate::broker) struct Reclaimer {
+pub(crate) struct Reclaimer {
     handle: ReclaimerHandle,
     thread: JoinHandle<()>,
 }
 
 #[derive(Clone)]
-pub(in crate::broker) struct ReclaimerHandle {
+pub(crate) struct ReclaimerHandle {
     orders: Sender<Order>,
     writes: Arc<Writes>,
 }
 
 /// What is yet to be freed.
 #[derive(Clone, Copy, Default)]
-pub(in crate::broker) struct Backlog {
-    pub(in crate::broker) bytes: u64,
-    pub(in crate::broker) files: usize,
+pub(crate) struct Backlog {
+    pub(crate) bytes: u64,
+    pub(crate) files: usize,
 }
 
 enum Order {
@@ -51,11 +51,10 @@ struct Writes {
 }
 
 impl Reclaimer {
-    pub(in crate::broker) fn start(
+    pub(crate) fn start(
         disk: Arc<dyn Disk>,
         backend: Backend,
         paced: bool,
-        clock: Clock,
     ) -> anyhow::Result<Self> {
         let (orders, inbox) = unbounded();
         let handle = ReclaimerHandle {
@@ -65,12 +64,12 @@ impl Reclaimer {
         let writes = Arc::clone(&handle.writes);
         let thread = super::spawn("ullage-reclaim", move || {
             let freeing = Freeing::new(disk, backend);
-            run(Reclaim::new(paced), &freeing, &inbox, &writes, clock);
+            run(Reclaim::new(paced), &freeing, &inbox, &writes);
         })?;
         Ok(Self { handle, thread })
     }
 
-    pub(in crate::broker) fn handle(&self) -> ReclaimerHandle {
+    pub(crate) fn handle(&self) -> ReclaimerHandle {
         self.handle.clone()
     }
 
@@ -86,23 +85,23 @@ impl ReclaimerHandle {
         let _ = self.orders.send(Order::Job(job));
     }
 
-    pub(in crate::broker) fn set_urgency(&self, urgency: Urgency) {
+    pub(crate) fn set_urgency(&self, urgency: Urgency) {
         let _ = self.orders.send(Order::Urgency(urgency));
     }
 
     /// It includes all that has been retired, and waits for the step in flight at most.
-    pub(in crate::broker) async fn backlog(&self) -> Backlog {
+    pub(crate) async fn backlog(&self) -> Backlog {
         let (reply, answer) = oneshot::channel();
         let _ = self.orders.send(Order::Report(reply));
         answer.await.unwrap_or_default()
     }
 
     /// All that has been appended in this run.
-    pub(in crate::broker) fn written_bytes(&self) -> u64 {
+    pub(crate) fn written_bytes(&self) -> u64 {
         self.writes.bytes.load(Relaxed)
     }
 
-    pub(in crate::broker) fn note_write(&self, bytes: u32, took: Duration) {
+    pub(crate) fn note_write(&self, bytes: u32, took: Duration) {
         let (
             Writes {
                 bytes: total,
@@ -127,13 +126,7 @@ impl ReclaimerHandle {
     }
 }
 
-fn run(
-    mut reclaim: Reclaim,
-    freeing: &Freeing,
-    inbox: &Receiver<Order>,
-    writes: &Writes,
-    clock: Clock,
-) {
+fn run(mut reclaim: Reclaim, freeing: &Freeing, inbox: &Receiver<Order>, writes: &Writes) {
     let mut urgency = Urgency::default();
     let mut ingest = Ingest::default();
     let mut failing = HashSet::new();
@@ -141,16 +134,16 @@ fn run(
         let load = Load {
             slowest_write: Duration::from_micros(writes.slowest_micros.load(Relaxed)),
             usual_write: Duration::from_micros(writes.usual_micros.load(Relaxed)),
-            ingest_bytes_per_second: ingest.rate(writes.bytes.load(Relaxed), clock.steady()),
+            ingest_bytes_per_second: ingest.rate(writes.bytes.load(Relaxed), clock::steady()),
         };
-        let first = match reclaim.poll(urgency, load, clock.steady()) {
+        let first = match reclaim.poll(urgency, load, clock::steady()) {
             Ok(step) => {
                 writes.slowest_micros.store(0, Relaxed);
-                perform(&mut reclaim, freeing, &step, &mut failing, clock);
+                perform(&mut reclaim, freeing, &step, &mut failing);
                 None
             }
             Err(None) => Some(inbox.recv().unwrap_or(Order::Stop)),
-            Err(Some(due)) => match inbox.recv_timeout(due.saturating_sub(clock.steady())) {
+            Err(Some(due)) => match inbox.recv_timeout(due.saturating_sub(clock::steady())) {
                 Err(RecvTimeoutError::Timeout) => None,
                 order => Some(order.unwrap_or(Order::Stop)),
             },
@@ -190,25 +183,19 @@ impl Ingest {
 }
 
 /// `failing` holds the files whose trouble has been logged.
-fn perform(
-    reclaim: &mut Reclaim,
-    freeing: &Freeing,
-    step: &Step,
-    failing: &mut HashSet<PathBuf>,
-    clock: Clock,
-) {
+fn perform(reclaim: &mut Reclaim, freeing: &Freeing, step: &Step, failing: &mut HashSet<PathBuf>) {
     let (Step::PunchAndSync(path, _) | Step::Unlink(path)) = step;
     match freeing.perform(step) {
         Ok(Outcome::Done) => {
             failing.remove(path);
-            reclaim.handle_done(clock.steady());
+            reclaim.handle_done(clock::steady());
         }
         Ok(Outcome::Unpunchable) => reclaim.handle_unpunchable(),
         Err(error) => {
             if failing.insert(path.clone()) {
                 tracing::warn!("cannot free {path:?}, and will try again: {error}");
             }
-            reclaim.handle_failed(clock.steady());
+            reclaim.handle_failed(clock::steady());
         }
     }
 }

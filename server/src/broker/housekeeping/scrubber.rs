@@ -6,15 +6,16 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
-use ullage_engine::Volume;
 use ullage_engine::inspection::{Pace, Scrub};
+use ullage_engine::{Catalog, Volume};
 
-use crate::broker::node::Node;
+use crate::broker::counters::Counters;
+use crate::clock;
 
 /// How often it looks for work once it has none.
 const REST: Duration = Duration::from_secs(3600);
 
-pub(in crate::broker) struct Scrubber {
+pub(crate) struct Scrubber {
     /// Nothing is sent. Dropping it ends every wait.
     running: Sender<()>,
     thread: JoinHandle<()>,
@@ -22,11 +23,12 @@ pub(in crate::broker) struct Scrubber {
 
 impl Scrubber {
     /// `None` if the scrub is turned off.
-    pub(in crate::broker) fn start(
-        node: &Arc<Node>,
+    pub(crate) fn start(
+        rate: u64,
         volume: &Volume,
+        catalog: &Catalog,
+        counters: &Arc<Counters>,
     ) -> anyhow::Result<Option<Self>> {
-        let rate = node.settings.scrub_bytes_per_second;
         if rate == 0 {
             return Ok(None);
         }
@@ -35,17 +37,17 @@ impl Scrubber {
         let rest = wait.clone();
         let pace: Pace =
             Arc::new(move |bytes| wait(Duration::from_secs_f64(bytes as f64 / rate as f64)));
-        let (volume, node) = (volume.clone(), Arc::clone(node));
-        let thread = super::spawn("ullage-scrub", move || {
-            let mut scrub = Scrub::new(volume, node.catalog.clone());
-            while scrub.check_next(node.clock.now().wall, &pace) || rest(REST) {
-                node.scrub_findings.store(scrub.findings(), Relaxed);
+        let (volume, catalog, counters) = (volume.clone(), catalog.clone(), Arc::clone(counters));
+        let thread = crate::process::spawn("ullage-scrub", move || {
+            let mut scrub = Scrub::new(volume, catalog);
+            while scrub.check_next(clock::now().wall, &pace) || rest(REST) {
+                counters.scrub_findings.store(scrub.findings(), Relaxed);
             }
         })?;
         Ok(Some(Self { running, thread }))
     }
 
-    pub(in crate::broker) fn stop(self) {
+    pub(crate) fn stop(self) {
         drop(self.running);
         let _ = self.thread.join();
     }

@@ -8,16 +8,17 @@ use ullage_engine::deferred::records::{
 };
 use ullage_protocol::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
 
-use super::{Command, NameMap};
-use crate::broker::names::{self, TEMPLATE_TOPIC};
+use super::name_map::NameMap;
+use super::snapshot::Command;
 use crate::config::Settings;
 use crate::human::counted;
+use crate::names::{self, TEMPLATE_TOPIC};
 
 /// The topics that RocketMQ's clients and tools expect of every broker.
-pub(in crate::broker) struct BuiltInTopics(Vec<TopicConfig>);
+pub(crate) struct BuiltInTopics(Vec<TopicConfig>);
 
 impl BuiltInTopics {
-    pub(in crate::broker) fn of(settings: &Settings) -> Self {
+    pub(crate) fn of(settings: &Settings) -> Self {
         const OPEN: u32 = PERM_READ | PERM_WRITE;
         let topic = |name: &str, queues, perm| TopicConfig {
             perm,
@@ -45,12 +46,12 @@ impl BuiltInTopics {
         Self(topics)
     }
 
-    pub(in crate::broker) fn contains(&self, name: &str) -> bool {
+    pub(crate) fn contains(&self, name: &str) -> bool {
         names::is_internal_topic(name) || self.get(name).is_some()
     }
 
     /// The command that makes the topic from which others are created follow the settings.
-    pub(in crate::broker) fn renew_template(&self) -> Command {
+    pub(crate) fn renew_template(&self) -> Command {
         match self.get(TEMPLATE_TOPIC) {
             Some(template) => Command::PutTopic(template.clone().into()),
             None => Command::DeleteTopic(TEMPLATE_TOPIC.into()),

@@ -45,13 +45,13 @@ struct GroupFile<Rows> {
 /// The topics and groups that the last run acknowledged, and which of their files were there.
 pub(crate) struct Recovered {
     pub(crate) snapshot: Snapshot,
-    pub(in crate::broker) has_topics: bool,
-    pub(in crate::broker) has_groups: bool,
+    pub(crate) has_topics: bool,
+    pub(crate) has_groups: bool,
     pub(super) has_journal: bool,
 }
 
 impl Recovered {
-    pub(in crate::broker) fn load(volume: &Volume) -> Result<Self, JournalError> {
+    pub(crate) fn load(volume: &Volume) -> Result<Self, JournalError> {
         let topics: Option<TopicFile<_>> = load(volume, TOPICS_FILE)?;
         let groups: Option<GroupFile<_>> = load(volume, GROUPS_FILE)?;
         let had_journal = topics.as_ref().is_some_and(|file| file.ullage_journal);

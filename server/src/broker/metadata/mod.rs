@@ -7,43 +7,38 @@ mod name_map;
 mod proposal;
 mod snapshot;
 mod store;
+mod view;
+
+pub(crate) use built_in::BuiltInTopics;
+pub(crate) use built_in::is_reserved;
+pub(crate) use files::{GROUPS_FILE, JOURNAL_FILE, Recovered, TOPICS_FILE};
+pub(crate) use name_map::NameMap;
+pub(crate) use proposal::{MetadataError, Proposal};
+pub(crate) use snapshot::{Change, Command};
+pub(crate) use view::{MetadataView, Published, check_queue_id};
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, oneshot};
 use tokio::time::timeout;
 use ullage_engine::{Volume, disk};
-use ullage_protocol::body::{GroupConfig, TopicConfig};
 
-pub(super) use built_in::BuiltInTopics;
-pub(crate) use built_in::is_reserved;
-pub(crate) use files::{GROUPS_FILE, JOURNAL_FILE, Recovered, TOPICS_FILE};
-pub(super) use name_map::NameMap;
-pub(super) use proposal::{MetadataError, Proposal};
-pub(super) use snapshot::{Change, Command};
-
-use super::clock::Clock;
-use crate::serving::process::blocking;
+use crate::clock;
+use crate::process::blocking;
 use snapshot::{Row, Snapshot, listed_queues};
 use store::{Outcome, Store};
 
-/// Where any thread reads the newest topics or groups, without a lock.
-pub(super) type Published<V> = Arc<ArcSwap<NameMap<V>>>;
-
 /// The one writer of topics and groups. It lives on the main thread, and its futures must be
 /// awaited to their end.
-pub(super) struct Metadata {
-    clock: Clock,
+pub(crate) struct Metadata {
     store: Arc<Mutex<Store>>,
     /// Proposals that came during a write. They all go into the next one.
     queued: RefCell<Vec<(Proposal, oneshot::Sender<Outcome>)>>,
     changed: Notify,
     visible: RefCell<Snapshot>,
-    topics: Published<TopicConfig>,
-    groups: Published<GroupConfig>,
+    view: MetadataView,
     /// How many queues a topic had before some were taken from it. They may hold unread messages.
     former_queues: RefCell<HashMap<Arc<str>, u32>>,
 }
@@ -51,28 +46,24 @@ pub(super) struct Metadata {
 impl Metadata {
     /// Adds the topics that are missing, and makes the files while the disk has room for them.
     /// `in_use` counts each topic's queues, up to the last one that holds messages.
-    pub(super) async fn start(
+    pub(crate) async fn start(
         volume: &Volume,
         recovered: Recovered,
         built_in: &BuiltInTopics,
         in_use: &BTreeMap<Arc<str>, u32>,
-        topics: Published<TopicConfig>,
-        groups: Published<GroupConfig>,
-        clock: Clock,
+        view: MetadataView,
     ) -> Self {
         let commands = built_in.complete(&recovered.snapshot.topics.rows, in_use);
         let snapshot = (commands.iter()).fold(recovered.snapshot, |snapshot, command| {
-            snapshot.apply(command, clock.now().wall)
+            snapshot.apply(command, clock::now().wall)
         });
         let store = Store::new(volume, snapshot.clone(), recovered.has_journal);
         let metadata = Self {
-            clock,
             store: Arc::new(Mutex::new(store)),
             queued: RefCell::default(),
             changed: Notify::new(),
             visible: RefCell::default(),
-            topics,
-            groups,
+            view,
             former_queues: RefCell::default(),
         };
         metadata.publish(snapshot);
@@ -83,7 +74,7 @@ impl Metadata {
         metadata
     }
 
-    pub(super) async fn propose(&self, proposal: Proposal) -> Outcome {
+    pub(crate) async fn propose(&self, proposal: Proposal) -> Outcome {
         let (reply, mut answer) = oneshot::channel();
         self.queued.borrow_mut().push((proposal, reply));
         let store = tokio::select! {
@@ -101,7 +92,7 @@ impl Metadata {
 
     /// Deletes a topic once `clear` has deleted what belongs to it. Meanwhile no one sees the topic
     /// or can make it again, and a crash or a failure leaves it in place.
-    pub(super) async fn delete_topic<E: From<MetadataError>>(
+    pub(crate) async fn delete_topic<E: From<MetadataError>>(
         &self,
         name: &Arc<str>,
         clear: impl Future<Output = Result<(), E>>,
@@ -109,7 +100,7 @@ impl Metadata {
         let store = Arc::clone(&self.store).lock_owned().await;
         let command = Command::DeleteTopic(Arc::clone(name));
         let whole = store.snapshot().clone();
-        self.publish(whole.clone().apply(&command, self.clock.now().wall));
+        self.publish(whole.clone().apply(&command, clock::now().wall));
         clear.await.inspect_err(|_| self.publish(whole))?;
         self.former_queues.borrow_mut().remove(name);
         let (_store, mut outcomes) = self.commit(store, vec![Proposal::Command(command)]).await;
@@ -117,33 +108,33 @@ impl Metadata {
     }
 
     /// The topic's queues, with those that were taken from it and may hold messages.
-    pub(super) fn queue_count(&self, topic: &str) -> Option<u32> {
-        let listed = listed_queues(self.topics.load().get(topic)?);
+    pub(crate) fn queue_count(&self, topic: &str) -> Option<u32> {
+        let listed = listed_queues(self.view.topics.load().get(topic)?);
         let former = self.former_queues.borrow().get(topic).copied();
         Some(listed.max(former.unwrap_or(0)))
     }
 
     /// All topics, in the shape of `topics.json`.
-    pub(super) async fn topics_json(&self) -> Vec<u8> {
+    pub(crate) async fn topics_json(&self) -> Vec<u8> {
         let snapshot = self.visible.borrow().clone();
         blocking(move || files::encode_topics(&snapshot, false)).await
     }
 
     /// All groups, in the shape of `subscriptionGroup.json`.
-    pub(super) async fn groups_json(&self) -> Vec<u8> {
+    pub(crate) async fn groups_json(&self) -> Vec<u8> {
         let snapshot = self.visible.borrow().clone();
         blocking(move || files::encode_groups(&snapshot)).await
     }
 
     /// Brings the JSON files up to date. A failure loses nothing, so it is only logged.
-    pub(super) async fn checkpoint(&self) {
+    pub(crate) async fn checkpoint(&self) {
         if let Err(error) = self.try_checkpoint().await {
             tracing::warn!("{error}; recent changes of topics and groups stay in {JOURNAL_FILE}");
         }
     }
 
     /// Makes a checkpoint whenever the changes pause. It never returns.
-    pub(super) async fn keep_checkpointing(&self) {
+    pub(crate) async fn keep_checkpointing(&self) {
         let mut was_failing = false;
         loop {
             self.changed.notified().await;
@@ -169,7 +160,7 @@ impl Metadata {
         mut store: OwnedMutexGuard<Store>,
         proposals: Vec<Proposal>,
     ) -> (OwnedMutexGuard<Store>, Vec<Outcome>) {
-        let time = self.clock.now().wall;
+        let time = clock::now().wall;
         let (outcomes, store) = blocking(move || (store.commit(proposals, time), store)).await;
         self.publish(store.snapshot().clone());
         for change in outcomes.iter().flatten() {
@@ -183,8 +174,8 @@ impl Metadata {
     }
 
     fn publish(&self, snapshot: Snapshot) {
-        self.topics.store(Arc::clone(&snapshot.topics.rows));
-        self.groups.store(Arc::clone(&snapshot.groups.rows));
+        self.view.topics.store(Arc::clone(&snapshot.topics.rows));
+        self.view.groups.store(Arc::clone(&snapshot.groups.rows));
         self.visible.replace(snapshot);
     }
 

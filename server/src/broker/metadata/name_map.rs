@@ -13,7 +13,7 @@ type Row<V> = (Arc<str>, Arc<V>);
 
 /// A look-up hashes once, and follows one pointer more than in a plain hash map.
 #[derive(Clone)]
-pub(in crate::broker) struct NameMap<V> {
+pub(crate) struct NameMap<V> {
     hasher: RandomState,
     len: usize,
     parts: [Arc<HashTable<Row<V>>>; PARTS],
@@ -30,39 +30,39 @@ impl<V> Default for NameMap<V> {
 }
 
 impl<V> NameMap<V> {
-    pub(in crate::broker) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    pub(in crate::broker) fn get_key_value(&self, name: &str) -> Option<(&Arc<str>, &Arc<V>)> {
+    pub(crate) fn get_key_value(&self, name: &str) -> Option<(&Arc<str>, &Arc<V>)> {
         let hash = self.hasher.hash_one(name);
         let (name, value) = self.parts[part_of(hash)].find(hash, |row| *row.0 == *name)?;
         Some((name, value))
     }
 
-    pub(in crate::broker) fn get(&self, name: &str) -> Option<&Arc<V>> {
+    pub(crate) fn get(&self, name: &str) -> Option<&Arc<V>> {
         self.get_key_value(name).map(|(_, value)| value)
     }
 
-    pub(in crate::broker) fn contains_key(&self, name: &str) -> bool {
+    pub(crate) fn contains_key(&self, name: &str) -> bool {
         self.get(name).is_some()
     }
 
-    pub(in crate::broker) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<V>)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<V>)> {
         let rows = self.parts.iter().flat_map(|part| part.iter());
         rows.map(|(name, value)| (name, value))
     }
 
-    pub(in crate::broker) fn keys(&self) -> impl Iterator<Item = &Arc<str>> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Arc<str>> {
         self.iter().map(|(name, _)| name)
     }
 
-    pub(in crate::broker) fn values(&self) -> impl Iterator<Item = &Arc<V>> {
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Arc<V>> {
         self.iter().map(|(_, value)| value)
     }
 
     /// The values that `earlier` lacks. Parts that the two share are not looked at.
-    pub(in crate::broker) fn changed_since(&self, earlier: &Self) -> Vec<&Arc<V>>
+    pub(crate) fn changed_since(&self, earlier: &Self) -> Vec<&Arc<V>>
     where
         V: Eq,
     {
@@ -74,7 +74,7 @@ impl<V> NameMap<V> {
     }
 
     /// Sets the row or, given `None`, removes it. Returns what it was.
-    pub(in crate::broker) fn set(&mut self, name: &str, value: Option<Arc<V>>) -> Option<Arc<V>> {
+    pub(crate) fn set(&mut self, name: &str, value: Option<Arc<V>>) -> Option<Arc<V>> {
         let hash = self.hasher.hash_one(name);
         let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
         let found = part.find_entry(hash, |row| *row.0 == *name);

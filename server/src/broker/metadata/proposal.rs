@@ -7,7 +7,7 @@ use ullage_engine::disk::DiskError;
 use ullage_protocol::body::{GroupConfig, TopicConfig};
 
 use super::snapshot::{Command, Snapshot, listed_queues};
-use crate::refused::quote;
+use crate::error::{RequestError, quote};
 use crate::ttl;
 
 const MAX_ROWS: usize = 100_000;
@@ -18,7 +18,7 @@ const MAX_ATTRIBUTES_BYTES: usize = 4096;
 
 /// A change that is yet to be checked against the topics and groups of the moment.
 #[derive(Clone, Debug)]
-pub(in crate::broker) enum Proposal {
+pub(crate) enum Proposal {
     /// An existing topic is left as it is, since its queue count must never change by itself.
     CreateTopic(TopicConfig),
     /// The topic keeps its attributes but for `attribute_changes`, which is RocketMQ 5's list:
@@ -34,7 +34,7 @@ pub(in crate::broker) enum Proposal {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub(in crate::broker) enum MetadataError {
+pub(crate) enum MetadataError {
     #[error("{0}")]
     Invalid(String),
     #[error("there are {MAX_ROWS} {0}s, which is the limit; delete unused ones")]
@@ -45,6 +45,16 @@ pub(in crate::broker) enum MetadataError {
     TooManyQueues,
     #[error(transparent)]
     Disk(Arc<DiskError>),
+}
+
+impl From<MetadataError> for RequestError {
+    fn from(error: MetadataError) -> Self {
+        match error {
+            MetadataError::Invalid(_) => Self::invalid(error),
+            MetadataError::TooManyRows(_) | MetadataError::TooManyQueues => Self::failed(error),
+            MetadataError::Disk(_) => Self::unavailable(error),
+        }
+    }
 }
 
 impl Proposal {
@@ -93,11 +103,22 @@ fn check_limits(command: &Command, snapshot: &Snapshot) -> Result<(), MetadataEr
                 let why = format!("retryQueueNums may be at most {MAX_RETRY_QUEUES}");
                 return Err(MetadataError::Invalid(why));
             }
+            check_attributes_size(&new.attributes).map_err(MetadataError::Invalid)?;
             if !groups.contains_key(&new.group_name) && groups.len() >= MAX_ROWS {
                 return Err(MetadataError::TooManyRows("group"));
             }
         }
         Command::DeleteTopic(_) | Command::DeleteGroup(_) => {}
+    }
+    Ok(())
+}
+
+fn check_attributes_size(attributes: &BTreeMap<String, String>) -> Result<(), String> {
+    let sizes = attributes.iter().map(|(name, it)| name.len() + it.len());
+    if sizes.sum::<usize>() > MAX_ATTRIBUTES_BYTES {
+        return Err(format!(
+            "the attributes may take {MAX_ATTRIBUTES_BYTES} bytes; remove some"
+        ));
     }
     Ok(())
 }
@@ -119,12 +140,7 @@ fn change_attributes(
             }
         };
     }
-    let sizes = attributes.iter().map(|(name, it)| name.len() + it.len());
-    if sizes.sum::<usize>() > MAX_ATTRIBUTES_BYTES {
-        return Err(format!(
-            "a topic's attributes may take {MAX_ATTRIBUTES_BYTES} bytes"
-        ));
-    }
+    check_attributes_size(attributes)?;
     if attributes.contains_key(ttl::ATTRIBUTE) && ttl::of(attributes).is_none() {
         let name = ttl::ATTRIBUTE;
         return Err(format!("{name} must be a positive number of milliseconds"));
@@ -182,6 +198,14 @@ mod tests {
         }
         let attributes = &snapshot.topics.rows.get("a").unwrap().attributes;
         assert_eq!(Vec::from_iter(attributes.keys()), ["y", "z"]);
+    }
+
+    #[test]
+    fn a_groups_attributes_are_bounded_as_a_topics_are() {
+        let mut group = GroupConfig::new("a");
+        group.attributes.insert("x".into(), "y".repeat(4096));
+        let refusal = propose(&mut Snapshot::default(), Proposal::CreateGroup(group));
+        assert!(matches!(refusal, Err(MetadataError::Invalid(_))));
     }
 
     #[test]

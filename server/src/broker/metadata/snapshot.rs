@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use ullage_engine::Timestamp;
 use ullage_protocol::body::{DataVersion, GroupConfig, TopicConfig};
 
-use super::NameMap;
+use super::name_map::NameMap;
 
 /// A copy costs two reference counts.
 #[derive(Clone, Default)]
@@ -20,7 +20,7 @@ pub(crate) struct Snapshot {
 
 #[derive(Clone, Default)]
 pub(crate) struct Table<V> {
-    pub(in crate::broker) rows: Arc<NameMap<V>>,
+    pub(crate) rows: Arc<NameMap<V>>,
     pub(crate) version: DataVersion,
 }
 
@@ -28,7 +28,7 @@ pub(crate) struct Table<V> {
 /// journal gives the same rows over a snapshot that already holds some of its commands.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(in crate::broker) enum Command {
+pub(crate) enum Command {
     PutTopic(Arc<TopicConfig>),
     DeleteTopic(Arc<str>),
     PutGroup(Arc<GroupConfig>),
@@ -38,16 +38,16 @@ pub(in crate::broker) enum Command {
 /// The settings of a topic or of a group.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-pub(in crate::broker) enum Row {
+pub(crate) enum Row {
     Topic(Arc<TopicConfig>),
     Group(Arc<GroupConfig>),
 }
 
 /// What a command does to its row. `None` stands for a row that does not exist.
 #[derive(Debug, Default)]
-pub(in crate::broker) struct Change {
-    pub(in crate::broker) before: Option<Row>,
-    pub(in crate::broker) after: Option<Row>,
+pub(crate) struct Change {
+    pub(crate) before: Option<Row>,
+    pub(crate) after: Option<Row>,
 }
 
 impl Snapshot {

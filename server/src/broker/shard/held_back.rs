@@ -4,19 +4,18 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::context::ShardContext;
 use super::pull::Pull;
-use super::{Mail, Shard};
+use super::{Shard, ShardCommand};
 
-/// However small the budget, this much may be on its way to a shard.
-const MIN_AWAY_BYTES: usize = 1 << 20;
-
-/// Those of one other shard's connections, oldest first.
+/// The pulls of one other shard's connections, oldest first.
 pub(super) type HeldBack = VecDeque<Box<Pull>>;
 
 impl Shard {
     pub(super) fn is_way_full(&self, home: usize) -> bool {
-        let room = (self.node.options.shard_memory_bytes / 32).max(MIN_AWAY_BYTES);
-        home != self.number && self.node.frames_away[home].load(Relaxed) >= room
+        let ShardContext { shards, budget, .. } = &self.context;
+        home != self.number
+            && shards.answer_bytes(home).load(Relaxed) >= budget.crossing_answers_bytes
     }
 
     pub(super) fn hold_back(&mut self, pull: Box<Pull>) {
@@ -27,12 +26,12 @@ impl Shard {
         self.held_back[home].push_back(pull);
     }
 
-    /// Mail keeps its order, so this comes back once `home` has taken the answers before it.
+    /// A mailbox keeps its order, so this comes back once `home` has taken the answers before it.
     fn release_after_mail(&mut self, home: usize) {
         let here = self.number;
-        let release = Mail::Call(Box::new(move |shard| shard.release(home)));
+        let release = ShardCommand::Call(Box::new(move |shard| shard.release(home)));
         let send_back = move |other: &mut Shard| other.outboxes[here].push(release);
-        self.outboxes[home].push(Mail::Call(Box::new(send_back)));
+        self.outboxes[home].push(ShardCommand::Call(Box::new(send_back)));
     }
 
     fn release(&mut self, home: usize) {

@@ -13,7 +13,7 @@ use crate::broker::traffic::{Flow, Sends};
 const SLOT_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(in crate::broker) struct Inflow {
+pub(crate) struct Inflow {
     /// By the address of a topic's settings, which the entry keeps from being used again.
     topics: HashMap<usize, Topic>,
     slots: Vec<Flow>,
@@ -74,10 +74,7 @@ impl Inflow {
     }
 
     /// All that was counted since the last call.
-    pub(in crate::broker) fn take(
-        &mut self,
-        now: Duration,
-    ) -> (Sends, Vec<(Arc<TopicConfig>, Flow)>) {
+    pub(crate) fn take(&mut self, now: Duration) -> (Sends, Vec<(Arc<TopicConfig>, Flow)>) {
         let mut flows = Vec::new();
         self.topics.retain(|_, topic| {
             let flow = std::mem::take(&mut self.slots[topic.slot.0 as usize]);

@@ -3,7 +3,6 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use tokio::sync::oneshot;
 use ullage_engine::deferred::{LogAccess, LogReader};
@@ -13,32 +12,30 @@ use ullage_engine::{
     Appended, Found, LogOffset, QueueKey, ReadError, ReadRequest, Refusal, Timestamp, shard_of,
 };
 
-use super::{Mail, Reading, Shard};
-use crate::broker::budget::{Budget, MemoryPermit};
-use crate::broker::node::Node;
+use super::context::{ControlCommand, ShardContext};
+use super::{Reading, Shard, ShardCommand};
+use crate::broker::budget::MemoryPermit;
+use crate::clock;
 
-/// A record that is longer than this waits for room before it is read.
-const SHORT_RECORD_BYTES: usize = 8 << 10;
-/// The long records that a shard's tasks hold take this much at most, unless one is longer.
-const LONG_RECORDS_BYTES: usize = 4 << 20;
+/// A record that is longer than this waits for a permit before it is read.
+pub(super) const SHORT_RECORD_BYTES: usize = 8 << 10;
 /// When the readers of so many files are known, all are forgotten and asked for again.
 const MAX_KNOWN_FILES: usize = 256;
 /// From this many on, losses are joined into ranges before they get more memory.
 const UNJOINED_LOSSES: usize = 1024;
 
-pub(in crate::broker) struct ShardLog {
-    pub(super) node: Arc<Node>,
+pub(crate) struct ShardLog {
+    pub(super) context: ShardContext,
     pub(super) number: usize,
     /// Calls that the shard has yet to route. Each task waits for its own, which bounds them.
-    calls: RefCell<Vec<(usize, Mail)>>,
+    calls: RefCell<Vec<(usize, ShardCommand)>>,
     /// By a file's number, a shard that can read it.
     file_readers: RefCell<HashMap<u64, usize, foldhash::fast::RandomState>>,
-    long_records: Budget,
     /// What the machines have lost waits here until the main thread collects it.
     losses: RefCell<Vec<Loss>>,
 }
 
-/// A verified record, which counts against its shard's room until it is dropped.
+/// A verified record, which counts against the budget until it is dropped.
 pub(super) struct HeldRecord {
     bytes: Vec<u8>,
     _room: Option<MemoryPermit>,
@@ -51,13 +48,12 @@ impl HeldRecord {
 }
 
 impl ShardLog {
-    pub(super) fn new(number: usize, node: Arc<Node>) -> Self {
+    pub(super) fn new(number: usize, context: ShardContext) -> Self {
         Self {
-            node,
+            context,
             number,
             calls: RefCell::default(),
             file_readers: RefCell::default(),
-            long_records: Budget::new(LONG_RECORDS_BYTES),
             losses: RefCell::default(),
         }
     }
@@ -67,13 +63,13 @@ impl ShardLog {
     pub(super) fn post(&self, shard: usize, call: impl FnOnce(&mut Shard) + Send + 'static) {
         let mut calls = self.calls.borrow_mut();
         if calls.is_empty() {
-            let route = Mail::Call(Box::new(Shard::post_outboxes));
-            self.node.post(self.number, vec![route]);
+            let route = ShardCommand::Call(Box::new(Shard::post_outboxes));
+            self.context.shards.post(self.number, vec![route]);
         }
-        calls.push((shard, Mail::Call(Box::new(call))));
+        calls.push((shard, ShardCommand::Call(Box::new(call))));
     }
 
-    pub(super) fn take_calls(&self) -> Vec<(usize, Mail)> {
+    pub(super) fn take_calls(&self) -> Vec<(usize, ShardCommand)> {
         self.calls.take()
     }
 
@@ -100,7 +96,7 @@ impl ShardLog {
         &self,
         offset: LogOffset,
     ) -> Result<Option<HeldRecord>, ReadError> {
-        let file = offset.0 / u64::from(self.node.options.file_bytes);
+        let file = offset.0 / u64::from(self.context.settings.options.file_bytes);
         let Some(reader) = self.reader_of(file, offset).await else {
             return Ok(None);
         };
@@ -114,7 +110,7 @@ impl ShardLog {
         };
         let (mut found, mut room) = (read(SHORT_RECORD_BYTES).await?, None);
         if let Some(size) = found.too_long {
-            room = Some(self.long_records.clone().take(size).await);
+            room = Some(self.context.budget.copies.take(size as usize).await);
             found = read(size as usize).await?;
         }
         let Some(claim) = Record::parse(&found.records) else {
@@ -134,7 +130,7 @@ impl ShardLog {
 
     /// Only its writer can read an open file. A sealed one is read by this shard.
     async fn reader_of(&self, file: u64, offset: LogOffset) -> Option<usize> {
-        let shards = self.node.options.shards;
+        let shards = self.context.shards.count();
         for shard in (0..shards).map(|nth| (self.number + nth) % shards) {
             if let Some(&known) = self.file_readers.borrow().get(&file) {
                 return Some(known);
@@ -157,11 +153,11 @@ impl ShardLog {
 
 impl LogReader for ShardLog {
     fn now(&self) -> Timestamp {
-        self.node.clock.now().wall
+        clock::now().wall
     }
 
     fn read(&self, request: ReadRequest) -> impl Future<Output = Result<Found, ReadError>> {
-        self.call(self.node.owner(&request.queue), |shard, reply| {
+        self.call(self.context.shards.owner(&request.queue), |shard, reply| {
             shard.read(request, Reading::Call(reply))
         })
     }
@@ -171,7 +167,11 @@ impl LogAccess for ShardLog {
     fn append(&self, draft: Draft) -> impl Future<Output = Result<Appended, Refusal>> {
         let first = draft.records().next();
         let owner = first.map_or(0, |record| {
-            shard_of(record.topic(), record.queue_id(), self.node.options.shards)
+            shard_of(
+                record.topic(),
+                record.queue_id(),
+                self.context.shards.count(),
+            )
         });
         self.call(owner, |shard, reply| shard.append_own(draft, reply))
     }
@@ -182,13 +182,23 @@ impl LogAccess for ShardLog {
 
     /// A queue that consumers no longer read gives way to one that they do.
     fn destination(&self, topic: &str, queue_id: u32) -> Option<u32> {
-        Some(queue_id % self.node.topics.load().get(topic)?.read_queue_nums.max(1))
+        Some(
+            queue_id
+                % self
+                    .context
+                    .view
+                    .topics
+                    .load()
+                    .get(topic)?
+                    .read_queue_nums
+                    .max(1),
+        )
     }
 
     fn record_loss(&self, loss: Loss) {
         let mut losses = self.losses.borrow_mut();
         if losses.is_empty() {
-            self.node.deferred_lost.notify_one();
+            self.context.control.tell(ControlCommand::DeferredLost);
         }
         losses.push(loss);
         if losses.len() >= UNJOINED_LOSSES && losses.len() == losses.capacity() {

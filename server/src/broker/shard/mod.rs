@@ -1,123 +1,132 @@
 //! One shard's thread. It owns some connections and some queues; a request for another shard's
-//! queue crosses over once, and its reply once.
+//! queue crosses over once, and its reply once. Front ends call [`Shard`] with typed requests.
 
-mod connection;
-mod cursor;
-mod dispatch;
+mod context;
+mod deferred;
 mod held_back;
 mod inflow;
 mod io_worker_yield;
 mod log;
 mod long_answers;
-mod machines;
-mod offset_requests;
+mod mailbox;
 mod offsets;
 mod outputs;
 mod pull;
-mod pull_access;
-mod reset;
 mod send;
 mod send_back;
-mod spares;
 mod thread;
-mod transfer;
 mod waiting;
+
+pub(crate) use context::{ControlCommand, ControlMailbox, Creation, ShardContext};
+pub(crate) use deferred::EndTransaction;
+pub(crate) use log::ShardLog;
+pub(crate) use mailbox::Shards;
+pub(crate) use outputs::Sink;
+pub(crate) use send::SendStep;
+pub(crate) use thread::{ShardDriver, start, stop};
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::consume::TransferLimits;
+use super::produce::DraftPool;
 use tokio::sync::{Notify, oneshot};
+use tokio::task::spawn_local;
 use ullage_engine::deferred::Progress;
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Event, Found, Now, ReadError, ReadRequest, Refusal, SegmentEvent};
 use ullage_protocol::body::TopicConfig;
 
-pub(super) use cursor::{Cursor, Traffic};
-pub(super) use dispatch::Phase;
-pub(super) use log::ShardLog;
-pub(crate) use offsets::Committed;
-pub(super) use pull_access::check_read;
-pub(super) use thread::{start, stop};
-
-use super::control::Errand;
+use super::budget::MemoryPermit;
+use super::consume::Offsets;
 use super::deferred::Machines;
 use super::metadata::NameMap;
-use super::node::Node;
-use super::peer::{Answer, Peer, Ticket};
+use super::peer::{Peer, ReplyTo, RequestKind, RequestPermit};
 use super::recent::RecentLog;
-use super::refused::Refused;
+use super::response::Response;
+use crate::clock;
+use crate::error::RequestError;
 use held_back::HeldBack;
 use inflow::Inflow;
 use io_worker_yield::IoWorkerYield;
-use offsets::Offsets;
 use outputs::Outputs;
 use pull::Pull;
 use send::Sending;
-use spares::Spares;
-use transfer::TransferLimits;
 use waiting::Waiting;
 
-pub(super) struct Shard {
+pub(crate) struct Shard {
     number: usize,
-    node: Arc<Node>,
-    pub(super) engine: ullage_engine::Shard<Appending, Reading>,
+    context: ShardContext,
+    pub(crate) engine: ullage_engine::Shard<Appending, Reading>,
     log: Rc<ShardLog>,
     machines: Rc<Machines>,
-    pub(super) offsets: Offsets,
-    pub(super) inflow: Inflow,
-    /// Answered with no message, since they were last gathered.
-    pub(super) empty_pulls: u64,
+    pub(crate) offsets: Offsets,
+    pub(crate) inflow: Inflow,
+    /// So many pulls got no message since the count was last gathered.
+    pub(crate) empty_pulls: u64,
     waiting: Waiting,
-    /// By the shard of their connections.
+    /// These are listed by the shard of their connections.
     held_back: Vec<HeldBack>,
-    outputs: Outputs,
-    /// For each other shard, the mail that goes to it at the next [`settle`](Self::settle).
-    outboxes: Vec<Vec<Mail>>,
-    /// What pulls have stepped over since then.
+    pub(crate) outputs: Outputs,
+    /// For each other shard, these commands go to it at the next [`settle`](Self::settle).
+    outboxes: Vec<Vec<ShardCommand>>,
+    /// Pulls have stepped over these since then.
     losses: Vec<Loss>,
-    /// The drafts that other shards have from this one and have not answered.
+    /// Other shards have so much of this one's sends, and have not answered.
     away_bytes: usize,
-    /// The same for sends whose clients may not notice a refusal, whichever shard has them.
+    /// Sends whose clients may not notice a refusal are counted here instead, wherever they are.
     unheard_bytes: usize,
-    /// Wakes the connections that wait for those to be written.
-    unheard_written: Rc<Notify>,
-    /// What it has added to the log and not yet reported.
+    /// This wakes the connections that wait for those to be written.
+    pub(crate) unheard_written: Rc<Notify>,
+    /// It has added so much to the log and not yet said so.
     unreported_bytes: u64,
     transfer: TransferLimits,
-    pub(super) phase: Phase,
+    pub(crate) phase: Phase,
     /// These three are read once for each batch of work.
     now: Now,
     topics: Arc<NameMap<TopicConfig>>,
-    gate: Option<Arc<Refused>>,
-    spares: Spares,
+    gate: Option<Arc<RequestError>>,
+    drafts: DraftPool,
     io_worker_yield: IoWorkerYield,
     message_ids: String,
-    /// Picks the queue for a send that leaves that to the broker.
+    /// This picks the queue for a send that leaves that to the broker.
     rotation: u32,
     on_closed: Option<oneshot::Sender<()>>,
 }
 
-pub(super) enum Mail {
-    Connection(std::net::TcpStream, Peer),
+pub(crate) enum ShardCommand {
     Append(Draft, Sending),
     Appended(Sending, Result<Appended, Refusal>),
     Pull(Box<Pull>),
-    /// Made by [`Node::frame_mail`].
-    Frame(Arc<Peer>, Vec<u8>),
+    /// The bytes have been counted by [`Shards::count_answer`].
+    Write(Arc<Peer>, Vec<u8>),
+    KeepUntilSent(Arc<Peer>, MemoryPermit),
     SegmentEvent(SegmentEvent),
     Call(Box<dyn FnOnce(&mut Shard) + Send>),
+    /// A front end starts its tasks on the shard's thread.
+    Attach(Box<dyn FnOnce(Rc<ShardDriver>) + Send>),
     Stop,
 }
 
-pub(super) enum Appending {
+/// How far a stop has come.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Phase {
+    Running,
+    /// Producers are turned away, so that only what finishes earlier work is left.
+    Draining,
+    /// Every request is refused.
+    Halted,
+}
+
+pub(crate) enum Appending {
     Send(Sending),
     Call(oneshot::Sender<Result<Appended, Refusal>>),
 }
 
-pub(super) enum Reading {
+pub(crate) enum Reading {
     Pull(Box<Pull>),
     Call(oneshot::Sender<Result<Found, ReadError>>),
 }
@@ -125,74 +134,89 @@ pub(super) enum Reading {
 impl Shard {
     fn new(
         number: usize,
-        node: Arc<Node>,
+        context: ShardContext,
         engine: ullage_engine::Shard<Appending, Reading>,
     ) -> Self {
         Self {
             number,
             engine,
-            log: Rc::new(ShardLog::new(number, Arc::clone(&node))),
-            machines: machines::restore(&node, number, &Progress::default(), 0),
+            log: Rc::new(ShardLog::new(number, context.clone())),
+            machines: deferred::restore(&context, number, &Progress::default(), 0),
             offsets: Offsets::default(),
             inflow: Inflow::default(),
             empty_pulls: 0,
             waiting: Waiting::default(),
-            held_back: (0..node.options.shards).map(|_| HeldBack::new()).collect(),
+            held_back: (0..context.shards.count())
+                .map(|_| HeldBack::new())
+                .collect(),
             outputs: Outputs::default(),
-            outboxes: (0..node.options.shards).map(|_| Vec::new()).collect(),
+            outboxes: (0..context.shards.count()).map(|_| Vec::new()).collect(),
             losses: Vec::new(),
             away_bytes: 0,
             unheard_bytes: 0,
             unheard_written: Rc::default(),
             unreported_bytes: 0,
-            transfer: TransferLimits::new(&node.settings.pulls),
+            transfer: TransferLimits::new(&context.settings.initial.pulls),
             phase: Phase::Running,
-            now: node.clock.now(),
+            now: clock::now(),
             topics: Arc::default(),
             gate: None,
-            spares: Spares::default(),
+            drafts: DraftPool::default(),
             io_worker_yield: IoWorkerYield::default(),
             message_ids: String::new(),
             rotation: 0,
             on_closed: None,
-            node,
+            context,
         }
     }
 
+    /// A front end calls this after requests have arrived, and before it hands them over.
+    pub(crate) fn begin_batch(&mut self) {
+        self.now = clock::now();
+        self.topics = self.context.view.topics.load_full();
+        self.gate = self.context.gate.closed.load_full();
+    }
+
     /// Refuses further sends and commits, and answers once the last write has ended.
-    pub(super) fn close(&mut self, reply: oneshot::Sender<()>) {
+    pub(crate) fn close(&mut self, reply: oneshot::Sender<()>) {
         self.engine.close();
         self.offsets.is_closed = true;
         self.on_closed = Some(reply);
     }
 
-    /// Handles mail at once if it is for this shard.
-    fn route(&mut self, shard: usize, mail: Mail) {
+    /// Handles a command at once if it is for this shard.
+    fn route(&mut self, shard: usize, command: ShardCommand) {
         if shard == self.number {
-            self.handle(mail)
+            self.handle(command)
         } else {
-            self.outboxes[shard].push(mail)
+            self.outboxes[shard].push(command)
         }
     }
 
-    fn handle(&mut self, mail: Mail) {
-        match mail {
-            Mail::Append(draft, sending) => self.append(draft, sending),
-            Mail::Appended(sending, outcome) => self.answer_send(sending, outcome),
-            Mail::Pull(pull) => self.begin_pull(pull),
-            Mail::Frame(peer, frame) => {
-                self.node.frames_away[self.number].fetch_sub(frame.len(), Relaxed);
-                self.outputs.write_counted(&peer, frame);
+    fn handle(&mut self, command: ShardCommand) {
+        match command {
+            ShardCommand::Append(draft, sending) => self.append(draft, sending),
+            ShardCommand::Appended(sending, outcome) => self.answer_send(sending, outcome),
+            ShardCommand::Pull(pull) => self.begin_pull(pull),
+            ShardCommand::Write(peer, bytes) => {
+                let waiting = self.context.shards.answer_bytes(self.number);
+                waiting.fetch_sub(bytes.len(), Relaxed);
+                self.outputs.write_counted(&peer, bytes);
             }
-            Mail::SegmentEvent(event) => self.engine.handle_segment_event(event, self.now),
-            Mail::Call(call) => call(self),
-            Mail::Connection(..) | Mail::Stop => unreachable!("the thread's loop takes these"),
+            ShardCommand::KeepUntilSent(peer, permit) => {
+                self.outputs.keep_until_sent(&peer, permit, self.now.steady);
+            }
+            ShardCommand::SegmentEvent(event) => self.engine.handle_segment_event(event, self.now),
+            ShardCommand::Call(call) => call(self),
+            ShardCommand::Attach(_) | ShardCommand::Stop => {
+                unreachable!("the thread's loop takes these")
+            }
         }
     }
 
     /// Lets the engine run, and sends off all that the work so far has produced.
     fn settle(&mut self) {
-        self.now = self.node.clock.now();
+        self.now = clock::now();
         while let Some(pull) = self.waiting.pop_expired(self.now.steady) {
             self.resume_pull(pull);
         }
@@ -203,11 +227,12 @@ impl Shard {
             self.send_off();
         }
         if !self.losses.is_empty() {
-            self.node
-                .tell_control(Errand::Lost(std::mem::take(&mut self.losses)));
+            self.context
+                .control
+                .tell(ControlCommand::Lost(std::mem::take(&mut self.losses)));
         }
         self.send_off();
-        (self.outputs).check_long_answers(&self.node.long_messages, self.now.steady);
+        (self.outputs).check_long_answers(&self.context.budget.long_answers, self.now.steady);
         if let Some(reply) = self.on_closed.take_if(|_| self.engine.is_closed()) {
             let _ = reply.send(());
         }
@@ -219,7 +244,7 @@ impl Shard {
             self.io_worker_yield.yield_core();
         }
         while let Some(job) = self.engine.poll_job() {
-            self.node.housekeeping.submit(job);
+            self.context.housekeeping.submit(job);
         }
     }
 
@@ -241,7 +266,7 @@ impl Shard {
     fn handle_event(&mut self, event: Event<Appending, Reading>) {
         match event {
             Event::Appended(Appending::Send(sending), outcome) => {
-                self.route(sending.home(), Mail::Appended(sending, outcome));
+                self.route(sending.home(), ShardCommand::Appended(sending, outcome));
             }
             Event::Appended(Appending::Call(reply), outcome) => drop(reply.send(outcome)),
             Event::Read(reading, outcome) => self.finish_read(reading, outcome),
@@ -250,7 +275,7 @@ impl Shard {
                 self.wake_pulls(&queue);
             }
             Event::Wrote { bytes, took } => {
-                self.node.reclaimer.note_write(bytes, took);
+                self.context.reclaimer.note_write(bytes, took);
                 self.report_growth(bytes);
             }
         }
@@ -258,15 +283,18 @@ impl Shard {
 
     fn report_growth(&mut self, bytes: u32) {
         self.unreported_bytes += u64::from(bytes);
-        let step = RecentLog::step_bytes(self.node.recent_bytes, self.node.options.shards);
+        let step =
+            RecentLog::step_bytes(self.context.recent.limit_bytes, self.context.shards.count());
         if self.unreported_bytes >= step {
             let bytes = std::mem::take(&mut self.unreported_bytes);
-            self.node.tell_control(Errand::Wrote(bytes, self.now.wall));
+            self.context
+                .control
+                .tell(ControlCommand::Wrote(bytes, self.now.wall));
         }
     }
 
     /// A read from memory is answered at once, so that its bytes count before the next begins.
-    pub(super) fn read(&mut self, request: ReadRequest, reading: Reading) {
+    pub(crate) fn read(&mut self, request: ReadRequest, reading: Reading) {
         if let Some((reading, outcome)) = self.engine.read(request, reading) {
             self.finish_read(reading, outcome);
         }
@@ -279,8 +307,8 @@ impl Shard {
         }
     }
 
-    /// Sends off the mail for other shards, after routing what this shard's tasks have asked for.
-    pub(super) fn post_outboxes(&mut self) {
+    /// Sends off the commands for other shards, after routing what this shard's tasks have asked for.
+    pub(crate) fn post_outboxes(&mut self) {
         for (shard, call) in self.log.take_calls() {
             self.route(shard, call);
         }
@@ -290,7 +318,7 @@ impl Shard {
             .enumerate()
             .filter(|(_, outbox)| !outbox.is_empty())
         {
-            self.node.post(shard, std::mem::take(outbox));
+            self.context.shards.post(shard, std::mem::take(outbox));
         }
     }
 
@@ -303,27 +331,44 @@ impl Shard {
             .min()
     }
 
-    /// Writes an answer for a connection of any shard.
-    fn reply(&mut self, ticket: &Ticket, write: impl FnOnce(&mut Vec<u8>)) {
-        let peer = &ticket.peer;
-        if ticket.one_way {
+    /// Answers a request of any shard's connection.
+    fn respond(&mut self, reply: &ReplyTo, response: Response<'_>) {
+        let peer = &reply.peer;
+        if reply.one_way {
             return;
         }
         if peer.home == self.number {
-            self.outputs.write(peer, write);
+            self.outputs.write(peer, |out| reply.encode(response, out));
         } else {
-            let mut frame = Vec::new();
-            write(&mut frame);
-            self.outboxes[peer.home].push(self.node.frame_mail(peer, frame));
+            let mut bytes = Vec::new();
+            reply.encode(response, &mut bytes);
+            self.outboxes[peer.home].push(self.context.shards.count_answer(peer, bytes));
         }
     }
 
-    fn answer(&mut self, ticket: &Ticket, outcome: Result<Answer, Refused>) {
-        if let Err(refused) = &outcome {
-            self.node.note_refusal(ticket, refused);
+    pub(crate) fn answer(&mut self, reply: &ReplyTo, outcome: Result<Response<'_>, RequestError>) {
+        if let Err(error) = &outcome {
+            if reply.kind == RequestKind::Send {
+                self.inflow.sends.refuse(error.kind);
+            }
+            self.context.counters.unseen.note(reply, error);
         }
-        self.reply(ticket, |out| {
-            outcome.unwrap_or_else(Answer::from).write(ticket, out)
+        self.respond(reply, outcome.unwrap_or_else(Response::Failed));
+    }
+
+    /// Answers a request with what `work` returns. Its permit is held until then.
+    fn answer_later(
+        &self,
+        (reply, permit): (ReplyTo, RequestPermit),
+        work: impl AsyncFnOnce(&ShardLog, &ReplyTo) -> Result<Response<'static>, RequestError> + 'static,
+    ) {
+        let log = Rc::clone(&self.log);
+        spawn_local(async move {
+            let outcome = work(&log, &reply).await;
+            log.post(log.number, move |shard| {
+                shard.answer(&reply, outcome);
+                drop(permit);
+            });
         });
     }
 }

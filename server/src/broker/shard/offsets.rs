@@ -1,285 +1,130 @@
-//! The consumer offsets of the queues that one shard owns.
+//! The requests about one queue's offsets, which its shard answers.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use indexmap::IndexMap;
-use ullage_engine::{Bounds, QueueKey, QueueOffset, Refusal};
+use ullage_engine::{Bounds, QueueKey, QueueOffset};
 
-use super::reset::{Reset, Step};
-use super::{Cursor, Shard};
-use crate::broker::peer::Peer;
-use crate::broker::refused::Refused;
+use super::context::ControlCommand;
+use super::{Shard, ShardCommand};
+use crate::audit::Requester;
+use crate::broker::peer::{ReplyTo, RequestPermit};
+use crate::broker::response::Response;
+use crate::error::RequestError;
 
-const MAX_OFFSETS: usize = 1 << 20;
-/// The cursors of groups that pull and have not committed. A pull that finds no room is not counted.
-const MAX_UNCOMMITTED: usize = 1 << 18;
-/// Such a cursor is dropped this long after the last pull of a client that has gone.
-const UNCOMMITTED_LIFETIME: Duration = Duration::from_secs(3600);
-
-#[derive(Default)]
-pub(in crate::broker) struct Offsets {
-    /// It keeps its order, so that it can be read in pages.
-    by_queue: IndexMap<QueueKey, BTreeMap<Arc<str>, Box<Cursor>>, foldhash::fast::RandomState>,
-    /// The cursors with a commit, and those without.
-    count: usize,
-    uncommitted: usize,
-    changed: bool,
-    /// The broker is stopping, and would not save another commit.
-    pub(super) is_closed: bool,
-}
-
-/// Some cursors, and where the next page begins.
-type Page = (Vec<(Arc<str>, QueueKey, Cursor)>, Option<usize>);
-
-/// The next message that a group wants from a queue.
-#[derive(Clone)]
-pub(crate) struct Committed {
-    pub(crate) group: Arc<str>,
-    pub(crate) queue: QueueKey,
-    pub(crate) offset: QueueOffset,
-}
-
-impl Offsets {
-    pub(in crate::broker) fn committed(
-        &self,
-        group: &str,
-        queue: &QueueKey,
-    ) -> Option<QueueOffset> {
-        self.cursor(group, queue)?.committed()
-    }
-
-    pub(in crate::broker) fn cursor(&self, group: &str, queue: &QueueKey) -> Option<&Cursor> {
-        Some(self.by_queue.get(queue)?.get(group)?)
-    }
-
-    pub(super) fn cursor_mut(&mut self, group: &str, queue: &QueueKey) -> Option<&mut Cursor> {
-        Some(self.by_queue.get_mut(queue)?.get_mut(group)?)
-    }
-
-    /// Makes the cursor of a group that has not committed yet, if there is room.
-    pub(super) fn follow(
+impl Shard {
+    /// Answers with what `pick` takes of the queue's bounds. As in RocketMQ, a queue that does not
+    /// exist counts as an empty one.
+    pub(crate) fn query_bound(
         &mut self,
-        group: &Arc<str>,
-        queue: &QueueKey,
-        from: QueueOffset,
-        now: Duration,
-    ) -> Option<&mut Cursor> {
-        if self.uncommitted >= MAX_UNCOMMITTED {
-            return None;
-        }
-        let groups = self.by_queue.entry(queue.clone()).or_default();
-        Some(groups.entry(Arc::clone(group)).or_insert_with(|| {
-            self.uncommitted += 1;
-            Cursor::new(from, false, now)
-        }))
-    }
-
-    pub(in crate::broker) fn note_send_back(
-        &mut self,
-        group: &str,
-        queue: &QueueKey,
-        is_dead: bool,
+        (reply, permit): (ReplyTo, RequestPermit),
+        queue: QueueKey,
+        pick: fn(Bounds) -> QueueOffset,
     ) {
-        if let Some(cursor) = self.cursor_mut(group, queue) {
-            cursor.traffic.sent_back += 1;
-            cursor.traffic.dead_letters += u64::from(is_dead);
-        }
+        self.at_owner(queue, move |shard, queue| {
+            let offset = pick(shard.engine.bounds(&queue.topic, queue.id));
+            shard.answer(&reply, Ok(Response::Offset(offset)));
+            drop(permit);
+        });
     }
 
-    /// Lists the cursors of one group or of all, from the queue numbered `from` on, until it has
-    /// looked at `most`. A listing of all drops the abandoned ones on its way.
-    pub(in crate::broker) fn page(
+    /// With `may_guess`, a group that has no offset may be told where to begin.
+    pub(crate) fn query_offset(
         &mut self,
-        from: usize,
-        most: usize,
-        wanted: Option<&str>,
-        now: Duration,
-    ) -> Page {
-        let (mut page, mut seen, mut at) = (Vec::new(), 0, from);
-        while let Some((queue, groups)) = self.by_queue.get_index_mut(at) {
-            if seen >= most {
-                return (page, Some(at));
+        admitted: (ReplyTo, RequestPermit),
+        (group, queue): (Arc<str>, QueueKey),
+        may_guess: bool,
+    ) {
+        self.at_owner(queue, move |shard, queue| {
+            match shard.offsets.committed(&group, &queue) {
+                Some(offset) => shard.answer(&admitted.0, Ok(Response::Offset(offset))),
+                None if !may_guess => shard.answer(&admitted.0, Err(RequestError::no_offset())),
+                None => shard.answer_later(admitted, async |log, _| {
+                    let first = |reply| ControlCommand::FirstOffset(group, queue, reply);
+                    log.context.control.ask(first).await.map(Response::Offset)
+                }),
             }
-            (at, seen) = (at + 1, seen + 1);
-            if let Some(wanted) = wanted {
-                let found = groups.get_key_value(wanted);
-                page.extend(
-                    found.map(|(group, it)| (Arc::clone(group), queue.clone(), Cursor::clone(it))),
-                );
-                continue;
-            }
-            seen += groups.len();
-            groups.retain(|group, cursor| {
-                let is_abandoned = !cursor.is_committed
-                    && cursor.live_puller().is_none()
-                    && now > cursor.pulled_at + UNCOMMITTED_LIFETIME;
-                if is_abandoned {
-                    self.uncommitted -= 1;
-                } else {
-                    page.push((Arc::clone(group), queue.clone(), Cursor::clone(cursor)));
-                }
-                !is_abandoned
-            });
-        }
-        (page, None)
+        });
     }
 
-    /// A commit that arrived on the connection `peer`.
-    pub(super) fn commit(
+    /// `requester` is called only for a sender that is no member of the group.
+    pub(crate) fn commit_offset(
         &mut self,
-        group: &Arc<str>,
-        queue: &QueueKey,
+        (reply, permit): (ReplyTo, RequestPermit),
+        (group, topic, queue_id): (&str, &str, i32),
         offset: QueueOffset,
-        bounds: Bounds,
-        peer: u64,
-        now: Duration,
-    ) -> Result<(), Refused> {
-        if let Some(cursor) = self.cursor_mut(group, queue)
-            && let Some(reset) = cursor.reset
-        {
-            if !reset.is_confirmed_by(peer, offset, cursor.pulled) {
-                return Ok(());
-            }
-            cursor.reset = None;
-        }
-        // A queue never ends below a saved offset, so a wild one must not be saved.
-        self.set(group, queue, offset.min(bounds.end), bounds, now)
-    }
-
-    fn set(
-        &mut self,
-        group: &Arc<str>,
-        queue: &QueueKey,
-        offset: QueueOffset,
-        bounds: Bounds,
-        now: Duration,
-    ) -> Result<(), Refused> {
-        if self.is_closed {
-            return Err(Refusal::Closing.into());
-        }
-        let groups = self.by_queue.get_mut(queue);
-        let cursor = groups.and_then(|groups| groups.get_mut(group));
-        if let Some(cursor) = cursor.filter(|cursor| cursor.is_committed) {
-            self.changed |= cursor.offset != offset;
-            cursor.commit(offset, bounds, now);
-            return Ok(());
-        }
-        if self.count >= MAX_OFFSETS {
-            return Err(Refused::failed(format!(
-                "a shard keeps {MAX_OFFSETS} consumer offsets at most; delete unused groups"
-            )));
-        }
-        let groups = self.by_queue.entry(queue.clone()).or_default();
-        let cursor = groups
-            .entry(Arc::clone(group))
-            .and_modify(|_| self.uncommitted -= 1);
-        cursor
-            .or_insert_with(|| Cursor::new(offset, true, now))
-            .commit(offset, bounds, now);
-        self.count += 1;
-        self.changed = true;
+        requester: impl FnOnce() -> Requester,
+    ) -> Result<(), RequestError> {
+        let (group, _) = self.context.view.group(group)?;
+        let (queue, _) = self.context.view.queue(topic, queue_id)?;
+        let outsider = (!reply.peer.filters.load().contains_key(&group)).then(requester);
+        self.at_owner(queue, move |shard, queue| {
+            let outcome = shard.commit(&reply, (&group, &queue), offset, outsider);
+            shard.answer(&reply, outcome.map(|()| Response::Done));
+            drop(permit);
+        });
         Ok(())
     }
 
-    /// Where a pull must go instead, if it has not followed a reset.
-    pub(super) fn redirect(
-        &mut self,
-        (group, queue): (&str, &QueueKey),
-        peer: u64,
-        (from, commit): (QueueOffset, Option<QueueOffset>),
-        now: Duration,
-    ) -> Option<QueueOffset> {
-        let cursor = self.cursor_mut(group, queue)?;
-        match (cursor.reset.as_mut()?).handle_pull(peer, from, commit, cursor.pulled, now) {
-            Step::Redirect(target) => return Some(target),
-            Step::Serve => {}
-            Step::Abandon => cursor.reset = None,
-        }
-        None
-    }
-
-    /// The connection that reads a queue, if no pull has told it of a reset, with where it is to go.
-    /// The caller must tell it.
-    pub(in crate::broker) fn take_untold(
-        &mut self,
-        group: &str,
-        queue: &QueueKey,
-    ) -> Option<(Arc<Peer>, QueueOffset)> {
-        let cursor = self.cursor_mut(group, queue)?;
-        let reader = Arc::clone(cursor.live_puller()?);
-        let is_untold = cursor.reset.as_mut()?.tell(reader.id);
-        is_untold.then_some((reader, cursor.offset))
-    }
-
-    /// Adds saved offsets. The limit does not apply: with fewer shards than before, it would lose some.
-    pub(in crate::broker) fn restore(&mut self, offsets: impl IntoIterator<Item = Committed>) {
-        for Committed {
-            group,
-            queue,
-            offset,
-        } in offsets
-        {
-            self.by_queue
-                .entry(queue)
-                .or_default()
-                .insert(group, Cursor::new(offset, true, Duration::ZERO));
-            self.count += 1;
-        }
-    }
-
-    pub(in crate::broker) fn iter(&self) -> impl Iterator<Item = Committed> {
-        self.by_queue.iter().flat_map(|(queue, groups)| {
-            groups.iter().filter_map(|(group, cursor)| {
-                Some(Committed {
-                    offset: cursor.committed()?,
-                    group: Arc::clone(group),
-                    queue: queue.clone(),
-                })
-            })
-        })
-    }
-
-    pub(in crate::broker) fn remove(&mut self, unwanted: impl Fn(&str, &QueueKey) -> bool) {
-        self.by_queue.retain(|queue, groups| {
-            groups.retain(|group, _| !unwanted(group, queue));
-            !groups.is_empty()
-        });
-        let cursors = || self.by_queue.values().flat_map(BTreeMap::values);
-        self.count = cursors().filter(|cursor| cursor.is_committed).count();
-        self.uncommitted = cursors().count() - self.count;
-        self.changed = true;
-    }
-
-    pub(in crate::broker) fn take_changed(&mut self) -> bool {
-        std::mem::take(&mut self.changed)
-    }
-}
-
-impl Shard {
     /// Returns where the group was: at its offset, or where it had begun to pull.
-    pub(in crate::broker) fn reset_offset(
+    pub(crate) fn reset_offset(
         &mut self,
         group: &Arc<str>,
         queue: &QueueKey,
         offset: QueueOffset,
-    ) -> Result<Option<QueueOffset>, Refused> {
-        let before = self.offsets.cursor(group, queue).map(|it| it.offset);
-        // With the queue taken to begin there, what a reset skips does not count as consumed.
-        let bounds = Bounds {
-            start: offset,
-            end: offset,
-            ..Bounds::default()
-        };
-        self.offsets
-            .set(group, queue, offset, bounds, self.now.steady)?;
-        if let Some(cursor) = self.offsets.cursor_mut(group, queue) {
-            cursor.reset = Some(Reset::new(offset, cursor.live_puller().map(|it| it.id)));
-        }
+    ) -> Result<Option<QueueOffset>, RequestError> {
+        let before = self.offsets.reset(group, queue, offset, self.now.steady)?;
         for pull in self.waiting.take(queue) {
             self.redirect_or_resume(pull, group);
         }
         Ok(before)
+    }
+
+    /// Tools move offsets with this request too. They are told from consumers by being no member,
+    /// and committing in a queue that nobody pulls.
+    fn commit(
+        &mut self,
+        reply: &ReplyTo,
+        (group, queue): (&Arc<str>, &QueueKey),
+        offset: QueueOffset,
+        outsider: Option<Requester>,
+    ) -> Result<(), RequestError> {
+        let cursor = self.offsets.cursor(group, queue);
+        let before = cursor.and_then(|it| it.committed());
+        let tool = outsider.filter(|_| cursor.is_none_or(|it| it.live_puller().is_none()));
+        // It could also be a member that has reconnected, and is still at the old place.
+        if tool.is_some() && cursor.is_some_and(|it| it.reset.is_some() && it.offset != offset) {
+            return Err(RequestError::failed(format!(
+                "group {group} was reset in {queue}, and has not read from there yet; move it \
+                 with `ullage group reset` or `mqadmin resetOffsetByTime`"
+            )));
+        }
+        let bounds = self.engine.bounds(&queue.topic, queue.id);
+        let (peer, now) = (reply.peer.id, self.now.steady);
+        self.offsets
+            .commit(group, queue, offset, bounds, peer, now)?;
+        if let Some(tool) = tool
+            && let Some(before) = before
+            && let Some(after) = self
+                .offsets
+                .committed(group, queue)
+                .filter(|&it| it != before)
+        {
+            tool.has(format_args!(
+                "moved group {group} in {queue} from {before} to {after}"
+            ));
+        }
+        Ok(())
+    }
+
+    fn at_owner(
+        &mut self,
+        queue: QueueKey,
+        call: impl FnOnce(&mut Self, QueueKey) + Send + 'static,
+    ) {
+        let owner = self.context.shards.owner(&queue);
+        self.route(
+            owner,
+            ShardCommand::Call(Box::new(|shard| call(shard, queue))),
+        );
     }
 }

@@ -1,7 +1,6 @@
 //! What is yet to be written to each of a shard's connections. Replies gather here, and go out in
 //! one system call for each connection.
 
-use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
@@ -9,20 +8,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
-use tokio::sync::Notify;
-
 use super::long_answers::LongAnswers;
-use crate::broker::budget::{Budget, MemoryPermit};
+use crate::broker::budget::{MemoryPermit, Pool};
 use crate::broker::peer::Peer;
-use crate::broker::tls::Session;
 
 /// An emptied buffer that is larger than this is given up.
 const KEPT_BYTES: usize = 4 << 10;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Outputs {
+pub(crate) struct Outputs {
     by_peer: HashMap<u64, Output, foldhash::fast::RandomState>,
     touched: Vec<u64>,
     /// The connections that may have long answers unsent, and when to look at them next.
@@ -30,19 +25,22 @@ pub(super) struct Outputs {
     next_check: Option<Duration>,
 }
 
-pub(super) struct Link {
-    pub(super) socket: TcpStream,
-    pub(super) tls: Option<Box<Session>>,
-    /// Tells the connection's task that the socket is full, has drained or has failed.
-    pub(super) changed: Notify,
-    /// That task has stopped reading until more is sent. Whether it would stop now may differ.
-    pub(super) is_paused: Cell<bool>,
-    /// Its unread answers hold memory that others wait for, so that task must close it.
-    pub(super) is_evicted: Cell<bool>,
+/// The sending half of a front end's connection.
+pub(crate) trait Sink {
+    /// Neither this nor `flush` may wait. They fail with `WouldBlock` instead.
+    fn write(&self, bytes: &[u8]) -> io::Result<usize>;
+
+    fn flush(&self) -> io::Result<()>;
+
+    /// Some bytes were offered. `has_changed` says that the sink has filled, drained or failed.
+    fn note_flush(&self, has_changed: bool);
+
+    /// The connection must be closed, since its unread answers held memory that others wait for.
+    fn evict(&self);
 }
 
 struct Output {
-    link: Rc<Link>,
+    sink: Rc<dyn Sink>,
     peer: Arc<Peer>,
     bytes: Vec<u8>,
     sent: usize,
@@ -54,21 +52,13 @@ struct Output {
     long_answers: LongAnswers,
 }
 
-impl Drop for Link {
-    fn drop(&mut self) {
-        if let Some(session) = &self.tls {
-            session.close(&self.socket);
-        }
-    }
-}
-
 impl Outputs {
-    pub(super) fn open(&mut self, peer: &Arc<Peer>, link: &Rc<Link>) {
-        let (link, peer) = (Rc::clone(link), Arc::clone(peer));
+    pub(crate) fn open(&mut self, peer: &Arc<Peer>, sink: Rc<dyn Sink>) {
+        let peer = Arc::clone(peer);
         self.by_peer.insert(
             peer.id,
             Output {
-                link,
+                sink,
                 peer,
                 bytes: Vec::new(),
                 sent: 0,
@@ -80,11 +70,11 @@ impl Outputs {
         );
     }
 
-    pub(super) fn close(&mut self, peer: &Peer) {
+    pub(crate) fn close(&mut self, peer: &Peer) {
         self.by_peer.remove(&peer.id);
     }
 
-    pub(super) fn is_blocked(&self, peer: &Peer) -> bool {
+    pub(crate) fn is_blocked(&self, peer: &Peer) -> bool {
         self.by_peer
             .get(&peer.id)
             .is_some_and(|output| output.blocked)
@@ -98,11 +88,11 @@ impl Outputs {
         }
     }
 
-    /// Adds a frame that its sender has already counted.
-    pub(super) fn write_counted(&mut self, peer: &Peer, frame: Vec<u8>) {
+    /// Adds an answer that its sender has already counted.
+    pub(super) fn write_counted(&mut self, peer: &Peer, answer: Vec<u8>) {
         match self.touch(peer) {
-            Some(bytes) if bytes.is_empty() => *bytes = frame,
-            Some(bytes) => bytes.extend_from_slice(&frame),
+            Some(bytes) if bytes.is_empty() => *bytes = answer,
+            Some(bytes) => bytes.extend_from_slice(&answer),
             None => {}
         }
     }
@@ -121,7 +111,7 @@ impl Outputs {
         self.next_check
     }
 
-    pub(super) fn check_long_answers(&mut self, budget: &Budget, now: Duration) {
+    pub(super) fn check_long_answers(&mut self, pool: &Pool, now: Duration) {
         if self.next_check.take_if(|due| *due <= now).is_none() {
             return;
         }
@@ -129,9 +119,13 @@ impl Outputs {
             let Some(output) = self.by_peer.get_mut(id) else {
                 return false;
             };
-            if output.long_answers.is_overdue(now) && budget.is_used_up() {
-                output.link.is_evicted.set(true);
-                output.link.changed.notify_one();
+            // The connection's task may be waiting for something else while its client reads.
+            output.flush();
+            if output.long_answers.is_overdue(now) && pool.is_used_up() {
+                output.sink.evict();
+                output.peer.closed.store(true, Relaxed);
+                self.by_peer.remove(id);
+                return false;
             }
             !output.long_answers.is_empty()
         });
@@ -139,7 +133,7 @@ impl Outputs {
     }
 
     /// Includes the connection in the next flush.
-    pub(super) fn touch(&mut self, peer: &Peer) -> Option<&mut Vec<u8>> {
+    pub(crate) fn touch(&mut self, peer: &Peer) -> Option<&mut Vec<u8>> {
         let output = self.by_peer.get_mut(&peer.id)?;
         if !std::mem::replace(&mut output.touched, true) {
             self.touched.push(peer.id);
@@ -175,31 +169,26 @@ impl Output {
             self.bytes.drain(..std::mem::take(&mut self.sent));
         }
         self.count(self.bytes.len());
-        if self.blocked != was_blocked || self.link.is_paused.get() || self.peer.is_closed() {
-            self.link.changed.notify_one();
-        }
+        self.sink
+            .note_flush(self.blocked != was_blocked || self.peer.is_closed());
     }
 
     /// Succeeds once the socket has everything.
     fn write(&mut self) -> io::Result<()> {
-        let Link { socket, tls, .. } = &*self.link;
         while self.sent < self.bytes.len() {
-            let rest = &self.bytes[self.sent..];
-            let sent = match tls {
-                None => socket.try_write(rest)?,
-                Some(session) => session.write(socket, rest)?,
-            };
+            let sent = self.sink.write(&self.bytes[self.sent..])?;
             self.sent += sent;
             self.peer.unsent_bytes.fetch_sub(sent, Relaxed);
         }
-        tls.as_ref().map_or(Ok(()), |session| session.flush(socket))
+        self.sink.flush()
     }
 
     fn count(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.counted_bytes, bytes);
         if before != bytes {
             self.peer
-                .unread_room
+                .budget
+                .unread_bytes_left
                 .fetch_add(before as isize - bytes as isize, Relaxed);
         }
     }

@@ -1,36 +1,34 @@
 //! A pull: checked on the connection's shard, then read, and kept waiting if need be, by the queue's.
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::spawn_local;
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{Bounds, Found, QueueKey, QueueOffset, ReadError, ReadRequest};
-use ullage_protocol::response::*;
-use ullage_protocol::{Fields, request};
 
-use super::pull_access::{Claim, check_read};
-use super::{Mail, Reading, Shard};
-use crate::broker::budget::{LONG_MESSAGE_BYTES, MemoryPermit};
-use crate::broker::node::check_queue_id;
-use crate::broker::peer::{Hold, Ticket};
-use crate::broker::refused::Refused;
-use crate::broker::{names, subscription};
-
-/// The bits of a pull's `sysFlag`.
-const COMMITS: i32 = 1;
-const MAY_WAIT: i32 = 2;
-const HAS_SUBSCRIPTION: i32 = 4;
+use super::{Reading, Shard, ShardCommand};
+use crate::broker::budget::{LONG_ANSWER_BYTES, MemoryPermit};
+use crate::broker::consume::{Claim, PullFilter, PullRequest};
+use crate::broker::metadata::check_queue_id;
+use crate::broker::peer::{ReplyTo, RequestKind};
+use crate::broker::response::{PullStatus, Pulled, Response};
+use crate::error::{ErrorKind, RequestError};
+use crate::names;
 
 const MAX_WAIT: Duration = Duration::from_secs(60);
+/// A client gives a pull up after 30 seconds. One that is answered later would be read for nothing.
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(in crate::broker) struct Pull {
-    ticket: Ticket,
-    _hold: Hold,
+pub(crate) struct Pull {
+    reply: ReplyTo,
+    _admission: MemoryPermit,
     group: Arc<str>,
     /// Its `from` moves past what the filter rejects while the pull waits.
     pub(super) request: ReadRequest,
-    asked_from: i64,
+    asked_from: Option<QueueOffset>,
     /// Set if it goes by a heartbeat's subscription, which may change while it waits.
     claim: Option<Claim>,
     ttl: Option<Duration>,
@@ -44,83 +42,61 @@ pub(in crate::broker) struct Pull {
 
 impl Pull {
     pub(super) fn is_abandoned(&self) -> bool {
-        self.ticket.peer.is_closed()
+        self.reply.peer.is_closed()
     }
 
     /// The shard of its connection.
     pub(super) fn home(&self) -> usize {
-        self.ticket.peer.home
+        self.reply.peer.home
     }
 }
 
 impl Shard {
-    pub(super) fn pull(
+    /// `bytes` is the size of the request as it arrived.
+    pub(crate) fn pull(
         &mut self,
-        ticket: Ticket,
-        hold: Hold,
-        fields: &Fields<'_>,
-    ) -> Result<(), Refused> {
-        let (node, peer) = (&self.node, &ticket.peer);
-        if ticket.code == request::LITE_PULL_MESSAGE && !node.settings.features.lite_pulls {
-            let remark = "lite pull consumers are off; set litePullMessageEnable=true";
-            return Err(Refused::new(NO_PERMISSION, remark));
-        }
-        let readable = check_read(node, fields.text("consumerGroup")?, fields.text("topic")?)?;
+        reply: ReplyTo,
+        asked: PullRequest<'_>,
+        bytes: usize,
+    ) -> Result<(), RequestError> {
+        let (access, peer) = (&self.context.access, &reply.peer);
+        let _admission = peer.admit_pull(bytes)?;
+        let readable = access.check(asked.group, asked.topic)?;
         readable.check_broadcast(peer)?;
         let (topic, config) = (&readable.topic, &readable.config);
-        let id = check_queue_id(topic, fields.parse("queueId")?, config.read_queue_nums)?;
-        let flags: i32 = fields.parse("sysFlag")?;
-        let text = |name| fields.get(name).unwrap_or_default();
-        let kind = text("expressionType");
-        let (claim, filter) = if flags & HAS_SUBSCRIPTION == 0 {
-            let claim = Claim {
-                version: fields.optional("subVersion")?.unwrap_or(0),
-                is_by_tags: matches!(kind, "" | "TAG"),
-            };
-            (Some(claim), readable.filter(node, peer, claim)?)
-        } else {
-            let features = &node.settings.features;
-            (
-                None,
-                subscription::compile(kind, text("subscription"), features)?,
-            )
+        let id = check_queue_id(topic, asked.queue_id, config.read_queue_nums)?;
+        let (claim, filter) = match asked.filter {
+            PullFilter::Subscribed(claim) => (Some(claim), access.filter(&readable, peer, claim)?),
+            PullFilter::Given { kind, expression } => {
+                let features = &self.context.settings.initial.features;
+                (
+                    None,
+                    crate::broker::filter::compile(kind, expression, features)?,
+                )
+            }
         };
-        let asked_from: i64 = fields.parse("queueOffset")?;
-        let max_messages = fields.parse::<i32>("maxMsgNums")?.max(1) as u32;
-        let commit = fields
-            .optional::<i64>("commitOffset")?
-            .filter(|_| flags & COMMITS != 0);
-        let wait = fields
-            .optional::<i64>("suspendTimeoutMillis")?
-            .filter(|_| flags & MAY_WAIT != 0);
-
-        let mut request = ReadRequest::new(
-            QueueKey::new(readable.topic, id),
-            QueueOffset(asked_from.max(0) as u64),
-            max_messages,
-        );
+        let queue = QueueKey::new(readable.topic, id);
+        let mut request =
+            ReadRequest::new(queue, asked.from.unwrap_or_default(), asked.max_messages);
         self.transfer.bound(&mut request);
-        request.max_first_bytes = LONG_MESSAGE_BYTES;
+        request.max_first_bytes = LONG_ANSWER_BYTES;
         let is_tool = names::is_tool_group(&readable.group);
         let pull = Pull {
-            ticket,
-            _hold: hold,
+            reply,
+            _admission,
             group: readable.group,
             request: ReadRequest { filter, ..request },
             claim,
             permit: None,
-            asked_from,
+            asked_from: asked.from,
             // Tools look at messages, and do not consume them.
             ttl: crate::ttl::of(&config.attributes).filter(|_| !is_tool),
-            commit: commit
-                .and_then(|offset| offset.try_into().ok())
-                .map(QueueOffset),
-            deadline: self.now.steady
-                + Duration::from_millis(wait.unwrap_or(0).max(0) as u64).min(MAX_WAIT),
+            commit: asked.commit,
+            deadline: self.now.steady + asked.wait.min(MAX_WAIT),
         };
         self.route(
-            self.node.owner(&pull.request.queue),
-            Mail::Pull(Box::new(pull)),
+            self.context.shards.owner(&pull.request.queue),
+            ShardCommand::Pull(Box::new(pull)),
         );
         Ok(())
     }
@@ -129,14 +105,13 @@ impl Shard {
         if self.redirect(&pull) {
             return;
         }
-        let (queue, peer, now) = (&pull.request.queue, &pull.ticket.peer, self.now.steady);
+        let (queue, peer, now) = (&pull.request.queue, &pull.reply.peer, self.now.steady);
         let bounds = self.engine.bounds(&queue.topic, queue.id);
         if let Some(offset) = pull.commit.take()
-            && let Err(refused) =
+            && let Err(error) =
                 (self.offsets).commit(&pull.group, queue, offset, bounds, peer.id, now)
         {
-            let code = request::UPDATE_CONSUMER_OFFSET;
-            self.node.unseen.note(peer, code, &refused, now);
+            (self.context.counters.unseen).note_as(RequestKind::CommitOffset, &pull.reply, &error);
         }
         let from = pull.request.from.clamp(bounds.start, bounds.end);
         let cursor = match self.offsets.cursor_mut(&pull.group, queue) {
@@ -167,28 +142,31 @@ impl Shard {
     /// Answers a pull that has not followed a reset, and says whether it did.
     fn redirect(&mut self, pull: &Pull) -> bool {
         let ReadRequest { queue, from, .. } = &pull.request;
-        let (place, peer) = ((&*pull.group, queue), pull.ticket.peer.id);
+        let (place, peer) = ((&*pull.group, queue), pull.reply.peer.id);
         let target = (self.offsets).redirect(place, peer, (*from, pull.commit), self.now.steady);
         if let Some(target) = target {
             let bounds = self.engine.bounds(&queue.topic, queue.id);
-            self.answer_pull(pull, PULL_OFFSET_MOVED, target, bounds, &[]);
+            self.answer_pull(pull, PullStatus::OffsetMoved, target, bounds, &[]);
         }
         target.is_some()
     }
 
     /// Permissions and subscriptions may have changed while it waited.
     pub(super) fn resume_pull(&mut self, mut pull: Box<Pull>) {
-        let (node, peer) = (&self.node, &pull.ticket.peer);
-        let checked =
-            check_read(node, &pull.group, &pull.request.queue.topic).and_then(|readable| {
+        let (access, peer) = (&self.context.access, &pull.reply.peer);
+        let checked = access
+            .check(&pull.group, &pull.request.queue.topic)
+            .and_then(|readable| {
                 readable.check_broadcast(peer)?;
-                let filter = pull.claim.map(|claim| readable.filter(node, peer, claim));
+                let filter = pull
+                    .claim
+                    .map(|claim| access.filter(&readable, peer, claim));
                 filter.transpose()
             });
         match checked {
             Ok(Some(filter)) => pull.request.filter = filter,
             Ok(None) => {}
-            Err(refused) => return self.answer(&pull.ticket, Err(refused)),
+            Err(error) => return self.answer(&pull.reply, Err(error)),
         }
         self.read_for(pull);
     }
@@ -201,16 +179,16 @@ impl Shard {
         if pull.is_abandoned() {
             return;
         }
-        if pull.asked_from < 0 || !(bounds.start..=bounds.end).contains(from) {
+        if pull.asked_from.is_none() || !(bounds.start..=bounds.end).contains(from) {
             self.answer_pull(
                 &pull,
-                PULL_OFFSET_MOVED,
+                PullStatus::OffsetMoved,
                 (*from).clamp(bounds.start, bounds.end),
                 bounds,
                 &[],
             );
-        } else if pull.ticket.peer.is_behind() {
-            self.answer_pull(&pull, PULL_RETRY_IMMEDIATELY, *from, bounds, &[]);
+        } else if pull.reply.peer.is_behind() {
+            self.answer_pull(&pull, PullStatus::PullAgain, *from, bounds, &[]);
         } else if *from < bounds.end && self.is_way_full(pull.home()) {
             self.hold_back(pull);
         } else {
@@ -221,12 +199,12 @@ impl Shard {
     pub(super) fn finish_pull(&mut self, mut pull: Box<Pull>, outcome: Result<Found, ReadError>) {
         let mut found = match outcome {
             Ok(found) => found,
-            Err(error) => return self.answer(&pull.ticket, Err(error.into())),
+            Err(error) => return self.answer(&pull.reply, Err(error.into())),
         };
-        if pull.ticket.peer.is_behind() {
+        if pull.reply.peer.is_behind() {
             return self.answer_pull(
                 &pull,
-                PULL_RETRY_IMMEDIATELY,
+                PullStatus::PullAgain,
                 pull.request.from,
                 found.bounds,
                 &[],
@@ -235,7 +213,7 @@ impl Shard {
         if found.messages > 0 && self.is_way_full(pull.home()) {
             return self.hold_back(pull);
         }
-        self.transfer.cut(&mut found, self.node.recent_after());
+        self.transfer.cut(&mut found, self.context.recent.get());
         for hole in &found.holes {
             self.note_loss(&pull, hole, Reason::Damaged);
         }
@@ -244,15 +222,15 @@ impl Shard {
         }
         self.note_progress(&pull, &found);
         let permit = pull.permit.take();
-        pull.request.max_first_bytes = LONG_MESSAGE_BYTES;
+        pull.request.max_first_bytes = LONG_ANSWER_BYTES;
         if let Some(bytes) = found.too_long {
             pull.request.from = found.next;
             return self.read_with_permit(pull, bytes);
         }
-        let code = if found.messages > 0 {
-            SUCCESS
+        let status = if found.messages > 0 {
+            PullStatus::Found
         } else if found.next < found.bounds.end || !found.too_old.is_empty() {
-            PULL_RETRY_IMMEDIATELY
+            PullStatus::PullAgain
         } else if self.now.steady < pull.deadline {
             pull.request.from = found.next;
             let queue = &pull.request.queue;
@@ -263,30 +241,37 @@ impl Shard {
                 return;
             };
             let remark = "too many pulls are waiting on this broker; use fewer queues or groups";
-            return self.answer(&pull.ticket, Err(Refused::new(FLOW_CONTROL, remark)));
-        } else if found.next.0 == pull.asked_from as u64 {
-            PULL_NOT_FOUND
+            return self.answer(
+                &pull.reply,
+                Err(RequestError::new(ErrorKind::TooManyPulls, remark)),
+            );
+        } else if Some(found.next) == pull.asked_from {
+            PullStatus::NothingNew
         } else {
-            PULL_RETRY_IMMEDIATELY
+            PullStatus::PullAgain
         };
-        self.answer_pull(&pull, code, found.next, found.bounds, &found.records);
+        self.answer_pull(&pull, status, found.next, found.bounds, &found.records);
         if let Some(permit) = permit {
-            let peer = Arc::clone(&pull.ticket.peer);
-            let keep = move |shard: &mut Self| {
-                (shard.outputs).keep_until_sent(&peer, permit, shard.now.steady);
-            };
-            self.route(pull.home(), Mail::Call(Box::new(keep)));
+            let peer = Arc::clone(&pull.reply.peer);
+            self.route(pull.home(), ShardCommand::KeepUntilSent(peer, permit));
         }
     }
 
     /// The connection's allowance for pulls bounds how many wait here.
     fn read_with_permit(&mut self, mut pull: Box<Pull>, bytes: u32) {
-        let (node, here) = (Arc::clone(&self.node), self.number);
-        tokio::task::spawn_local(async move {
-            pull.permit = Some(node.long_messages.clone().take(bytes).await);
+        let log = Rc::clone(&self.log);
+        spawn_local(async move {
+            let permit = log.context.budget.long_answers.take(bytes as usize);
+            pull.permit = tokio::time::timeout(PERMIT_TIMEOUT, permit).await.ok();
             pull.request.max_first_bytes = bytes as usize;
-            let read = move |shard: &mut Self| shard.resume_pull(pull);
-            node.post(here, vec![Mail::Call(Box::new(read))]);
+            log.post(log.number, move |shard| match pull.permit {
+                Some(_) => shard.resume_pull(pull),
+                None => {
+                    let ReadRequest { queue, from, .. } = &pull.request;
+                    let bounds = shard.engine.bounds(&queue.topic, queue.id);
+                    shard.answer_pull(&pull, PullStatus::PullAgain, *from, bounds, &[]);
+                }
+            });
         });
     }
 
@@ -324,21 +309,18 @@ impl Shard {
     fn answer_pull(
         &mut self,
         pull: &Pull,
-        code: i32,
+        status: PullStatus,
         next: QueueOffset,
         bounds: Bounds,
         records: &[u8],
     ) {
         self.empty_pulls += u64::from(records.is_empty());
-        self.reply(&pull.ticket, |out| {
-            out.reserve(records.len() + 256);
-            pull.ticket
-                .respond(out, code, None)
-                .field("nextBeginOffset", next.0)
-                .field("minOffset", bounds.start.0)
-                .field("maxOffset", bounds.end.0)
-                .field("suggestWhichBrokerId", 0)
-                .finish(records);
-        });
+        let pulled = Pulled {
+            status,
+            next,
+            bounds,
+            records,
+        };
+        self.respond(&pull.reply, Response::Pulled(pulled));
     }
 }

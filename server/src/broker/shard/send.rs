@@ -3,22 +3,32 @@
 use tokio::sync::oneshot;
 use ullage_engine::deferred::records::Wait;
 use ullage_engine::record::{Draft, Message, properties};
-use ullage_engine::{Appended, LogOffset, Origin, Refusal, Timestamp, shard_of};
+use ullage_engine::{Appended, LogOffset, Origin, Refusal, shard_of};
+use ullage_protocol::MessageId;
 use ullage_protocol::body::{PERM_INHERIT, PERM_WRITE, TopicConfig};
-use ullage_protocol::{Header, Language, MessageId, SendFields, response};
 
-use super::dispatch::{Flow, Phase};
 use super::inflow::{Mark, Slot};
-use super::{Appending, Mail, Shard};
+use super::{Appending, Phase, Shard, ShardCommand};
 use crate::broker::deferred::RecallHandle;
-use crate::broker::names;
-use crate::broker::node::{REGION, check_queue_id};
-use crate::broker::peer::Ticket;
-use crate::broker::refused::Refused;
-use crate::broker::validator::{MessageValidator, TRANSACTION_BITS};
+use crate::broker::metadata::check_queue_id;
+use crate::broker::peer::ReplyTo;
+use crate::broker::produce::{Batch, MessageValidator, SendRequest, TRANSACTION_BITS};
+use crate::broker::response::{Response, Sent};
+use crate::error::RequestError;
+use crate::names;
 
-pub(in crate::broker) struct Sending {
-    ticket: Ticket,
+/// Unless a send is taken, its connection waits and then hands it over again. That slows a client
+/// down where a refusal might go unnoticed, and keeps its requests in order.
+pub(crate) enum SendStep {
+    /// The shard will answer it.
+    Taken,
+    CreateTopic(Box<TopicConfig>),
+    /// The connection is to wait for [`Shard::unheard_written`].
+    WaitForDisk,
+}
+
+pub(crate) struct Sending {
+    reply: ReplyTo,
     queue_id: u32,
     /// What it counts for in its home shard's `unheard_bytes` or `away_bytes`.
     counted_bytes: u32,
@@ -31,112 +41,109 @@ pub(in crate::broker) struct Sending {
 enum Extra {
     /// The size of each record of a batch that has another after it.
     Sizes(Box<[u32]>),
-    Field(&'static str, String),
+    TransactionId(String),
+    RecallHandle(String),
 }
 
 impl Sending {
     pub(super) fn home(&self) -> usize {
-        self.ticket.peer.home
+        self.reply.peer.home
     }
 }
 
 impl Shard {
-    pub(super) fn send(
+    pub(crate) fn send<'a>(
         &mut self,
-        ticket: Ticket,
-        header: &Header<'_>,
-        body: &[u8],
-    ) -> Result<Flow, Refused> {
-        if ticket.is_unheard && self.unheard_bytes >= self.unheard_room() {
-            return Ok(Flow::WaitForDisk);
+        reply: ReplyTo,
+        request: SendRequest<'a>,
+        batch: Option<&mut Batch<'a>>,
+    ) -> Result<SendStep, RequestError> {
+        if reply.is_unheard && self.unheard_bytes >= self.context.budget.unheard_sends_bytes {
+            return Ok(SendStep::WaitForDisk);
         }
-        let mut fields =
-            SendFields::parse(header.code, &header.fields).map_err(Refused::illegal)?;
-        if names::is_internal_topic(fields.topic) {
+        let mut request = request;
+        if names::is_internal_topic(request.topic) {
             let remark = format!(
                 "only the broker writes to {}; send to a topic of your own",
-                fields.topic
+                request.topic
             );
-            return Err(Refused::new(response::NO_PERMISSION, remark));
+            return Err(RequestError::forbidden(remark));
         }
-        // Go clients give a limit of zero with every send.
-        let has_limit = fields.max_reconsume_times.is_some() && header.language != Language::Go;
-        let retrying_group = fields
+        let retrying_group = request
             .topic
             .strip_prefix(names::RETRY_PREFIX)
-            .filter(|_| fields.reconsume_times > 0 || has_limit);
+            .filter(|_| request.reconsume_times > 0 || request.max_reconsume_times.is_some());
         // A consumer's own retry continues a message's journey, so a full disk does not refuse it.
-        if let Some(refused) = self.gate.as_ref().filter(|_| retrying_group.is_none()) {
-            return Err(Refused::clone(refused));
+        if let Some(error) = self.gate.as_ref().filter(|_| retrying_group.is_none()) {
+            return Err(RequestError::clone(error));
         }
         // A one-way send cannot go to another broker, so it is taken for as long as possible.
-        if self.phase != Phase::Running && retrying_group.is_none() && !ticket.one_way {
+        if self.phase != Phase::Running && retrying_group.is_none() && !reply.one_way {
             return Err(Refusal::Closing.into());
         }
         let dead_letters = retrying_group
-            .map(|group| self.dead_letter_topic(group, &fields))
+            .map(|group| self.dead_letter_topic(group, &request))
             .transpose()?
             .flatten();
         if let Some(topic) = &dead_letters {
-            (fields.topic, fields.queue_id) = (topic, 0);
+            (request.topic, request.queue_id) = (topic, 0);
         }
 
-        let picked = self.pick_queue(&fields, retrying_group.is_some())?;
+        let picked = self.pick_queue(&request, retrying_group.is_some())?;
         let message = Message {
-            topic: fields.topic,
+            topic: request.topic,
             queue_id: picked.map_or(0, |(queue_id, _)| queue_id),
-            flag: fields.flag,
-            sys_flag: fields.sys_flag & !TRANSACTION_BITS,
-            born_at: Timestamp(fields.born_timestamp),
-            born_host: ticket.peer.address,
-            store_host: self.node.store_host,
-            reconsume_times: fields.reconsume_times,
+            flag: request.flag,
+            sys_flag: request.sys_flag & !TRANSACTION_BITS,
+            born_at: request.born_at,
+            born_host: reply.peer.address,
+            store_host: self.context.settings.store_host,
+            reconsume_times: request.reconsume_times,
             prepared_offset: LogOffset(0),
-            body,
+            body: request.body,
         };
-        let (validator, list) = (
-            MessageValidator {
-                node: &self.node,
-                now: self.now.wall,
-            },
-            fields.properties.as_bytes(),
-        );
-        let mut draft = self.spares.take();
-        let (wait, extra) = if fields.batch {
+        let validator = MessageValidator {
+            settings: &self.context.settings,
+            open_transactions: &self.context.counters.open_transactions,
+            now: self.now.wall,
+        };
+        let list = request.properties;
+        let mut draft = self.drafts.take();
+        let (wait, extra) = if let Some(entries) = batch {
             (
                 None,
                 Some(Extra::Sizes(
-                    validator.draft_batch(&mut draft, &message, list)?,
+                    validator.draft_batch(&mut draft, &message, list, entries)?,
                 )),
             )
         } else {
             let wait = validator.draft_one(&mut draft, &message, list, dead_letters.is_none())?;
-            (wait, wait.and_then(|wait| self.field_for(wait, &fields)))
+            (wait, wait.and_then(|wait| self.extra_for(wait, &request)))
         };
         // Only a message that could be stored makes a topic.
         let Some((queue_id, slot)) = picked else {
             let config = if retrying_group.is_some() {
-                TopicConfig::new(fields.topic, 1)
+                TopicConfig::new(request.topic, 1)
             } else {
-                self.topic_to_create(&fields)?
+                self.topic_to_create(&request)?
             };
             check_queue_id(
-                fields.topic,
-                fields.queue_id.max(0),
+                request.topic,
+                request.queue_id.max(0),
                 config.write_queue_nums,
             )?;
-            return Ok(Flow::CreateTopic(Box::new(config)));
+            return Ok(SendStep::CreateTopic(Box::new(config)));
         };
-        let (stored_topic, stored_queue) = wait.map_or((fields.topic, queue_id), Wait::queue);
+        let (stored_topic, stored_queue) = wait.map_or((request.topic, queue_id), Wait::queue);
         let origin = if retrying_group.is_some() {
             Origin::Broker
-        } else if ticket.is_unheard {
+        } else if reply.is_unheard {
             Origin::OneWay
         } else {
             Origin::Producer
         };
         let sending = Sending {
-            ticket,
+            reply,
             queue_id,
             counted_bytes: 0,
             origin,
@@ -148,65 +155,65 @@ impl Shard {
             shard_of(stored_topic, stored_queue, self.outboxes.len()),
             sending,
         )?;
-        Ok(Flow::Done)
+        Ok(SendStep::Taken)
     }
 
-    /// Where a retry goes instead, if it has had all its attempts. Orderly consumers give up this way.
+    /// Where a retry goes instead, if it has had all its attempts. Orderly consumers dead-letter this way.
     fn dead_letter_topic(
         &self,
         group: &str,
-        fields: &SendFields<'_>,
-    ) -> Result<Option<String>, Refused> {
+        request: &SendRequest<'_>,
+    ) -> Result<Option<String>, RequestError> {
         names::retry_topic(group)?;
-        let limit = fields
+        let limit = request
             .max_reconsume_times
-            .unwrap_or(self.node.group(group)?.1.retry_max_times);
-        Ok((fields.reconsume_times >= limit).then(|| names::dead_letter_topic(group)))
+            .unwrap_or(self.context.view.group(group)?.1.retry_max_times);
+        Ok((request.reconsume_times >= limit).then(|| names::dead_letter_topic(group)))
     }
 
     /// `None` if the topic is yet to be made.
     fn pick_queue(
         &mut self,
-        fields: &SendFields<'_>,
+        request: &SendRequest<'_>,
         is_retry: bool,
-    ) -> Result<Option<(u32, Slot)>, Refused> {
-        let topic = self.topics.get(fields.topic);
+    ) -> Result<Option<(u32, Slot)>, RequestError> {
+        let topic = self.topics.get(request.topic);
         // Consumers go on reading from a drained broker, and their retries belong to that.
         if !is_retry {
             let is_ordered = topic.is_some_and(|topic| topic.order);
-            self.node.check_open_to_sends(is_ordered, self.now.steady)?;
+            self.context
+                .settings
+                .check_open_to_sends(is_ordered, self.now.steady)?;
         }
         let Some(topic) = topic else {
-            return names::check_topic(fields.topic)
+            return names::check_topic(request.topic)
                 .map(|()| None)
-                .map_err(Refused::illegal);
+                .map_err(RequestError::illegal);
         };
         if topic.perm & PERM_WRITE == 0 {
-            return Err(Refused::no_writing(fields.topic));
+            return Err(RequestError::no_writing(request.topic));
         }
-        let queue_id = if fields.queue_id < 0 && topic.write_queue_nums > 0 {
+        let queue_id = if request.queue_id < 0 && topic.write_queue_nums > 0 {
             self.rotation = self.rotation.wrapping_add(1);
             self.rotation % topic.write_queue_nums
         } else {
             let queues = topic.write_queue_nums.max(topic.read_queue_nums);
-            check_queue_id(fields.topic, fields.queue_id, queues)?
+            check_queue_id(request.topic, request.queue_id, queues)?
         };
         Ok(Some((queue_id, self.inflow.slot(topic, self.now.steady))))
     }
 
-    fn field_for(&self, wait: Wait, fields: &SendFields<'_>) -> Option<Extra> {
-        let unique_key =
-            properties::get(fields.properties.as_bytes(), properties::UNIQUE_KEY)?.to_owned();
+    fn extra_for(&self, wait: Wait, request: &SendRequest<'_>) -> Option<Extra> {
+        let unique_key = properties::get(request.properties, properties::UNIQUE_KEY)?.to_owned();
         match wait {
             Wait::Level(_) => None,
-            Wait::Resolution => Some(Extra::Field("transactionId", unique_key)),
+            Wait::Resolution => Some(Extra::TransactionId(unique_key)),
             Wait::Until(due) => {
                 let (topic, broker_name) = (
-                    fields.topic.to_owned(),
-                    self.node.settings.broker_name.clone(),
+                    request.topic.to_owned(),
+                    self.context.settings.initial.broker_name.clone(),
                 );
-                Some(Extra::Field(
-                    "recallHandle",
+                Some(Extra::RecallHandle(
                     RecallHandle {
                         topic,
                         broker_name,
@@ -219,27 +226,33 @@ impl Shard {
         }
     }
 
-    fn topic_to_create(&self, fields: &SendFields<'_>) -> Result<TopicConfig, Refused> {
+    fn topic_to_create(&self, request: &SendRequest<'_>) -> Result<TopicConfig, RequestError> {
         let template = self
-            .node
-            .topic(fields.default_topic)
+            .context
+            .view
+            .topic(request.template_topic)
             .ok()
             .map(|(_, template)| template);
         let template = template.filter(|template| template.perm & PERM_INHERIT != 0);
-        let template = template.ok_or_else(|| Refused::no_topic(fields.topic))?;
-        let queues = (fields.default_queue_count.max(1) as u32).min(template.write_queue_nums);
+        let template = template.ok_or_else(|| RequestError::no_topic(request.topic))?;
+        let queues = (request.template_queues.max(1) as u32).min(template.write_queue_nums);
         Ok(TopicConfig {
             perm: template.perm & !PERM_INHERIT,
-            ..TopicConfig::new(fields.topic, queues)
+            ..TopicConfig::new(request.topic, queues)
         })
     }
 
-    fn submit(&mut self, draft: Draft, owner: usize, mut sending: Sending) -> Result<(), Refused> {
+    fn submit(
+        &mut self,
+        draft: Draft,
+        owner: usize,
+        mut sending: Sending,
+    ) -> Result<(), RequestError> {
         if sending.origin == Origin::OneWay {
             sending.counted_bytes = draft.size() as u32;
             self.unheard_bytes += draft.size();
         } else if owner != self.number {
-            if self.away_bytes > self.node.options.shard_memory_bytes / 8 {
+            if self.away_bytes > self.context.budget.crossing_sends_bytes {
                 let backlog_bytes = self.away_bytes;
                 return Err(Refusal::Stalled { backlog_bytes }.into());
             }
@@ -249,14 +262,9 @@ impl Shard {
         if owner == self.number {
             self.append(draft, sending);
         } else {
-            self.outboxes[owner].push(Mail::Append(draft, sending));
+            self.outboxes[owner].push(ShardCommand::Append(draft, sending));
         }
         Ok(())
-    }
-
-    /// A quarter of what may wait for the disk, so that a flood leaves room for other producers.
-    fn unheard_room(&self) -> usize {
-        self.node.options.shard_memory_bytes / 32
     }
 
     fn uncount(&mut self, origin: Origin, bytes: usize) {
@@ -264,9 +272,9 @@ impl Shard {
             self.away_bytes -= bytes;
             return;
         }
-        let was_full = self.unheard_bytes >= self.unheard_room();
+        let was_full = self.unheard_bytes >= self.context.budget.unheard_sends_bytes;
         self.unheard_bytes -= bytes;
-        if was_full && self.unheard_bytes < self.unheard_room() {
+        if was_full && self.unheard_bytes < self.context.budget.unheard_sends_bytes {
             self.unheard_written.notify_waiters();
         }
     }
@@ -278,7 +286,7 @@ impl Shard {
             Appending::Send(sending),
             self.now,
         );
-        self.spares.keep(draft);
+        self.drafts.keep(draft);
     }
 
     pub(super) fn append_own(
@@ -292,7 +300,7 @@ impl Shard {
 
     pub(super) fn answer_send(&mut self, sending: Sending, outcome: Result<Appended, Refusal>) {
         let Sending {
-            ticket,
+            reply,
             queue_id,
             counted_bytes,
             origin,
@@ -306,14 +314,13 @@ impl Shard {
         } = match outcome {
             Ok(appended) => appended,
             Err(refusal) => {
-                let refused = match refusal {
+                let error = match refusal {
                     Refusal::Disk(error) if error.is_full() => {
-                        Refused::unavailable(self.node.with_cure(error))
+                        RequestError::unavailable(self.context.gate.with_cure(error))
                     }
-                    refusal => Refused::from(refusal),
+                    refusal => RequestError::from(refusal),
                 };
-                self.inflow.sends.refuse(refused.code);
-                return self.answer(&ticket, Err(refused));
+                return self.answer(&reply, Err(error));
             }
         };
         let messages = match extra.as_deref() {
@@ -323,7 +330,7 @@ impl Shard {
         self.inflow.stored(mark, messages, self.now.steady);
         let mut ids = std::mem::take(&mut self.message_ids);
         let mut id = MessageId {
-            host: self.node.store_host,
+            host: self.context.settings.store_host,
             log_offset: log_offset.0,
         };
         ids.clear();
@@ -335,21 +342,19 @@ impl Shard {
                 id.write_to(&mut ids);
             }
         }
-        let is_tracing = self.node.settings.features.tracing;
-        self.reply(&ticket, |out| {
-            let frame = ticket
-                .respond(out, response::SUCCESS, None)
-                .field("msgId", &ids)
-                .field("queueId", queue_id)
-                .field("queueOffset", queue_offset.0)
-                .field("MSG_REGION", REGION)
-                // Go clients trace a send only if this is present.
-                .field("TRACE_ON", is_tracing);
-            match extra.as_deref() {
-                Some(Extra::Field(name, value)) => frame.field(name, value).finish(&[]),
-                _ => frame.finish(&[]),
-            }
-        });
+        let (transaction_id, recall_handle) = match extra.as_deref() {
+            Some(Extra::TransactionId(id)) => (Some(&**id), None),
+            Some(Extra::RecallHandle(handle)) => (None, Some(&**handle)),
+            _ => (None, None),
+        };
+        let sent = Sent {
+            message_ids: &ids,
+            queue_id,
+            queue_offset,
+            transaction_id,
+            recall_handle,
+        };
+        self.respond(&reply, Response::Sent(sent));
         self.message_ids = ids;
     }
 }

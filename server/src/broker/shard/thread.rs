@@ -3,37 +3,32 @@
 use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Context;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::sync::{Mutex, Notify, mpsc};
+use tokio::sync::{Notify, mpsc};
 use tokio::task::LocalSet;
 use ullage_engine::ShardSeed;
 use ullage_engine::disk::ShardRing;
 
-use super::{Mail, Shard, connection};
-use crate::broker::node::Node;
-use crate::serving::process::spawn;
+use super::context::ShardContext;
+use super::mailbox::{Inbox, Shards};
+use super::{Shard, ShardCommand};
+use crate::clock;
+use crate::process::spawn;
 
 /// What the tasks of one shard's thread share. No borrow lives across a wait.
-pub(super) struct Local {
-    pub(super) shard: RefCell<Shard>,
-    /// Lent to whichever connection is reading, so that an idle one holds no buffer.
-    pub(super) read_buffer: Cell<Vec<u8>>,
-    /// What long frames that are still arriving hold, and may hold before they take turns.
-    pub(super) long_frame_bytes: Cell<usize>,
-    pub(super) long_frame_room: usize,
-    pub(super) long_frame_turn: Mutex<()>,
+pub(crate) struct ShardDriver {
+    pub(crate) shard: RefCell<Shard>,
     alarm: Cell<Option<Duration>>,
     alarm_moved: Notify,
 }
 
-impl Local {
-    pub(super) fn settle(&self) {
+impl ShardDriver {
+    pub(crate) fn settle(&self) {
         let mut shard = self.shard.borrow_mut();
         shard.settle();
         if self.is_before_alarm(shard.deadline()) {
@@ -42,7 +37,7 @@ impl Local {
     }
 
     /// Lets a write end and the next begin, in the middle of a long stretch of work.
-    pub(super) fn poll_io(&self) {
+    pub(crate) fn poll_io(&self) {
         self.shard.borrow_mut().io_worker_yield.yield_core();
         self.settle();
     }
@@ -52,13 +47,13 @@ impl Local {
     }
 }
 
-pub(in crate::broker) fn start(
+pub(crate) fn start(
     number: usize,
     cpu: usize,
-    node: &Arc<Node>,
+    context: ShardContext,
     seed: ShardSeed,
     ring: ShardRing,
-    inbox: mpsc::UnboundedReceiver<Vec<Mail>>,
+    inbox: Inbox,
 ) -> anyhow::Result<JoinHandle<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
@@ -68,24 +63,18 @@ pub(in crate::broker) fn start(
         let _within = runtime.enter();
         watch(ring.readiness()?).context("cannot wait for disk I/O")?
     };
-    let node = Arc::clone(node);
     spawn(&format!("ullage-shard-{number}"), move || {
         let ring = ring.attach();
         if let Err(error) = ullage_tuning::pin_current_thread(&[cpu]) {
             tracing::warn!("cannot pin shard {number} to CPU {cpu}: {error}");
         }
-        let long_frame_room = node.options.shard_memory_bytes / 8;
         let engine = ullage_engine::Shard::new(seed, ring);
-        let local = Rc::new(Local {
-            shard: RefCell::new(Shard::new(number, node, engine)),
-            read_buffer: Cell::default(),
-            long_frame_bytes: Cell::new(0),
-            long_frame_room,
-            long_frame_turn: Mutex::new(()),
+        let driver = Rc::new(ShardDriver {
+            shard: RefCell::new(Shard::new(number, context, engine)),
             alarm: Cell::new(None),
             alarm_moved: Notify::new(),
         });
-        LocalSet::new().block_on(&runtime, run(local, completions, inbox));
+        LocalSet::new().block_on(&runtime, run(driver, completions, inbox.0));
     })
 }
 
@@ -96,53 +85,46 @@ fn watch(descriptor: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
 }
 
-pub(in crate::broker) fn stop(node: &Node, threads: Vec<JoinHandle<()>>) {
-    (0..threads.len()).for_each(|shard| node.post(shard, vec![Mail::Stop]));
+pub(crate) fn stop(shards: &Shards, threads: Vec<JoinHandle<()>>) {
+    (0..threads.len()).for_each(|shard| shards.post(shard, vec![ShardCommand::Stop]));
     threads.into_iter().for_each(|thread| drop(thread.join()));
 }
 
 async fn run(
-    local: Rc<Local>,
+    driver: Rc<ShardDriver>,
     completions: AsyncFd<OwnedFd>,
-    mut inbox: mpsc::UnboundedReceiver<Vec<Mail>>,
+    mut inbox: mpsc::UnboundedReceiver<Vec<ShardCommand>>,
 ) {
     const BATCHES_AT_ONCE: usize = 64;
-    let clock = local.shard.borrow().node.clock;
-    let mut alarm = std::pin::pin!(clock.sleep_until(None));
+    let mut alarm = std::pin::pin!(clock::sleep_until(None));
     let mut batches = Vec::new();
     loop {
         tokio::select! {
             ready = completions.readable() => ready.into_iter().for_each(|mut ready| ready.clear_ready()),
             _ = inbox.recv_many(&mut batches, BATCHES_AT_ONCE) => {}
             () = &mut alarm => {
-                local.alarm.set(None);
-                alarm.set(clock.sleep_until(None));
+                driver.alarm.set(None);
+                alarm.set(clock::sleep_until(None));
             }
-            () = local.alarm_moved.notified() => {}
+            () = driver.alarm_moved.notified() => {}
         }
         let deadline = {
-            let mut shard = local.shard.borrow_mut();
-            shard.now = clock.now();
-            for mail in batches.drain(..).flatten() {
-                match mail {
-                    Mail::Stop => return shard.settle(),
-                    Mail::Connection(socket, peer) => {
-                        tokio::task::spawn_local(connection::serve(
-                            Rc::clone(&local),
-                            socket,
-                            Arc::new(peer),
-                        ));
-                    }
-                    mail => shard.handle(mail),
+            let mut shard = driver.shard.borrow_mut();
+            shard.now = clock::now();
+            for command in batches.drain(..).flatten() {
+                match command {
+                    ShardCommand::Stop => return shard.settle(),
+                    ShardCommand::Attach(attach) => attach(Rc::clone(&driver)),
+                    command => shard.handle(command),
                 }
             }
             shard.settle();
             shard.deadline()
         };
         // An alarm that rings early costs less than moving it each time.
-        if local.is_before_alarm(deadline) {
-            local.alarm.set(deadline);
-            alarm.set(clock.sleep_until(deadline));
+        if driver.is_before_alarm(deadline) {
+            driver.alarm.set(deadline);
+            alarm.set(clock::sleep_until(deadline));
         }
         // Other shards can keep the mailbox full, and this shard's own sockets need their turn.
         if !inbox.is_empty() {

@@ -5,36 +5,38 @@ use std::time::Duration;
 
 use jiff::civil::Date;
 
-use super::{Flow, Latency, Span, TICK};
+use super::latency::Latency;
+use super::meter::Span;
+use super::{Flow, TICK};
 
 const POINTS: usize = 3600 / TICK.as_secs() as usize;
 
 #[derive(Clone, Default)]
-pub(in crate::broker) struct History {
+pub(crate) struct History {
     /// One for each tick, oldest first.
-    pub(in crate::broker) points: VecDeque<Point>,
+    pub(crate) points: VecDeque<Point>,
     /// Of the sends since the last point.
     pub(super) latency: Latency,
     /// When that point ended, and the totals then.
     last: (Duration, Totals),
     today: Option<Date>,
-    pub(in crate::broker) this_morning: Totals,
-    pub(in crate::broker) yesterday_morning: Totals,
+    pub(crate) this_morning: Totals,
+    pub(crate) yesterday_morning: Totals,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(in crate::broker) struct Totals {
-    pub(in crate::broker) sent: Flow,
-    pub(in crate::broker) delivered: Flow,
+pub(crate) struct Totals {
+    pub(crate) sent: Flow,
+    pub(crate) delivered: Flow,
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::broker) struct Point {
+pub(crate) struct Point {
     /// On the steady clock.
-    pub(in crate::broker) end: Duration,
-    pub(in crate::broker) sent: Span,
-    pub(in crate::broker) delivered: Span,
-    pub(in crate::broker) latency: Latency,
+    pub(crate) end: Duration,
+    pub(crate) sent: Span,
+    pub(crate) delivered: Span,
+    pub(crate) latency: Latency,
 }
 
 impl History {
@@ -59,7 +61,7 @@ impl History {
     }
 
     /// Of the sends of about the last minute.
-    pub(in crate::broker) fn recent_latency(&self) -> Latency {
+    pub(crate) fn recent_latency(&self) -> Latency {
         let mut latency = self.latency;
         let points = self.points.iter().rev().take(60 / TICK.as_secs() as usize);
         points.for_each(|point| latency += point.latency);

@@ -11,7 +11,7 @@ const BOUNDS_MICROS: [u64; 27] = [
 ];
 
 #[derive(Clone, Copy, Default)]
-pub(in crate::broker) struct Latency {
+pub(crate) struct Latency {
     /// The last has no upper bound.
     counts: [u64; BOUNDS_MICROS.len() + 1],
     sum_micros: u64,
@@ -19,27 +19,27 @@ pub(in crate::broker) struct Latency {
 }
 
 impl Latency {
-    pub(in crate::broker) fn record(&mut self, nanos: u64) {
+    pub(crate) fn record(&mut self, nanos: u64) {
         let micros = nanos / 1000;
         self.counts[BOUNDS_MICROS.partition_point(|&bound| bound < micros)] += 1;
         self.sum_micros += micros;
         self.max_micros = self.max_micros.max(micros);
     }
 
-    pub(in crate::broker) fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.counts.iter().sum()
     }
 
-    pub(in crate::broker) fn sum(&self) -> Duration {
+    pub(crate) fn sum(&self) -> Duration {
         Duration::from_micros(self.sum_micros)
     }
 
-    pub(in crate::broker) fn max(&self) -> Duration {
+    pub(crate) fn max(&self) -> Duration {
         Duration::from_micros(self.max_micros)
     }
 
     /// Each bound, with the number of times that were within it.
-    pub(in crate::broker) fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
+    pub(crate) fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
         BOUNDS_MICROS
             .into_iter()
             .zip(self.counts)
@@ -50,7 +50,7 @@ impl Latency {
     }
 
     /// Estimated along a straight line through its bucket. `None` if nothing was recorded.
-    pub(in crate::broker) fn quantile(&self, share: f64) -> Option<Duration> {
+    pub(crate) fn quantile(&self, share: f64) -> Option<Duration> {
         let rank = self.count() as f64 * share;
         let (mut low, mut below) = (Duration::ZERO, 0);
         for (bound, within) in self.buckets().chain([(self.max(), self.count())]) {

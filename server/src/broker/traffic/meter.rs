@@ -7,8 +7,8 @@ use super::Flow;
 /// Every so many ticks a sample is taken that is kept for so many.
 const TIERS: [(u64, u64); 4] = [(1, 7), (6, 66), (60, 420), (360, 9000)];
 
-pub(in crate::broker) struct Meter {
-    pub(in crate::broker) total: Flow,
+pub(crate) struct Meter {
+    pub(crate) total: Flow,
     /// Oldest first, and never empty.
     samples: Vec<Sample>,
 }
@@ -22,9 +22,9 @@ struct Sample {
 
 /// What flowed in a span of time.
 #[derive(Clone, Copy, Default)]
-pub(in crate::broker) struct Span {
-    pub(in crate::broker) flow: Flow,
-    pub(in crate::broker) length: Duration,
+pub(crate) struct Span {
+    pub(crate) flow: Flow,
+    pub(crate) length: Duration,
 }
 
 impl Meter {
@@ -56,7 +56,7 @@ impl Meter {
     }
 
     /// Up to now, from the sample that is nearest to `length` ago.
-    pub(in crate::broker) fn last(&self, length: Duration, now: Duration) -> Span {
+    pub(crate) fn last(&self, length: Duration, now: Duration) -> Span {
         let age = |sample: &Sample| now.saturating_sub(sample.at);
         let nearest = self
             .samples
@@ -70,11 +70,11 @@ impl Meter {
 }
 
 impl Span {
-    pub(in crate::broker) fn per_second(&self, count: impl Fn(&Flow) -> u64) -> f64 {
+    pub(crate) fn per_second(&self, count: impl Fn(&Flow) -> u64) -> f64 {
         count(&self.flow) as f64 / self.length.as_secs_f64().max(1.0)
     }
 
-    pub(in crate::broker) fn messages_per_second(&self) -> f64 {
+    pub(crate) fn messages_per_second(&self) -> f64 {
         self.per_second(|flow| flow.messages)
     }
 }

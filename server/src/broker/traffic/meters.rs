@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Flow, Meter};
+use super::Flow;
+use super::meter::Meter;
 
 /// This also bounds the labels of the metrics.
-pub(in crate::broker) const MAX_METERS: usize = 5000;
+pub(crate) const MAX_METERS: usize = 5000;
 
-pub(in crate::broker) struct Meters<K> {
-    pub(in crate::broker) all: Meter,
+pub(crate) struct Meters<K> {
+    pub(crate) all: Meter,
     /// A key keeps its place until it is deleted, so that its total never falls.
-    pub(in crate::broker) by_key: BTreeMap<K, Meter>,
+    pub(crate) by_key: BTreeMap<K, Meter>,
     /// What came for keys that had no place.
     others: Flow,
     last_tick: (u64, Duration),
@@ -30,7 +31,7 @@ impl<K> Default for Meters<K> {
 
 impl<K: Clone + Ord> Meters<K> {
     /// `None` stands for the keys that had no place.
-    pub(in crate::broker) fn totals(&self) -> Vec<(Option<K>, Flow)> {
+    pub(crate) fn totals(&self) -> Vec<(Option<K>, Flow)> {
         let own = self
             .by_key
             .iter()
@@ -39,7 +40,7 @@ impl<K: Clone + Ord> Meters<K> {
         own.chain(has_others.then_some((None, self.others)))
             .collect()
     }
-    pub(in crate::broker) fn add(&mut self, key: K, flow: Flow) {
+    pub(crate) fn add(&mut self, key: K, flow: Flow) {
         self.all.total += flow;
         if self.by_key.len() < MAX_METERS || self.by_key.contains_key(&key) {
             let (tick, at) = self.last_tick;

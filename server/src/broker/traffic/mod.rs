@@ -6,41 +6,41 @@ mod latency;
 mod meter;
 mod meters;
 
+pub(crate) use history::{History, Point};
+pub(crate) use latency::Latency;
+pub(crate) use meter::{Meter, Span};
+pub(crate) use meters::{MAX_METERS, Meters};
+
 use std::ops::{AddAssign, Sub};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::civil::Date;
-use ullage_protocol::response;
 
-pub(super) use history::{History, Point};
-pub(super) use latency::Latency;
-pub(super) use meter::{Meter, Span};
-pub(super) use meters::{MAX_METERS, Meters};
-
+use crate::error::ErrorKind;
 use history::Totals;
 
-pub(super) const TICK: Duration = Duration::from_secs(10);
+pub(crate) const TICK: Duration = Duration::from_secs(10);
 
 /// Since the start.
 #[derive(Default)]
-pub(super) struct Traffic {
+pub(crate) struct Traffic {
     /// By the topic that the producer named, also where a message waits in another first.
-    pub(super) sent: Meters<Arc<str>>,
-    pub(super) delivered: Meters<Pair>,
+    pub(crate) sent: Meters<Arc<str>>,
+    pub(crate) delivered: Meters<Pair>,
     /// What consumers failed, and handed back.
-    pub(super) sent_back: Meters<Pair>,
+    pub(crate) sent_back: Meters<Pair>,
     /// Its requests are the pulls that were answered with no message.
-    pub(super) missed: Meters<()>,
-    pub(super) sends: Sends,
-    pub(super) history: History,
+    pub(crate) missed: Meters<()>,
+    pub(crate) sends: Sends,
+    pub(crate) history: History,
 }
 
 /// A group and a topic.
-pub(super) type Pair = (Arc<str>, Arc<str>);
+pub(crate) type Pair = (Arc<str>, Arc<str>);
 
 impl Traffic {
-    pub(super) fn add_sends(&mut self, more: Sends) {
+    pub(crate) fn add_sends(&mut self, more: Sends) {
         self.sends.latency += more.latency;
         self.history.latency += more.latency;
         for (count, more) in self.sends.refused.iter_mut().zip(more.refused) {
@@ -48,7 +48,7 @@ impl Traffic {
         }
     }
 
-    pub(super) fn totals(&self) -> Totals {
+    pub(crate) fn totals(&self) -> Totals {
         Totals {
             sent: self.sent.all.total,
             delivered: self.delivered.all.total,
@@ -56,7 +56,7 @@ impl Traffic {
     }
 
     /// To be called every [`TICK`], with the steady clock and the local date.
-    pub(super) fn tick(&mut self, now: Duration, date: Date) {
+    pub(crate) fn tick(&mut self, now: Duration, date: Date) {
         self.sent.tick(now);
         self.delivered.tick(now);
         self.sent_back.tick(now);
@@ -66,11 +66,11 @@ impl Traffic {
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub(super) struct Flow {
-    pub(super) requests: u64,
-    pub(super) messages: u64,
+pub(crate) struct Flow {
+    pub(crate) requests: u64,
+    pub(crate) messages: u64,
     /// Of whole records, as they are stored.
-    pub(super) bytes: u64,
+    pub(crate) bytes: u64,
 }
 
 impl AddAssign for Flow {
@@ -95,21 +95,21 @@ impl Sub for Flow {
 
 /// How sends have fared, whatever their topic.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sends {
+pub(crate) struct Sends {
     /// From the reading of a send to its acknowledgement.
-    pub(super) latency: Latency,
+    pub(crate) latency: Latency,
     /// In the order of [`Self::REASONS`].
-    pub(super) refused: [u64; Self::REASONS.len()],
+    pub(crate) refused: [u64; Self::REASONS.len()],
 }
 
 impl Sends {
-    pub(super) const REASONS: [&str; 4] = ["unavailable", "no-permission", "no-topic", "illegal"];
+    pub(crate) const REASONS: [&str; 4] = ["unavailable", "no-permission", "no-topic", "illegal"];
 
-    pub(super) fn refuse(&mut self, code: i32) {
-        let reason = match code {
-            response::SERVICE_NOT_AVAILABLE | response::SYSTEM_ERROR => 0,
-            response::NO_PERMISSION => 1,
-            response::TOPIC_NOT_EXIST => 2,
+    pub(crate) fn refuse(&mut self, kind: ErrorKind) {
+        let reason = match kind {
+            ErrorKind::Unavailable | ErrorKind::Failed => 0,
+            ErrorKind::Forbidden => 1,
+            ErrorKind::NoTopic => 2,
             _ => 3,
         };
         self.refused[reason] += 1;

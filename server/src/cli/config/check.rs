@@ -8,9 +8,9 @@ use ullage_engine::disk::linux::ReadOnlyDisk;
 use ullage_engine::inspection::{InspectError, Inspection};
 
 use super::Sources;
-use crate::broker;
 use crate::cli::output::{self, Column::Left, Table, counted};
 use crate::config::{self, Findings, InForce, Note, Origin, Settings};
+use crate::serve;
 
 const EXAMPLES: &str = "\
 Example:
@@ -89,11 +89,11 @@ impl Check {
                 });
             }
         }
-        broker::check_guards(&settings, &mut found);
-        let layout = broker::Layout::plan(&mut settings)?;
+        crate::serving::guards::check(&settings, &mut found);
+        let layout = serve::Layout::plan(&mut settings)?;
         let budget = layout.store_options(&settings).err();
         let budget = budget.map(|error| ("memoryBudget", error.to_string()));
-        for (key, text) in budget.into_iter().chain(broker::medium_refusal(&settings)) {
+        for (key, text) in budget.into_iter().chain(serve::medium_refusal(&settings)) {
             found.refusals.push(Note {
                 key: key.into(),
                 origin: settings.in_force.origin(key),
@@ -112,7 +112,7 @@ impl Check {
 fn with_saved_changes(settings: &Settings) -> anyhow::Result<Option<Settings>> {
     match Inspection::open(Arc::new(ReadOnlyDisk::unlocked()), &settings.store_dir) {
         Err(InspectError::NoStore(_)) => Ok(None),
-        store => broker::with_saved_changes(store?.volume(), settings).map(Some),
+        store => serve::with_saved_changes(store?.volume(), settings).map(Some),
     }
 }
 

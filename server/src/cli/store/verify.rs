@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use ullage_engine::inspection::{Damage, Pace, Part};
 
-use crate::broker;
 use crate::cli::output::{self, counted, human_bytes};
+use crate::serve;
 
 /// The most findings that the JSON lists. It counts them all.
 const MAX_LISTED: usize = 100_000;
@@ -73,7 +73,7 @@ impl Verify {
     /// Says whether the store is sound.
     pub(super) fn run(self) -> anyhow::Result<bool> {
         let mut store = super::open(&self.directory)?;
-        broker::load_saved_files(store.volume())?;
+        serve::load_saved_files(store.volume())?;
         if let Ok(log) = std::fs::read_link(self.directory.join("commitlog")) {
             output::note(format_args!(
                 "The log is outside this directory, in {log:?}."

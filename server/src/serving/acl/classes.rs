@@ -2,7 +2,7 @@
 
 use ullage_protocol::request::*;
 
-use super::account::{PUB, Rights, SUB};
+use crate::account::{PUB, Rights, SUB};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Class {
@@ -10,7 +10,7 @@ pub(super) enum Class {
     Open,
     /// Any account.
     Signed,
-    /// What [`check_send`](super::Account::check_send) asks for.
+    /// What [`check_send`](crate::account::Account::check_send) asks for.
     Send,
     /// As a send, but any account may use the cluster's reply topic.
     Reply,

@@ -1,9 +1,8 @@
 //! Access control: who sent a request, and whether they may.
 //!
-//! This checks the signature and all that the header names. What lies in a JSON body or in a stored
-//! record is left to the request's handler.
+//! This checks the signature and all that the header names. The request's handler checks what a
+//! JSON body or a stored record names.
 
-mod account;
 mod address;
 mod classes;
 mod rules;
@@ -13,17 +12,16 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 use ullage_protocol::signature::{ACCESS_KEY, SIGNATURE, SecretKey};
-use ullage_protocol::{Header, SendFields, response};
+use ullage_protocol::{Header, SendFields};
 
-pub(crate) use account::{Account, SUB};
 pub(super) use rules::Rules;
 
 use super::reload::{self, Snapshot};
-use crate::refused::{Refused, quote};
+use crate::account::{Account, SUB, log_refusal};
+use crate::error::{RequestError, quote};
 use classes::Class;
 
 #[derive(Clone)]
@@ -62,9 +60,9 @@ impl Acl {
         was_refused: &AtomicBool,
         header: &Header<'_>,
         body: &[u8],
-    ) -> Result<Option<Arc<Account>>, Refused> {
+    ) -> Result<Option<Arc<Account>>, RequestError> {
         self.check(from.ip(), header, body)
-            .inspect_err(|refused| log_refusal(from, was_refused, header.code, refused))
+            .inspect_err(|error| log_refusal(from, was_refused, header.code, error))
     }
 
     /// The access key of the account that has signed a request, if one has.
@@ -79,40 +77,41 @@ impl Acl {
         ip: IpAddr,
         header: &Header<'_>,
         body: &[u8],
-    ) -> Result<Option<Arc<Account>>, Refused> {
+    ) -> Result<Option<Arc<Account>>, RequestError> {
         let (rules, fields) = (self.rules.load(), &header.fields);
         let class = classes::of(header.code).unwrap_or(Class::Admin);
-        let account = fields
+        let login = fields
             .get(ACCESS_KEY)
             .and_then(|key| rules.accounts.get(key));
         let mut white_lists = rules
             .white_list
             .iter()
-            .chain(account.into_iter().flat_map(|it| &it.white_list));
+            .chain(login.into_iter().flat_map(|it| &it.white_list));
         if class == Class::Open || white_lists.any(|pattern| pattern.matches(ip)) {
             return Ok(None);
         }
         let (Some(key), Some(_)) = (fields.get(ACCESS_KEY), fields.get(SIGNATURE)) else {
-            return Err(denied(
+            return Err(RequestError::forbidden(
                 "the request is not signed, and aclEnable is on; give the client an access key and its secret",
             ));
         };
-        let is_signed = account
+        let is_signed = login
             .map_or(&self.decoy, |it| &it.secret_key)
             .has_signed(fields, body);
-        let account = account.filter(|_| is_signed).ok_or_else(|| {
-            denied(format!(
+        let login = login.filter(|_| is_signed).ok_or_else(|| {
+            RequestError::forbidden(format!(
                 "the signature is not that of an account {}; check the access key and its secret",
                 quote(key)
             ))
         })?;
 
+        let account = &login.account;
         let (topic, group) = (|| fields.text("topic"), || fields.text("consumerGroup"));
         match class {
             Class::Open | Class::Signed => {}
             Class::Send | Class::Reply => {
                 let topic = SendFields::parse(header.code, fields)
-                    .map_err(Refused::illegal)?
+                    .map_err(RequestError::illegal)?
                     .topic;
                 if class == Class::Send || Some(topic) != self.reply_topic.as_deref() {
                     account.check_send(topic)?;
@@ -132,7 +131,7 @@ impl Acl {
             Class::ByContent => return Ok(Some(Arc::clone(account))),
             Class::Admin if account.is_admin => {}
             Class::Admin => {
-                return Err(denied(format!(
+                return Err(RequestError::forbidden(format!(
                     "request {} needs an account with admin: true, unlike {}",
                     header.code,
                     quote(key)
@@ -143,26 +142,10 @@ impl Acl {
     }
 }
 
-/// Logs only a connection's first refusal, since clients try again without end.
-pub(crate) fn log_refusal(
-    from: SocketAddr,
-    was_refused: &AtomicBool,
-    code: i32,
-    refused: &Refused,
-) {
-    if !was_refused.swap(true, Relaxed) {
-        tracing::warn!("refusing request {code} from {from}: {refused}");
-    }
-}
-
 fn load(file: &Path) -> anyhow::Result<Rules> {
     let (rules, warnings) = Rules::load(file)?;
     for warning in warnings {
         tracing::warn!("{warning}");
     }
     Ok(rules)
-}
-
-fn denied(remark: impl std::fmt::Display) -> Refused {
-    Refused::new(response::NO_PERMISSION, remark)
 }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, ensure};
 use ullage_protocol::signature::SecretKey;
 
-use super::account::{Account, Grants, PUB, Rights, SUB};
 use super::address::Pattern;
 use super::yaml::{self, Fault, Node};
+use crate::account::{Account, Grants, PUB, Rights, SUB};
 use crate::config::{decode, read_bounded};
+use crate::error::quote;
 use crate::names::RETRY_PREFIX;
-use crate::refused::quote;
 
 const MIN_KEY_CHARS: usize = 7;
 const SAMPLE_SECRET: &str = "12345678";
@@ -24,7 +24,7 @@ const MAX_ENTRIES: usize = 1024;
 pub(crate) struct Rules {
     /// These addresses may do anything, unsigned.
     pub(super) white_list: Vec<Pattern>,
-    pub(super) accounts: HashMap<String, Arc<Account>, foldhash::fast::RandomState>,
+    pub(super) accounts: HashMap<String, Login, foldhash::fast::RandomState>,
 }
 
 /// The files that hold rules, in the order in which they count.
@@ -63,6 +63,14 @@ pub(super) fn files(main: &Path) -> anyhow::Result<Vec<PathBuf>> {
         files.push(main.to_owned());
     }
     Ok(files)
+}
+
+/// How a sender proves that it holds an account.
+pub(super) struct Login {
+    pub(super) secret_key: SecretKey,
+    /// From these addresses, naming the account is enough for any request.
+    pub(super) white_list: Vec<Pattern>,
+    pub(super) account: Arc<Account>,
 }
 
 impl Rules {
@@ -177,15 +185,16 @@ impl Reading {
         }
         let account = Account {
             access_key: access_key.to_owned(),
-            secret_key: SecretKey::new(secret_key),
             is_admin,
-            white_list,
             topics,
             groups,
         };
-        self.rules
-            .accounts
-            .insert(access_key.to_owned(), Arc::new(account));
+        let login = Login {
+            secret_key: SecretKey::new(secret_key),
+            white_list,
+            account: Arc::new(account),
+        };
+        self.rules.accounts.insert(access_key.to_owned(), login);
         Ok(())
     }
 
@@ -269,7 +278,7 @@ mod tests {
         )
         .unwrap();
         assert!(warnings.is_empty(), "{warnings:?}");
-        let may = |key: &str, topic, rights| rules.accounts[key].check_topic(topic, rights).is_ok();
+        let may = |key: &str, topic, rights| rules.accounts[key].account.check_topic(topic, rights).is_ok();
         assert!(
             may("billing", "other", SUB)
                 && may("billing", "b", PUB)

@@ -18,10 +18,10 @@ use tokio_rustls::TlsAcceptor;
 
 pub(crate) use session::Session;
 
-use super::process::spawn;
 use super::reload::{self, Snapshot};
 use crate::certificates;
 use crate::config::ServerTls;
+use crate::process::spawn;
 
 /// A frame that began with this byte would be longer than any may be.
 const HANDSHAKE_BYTE: u8 = 0x16;

@@ -1,6 +1,5 @@
 //! Watches the disk, and refuses sends while it is too full. It never waits for a deletion.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -8,17 +7,18 @@ use std::time::Duration;
 use ullage_engine::disk::Space;
 use ullage_engine::retention::{Level, Obstacle};
 
-use crate::broker::control::Control;
-use crate::broker::node::blocking;
-use crate::broker::refused::Refused;
+use super::Retention;
+use crate::clock;
+use crate::error::RequestError;
+use crate::process::blocking;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Once unread messages have held the log for ten seconds, a round is asked for at every fourth look.
 const TICKS_OF_SHORT_HOLD: u64 = 20;
 const TICKS_OF_HELD_ROUND: u64 = 4;
 
-impl Control {
-    pub(in crate::broker::control) async fn watch_disk(self: Rc<Self>) {
+impl Retention {
+    pub(crate) async fn watch_disk(&self) {
         let (mut written_bytes, mut ticks_held) = (0, 0);
         loop {
             tokio::time::sleep(INTERVAL).await;
@@ -26,17 +26,16 @@ impl Control {
             let Ok(space) = self.check_space().await else {
                 continue;
             };
-            let rules = &self.node.current.load().retention.rules;
-            let is_growing =
-                std::mem::replace(&mut written_bytes, self.node.reclaimer.written_bytes())
-                    != written_bytes;
+            let rules = &self.settings.current.load().retention.rules;
+            let is_growing = std::mem::replace(&mut written_bytes, self.reclaimer.written_bytes())
+                != written_bytes;
             let is_tight = Level::ALL
                 .into_iter()
                 .any(|level| rules.limits.is_past(level, space));
             let is_pressed = is_tight && is_growing || rules.limits.is_past(Level::Force, space);
             // A hold can last for days, and each round looks at every queue.
             let is_held = matches!(
-                self.node.obstacle.load().as_deref(),
+                self.gate.obstacle.load().as_deref(),
                 Some(Obstacle::Held(_))
             );
             ticks_held = if is_held { ticks_held + 1 } else { 0 };
@@ -45,49 +44,44 @@ impl Control {
             }
             if is_pressed
                 || is_growing && rules.max_log_bytes.is_some()
-                || self.node.gate.load().is_some()
+                || self.gate.closed.load().is_some()
             {
-                self.retention.hurry.notify_one();
+                self.hurry.notify_one();
             }
         }
     }
 
-    pub(in crate::broker::control) async fn check_space(&self) -> Result<Space, Refused> {
-        let volume = self.retention.volume.clone();
+    pub(crate) async fn check_space(&self) -> Result<Space, RequestError> {
+        let volume = self.volume.clone();
         let space = blocking(move || volume.space()).await?;
         let refusal = self.refusal(space);
-        match (&refusal, &*self.node.gate.load()) {
+        match (&refusal, &*self.gate.closed.load()) {
             (Some(refusal), None) => tracing::error!("{refusal}"),
             (None, Some(_)) => tracing::info!("there is room again, and sends are accepted"),
             _ => {}
         }
-        self.node
-            .gate
-            .store(refusal.map(|refusal| Arc::new(Refused::unavailable(refusal))));
+        self.gate
+            .closed
+            .store(refusal.map(|refusal| Arc::new(RequestError::unavailable(refusal))));
         self.steer_reclaimer(space);
         Ok(space)
     }
 
     pub(super) fn steer_reclaimer(&self, space: Space) {
-        let starved = self.node.starved.load(Relaxed);
-        self.node
-            .reclaimer
-            .set_urgency(self.retention.policy.borrow().urgency(
-                space,
-                starved,
-                self.node.clock.now(),
-            ));
+        let starved = self.gate.is_starved.load(Relaxed);
+        self.reclaimer
+            .set_urgency(self.policy.borrow().urgency(space, starved, clock::now()));
     }
 
     fn refusal(&self, space: Space) -> Option<String> {
-        let rules = &self.node.current.load().retention.rules;
-        let over_cap = self.retention.over_cap.get().zip(rules.max_log_bytes).map(|(bytes, cap)| {
+        let rules = &self.settings.current.load().retention.rules;
+        let over_cap = self.over_cap.get().zip(rules.max_log_bytes).map(|(bytes, cap)| {
             format!("the log takes {bytes} bytes, and sends are refused above {cap} (retentionBytes)")
         });
         let cause = rules.limits.refusal(space).or(over_cap)?;
-        let root = self.retention.volume.root();
+        let root = self.volume.root();
         Some(
-            self.node
+            self.gate
                 .with_cure(format_args!("no room in {root:?}: {cause}")),
         )
     }

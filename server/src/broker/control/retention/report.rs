@@ -2,26 +2,56 @@
 
 use std::ops::Range;
 
+use ullage_engine::disk::DiskError;
+use ullage_engine::record::Record;
 use ullage_engine::retention::{
     Early, Level, Limits, Loss, Policy, Proposal, Reason, Reclaim, Retirement, Survey,
 };
-use ullage_engine::{Now, Timestamp};
+use ullage_engine::{LogOffset, Now, Timestamp};
 
+use super::Retention;
 use crate::admin::retention as api;
-use crate::broker::clock::civil;
-use crate::broker::control::Control;
-use crate::broker::refused::Refused;
+use crate::clock::{self, civil};
+use crate::error::RequestError;
+use crate::process::blocking;
 
-impl Control {
-    pub(in crate::broker) async fn retention_status(&self) -> Result<api::Status, Refused> {
+pub(crate) struct LogExtent {
+    /// From the start of the first file to the end of the last.
+    pub(crate) offsets: Range<u64>,
+    pub(crate) oldest: Option<Timestamp>,
+}
+
+impl Retention {
+    pub(crate) async fn log_extent(&self) -> Result<LogExtent, DiskError> {
+        let (catalog, file_bytes) = (self.catalog.clone(), self.settings.options.file_bytes);
+        blocking(move || {
+            let files = catalog.files()?;
+            let times = files.iter().filter_map(|file| {
+                file.oldest.or_else(|| {
+                    let first = catalog.read_record(LogOffset(file.start.0)).ok()??;
+                    Some(Record::parse(&first)?.stored_at())
+                })
+            });
+            let ends = files.first().zip(files.last());
+            Ok(LogExtent {
+                offsets: ends.map_or(0..0, |(first, last)| {
+                    first.start.0..last.start.0 + u64::from(file_bytes)
+                }),
+                oldest: times.min(),
+            })
+        })
+        .await
+    }
+
+    pub(crate) async fn status(&self) -> Result<api::Status, RequestError> {
         self.check_space().await?;
         let (policy, survey, now) = self.outlook(false).await?;
         let limits = self.limits(&policy, &survey, now).await;
-        let trash = self.node.reclaimer.backlog().await;
+        let trash = self.reclaimer.backlog().await;
         let rules = policy.rules();
         let ledger = self.losses.ledger.borrow();
         Ok(api::Status {
-            store: self.retention.volume.root().to_string_lossy().into_owned(),
+            store: self.volume.root().to_string_lossy().into_owned(),
             used_bytes: survey.space.used_bytes,
             free_bytes: survey.space.free_bytes,
             used_percent: survey.space.used_percent(),
@@ -40,20 +70,20 @@ impl Control {
             window: rules.windows.next(now.wall).map(window),
             trash_files: trash.files,
             trash_bytes: trash.bytes,
-            refusal: self.node.refusal(),
-            obstacle: self.node.obstacle.load().as_ref().map(ToString::to_string),
+            refusal: self.gate.refusal(),
+            obstacle: self.gate.obstacle.load().as_ref().map(ToString::to_string),
             lost_messages: ledger.entries().map(Loss::messages).sum::<u64>()
                 + ledger.forgotten_messages(),
             forgotten_messages: ledger.forgotten_messages(),
         })
     }
 
-    pub(in crate::broker) async fn retention_plan(&self) -> Result<api::Plan, Refused> {
+    pub(crate) async fn plan(&self) -> Result<api::Plan, RequestError> {
         let (policy, survey, now) = self.outlook(false).await?;
         let limits = self.limits(&policy, &survey, now).await;
         let (rules, rate) = (policy.rules().clone(), self.ingest_rate(now));
-        let unsealed = self.node.gather(|it| it.engine.unsealed_files()).await;
-        let mut inquiry = self.retention.holds.inquire(self, now.steady);
+        let unsealed = self.shards.gather(|it| it.engine.unsealed_files()).await;
+        let mut inquiry = self.holds.inquire(&*self.readers, now.steady);
         let plan = policy.plan(survey, &unsealed, rate.unwrap_or(0.0), now, &mut inquiry);
         let decision = plan.await?;
         let proposal = inquiry.propose(&rules, decision).await?;
@@ -70,7 +100,7 @@ impl Control {
         Ok(api::Plan {
             window: next.map(window),
             begins: going.first().map(|it| civil(it.time)),
-            duration_seconds: if self.node.current.load().retention.paced {
+            duration_seconds: if self.settings.current.load().retention.paced {
                 duration.as_secs_f64().ceil() as u64
             } else {
                 0
@@ -81,10 +111,7 @@ impl Control {
         })
     }
 
-    pub(in crate::broker) async fn retention_run(
-        &self,
-        run: api::Run,
-    ) -> Result<api::Deletion, Refused> {
+    pub(crate) async fn run(&self, run: api::Run) -> Result<api::Deletion, RequestError> {
         if !run.dry_run {
             if run.trust_clock {
                 self.trust_clock().await?;
@@ -95,33 +122,32 @@ impl Control {
         if run.trust_clock {
             policy.ages.trust_clock(&survey.files);
         }
-        let mut inquiry = self.retention.holds.inquire(self, now.steady);
+        let mut inquiry = self.holds.inquire(&*self.readers, now.steady);
         let decision = policy.decide(&survey, now, &mut inquiry).await?;
         Ok(deletion(inquiry.propose(policy.rules(), decision).await?))
     }
 
-    pub(in crate::broker) fn retention_losses(&self) -> Vec<api::Loss> {
+    pub(crate) fn losses(&self) -> Vec<api::Loss> {
         self.losses.ledger.borrow().entries().map(loss).collect()
     }
 
     /// A survey, with a copy of the policy that has seen it.
-    async fn outlook(&self, requested: bool) -> Result<(Policy, Survey, Now), Refused> {
-        let mut policy = self.retention.policy.borrow().clone();
-        let (survey, now) = (self.survey(requested).await?, self.node.clock.now());
+    async fn outlook(&self, requested: bool) -> Result<(Policy, Survey, Now), RequestError> {
+        let mut policy = self.policy.borrow().clone();
+        let (survey, now) = (self.survey(requested).await?, clock::now());
         policy.observe(&survey, now);
         Ok((policy, survey, now))
     }
 
     fn ingest_rate(&self, now: Now) -> Option<f64> {
-        self.retention
-            .history
+        self.history
             .borrow()
-            .bytes_per_second(self.node.reclaimer.written_bytes(), now.steady)
+            .bytes_per_second(self.reclaimer.written_bytes(), now.steady)
     }
 
     async fn limits(&self, policy: &Policy, survey: &Survey, now: Now) -> Vec<api::Limit> {
         let (rules, rate) = (policy.rules(), self.ingest_rate(now));
-        let mut inquiry = self.retention.holds.inquire(self, now.steady);
+        let mut inquiry = self.holds.inquire(&*self.readers, now.steady);
         let times = policy.times_to_limits(survey, rate.unwrap_or(0.0), now.wall, &mut inquiry);
         // The status is wanted most when an index cannot be read.
         let times = times.await.ok();

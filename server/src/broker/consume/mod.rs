@@ -1,0 +1,14 @@
+//! Where groups stand in their queues, and what a pull may be given. The shards run it.
+
+mod access;
+mod cursor;
+mod offsets;
+mod request;
+mod reset;
+mod transfer;
+
+pub(crate) use access::{Claim, ReadAccess};
+pub(crate) use cursor::{Cursor, Deliveries};
+pub(crate) use offsets::{Committed, Offsets};
+pub(crate) use request::{PullFilter, PullRequest};
+pub(crate) use transfer::TransferLimits;

@@ -1,0 +1,344 @@
+//! The socket driver: reads one connection's bytes and hands its frames to the shard.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::sync::{MutexGuard, Notify};
+use tokio::time::{Instant, sleep_until};
+use ullage_protocol::{Frame, Header, WireError};
+
+use super::FrontEnd;
+use super::dispatch::{Arrival, Wait, Waited};
+use super::link::Link;
+use crate::broker::peer::Peer;
+use crate::broker::shard::{ControlCommand, Creation, ShardDriver};
+use crate::serving::guards::Guards;
+use crate::serving::tls::Unwelcome;
+
+const READ_BYTES: usize = 256 << 10;
+/// A long run of frames is broken off after this much, so that the disk does not stand idle.
+const STRIDE_BYTES: usize = 64 << 10;
+/// A connection that holds this much of one frame counts against the room for long frames.
+const LONG_FRAME_BYTES: usize = 64 << 10;
+/// This is RocketMQ's limit. Clients send a heartbeat every 30 seconds.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+/// An unfinished long frame holds memory. Its sender has long timed out by this time.
+const LONG_FRAME_LIMIT: Duration = Duration::from_secs(60);
+/// Once that room is used up, long frames finish one at a time, and others wait for each.
+const TURN_LIMIT: Duration = Duration::from_secs(5);
+/// A turn ends sooner if its sender has stalled, so that it costs the others little.
+const TURN_SILENCE: Duration = Duration::from_millis(500);
+
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error("{0}")]
+    Malformed(#[from] WireError),
+    #[error("{0}")]
+    Unwelcome(#[from] Unwelcome),
+    #[error("it was silent for {IDLE_LIMIT:?}")]
+    Silent,
+    #[error("it took too long to send a long frame")]
+    Slow,
+    #[error("it does not read its long messages, and other consumers wait for that memory")]
+    NotReading,
+    #[error("{0}")]
+    Closed(#[from] io::Error),
+}
+
+/// What the connections of one shard share.
+#[derive(Default)]
+struct Input {
+    /// This is lent to whichever connection is reading, so that an idle one holds no buffer.
+    read_buffer: Cell<Vec<u8>>,
+    /// Long frames that are still arriving hold so much. Past the budget, they take turns.
+    long_frame_bytes: Cell<usize>,
+    long_frame_turn: tokio::sync::Mutex<()>,
+}
+
+thread_local! {
+    static INPUT: Rc<Input> = Rc::default();
+}
+
+struct Connection<'a> {
+    front_end: &'a Arc<FrontEnd>,
+    driver: &'a ShardDriver,
+    shared: &'a Input,
+    link: Rc<Link>,
+    peer: &'a Arc<Peer>,
+    /// These bytes have been received and not yet handled.
+    input: Vec<u8>,
+    long_frame: Option<LongFrame<'a>>,
+    last_heard: Instant,
+}
+
+/// Only what has really arrived is counted, never the length that a frame declares.
+struct LongFrame<'a> {
+    total_bytes: &'a Cell<usize>,
+    bytes: usize,
+    deadline: Instant,
+    turn: Option<MutexGuard<'a, ()>>,
+}
+
+impl Drop for LongFrame<'_> {
+    fn drop(&mut self) {
+        self.total_bytes.update(|total| total - self.bytes);
+    }
+}
+
+pub(super) async fn serve(
+    front_end: Arc<FrontEnd>,
+    driver: Rc<ShardDriver>,
+    socket: std::net::TcpStream,
+    peer: Arc<Peer>,
+) {
+    let end = match open(&front_end.guards, socket).await {
+        Err(end) => end,
+        Ok(link) => {
+            let (link, shared) = (Rc::new(link), INPUT.with(Rc::clone));
+            driver
+                .shard
+                .borrow_mut()
+                .outputs
+                .open(&peer, Rc::clone(&link) as _);
+            let mut connection = Connection {
+                front_end: &front_end,
+                driver: &driver,
+                shared: &shared,
+                link,
+                peer: &peer,
+                input: Vec::new(),
+                long_frame: None,
+                last_heard: Instant::now(),
+            };
+            let Err(end) = connection.run().await;
+            end
+        }
+    };
+    match end {
+        End::Malformed(_) | End::Unwelcome(_) | End::Slow | End::NotReading => {
+            tracing::warn!("closing the connection from {}: {end}", peer.address)
+        }
+        _ => tracing::debug!("the connection from {} ended: {end}", peer.address),
+    }
+    driver.settle();
+    peer.closed.store(true, Relaxed);
+    driver.shard.borrow_mut().outputs.close(&peer);
+    front_end.context.counters.connections.fetch_sub(1, Relaxed);
+    (front_end.broker).spawn(async move |broker| broker.groups.disconnect(peer.id));
+}
+
+async fn open(guards: &Guards, socket: std::net::TcpStream) -> Result<Link, End> {
+    let (mut socket, mut tls) = (TcpStream::from_std(socket)?, None);
+    if let Some(guard) = &guards.tls {
+        let mut first = [0];
+        let peeked = tokio::time::timeout(IDLE_LIMIT, socket.peek(&mut first)).await;
+        if peeked.map_err(|_| End::Silent)?? == 0 {
+            return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
+        }
+        (socket, tls) = guard.welcome(socket, first[0]).await?;
+    }
+    Ok(Link {
+        socket,
+        tls,
+        changed: Notify::new(),
+        is_paused: Cell::new(false),
+        is_evicted: Cell::new(false),
+    })
+}
+
+impl<'a> Connection<'a> {
+    async fn run(&mut self) -> Result<std::convert::Infallible, End> {
+        let link = Rc::clone(&self.link);
+        if let Some(session) = &link.tls {
+            session.take_received(&mut self.input);
+        }
+        let mut check = std::pin::pin!(sleep_until(self.last_heard + IDLE_LIMIT));
+        // A client may leave right after its last one-way request, so only a read ends this.
+        loop {
+            let deadline = self
+                .long_frame
+                .as_ref()
+                .map_or(self.last_heard + IDLE_LIMIT, |frame| match frame.turn {
+                    Some(_) => frame.deadline.min(self.last_heard + TURN_SILENCE),
+                    None => frame.deadline,
+                });
+            if deadline < check.deadline() {
+                check.as_mut().reset(deadline);
+            }
+            let is_blocked = self.driver.shard.borrow().outputs.is_blocked(self.peer);
+            let has_frame = !matches!(Frame::parse(&self.input), Ok(None));
+            let (is_behind, mut has_read) = (self.peer.is_behind(), false);
+            link.is_paused.set(is_behind);
+            tokio::select! {
+                () = std::future::ready(()), if has_frame && !is_behind => {}
+                ready = link.socket.readable(), if !has_frame && !is_behind => {
+                    ready?;
+                    has_read = self.receive()?;
+                }
+                ready = link.socket.writable(), if is_blocked => {
+                    ready?;
+                    self.driver.shard.borrow_mut().outputs.touch(self.peer);
+                }
+                () = link.changed.notified() => {}
+                () = &mut check => {
+                    // If this thread was held up, bytes may be waiting, and it is not the sender who is late.
+                    let is_waiting = self.long_frame.as_ref().is_some_and(|frame| Instant::now() < frame.deadline)
+                        && rustix::io::ioctl_fionread(&link.socket).is_ok_and(|bytes| bytes > 0);
+                    if is_waiting {
+                        self.last_heard = Instant::now();
+                    } else if deadline <= Instant::now() {
+                        return Err(if self.long_frame.is_some() { End::Slow } else { End::Silent });
+                    }
+                    check.as_mut().reset(deadline);
+                }
+            }
+            link.is_paused.set(false);
+            if link.is_evicted.get() {
+                return Err(End::NotReading);
+            }
+            self.handle_frames().await?;
+            self.driver.settle();
+            self.keep_rest().await;
+            if has_read || has_frame {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// Returns whether there may be more to read at once.
+    fn receive(&mut self) -> io::Result<bool> {
+        if self.input.len() < LONG_FRAME_BYTES {
+            let mut buffer = self.shared.read_buffer.take();
+            buffer.extend_from_slice(&self.input);
+            self.input = buffer;
+        }
+        self.input.reserve(READ_BYTES - LONG_FRAME_BYTES);
+        let (socket, mut read) = (&self.link.socket, None);
+        if let Some(session) = &self.link.tls {
+            return match session.receive(socket, &mut self.input) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+                outcome => {
+                    self.last_heard = Instant::now();
+                    outcome.map(|()| true)
+                }
+            };
+        }
+        // A short read has emptied the socket. Saying so saves the call that would find that out.
+        let outcome = socket.try_io(tokio::io::Interest::READABLE, || {
+            let room = self.input.capacity() - self.input.len();
+            let len = rustix::io::read(socket, rustix::buffer::spare_capacity(&mut self.input))?;
+            read = Some(len);
+            if (1..room).contains(&len) {
+                Err(ErrorKind::WouldBlock.into())
+            } else {
+                Ok(())
+            }
+        });
+        if read.is_some() {
+            self.last_heard = Instant::now();
+        }
+        match outcome {
+            _ if read == Some(0) => Err(ErrorKind::UnexpectedEof.into()),
+            Ok(()) => Ok(true),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn handle_frames(&mut self) -> Result<(), WireError> {
+        let (mut handled, mut waited, mut paused_at) = (0, Waited::default(), 0);
+        self.driver.shard.borrow_mut().begin_batch();
+        while !self.peer.is_behind()
+            && let Some(frame) = Frame::parse(&self.input[handled..])?
+        {
+            let header = Header::parse(frame.form, frame.header)?;
+            let so_far = std::mem::take(&mut waited);
+            let arrival = Arrival {
+                front_end: self.front_end,
+                peer: self.peer,
+                frame,
+                header: &header,
+            };
+            let wait = arrival.dispatch(&mut self.driver.shard.borrow_mut(), so_far);
+            match wait {
+                None => handled += frame.wire_len(),
+                Some(wait) => {
+                    waited = self.wait(wait, &header, frame.body).await;
+                    // The silence was the broker's.
+                    self.last_heard = Instant::now();
+                    self.driver.shard.borrow_mut().begin_batch();
+                }
+            }
+            if handled - paused_at >= STRIDE_BYTES {
+                paused_at = handled;
+                self.driver.poll_io();
+            }
+        }
+        if handled > 0 {
+            self.input.drain(..handled);
+            self.long_frame = None;
+        }
+        Ok(())
+    }
+
+    /// Later frames wait too, so that they keep their order.
+    async fn wait(&self, wait: Wait, header: &Header<'_>, body: &[u8]) -> Waited {
+        let written = Rc::clone(&self.driver.shard.borrow().unheard_written);
+        // Settling may be what ends the wait, so this must listen first.
+        let written = written.notified();
+        self.driver.settle();
+        let mut waited = Waited::default();
+        match wait {
+            Wait::Topic(topic) => {
+                let by = self.front_end.requester(self.peer, header, body);
+                let creation = Creation {
+                    topic: *topic,
+                    group: None,
+                    by,
+                };
+                let create = |reply| ControlCommand::Create(creation, reply);
+                waited.created = Some(self.front_end.context.control.ask(create).await);
+            }
+            Wait::Room(cost) => waited.permit = Some(self.peer.admit(cost).await),
+            Wait::Disk => written.await,
+        }
+        waited
+    }
+
+    /// Gives the read buffer back, or accounts for the long frame in it.
+    async fn keep_rest(&mut self) {
+        let shared = self.shared;
+        if self.input.len() < LONG_FRAME_BYTES || !matches!(Frame::parse(&self.input), Ok(None)) {
+            if self.input.len() < LONG_FRAME_BYTES && self.input.capacity() > LONG_FRAME_BYTES {
+                let rest = self.input.clone();
+                let mut buffer = std::mem::replace(&mut self.input, rest);
+                buffer.clear();
+                buffer.shrink_to(READ_BYTES);
+                shared.read_buffer.set(buffer);
+            }
+            return;
+        }
+        let frame = self.long_frame.get_or_insert_with(|| LongFrame {
+            total_bytes: &shared.long_frame_bytes,
+            bytes: 0,
+            deadline: Instant::now() + LONG_FRAME_LIMIT,
+            turn: None,
+        });
+        let before = std::mem::replace(&mut frame.bytes, self.input.len());
+        frame
+            .total_bytes
+            .update(|total| total + frame.bytes - before);
+        if frame.turn.is_none()
+            && frame.total_bytes.get() > self.front_end.context.budget.arriving_bytes
+        {
+            frame.turn = Some(shared.long_frame_turn.lock().await);
+            self.last_heard = Instant::now();
+            frame.deadline = self.last_heard + TURN_LIMIT;
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The requests that the main thread answers: which handler takes which, and how the answer leaves.
+
+mod admin;
+mod clients;
+mod relay;
+mod replies;
+mod runtime;
+mod stats;
+
+pub(super) use clients::note_refused_heartbeat;
+
+use std::sync::Arc;
+
+use ullage_protocol::request::*;
+use ullage_protocol::{Header, json};
+
+use super::FrontEnd;
+use super::client::{RemotingClient, form_of};
+use crate::account::Account;
+use crate::admin::retention::Run;
+use crate::audit::Requester;
+use crate::broker::budget::LONG_ANSWER_BYTES;
+use crate::broker::control::Broker;
+use crate::broker::peer::{ReplyTo, RequestPermit};
+use crate::broker::settings::LiveSettings;
+use crate::broker::shard::ShardContext;
+use crate::error::{ErrorKind, RequestError};
+use crate::serving::answer::Answer;
+
+/// So many long answers may wait for the budget. A further one is refused, which frees its memory.
+pub(super) const MAX_WAITING_ANSWERS: usize = 2;
+
+type Outcome = Result<Answer, RequestError>;
+
+pub(super) struct Request {
+    pub(super) header: Header<'static>,
+    pub(super) body: Vec<u8>,
+    pub(super) reply: ReplyTo,
+    /// This is set if the sender's rights are yet to be checked against what the request names.
+    pub(super) account: Option<Arc<Account>>,
+    pub(super) front_end: Arc<FrontEnd>,
+    pub(super) _permit: RequestPermit,
+}
+
+struct Handler<'a> {
+    broker: &'a Broker,
+    settings: &'a LiveSettings,
+    request: &'a Request,
+}
+
+impl Request {
+    pub(super) async fn serve(self, broker: &Broker) {
+        let (context, reply) = (&self.front_end.context, &self.reply);
+        let handler = Handler {
+            broker,
+            settings: &context.settings,
+            request: &self,
+        };
+        let turn = match has_long_answer(self.header.code) {
+            true => Some(self.client().turn.lock().await),
+            false => None,
+        };
+        let outcome = match turn.is_some() && !reply.peer.is_listening() {
+            true => Err(RequestError::failed(
+                "this connection is not reading its answers",
+            )),
+            false => handler.handle().await,
+        };
+        if let Err(error) = &outcome {
+            context.counters.unseen.note(reply, error);
+        }
+        if !reply.one_way {
+            self.send(outcome.unwrap_or_else(Answer::from)).await;
+        }
+    }
+
+    async fn send(&self, answer: Answer) {
+        let ShardContext { budget, shards, .. } = &self.front_end.context;
+        let encode = |answer: Answer| {
+            let (request, mut frame) = (self.reply.request, Vec::new());
+            answer.encode(form_of(request), request.serial, &mut frame);
+            frame
+        };
+        let (mut frame, mut permit) = (encode(answer), None);
+        if frame.len() > LONG_ANSWER_BYTES {
+            match self.front_end.waiting_answers.try_acquire() {
+                Ok(_place) => permit = Some(budget.long_answers.take(frame.len()).await),
+                Err(_) => {
+                    let message = "other clients have yet to read their long answers; try again";
+                    frame = encode(RequestError::new(ErrorKind::Busy, message).into());
+                }
+            }
+        }
+        shards.write_to(&self.reply.peer, frame, permit);
+    }
+
+    fn client(&self) -> &RemotingClient {
+        RemotingClient::of(&self.reply.peer).expect("it came by this protocol")
+    }
+}
+
+impl Handler<'_> {
+    fn requester(&self) -> Requester {
+        let Request {
+            front_end,
+            reply,
+            header,
+            body,
+            ..
+        } = self.request;
+        front_end.requester(&reply.peer, header, body)
+    }
+
+    fn check_access(
+        &self,
+        check: impl FnOnce(&Account) -> Result<(), RequestError>,
+    ) -> Result<(), RequestError> {
+        let Request { reply, account, .. } = self.request;
+        reply.check_access(account.as_deref(), check)
+    }
+
+    async fn handle(&self) -> Outcome {
+        let Request {
+            header,
+            body,
+            reply,
+            ..
+        } = self.request;
+        let (broker, fields, peer) = (self.broker, &header.fields, &reply.peer);
+        let (topic, group) = (|| fields.text("topic"), || fields.text("consumerGroup"));
+        let (by, done) = (|| self.requester(), |()| Answer::success());
+        match header.code {
+            HEART_BEAT => self.heartbeat().await,
+            UNREGISTER_CLIENT => Ok(self.unregister(fields, peer)),
+            GET_CONSUMER_LIST_BY_GROUP => self.member_ids(group()?),
+            GET_CONSUMER_CONNECTION_LIST => self.consumer_connections(group()?),
+
+            GET_PRODUCER_CONNECTION_LIST => {
+                self.producer_connections(fields.text("producerGroup")?)
+            }
+            GET_CONSUMER_RUNNING_INFO => self.relay_running_info(fields).await,
+            CONSUME_MESSAGE_DIRECTLY => self.relay_message(fields, &by()).await,
+            CHECK_CLIENT_CONFIG => self.check_filter(&json::from_slice(body)?),
+            LOCK_BATCH_MQ => self.lock_queues(json::from_slice(body)?),
+            UNLOCK_BATCH_MQ => self.unlock_queues(json::from_slice(body)?),
+
+            SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => self.push_reply(peer).await,
+
+            VIEW_MESSAGE_BY_ID => self.view_message(fields).await,
+            QUERY_MESSAGE => self.query_by_key(fields).await,
+            INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(fields).await,
+
+            UPDATE_AND_CREATE_TOPIC => self.update_topic(fields).await,
+            DELETE_TOPIC_IN_BROKER => broker.topics.delete(topic()?, &by()).await.map(done),
+            GET_TOPIC_CONFIG => Ok(Answer::json(
+                &self.request.front_end.context.view.topic(topic()?)?.1,
+            )),
+            GET_ALL_TOPIC_CONFIG => Ok(Answer::body(broker.metadata.topics_json().await)),
+
+            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => broker
+                .membership
+                .update_group(json::from_slice(body)?, &by())
+                .await
+                .map(done),
+            DELETE_SUBSCRIPTIONGROUP => self.delete_group(fields).await,
+            GET_ALL_SUBSCRIPTIONGROUP_CONFIG => {
+                Ok(Answer::body(broker.metadata.groups_json().await))
+            }
+
+            SEARCH_OFFSET_BY_TIMESTAMP => self.search_offset(fields).await,
+            GET_EARLIEST_MSG_STORETIME => self.earliest_store_time(fields).await,
+            GET_TOPIC_STATS_INFO => self.topic_stats(topic()?).await,
+            GET_CONSUME_STATS => self.consume_stats(group()?, fields.get("topic")).await,
+            QUERY_TOPIC_CONSUME_BY_WHO => Ok(self.groups_of(topic()?).await),
+
+            GET_BROKER_RUNTIME_INFO => self.runtime_info().await,
+            VIEW_BROKER_STATS_DATA => self.counter(fields).await,
+            GET_ALL_PRODUCER_INFO => Ok(self.all_producers()),
+            GET_BROKER_CONFIG => self.broker_config().await,
+            UPDATE_BROKER_CONFIG => self.update_broker_config(body).await,
+            // Indexes leave with their log file and queues with their topic, so none is ever left over.
+            CLEAN_EXPIRED_CONSUMEQUEUE | CLEAN_UNUSED_TOPIC => Ok(Answer::success()),
+            DELETE_EXPIRED_COMMITLOG => {
+                broker.retention.force_expiry(Run::default(), &by()).await?;
+                Ok(Answer::success())
+            }
+            code => Err(unsupported(code)),
+        }
+    }
+}
+
+/// Says whether the answer can be far longer than the request.
+fn has_long_answer(code: i32) -> bool {
+    [
+        GET_ALL_TOPIC_CONFIG,
+        GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
+        GET_CONSUMER_CONNECTION_LIST,
+        GET_PRODUCER_CONNECTION_LIST,
+        GET_CONSUMER_RUNNING_INFO,
+        CONSUME_MESSAGE_DIRECTLY,
+        GET_ALL_PRODUCER_INFO,
+        GET_BROKER_CONFIG,
+        GET_BROKER_RUNTIME_INFO,
+        GET_TOPIC_STATS_INFO,
+        GET_CONSUME_STATS,
+        QUERY_TOPIC_CONSUME_BY_WHO,
+        VIEW_MESSAGE_BY_ID,
+        QUERY_MESSAGE,
+        INVOKE_BROKER_TO_RESET_OFFSET,
+    ]
+    .contains(&code)
+}
+
+fn unsupported(code: i32) -> RequestError {
+    RequestError::new(
+        ErrorKind::Unsupported,
+        format!("Ullage's broker does not support request {code}"),
+    )
+}

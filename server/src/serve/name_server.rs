@@ -1,0 +1,83 @@
+//! What the embedded name server is given: a view of this broker's topics, and a file in its store.
+
+use std::sync::Arc;
+
+use tokio::net::TcpSocket;
+use ullage_engine::{SavedError, SavedFile, Unreadable, Volume};
+use ullage_protocol::body::{BrokerData, MASTER_ID, QueueData};
+
+use crate::broker::metadata::{BuiltInTopics, MetadataView};
+use crate::broker::settings::LiveSettings;
+use crate::broker::shard::ShardContext;
+use crate::namesrv::{Embedded, KeyValueTable, KeyValues, LocalBroker, NameServer};
+use crate::serving::guards::Guards;
+use crate::serving::listener::Capacity;
+
+const FILE: &str = "kvConfig.json";
+
+pub(super) fn start(
+    context: &ShardContext,
+    guards: Guards,
+    volume: &Volume,
+    socket: TcpSocket,
+    capacity: Capacity,
+) -> anyhow::Result<Embedded> {
+    let file = SavedFile::new(volume, FILE);
+    let key_values = KeyValues::new(load(volume)?, move |bytes| Ok(file.save(bytes)?));
+    let server = NameServer::new(guards, key_values);
+    let broker = OwnRoutes {
+        settings: Arc::clone(&context.settings),
+        view: context.view.clone(),
+    };
+    Embedded::start(server.beside(Arc::new(broker)), socket, capacity)
+}
+
+pub(super) fn load(volume: &Volume) -> Result<KeyValueTable, SavedError> {
+    let file = SavedFile::new(volume, FILE);
+    if !file.was_ever_saved()? {
+        return Ok(KeyValueTable::default());
+    }
+    let parse = |bytes: &[u8]| {
+        KeyValueTable::parse(bytes).map_err(|error| Unreadable::Damaged(error.to_string()))
+    };
+    Ok(file.load(parse)?.unwrap_or_default())
+}
+
+struct OwnRoutes {
+    settings: Arc<LiveSettings>,
+    view: MetadataView,
+}
+
+impl LocalBroker for OwnRoutes {
+    fn describe(&self) -> BrokerData {
+        BrokerData {
+            cluster: self.settings.initial.cluster_name.clone(),
+            broker_name: self.settings.initial.broker_name.clone(),
+            broker_addrs: [(MASTER_ID, self.settings.advertised_address())].into(),
+        }
+    }
+
+    fn queues(&self, topic: &str) -> Option<QueueData> {
+        let (_, config) = self.view.topic(topic).ok()?;
+        Some(QueueData {
+            broker_name: self.settings.initial.broker_name.clone(),
+            read_queue_nums: config.read_queue_nums,
+            write_queue_nums: config.write_queue_nums,
+            perm: config.perm & self.settings.perm_mask(),
+            topic_sys_flag: config.topic_sys_flag,
+        })
+    }
+
+    fn topic_names(&self) -> Vec<String> {
+        Vec::from_iter(self.view.topics.load().keys().map(|name| name.to_string()))
+    }
+
+    fn system_topic_names(&self) -> Vec<String> {
+        let (built_in, mut names) = (
+            BuiltInTopics::of(&self.settings.current.load()),
+            self.topic_names(),
+        );
+        names.retain(|name| built_in.contains(name));
+        names
+    }
+}
