@@ -21,8 +21,12 @@ const IMPORT_NOTE: &str = "Its first log files were imported, and need config/im
 pub(crate) const UNFINISHED_NAME: &str = "UNFINISHED";
 
 const RESERVE_BYTES: std::ops::RangeInclusive<u64> = 2 << 20..=128 << 20;
-/// Each is a file in `reserve/`. At the reserve's largest, one can hold a full ledger.
-const RESERVE_PIECES: usize = 16;
+/// Each piece is a file in `reserve/`. A large one is a sixteenth of it, and at most holds a full ledger.
+const LARGE_PIECES: usize = 12;
+/// A saved file that grows on a full disk uses up a piece for each of its three names, however
+/// little it grows. So the last quarter of the reserve is in many pieces.
+const SMALL_PIECES: usize = 64;
+const USEFUL_PIECES: usize = 8;
 
 #[derive(Clone)]
 pub struct Volume {
@@ -31,8 +35,8 @@ pub struct Volume {
     imported: Option<Arc<Imported>>,
     /// The log is in a directory elsewhere, and has a trash of its own.
     has_log_trash: bool,
-    /// Held while the reserve's pieces change.
-    reserve: Arc<Mutex<()>>,
+    /// While the reserve is whole, this is the size of its large pieces. It is held while they change.
+    reserve: Arc<Mutex<Option<u64>>>,
     /// Set if the store is only being inspected: what is wrong with the saved files that were loaded.
     findings: Option<Arc<Mutex<Vec<Damage>>>>,
 }
@@ -294,9 +298,18 @@ impl Volume {
         };
         // Blocks that are freed go first to what the file system holds back for root, and to any
         // program that is still writing. So the file takes over a piece of the reserve as it is.
-        let take_over = |piece: &Path| self.disk.rename(piece, path);
+        let take_over = |piece: &Path| {
+            let stat = self
+                .disk
+                .open(piece, Access::Buffered)
+                .and_then(|it| it.stat());
+            stat.is_ok_and(|it| it.allocated_bytes >= bytes.len() as u64)
+                && self.disk.rename(piece, path).is_ok()
+        };
         match write() {
-            Err(error) if error.is_full() && self.draw(Need::Vital, take_over) => write(),
+            Err(error) if error.is_full() && self.draw(self.reserve_pieces().rev(), take_over) => {
+                write()
+            }
             outcome => outcome,
         }
     }
@@ -307,10 +320,15 @@ impl Volume {
         need: Need,
         mut write: impl FnMut() -> disk::Result<T>,
     ) -> disk::Result<T> {
-        let free = |piece: &Path| self.disk.remove(piece);
+        let free = |piece: &Path| self.disk.remove(piece).is_ok();
+        let allowed = match need {
+            Need::Vital => LARGE_PIECES + SMALL_PIECES,
+            Need::Useful => USEFUL_PIECES,
+        };
         loop {
             match write() {
-                Err(error) if error.is_full() && self.draw(need, free) => {}
+                Err(error)
+                    if error.is_full() && self.draw(self.reserve_pieces().take(allowed), free) => {}
                 outcome => return outcome,
             }
         }
@@ -320,39 +338,46 @@ impl Volume {
         self.root.join("reserve")
     }
 
-    /// In the order in which they are drawn.
+    /// Lists the large pieces first.
     fn reserve_pieces(&self) -> impl DoubleEndedIterator<Item = PathBuf> + ExactSizeIterator {
-        (0..RESERVE_PIECES).map(|number| self.reserve_directory().join(number.to_string()))
+        (0..LARGE_PIECES + SMALL_PIECES)
+            .map(|number| self.reserve_directory().join(number.to_string()))
     }
 
     /// Has `take` remove one piece from the reserve, and says whether there was one.
-    fn draw(&self, need: Need, take: impl Fn(&Path) -> disk::Result<()>) -> bool {
-        let _changing = self.reserve.lock();
-        let allowed = match need {
-            Need::Vital => RESERVE_PIECES,
-            Need::Useful => RESERVE_PIECES / 2,
-        };
+    fn draw(
+        &self,
+        mut pieces: impl Iterator<Item = PathBuf>,
+        take: impl Fn(&Path) -> bool,
+    ) -> bool {
+        let mut whole = self.reserve.lock();
+        *whole = None;
         // A journaling file system reuses freed blocks only after its next commit.
-        self.reserve_pieces()
-            .take(allowed)
-            .any(|piece| take(&piece).is_ok())
-            && self.disk.sync_dir(&self.reserve_directory()).is_ok()
+        pieces.any(|piece| take(&piece)) && self.disk.sync_dir(&self.reserve_directory()).is_ok()
     }
 
     /// Brings the reserve back to its full size, as far as the disk has room to spare.
     pub(crate) fn refill_reserve(&self) -> disk::Result<()> {
-        let _changing = self.reserve.lock();
-        let piece_bytes = reserve_bytes(self.disk.space(&self.root)?) / RESERVE_PIECES as u64;
+        let mut whole = self.reserve.lock();
+        let large_bytes = reserve_bytes(self.disk.space(&self.root)?) / 16;
+        if *whole == Some(large_bytes) {
+            return Ok(());
+        }
         self.disk.create_dir(&self.reserve_directory())?;
-        for piece in self.reserve_pieces().rev() {
+        for (number, piece) in self.reserve_pieces().enumerate().rev() {
+            let piece_bytes = match number {
+                ..LARGE_PIECES => large_bytes,
+                _ => large_bytes * 4 / SMALL_PIECES as u64,
+            };
             if self.disk.space(&self.root)?.free_bytes < 2 * piece_bytes {
-                break;
+                return Ok(());
             }
             let file = self.disk.create(&piece, Access::Buffered)?;
             if file.stat()?.allocated_bytes < piece_bytes {
                 file.allocate(0..piece_bytes)?;
             }
         }
+        *whole = Some(large_bytes);
         Ok(())
     }
 }
