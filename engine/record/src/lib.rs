@@ -3,12 +3,14 @@
 //! This is the only decoder: the store, the client and the load generator all read through it.
 
 mod draft;
+mod message_id;
 mod place;
 pub mod properties;
 
 use std::net::{IpAddr, SocketAddr};
 
 pub use draft::{Draft, Illegal, Message};
+pub use message_id::{MessageId, MessageIdError};
 pub use place::{LogOffset, QueueOffset, Timestamp};
 
 pub const MAX_TOPIC_BYTES: usize = 127;

@@ -36,7 +36,7 @@ impl MessageId {
 }
 
 #[inline]
-pub(crate) fn hex_pair(byte: u8) -> [u8; 2] {
+fn hex_pair(byte: u8) -> [u8; 2] {
     [byte >> 4, byte & 15].map(|digit| b"0123456789ABCDEF"[usize::from(digit)])
 }
 

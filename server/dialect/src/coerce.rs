@@ -3,23 +3,23 @@
 
 /// Whether a word without quotes stands for no value.
 #[inline]
-pub(crate) fn is_null(word: &str) -> bool {
+pub fn is_null(word: &str) -> bool {
     matches!(word, "null" | "NULL" | "undefined" | "NaN")
 }
 
 /// Whether this text stands for no value where a number, a boolean or an object is expected.
 #[inline]
-pub(crate) fn is_blank(text: &str) -> bool {
+pub fn is_blank(text: &str) -> bool {
     text.is_empty() || is_null(text)
 }
 
 /// A fraction is cut off.
-pub(crate) fn integer(text: &str) -> Option<i128> {
+pub fn integer(text: &str) -> Option<i128> {
     let exact = text.parse().or_else(|_| digits(text).parse());
     exact.ok().or_else(|| Some(float(text)? as i128))
 }
 
-pub(crate) fn float(text: &str) -> Option<f64> {
+pub fn float(text: &str) -> Option<f64> {
     match text {
         "true" => Some(1.0),
         "false" => Some(0.0),
@@ -33,7 +33,7 @@ fn digits(text: &str) -> String {
     number.unwrap_or(text).replace(',', "")
 }
 
-pub(crate) fn boolean(text: &str) -> Option<bool> {
+pub fn boolean(text: &str) -> Option<bool> {
     let is_any = |words: [&str; 3]| words.iter().any(|it| it.eq_ignore_ascii_case(text));
     match (is_any(["true", "t", "y"]), is_any(["false", "f", "n"])) {
         (false, false) => integer(text).map(|number| number == 1),
@@ -42,7 +42,7 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
 }
 
 /// Whether `key` names the member `name`, whatever its case, its `_` and `-`, and a leading `is`.
-pub(crate) fn is_key_of(name: &str, key: &str) -> bool {
+pub fn is_key_of(name: &str, key: &str) -> bool {
     fn letters(text: &str) -> impl Iterator<Item = u8> {
         let kept = text.bytes().filter(|byte| !matches!(byte, b'_' | b'-'));
         kept.map(|byte| byte.to_ascii_lowercase())

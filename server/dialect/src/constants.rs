@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::FieldValue;
-
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub enum ConsumeType {
     #[serde(rename = "CONSUME_ACTIVELY")]
@@ -44,13 +42,4 @@ pub enum ConsumeFromWhere {
 pub enum TopicFilterType {
     SingleTag,
     MultiTag,
-}
-
-impl FieldValue for TopicFilterType {
-    fn with_text(&self, take: impl FnOnce(&str)) {
-        take(match self {
-            Self::SingleTag => "SINGLE_TAG",
-            Self::MultiTag => "MULTI_TAG",
-        });
-    }
 }

@@ -1,32 +1,61 @@
 //! The tokens of headers and bodies. Beyond JSON, fastjson takes comments, single quotes, keys
 //! without quotes, stray commas and more escapes.
 
-use crate::fields::Text;
-
 /// What is wrong at [`Scanner::position`].
-pub(crate) type Problem = &'static str;
+pub type Problem = &'static str;
 
 const UNTERMINATED: Problem = "a string has no end";
 /// Unescaping reserves the rest of the input, up to this, so that a send allocates once.
 const MAX_RESERVED_BYTES: usize = 1024;
 
-pub(crate) struct Scanner<'a> {
+pub struct Scanner<'a> {
     text: &'a str,
     at: usize,
 }
 
+/// Where a name or a value lies.
+#[derive(Clone, Copy)]
+pub enum Text<'a> {
+    Frame(&'a str),
+    Decoded { start: u32, end: u32 },
+}
+
+impl<'a> Text<'a> {
+    /// What was appended to `decoded` since it was `start` bytes long.
+    pub fn since(start: usize, decoded: &str) -> Self {
+        Self::Decoded {
+            start: start as u32,
+            end: decoded.len() as u32,
+        }
+    }
+
+    pub fn copied(text: &str, decoded: &mut String) -> Self {
+        let start = decoded.len();
+        decoded.push_str(text);
+        Self::since(start, decoded)
+    }
+
+    #[inline]
+    pub fn resolve(self, decoded: &'a str) -> &'a str {
+        match self {
+            Self::Frame(text) => text,
+            Self::Decoded { start, end } => &decoded[start as usize..end as usize],
+        }
+    }
+}
+
 impl<'a> Scanner<'a> {
-    pub(crate) fn new(text: &'a str) -> Self {
+    pub fn new(text: &'a str) -> Self {
         Self { text, at: 0 }
     }
 
-    pub(crate) fn position(&self) -> usize {
+    pub fn position(&self) -> usize {
         self.at
     }
 
     /// Skips white space and shows the byte after it.
     #[inline(always)]
-    pub(crate) fn peek(&mut self) -> Option<u8> {
+    pub fn peek(&mut self) -> Option<u8> {
         loop {
             match self.byte()? {
                 b' ' | b'\t' | b'\n' | b'\r' | 0x08 | 0x0C => self.at += 1,
@@ -51,14 +80,14 @@ impl<'a> Scanner<'a> {
 
     /// Enters an object or an array. Returns whether it has a first item.
     #[inline]
-    pub(crate) fn open(&mut self, open: u8, close: u8) -> Result<bool, Problem> {
+    pub fn open(&mut self, open: u8, close: u8) -> Result<bool, Problem> {
         self.expect(open, "expected an object")?;
         Ok(self.has_item(close))
     }
 
     /// Steps past an item's comma or closing bracket. Returns whether another item follows.
     #[inline(always)]
-    pub(crate) fn more(&mut self, close: u8) -> Result<bool, Problem> {
+    pub fn more(&mut self, close: u8) -> Result<bool, Problem> {
         if self.take(b',') {
             return Ok(self.has_item(close));
         }
@@ -76,12 +105,12 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn colon(&mut self) -> Result<(), Problem> {
+    pub fn colon(&mut self) -> Result<(), Problem> {
         self.expect(b':', "expected a colon")
     }
 
     /// A client in C may count the zero at the end of its string.
-    pub(crate) fn end(&mut self) -> Result<(), Problem> {
+    pub fn end(&mut self) -> Result<(), Problem> {
         self.take(0);
         match self.peek() {
             None => Ok(()),
@@ -90,13 +119,13 @@ impl<'a> Scanner<'a> {
     }
 
     /// The one value that the whole text must be.
-    pub(crate) fn whole(&mut self, max_depth: usize) -> Result<&'a str, Problem> {
+    pub fn whole(&mut self, max_depth: usize) -> Result<&'a str, Problem> {
         let value = self.raw_value(max_depth)?;
         self.end().map(|()| value)
     }
 
     /// A value as it stands in the input. The spelling of words and escapes is not checked.
-    pub(crate) fn raw_value(&mut self, depth_left: usize) -> Result<&'a str, Problem> {
+    pub fn raw_value(&mut self, depth_left: usize) -> Result<&'a str, Problem> {
         let (first, start) = (self.peek(), self.at);
         match first {
             Some(quote @ (b'"' | b'\'')) => self.skip_string(quote)?,
@@ -151,7 +180,7 @@ impl<'a> Scanner<'a> {
 
     /// A string's value, or a bare word. One with escapes is appended to `decoded`.
     #[inline(always)]
-    pub(crate) fn string(&mut self, decoded: &mut String) -> Result<Text<'a>, Problem> {
+    pub fn string(&mut self, decoded: &mut String) -> Result<Text<'a>, Problem> {
         if self.take(b'"') {
             self.rest_of_string(b'"', decoded)
         } else {

@@ -2,7 +2,10 @@ use std::fmt;
 
 use arrayvec::ArrayVec;
 
-use crate::{MessageId, coerce};
+use ullage_dialect::coerce;
+use ullage_dialect::scan::Text;
+
+use crate::MessageId;
 
 /// Stock clients send about two dozen at most; the rest is room for applications' own hooks.
 pub(crate) const MAX_FIELDS: usize = 256;
@@ -18,37 +21,6 @@ pub struct Fields<'a> {
     overflow: Vec<(Text<'a>, Text<'a>)>,
     /// All text that cannot be borrowed from the frame, in one allocation.
     pub(crate) decoded: String,
-}
-
-/// Where a name or a value lies.
-#[derive(Clone, Copy)]
-pub(crate) enum Text<'a> {
-    Frame(&'a str),
-    Decoded { start: u32, end: u32 },
-}
-
-impl<'a> Text<'a> {
-    /// What was appended to `decoded` since it was `start` bytes long.
-    pub(crate) fn since(start: usize, decoded: &str) -> Self {
-        Self::Decoded {
-            start: start as u32,
-            end: decoded.len() as u32,
-        }
-    }
-
-    pub(crate) fn copied(text: &str, decoded: &mut String) -> Self {
-        let start = decoded.len();
-        decoded.push_str(text);
-        Self::since(start, decoded)
-    }
-
-    #[inline]
-    pub(crate) fn resolve(self, decoded: &'a str) -> &'a str {
-        match self {
-            Self::Frame(text) => text,
-            Self::Decoded { start, end } => &decoded[start as usize..end as usize],
-        }
-    }
 }
 
 impl<'a> Fields<'a> {

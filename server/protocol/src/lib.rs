@@ -6,20 +6,16 @@
 pub mod batch;
 pub mod body;
 pub mod client;
-pub mod json;
 pub mod request;
 pub mod response;
 pub mod signature;
 
-mod coerce;
 mod error;
 mod fields;
 mod frame;
 mod header;
 mod language;
-mod message_id;
 mod reader;
-mod scan;
 mod send;
 mod writer;
 
@@ -28,6 +24,7 @@ pub use fields::{FieldError, Fields, FromField};
 pub use frame::{Form, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES};
 pub use header::Header;
 pub use language::Language;
-pub use message_id::{MessageId, MessageIdError};
 pub use send::SendFields;
+pub use ullage_dialect::json;
+pub use ullage_record::{MessageId, MessageIdError};
 pub use writer::{FieldValue, FrameWriter, VERSION};

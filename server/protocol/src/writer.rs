@@ -161,10 +161,14 @@ fn push_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
     for &byte in bytes {
         match byte {
             b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-            ..b' ' => {
-                out.extend_from_slice(b"\\u00");
-                out.extend_from_slice(&crate::message_id::hex_pair(byte));
-            }
+            ..b' ' => out.extend_from_slice(&[
+                b'\\',
+                b'u',
+                b'0',
+                b'0',
+                b'0' + byte / 16,
+                b"0123456789ABCDEF"[usize::from(byte % 16)],
+            ]),
             _ => out.push(byte),
         }
     }
@@ -178,6 +182,15 @@ fn needs_escape(byte: u8) -> bool {
 /// What a header field can be made from. On the wire every value is text.
 pub trait FieldValue {
     fn with_text(&self, take: impl FnOnce(&str));
+}
+
+impl FieldValue for ullage_dialect::TopicFilterType {
+    fn with_text(&self, take: impl FnOnce(&str)) {
+        take(match self {
+            Self::SingleTag => "SINGLE_TAG",
+            Self::MultiTag => "MULTI_TAG",
+        });
+    }
 }
 
 impl FieldValue for str {

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use ullage_dialect::{PERM_INHERIT, PERM_WRITE};
 use ullage_engine::Options;
 use ullage_engine::record::properties;
-use ullage_protocol::body::{PERM_INHERIT, PERM_WRITE};
 
 use crate::clock;
 use crate::config::Settings;

@@ -7,4 +7,5 @@ mod installed;
 mod kit;
 mod package;
 mod placement;
+mod structure;
 mod tune;

@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 
 use super::MAX_DEPTH;
-use crate::fields::Text;
-use crate::scan::{Problem, Scanner};
+use crate::scan::{Problem, Scanner, Text};
 
 /// An object's keys and values, as they were written. Any other value has none.
 pub(super) fn members(object: &str) -> impl Iterator<Item = (&str, &str)> {

@@ -9,8 +9,11 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Error, IntoDeserializer
 
 use super::items::{self, elements, members, unquoted};
 use super::{MAX_DEPTH, reference};
+use crate::coerce;
 use crate::scan::Scanner;
-use crate::{MAX_FRAME_BYTES, coerce};
+
+/// References may make a document this much longer, which is the most that one frame holds.
+const MAX_REFERENCE_BYTES: usize = 16 << 20;
 
 const SHOWN_CHARS: usize = 40;
 
@@ -21,7 +24,7 @@ pub(super) fn read<T: DeserializeOwned>(text: &str) -> Result<T> {
     let document = Document {
         text,
         nulls: RefCell::default(),
-        reference_bytes: Cell::new(MAX_FRAME_BYTES),
+        reference_bytes: Cell::new(MAX_REFERENCE_BYTES),
     };
     // Each new pass knows one more member of `T`, so there are few.
     loop {

@@ -1,4 +1,5 @@
-use crate::fields::Text;
+use ullage_dialect::scan::Text;
+
 use crate::reader::Reader;
 use crate::{Fields, Header, Language, WireError};
 

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use crate::fields::Text;
-use crate::scan::{Problem, Scanner};
-use crate::{Fields, Header, Language, WireError, coerce};
+use ullage_dialect::coerce;
+use ullage_dialect::scan::{Problem, Scanner, Text};
+
+use crate::{Fields, Header, Language, WireError};
 
 /// Java sends the last with every request, and it means nothing.
 const KEYS: [&str; 8] = [

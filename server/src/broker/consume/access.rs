@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use ullage_dialect::{PERM_READ, TopicConfig};
 use ullage_engine::Filter;
-use ullage_protocol::body::{PERM_READ, TopicConfig};
 
 use crate::broker::filter::Filters;
 use crate::broker::metadata::{MetadataView, Published};

@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use ullage_dialect::{GroupConfig, TopicConfig};
 use ullage_engine::retention::{Loss, Reason};
-use ullage_protocol::body::{GroupConfig, TopicConfig};
 
 use super::first_offsets::FirstOffsets;
 use super::losses::Losses;

@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
+use ullage_dialect::json;
 use ullage_engine::{QueueKey, QueueOffset, SavedFile, Volume};
-use ullage_protocol::json;
 
 use super::losses::Losses;
 use super::queues::Queues;

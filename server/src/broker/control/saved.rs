@@ -1,10 +1,10 @@
 //! What the last run left in `config/`.
 
 use serde::de::DeserializeOwned;
+use ullage_dialect::json;
 use ullage_engine::deferred::Progress;
 use ullage_engine::retention::Ledger;
 use ullage_engine::{Report, SavedError, SavedFile, Unreadable, Volume};
-use ullage_protocol::json;
 
 use super::offsets::OffsetTable;
 use crate::broker::consume::Committed;

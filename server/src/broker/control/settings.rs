@@ -10,8 +10,8 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
+use ullage_dialect::DataVersion;
 use ullage_engine::{SavedError, SavedFile, Volume};
-use ullage_protocol::body::DataVersion;
 
 use super::retention::Retention;
 use super::topics::Topics;

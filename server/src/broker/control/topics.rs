@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ullage_dialect::TopicConfig;
 use ullage_engine::Volume;
 use ullage_engine::retention::Reason;
-use ullage_protocol::body::TopicConfig;
 
 use super::offsets::ConsumerOffsets;
 use super::readers::Readers;

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use ullage_engine::LogOffset;
 use ullage_engine::deferred::records::{DELAY_LEVEL, Wait};
+use ullage_engine::record::MessageId;
 use ullage_engine::record::{Draft, Illegal, Message, Record, properties};
-use ullage_protocol::MessageId;
 
 const RETRY_TOPIC: &str = "RETRY_TOPIC";
 const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";

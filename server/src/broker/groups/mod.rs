@@ -17,8 +17,8 @@ use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 
 use tokio::sync::Notify;
+use ullage_dialect::ConsumeFromWhere;
 use ullage_engine::Volume;
-use ullage_protocol::body::ConsumeFromWhere;
 
 use super::filter::{Filters, Subscribed, compile};
 use super::metadata::{NameMap, Published};

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ullage_dialect::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
 use ullage_engine::deferred::records::{
     HALF_TOPIC, OP_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, UNDECIDED_TOPIC,
 };
-use ullage_protocol::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
 
 use super::name_map::NameMap;
 use super::snapshot::Command;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use ullage_dialect::DataVersion;
+use ullage_dialect::json;
 use ullage_engine::{Journal, JournalError, SavedError, SavedFile, Timestamp, Unreadable, Volume};
-use ullage_protocol::body::DataVersion;
-use ullage_protocol::json;
 
 use super::snapshot::{Command, Snapshot, Table};
 

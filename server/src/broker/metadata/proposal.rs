@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ullage_dialect::{GroupConfig, TopicConfig};
 use ullage_engine::disk::DiskError;
-use ullage_protocol::body::{GroupConfig, TopicConfig};
 
 use super::snapshot::{Command, Snapshot, listed_queues};
 use crate::error::{RequestError, quote};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use ullage_dialect::{DataVersion, GroupConfig, TopicConfig};
 use ullage_engine::Timestamp;
-use ullage_protocol::body::{DataVersion, GroupConfig, TopicConfig};
 
 use super::name_map::NameMap;
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use ullage_dialect::{GroupConfig, TopicConfig};
 use ullage_engine::QueueKey;
-use ullage_protocol::body::{GroupConfig, TopicConfig};
 
 use super::name_map::NameMap;
 use crate::broker::settings::LiveSettings;

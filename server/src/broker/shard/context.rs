@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
+use ullage_dialect::TopicConfig;
 use ullage_engine::retention::Loss;
 use ullage_engine::{QueueKey, QueueOffset, Refusal, Timestamp};
-use ullage_protocol::body::TopicConfig;
 
 use super::mailbox::Shards;
 use crate::audit::Requester;

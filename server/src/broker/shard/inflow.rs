@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ullage_protocol::body::TopicConfig;
+use ullage_dialect::TopicConfig;
 
 use crate::broker::traffic::{Flow, Sends};
 

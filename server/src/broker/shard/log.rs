@@ -177,7 +177,7 @@ impl LogAccess for ShardLog {
     }
 
     async fn sleep(&self, span: std::time::Duration) {
-        crate::serving::process::sleep(span).await;
+        crate::process::sleep(span).await;
     }
 
     /// A queue that consumers no longer read gives way to one that they do.

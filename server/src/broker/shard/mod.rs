@@ -34,11 +34,11 @@ use super::consume::TransferLimits;
 use super::produce::DraftPool;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::spawn_local;
+use ullage_dialect::TopicConfig;
 use ullage_engine::deferred::Progress;
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
 use ullage_engine::{Appended, Event, Found, Now, ReadError, ReadRequest, Refusal, SegmentEvent};
-use ullage_protocol::body::TopicConfig;
 
 use super::budget::MemoryPermit;
 use super::consume::Offsets;

@@ -1,11 +1,11 @@
 //! A send: checked and drafted on the connection's shard, stored by the queue's, answered by the first.
 
 use tokio::sync::oneshot;
+use ullage_dialect::{PERM_INHERIT, PERM_WRITE, TopicConfig};
 use ullage_engine::deferred::records::Wait;
+use ullage_engine::record::MessageId;
 use ullage_engine::record::{Draft, Message, properties};
 use ullage_engine::{Appended, LogOffset, Origin, Refusal, shard_of};
-use ullage_protocol::MessageId;
-use ullage_protocol::body::{PERM_INHERIT, PERM_WRITE, TopicConfig};
 
 use super::inflow::{Mark, Slot};
 use super::{Appending, Phase, Shard, ShardCommand};

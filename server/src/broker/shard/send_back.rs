@@ -5,10 +5,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ullage_dialect::{PERM_WRITE, TopicConfig};
 use ullage_engine::QueueKey;
 use ullage_engine::deferred::LogAccess;
 use ullage_engine::record::Draft;
-use ullage_protocol::body::{PERM_WRITE, TopicConfig};
 
 use super::Shard;
 use super::context::{ControlCommand, Creation, ShardContext};

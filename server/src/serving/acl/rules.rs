@@ -278,7 +278,12 @@ mod tests {
         )
         .unwrap();
         assert!(warnings.is_empty(), "{warnings:?}");
-        let may = |key: &str, topic, rights| rules.accounts[key].account.check_topic(topic, rights).is_ok();
+        let may = |key: &str, topic, rights| {
+            rules.accounts[key]
+                .account
+                .check_topic(topic, rights)
+                .is_ok()
+        };
         assert!(
             may("billing", "other", SUB)
                 && may("billing", "b", PUB)

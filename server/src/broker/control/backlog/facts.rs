@@ -7,8 +7,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ullage_engine::record::MessageId;
 use ullage_engine::{Filter, QueueKey, QueueOffset, Timestamp};
-use ullage_protocol::MessageId;
 
 use super::rates::Flow;
 use crate::admin::lag::Counts;

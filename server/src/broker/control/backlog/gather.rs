@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ullage_engine::deferred::LogReader;
+use ullage_engine::record::MessageId;
 use ullage_engine::{Bounds, Now, QueueKey, QueueOffset, ReadRequest, Timestamp};
-use ullage_protocol::MessageId;
 
 use super::Backlogs;
 use super::count::{Counter, Counts, Purpose};

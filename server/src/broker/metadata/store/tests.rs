@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use ullage_dialect::{GroupConfig, TopicConfig};
 use ullage_engine::disk::sim::{Faults, Lie, SimDisk};
 use ullage_engine::disk::{Access, Disk};
 use ullage_engine::retention::Limits;
 use ullage_engine::{JournalError, Options};
-use ullage_protocol::body::{GroupConfig, TopicConfig};
 
 use super::super::{Command, Recovered};
 use super::*;
