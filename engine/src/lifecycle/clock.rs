@@ -18,6 +18,8 @@ impl<D: Driver> Retention<D> {
             let (gap, cure) = (length_of(jump), Obstacle::ClockJump);
             tracing::warn!("the clock is {gap} past the store's last time: {cure}");
         }
+        // Otherwise a crash before the first round could hide a jump among newer store times.
+        self.save_ages().await;
         let held = files.iter().map(|it| self.policy().ages.held_for(it)).max();
         let held = held.filter(|&held| held > MAX_STOP_FOR_TTL);
         let wall = now.wall - held.unwrap_or_default();
@@ -35,8 +37,12 @@ impl<D: Driver> Retention<D> {
                 length_of(jump)
             );
         }
+        self.save_ages().await;
+    }
+
+    async fn save_ages(&self) {
         let unsaved = self.policy.borrow_mut().ages.take_unsaved();
-        // An older copy only makes files seem younger, so the round goes on without this one.
+        // An older copy only makes files seem younger, so the broker goes on without this one.
         if let Some(ages) = unsaved
             && let Err(error) = self.saver.write(move |volume| ages.save(volume)).await
         {

@@ -58,6 +58,7 @@ impl Broker {
                 committed.extend(offset.map(|&offset| (queue.clone(), offset)));
             }
         }
+        world.model().started(&readers);
         let mut store = saved.open_store(&volume, options, committed)?;
         let report = std::mem::take(&mut store.report);
         let waiting = deferred::Rules {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ullage_engine::deferred::Resolution;
 use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC, Wait, is_carried_forward};
 use ullage_engine::record::{Draft, Record};
-use ullage_engine::retention::{Ledger, Proposal, Reason, Rules};
+use ullage_engine::retention::{Ledger, Proposal, Readers, Reason, Rules};
 use ullage_engine::*;
 
 use crate::Tally;
@@ -44,6 +44,11 @@ pub(crate) struct Model {
     floors: BTreeMap<QueueKey, QueueOffset>,
     /// Acknowledged cancellations that the timers have had no chance to see.
     cancellations: Vec<(Number, Timestamp)>,
+    /// These have left their delay levels in this run. It is `None` once the disk has refused a copy.
+    delivered_in_run: Option<Vec<Number>>,
+    /// A clean stop has saved that these were delivered, and these consumer offsets.
+    delivered_for_good: BTreeSet<Number>,
+    offsets_at_stop: Option<Readers>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -129,13 +134,25 @@ impl Model {
             {
                 self.cancellations.push((target, due));
             }
+            if let (Some(delivered), Some(number)) = (&mut self.delivered_in_run, stored.number)
+                && matches!(
+                    self.stories[number].letter.kind,
+                    Kind::Waiting(Wait::Level(_))
+                )
+                && !is_carried_forward(record.topic())
+            {
+                delivered.push(number);
+            }
             self.tally.acknowledged += 1;
             at.queue_offset = at.queue_offset + 1;
             at.log_offset = end;
         }
     }
 
-    pub(crate) fn refused(&mut self, draft: &Draft) {
+    pub(crate) fn refused(&mut self, draft: &Draft, refusal: &Refusal) {
+        if !matches!(refusal, Refusal::Closing) {
+            self.delivered_in_run = None;
+        }
         for number in draft.records().filter_map(|record| number(&record)) {
             self.stories[number].copy_refused = true;
         }
@@ -281,6 +298,11 @@ impl Model {
             Kind::Plain | Kind::Cancel(..) => false,
         };
         assert!(is_due, "delivered early: {story:?}");
+        // One that was carried forward just before a crash waits in two places.
+        assert!(
+            !self.delivered_for_good.contains(&number) || story.waits.len() > 1,
+            "delivered again after a clean stop: {story:?}"
+        );
         self.tally.deliveries += 1;
     }
 
@@ -343,6 +365,24 @@ impl Model {
 
     pub(crate) fn deleted(&mut self, floors: Vec<Place>) {
         self.floors.extend(floors);
+    }
+
+    pub(crate) fn started(&mut self, offsets: &Readers) {
+        for (topic, groups) in self.offsets_at_stop.take().unwrap_or_default() {
+            assert_eq!(offsets[&topic], groups, "a clean stop has lost offsets");
+        }
+        self.delivered_in_run = Some(Vec::new());
+    }
+
+    pub(crate) fn stopped(&mut self, offsets: Readers) {
+        self.offsets_at_stop = Some(offsets);
+        (self.delivered_for_good).extend(self.delivered_in_run.take().unwrap_or_default());
+    }
+
+    /// The backup of the levels' progress is one save behind.
+    pub(crate) fn level_progress_harmed(&mut self) {
+        self.delivered_for_good.clear();
+        self.delivered_in_run = None;
     }
 
     pub(crate) fn hide(&mut self, record: &Record<'_>) {

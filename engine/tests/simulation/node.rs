@@ -206,9 +206,11 @@ impl Node {
         while let Some(event) = shard.poll_event() {
             match event {
                 Event::Appended((draft, origin, reply), outcome) => {
-                    match outcome {
-                        Ok(appended) => self.world.model().acknowledged(&draft, origin, appended),
-                        Err(_) if origin == Origin::Broker => self.world.model().refused(&draft),
+                    match &outcome {
+                        Ok(appended) => self.world.model().acknowledged(&draft, origin, *appended),
+                        Err(error) if origin == Origin::Broker => {
+                            self.world.model().refused(&draft, error)
+                        }
                         Err(_) => {}
                     }
                     reply.put(outcome);

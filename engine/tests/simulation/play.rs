@@ -10,6 +10,7 @@ use ullage_engine::{SegmentManager, lifecycle};
 use crate::Tally;
 use crate::broker::Broker;
 use crate::memory::freed_by_dropping;
+use crate::messages::DELETED_TOPIC;
 use crate::tasks::Task;
 use crate::world::World;
 
@@ -213,7 +214,12 @@ impl Life {
 
 async fn stop(broker: Rc<Broker>) {
     let node = &broker.node;
-    let _ = lifecycle::stop(&broker.saver, &*broker).await;
+    if lifecycle::stop(&broker.saver, &*broker).await.is_ok() {
+        let mut offsets = node.readers.borrow().clone();
+        // Its deletion may be under way.
+        offsets.remove(DELETED_TOPIC);
+        node.world.model().stopped(offsets);
+    }
     if node.call_segment_manager(SegmentManager::tick).await {
         node.world.model().all_synced();
     }

@@ -257,6 +257,9 @@ impl World {
             .then(|| {
                 let bytes = self.disk.peek(path);
                 self.model().tally.harmed_files += 1;
+                if path.file_prefix().is_some_and(|name| name == "delayOffset") {
+                    self.model().level_progress_harmed();
+                }
                 (
                     path.clone(),
                     self.below((used(&bytes) + 8).min(bytes.len()) as u64) as usize,
