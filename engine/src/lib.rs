@@ -1,4 +1,4 @@
-//! Ullage's store. It knows no sockets and no async runtime: it takes requests, completions and
+//! This is Ullage's store. It knows no sockets and no async runtime: it takes requests, completions and
 //! the time, and reaches the disk only through [`disk`].
 //!
 //! [`Store::open`] recovers a store and returns its parts: a [`Shard`] for each core, which never

@@ -1,11 +1,11 @@
-//! Positions that must never be mixed.
+//! Gives each kind of position a type, so that they are never mixed.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 pub use ullage_record::{LogOffset, QueueOffset};
 
-/// The offset of a log file's first byte, which is also the file's name.
+/// This is the offset of a log file's first byte, which is also the file's name.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct FileStart(pub u64);
 

@@ -1,4 +1,4 @@
-//! A queue's name, its owner and its extent.
+//! Defines a queue's name, its owner and its extent.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -24,18 +24,18 @@ pub(crate) struct QueueRef<'a> {
     pub(crate) id: u32,
 }
 
-/// Which offsets of a queue exist: `floor <= start <= end`, and none of them ever falls.
+/// This says which offsets of a queue exist: `floor <= start <= end`, and none of them ever falls.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Bounds {
-    /// Where the topic's present life began: above zero once it was deleted and made again.
+    /// The topic's present life began here. It is above zero once the topic was deleted and made again.
     pub floor: QueueOffset,
-    /// The oldest message that has not expired.
+    /// This is the oldest message that has not expired.
     pub start: QueueOffset,
-    /// One past the newest acknowledged message.
+    /// This is one past the newest acknowledged message.
     pub end: QueueOffset,
 }
 
-/// The shard that owns a queue. Nothing stored depends on it.
+/// Returns the shard that owns a queue. Nothing stored depends on it.
 pub fn shard_of(topic: &str, queue_id: u32, shards: usize) -> usize {
     if shards == 1 {
         return 0;

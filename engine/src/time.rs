@@ -8,17 +8,17 @@ pub use ullage_record::Timestamp;
 /// The wall clock has *jumped* if it was stepped by more than this.
 pub(crate) const SMALL_STEP: Duration = Duration::from_secs(5);
 
-/// One moment on both clocks.
+/// This is one moment on both clocks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
-    /// For what is stored. It may jump either way.
+    /// This is for what is stored. It may jump either way.
     pub wall: Timestamp,
-    /// For waiting: the time since some fixed moment of this run.
+    /// This is for waiting: it is the time since some fixed moment of this run.
     pub steady: Duration,
 }
 
 impl Now {
-    /// What the wall clock would show at `later`, had it not jumped since this moment.
+    /// Returns what the wall clock would show at `later`, had it not jumped since this moment.
     pub(crate) fn carried_to(self, later: Self) -> Timestamp {
         self.wall + later.steady.saturating_sub(self.steady)
     }

@@ -17,7 +17,8 @@ pub(super) const LISTED_AT_ONCE: u32 = 4096;
 
 #[derive(Default)]
 pub(super) struct CopyBatch {
-    /// Copies that the log has yet to take. A machine's progress counts only while there are none.
+    /// These are copies that the log has yet to take. A machine's progress counts only while there are
+    /// none.
     unsent: Vec<(Draft, QueueKey, QueueOffset)>,
 }
 

@@ -1,4 +1,5 @@
-//! What an import or an export needs to know of the progress, and the progress that an import leaves.
+//! Tells an import or an export what it needs of the progress, and makes the progress that an import
+//! leaves.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! Delay levels. Each level's queue is in order of due time, so only its head is watched.
+//! Delivers the messages of the delay levels. Each level's queue is in order of due time, so only its
+//! head is watched.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -27,7 +28,7 @@ struct Level {
     queue: QueueKey,
     delay: Duration,
     next: QueueOffset,
-    /// When the message at `next` is due, if it is known to exist.
+    /// This says when the message at `next` is due, if it is known to exist.
     head_due: Option<Timestamp>,
     /// Store times stay in the future after the clock has been set back. Messages below this
     /// offset are then due by this time, which is a whole delay after they were first seen.

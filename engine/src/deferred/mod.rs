@@ -1,4 +1,5 @@
-//! Messages that wait inside the broker: for a delay level, for a timer or for a resolution.
+//! Moves on the messages that wait inside the broker: for a delay level, for a timer or for a
+//! resolution.
 //!
 //! They are ordinary records in RocketMQ's system topics. Three machines read those topics and
 //! append each message to its real queue when its time comes. [`Progress`] is saved only after the
@@ -40,7 +41,7 @@ pub trait LogReader {
     fn read(&self, request: ReadRequest) -> impl Future<Output = Result<Found, ReadError>>;
 }
 
-/// All that the machines need of the broker.
+/// This is all that the machines need of the broker.
 pub trait LogAccess: LogReader {
     /// Appends as [`Origin::Broker`](crate::Origin::Broker). Appends that are first polled in some
     /// order are stored in that order.
@@ -61,7 +62,7 @@ pub enum RetryableError {
     Append(#[from] Refusal),
 }
 
-/// One shard's machines.
+/// These are one shard's machines.
 pub struct Deferred {
     pub levels: Levels,
     pub timers: Timers,
@@ -72,9 +73,9 @@ pub struct Deferred {
 
 #[derive(Clone)]
 pub struct Rules {
-    /// Each level's delay, from level 1.
+    /// This is each level's delay, from level 1.
     pub level_delays: Vec<Duration>,
-    /// How many of the next timers are held in memory, at about 40 bytes each.
+    /// This many of the next timers are held in memory, at about 40 bytes each.
     pub timers_in_memory: usize,
     pub checks: CheckRules,
 }

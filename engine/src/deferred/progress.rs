@@ -1,4 +1,4 @@
-//! How far the three machines have come: RocketMQ's `delayOffset.json`, and `deferred.json`.
+//! Saves how far the three machines have come, in RocketMQ's `delayOffset.json` and in `deferred.json`.
 
 use serde::{Deserialize, Serialize};
 

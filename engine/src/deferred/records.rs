@@ -1,4 +1,4 @@
-//! RocketMQ's system topics, and how a message goes into one and comes out again.
+//! Names RocketMQ's system topics, and drafts a message's way into one and out again.
 
 use std::time::Duration;
 
@@ -13,13 +13,13 @@ pub const OP_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 /// Half messages that never got a resolution end here.
 pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
-/// The tag of a resolution record that finishes halves.
+/// This is the tag of a resolution record that finishes halves.
 pub(super) const DONE_TAG: &str = "d";
 
 pub const DELAY_LEVEL: &str = "DELAY";
-/// When a timer is due, in milliseconds since 1970.
+/// This is when a timer is due, in milliseconds since 1970.
 pub const TIMER_DUE: &str = "TIMER_OUT_MS";
-/// The ways to ask for a timer, in the order in which they override each other.
+/// These are the ways to ask for a timer, in the order in which they override each other.
 pub const TIMER_REQUESTS: [&str; 3] = ["TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
 /// A cancellation names its timer here, as `topic+unique key` or by the unique key alone.
 pub const TIMER_CANCELS: &str = "TIMER_DEL_UNIQKEY";
@@ -46,7 +46,7 @@ pub(crate) const CANCEL_REACH: Duration = Duration::from_secs(2);
 /// Overdue timers whose due times lie within this span may fire in the order of the log.
 pub(super) const SWEEP_SPAN: Duration = Duration::from_secs(1);
 
-/// Where a message waits.
+/// This says where a message waits.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Wait {
     /// Levels count from 1.
@@ -128,7 +128,8 @@ impl Wait {
     }
 }
 
-/// Whether what is pending in this topic is carried forward, so that nothing is lost with its files.
+/// Says whether what is pending in this topic is carried forward, so that nothing is lost with its
+/// files.
 pub fn is_carried_forward(topic: &str) -> bool {
     [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC, OP_TOPIC].contains(&topic)
 }

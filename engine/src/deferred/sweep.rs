@@ -13,17 +13,17 @@ use crate::{QueueOffset, Timestamp};
 /// Reading across a gap of this length costs less than another request to the disk.
 const MAX_GAP_BYTES: u64 = 8 << 10;
 
-/// A timer's due time and offset.
+/// This is a timer's due time and offset.
 pub(super) type Key = (Timestamp, QueueOffset);
 
-/// All waiting timers below the offset `below` and up to the key `last`.
+/// These are all waiting timers below the offset `below` and up to the key `last`.
 pub(super) struct Sweep {
     batches: VecDeque<Batch>,
     below: QueueOffset,
     last: Key,
 }
 
-/// As many timers as one step may move, with their sizes. They ascend by offset.
+/// These are as many timers as one step may move, with their sizes. They ascend by offset.
 pub(super) struct Batch(Vec<(Key, u32)>);
 
 impl Sweep {

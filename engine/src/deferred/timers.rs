@@ -1,5 +1,5 @@
-//! Timers to any time. The timer topic's index holds due times, so finding the next ones reads no
-//! record. Only those are in memory; when they run out, the index is read again.
+//! Fires timers that are set to any time. The timer topic's index holds due times, so finding the next
+//! ones reads no record. Only those are in memory; when they run out, the index is read again.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -29,13 +29,15 @@ pub struct Timers {
     settled: RefCell<TimerProgress>,
 }
 
-/// Which timers have fired. They fire by due time and arrive by offset, so that is a staircase.
+/// This says which timers have fired. They fire by due time and arrive by offset, so that is a
+/// staircase.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct TimerProgress {
     /// All timers below this offset have fired.
     pub(super) done_below: QueueOffset,
-    /// For each step, so have those below its offset and up to its key. No step covers another.
+    /// For each step, the timers below its offset and up to its key have fired too. No step covers
+    /// another.
     pub(super) steps: Vec<(QueueOffset, Key)>,
     /// Maps the hash of each target's name to the last due time that its cancellation reaches.
     cancellations: BTreeMap<u64, Timestamp>,
@@ -47,14 +49,14 @@ pub(super) struct TimerProgress {
 struct State {
     queue: QueueKey,
     progress: TimerProgress,
-    /// The first timers to fire among the offsets below `scanned`, with their sizes.
+    /// These are the first timers to fire among the offsets below `scanned`, with their sizes.
     soonest: BTreeMap<Key, u32>,
     capacity: usize,
     scanned: QueueOffset,
     /// If some did not fit, this has the first key and the lowest offset among those.
     left_out: Option<(Key, QueueOffset)>,
     sweep: Option<Sweep>,
-    /// The records of the sweep's next batch, which were read while the last one was written.
+    /// These are the records of the sweep's next batch, which were read while the last one was written.
     read_ahead: Option<Vec<Vec<u8>>>,
     copies: CopyBatch,
     settled_at: Timestamp,

@@ -15,13 +15,13 @@ pub enum Backend {
     Threads,
 }
 
-/// One ring for each shard, all on the same backend.
+/// There is one ring for each shard, all on the same backend.
 pub struct Rings {
     pub backend: Backend,
     pub shards: Vec<ShardRing>,
 }
 
-/// A ring on its way to its shard's thread.
+/// This is a ring on its way to its shard's thread.
 pub struct ShardRing(Kind);
 
 enum Kind {
@@ -73,7 +73,7 @@ impl Rings {
 }
 
 impl ShardRing {
-    /// A descriptor that signals each new completion to an edge-triggered poll.
+    /// Returns a descriptor that signals each new completion to an edge-triggered poll.
     pub fn readiness(&self) -> io::Result<OwnedFd> {
         match &self.0 {
             Kind::Uring(ring) => ring.readiness(),

@@ -8,12 +8,12 @@ use super::{BLOCK_BYTES, Blocks, File, Result, block_floor};
 const BLOCK: u64 = BLOCK_BYTES as u64;
 /// A block is bad once it has failed this often, each time after a witness was read.
 pub(crate) const CONFIRMATIONS: u32 = 10;
-/// In blocks. Damage often covers a whole page of flash, so the nearest may be bad as well.
+/// These count blocks. Damage often covers a whole page of flash, so the nearest may be bad as well.
 const NEIGHBOUR_DISTANCES: [u64; 3] = [1, 16, 256];
 /// Local damage can cover all of a file this short, so another file may be its witness.
 pub(crate) const SHORT_FILE_BYTES: u64 = 16 * BLOCK;
 
-/// Where the witnesses of the block at `at` are, in a file that is written up to `end`. A block
+/// Returns where the witnesses of the block at `at` are, in a file that is written up to `end`. A block
 /// that was never written would read without the disk.
 pub(crate) fn neighbours(at: u64, end: u64) -> impl Iterator<Item = u64> {
     let last = block_floor(end.saturating_sub(1));

@@ -1,11 +1,11 @@
-//! Memory fit for direct I/O.
+//! Provides memory that is fit for direct I/O.
 
 use std::ops::{Deref, DerefMut, Range};
 
 use super::{BLOCK_BYTES, File, Result, block_ceil, block_floor, read_around_bad_blocks};
 
-/// Block-aligned bytes, a whole number of blocks long. They stay where they are when
-/// this value moves.
+/// These bytes are block-aligned and a whole number of blocks long. They stay where they are when this
+/// value moves.
 pub struct Blocks {
     memory: Box<[u8]>,
     start: usize,
@@ -83,7 +83,7 @@ pub(crate) struct BlockWriter<'a> {
 }
 
 impl<'a> BlockWriter<'a> {
-    /// Short enough that an append which finds one ahead of it on the device hardly waits.
+    /// This is short enough that an append which finds one ahead of it on the device hardly waits.
     const WRITE_BYTES: usize = 512 << 10;
 
     pub(crate) fn new(file: &'a dyn File) -> Self {

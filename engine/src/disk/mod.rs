@@ -1,4 +1,4 @@
-//! The one seam to the disk. [`Disk`] and [`File`] block, and serve start-up and housekeeping;
+//! This is the one seam to the disk. [`Disk`] and [`File`] block, and serve start-up and housekeeping;
 //! a [`Ring`] never blocks, and serves one shard.
 //!
 //! | Module | Implements |
@@ -53,7 +53,7 @@ pub trait Disk: Send + Sync {
     /// Does nothing if the directory exists.
     fn create_dir(&self, path: &Path) -> Result<()>;
     fn exists(&self, path: &Path) -> Result<bool>;
-    /// The names in a directory, sorted.
+    /// Returns the names in a directory, sorted.
     fn list(&self, directory: &Path) -> Result<Vec<String>>;
     fn rename(&self, from: &Path, to: &Path) -> Result<()>;
     /// Swaps two names in one step, which not every file system supports.
@@ -62,7 +62,7 @@ pub trait Disk: Send + Sync {
     /// Frees a range of a file's blocks, durably. The file keeps its length. Not every file system
     /// supports this.
     fn punch(&self, path: &Path, range: Range<u64>) -> Result<()>;
-    /// Whether the file's blocks can also be reached by another name, such as a backup's.
+    /// Says whether the file's blocks can also be reached by another name, such as a backup's.
     fn is_shared(&self, path: &Path) -> Result<bool> {
         Ok(self.open(path, Access::DirectReadOnly)?.stat()?.links > 1)
     }
@@ -71,7 +71,7 @@ pub trait Disk: Send + Sync {
 }
 
 pub trait File: Any + Send + Sync {
-    /// The name under which it was opened.
+    /// Returns the name under which it was opened.
     fn path(&self) -> &Path;
     /// Fills `buffer`; bytes past the file's end read as zeros.
     fn read_at(&self, buffer: &mut [u8], at: u64) -> Result<()>;
@@ -82,7 +82,7 @@ pub trait File: Any + Send + Sync {
     /// reserve gets only the new part written.
     fn allocate(&self, range: Range<u64>) -> Result<()>;
     fn stat(&self) -> Result<Stat>;
-    /// A position from which the file holds only zeros, found without reading it.
+    /// Returns a position from which the file holds only zeros, found without reading it.
     fn data_end(&self) -> Result<u64>;
 }
 
@@ -90,7 +90,7 @@ pub trait File: Any + Send + Sync {
 /// one write, one sync and `MAX_READS_IN_FLIGHT` reads or opens at a time. A ring reports each
 /// result as it is, even a short or an interrupted one, and holds an operation's file until then.
 pub trait Ring {
-    /// Where the next write's bytes go. Not to be called while a write is in flight.
+    /// Returns where the next write's bytes go. Do not call it while a write is in flight.
     fn write_buffer(&mut self) -> &mut [u8];
     /// Writes the buffer's first `len` bytes. A `durable` write ends once it is safe from power loss.
     fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool);
@@ -119,9 +119,9 @@ pub enum Completion {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Access {
-    /// O_DIRECT where the file system has it: only [`Blocks`], at block boundaries.
+    /// It uses O_DIRECT where the file system has it, so it takes only [`Blocks`], at block boundaries.
     Direct,
-    /// The same, for a file that must not change or may be another user's.
+    /// It is direct too, for a file that must not change or may be another user's.
     DirectReadOnly,
     Buffered,
 }
@@ -136,7 +136,7 @@ pub struct Stat {
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Space {
     pub used_bytes: u64,
-    /// What a process without privileges may still take.
+    /// This is what a process without privileges may still take.
     pub free_bytes: u64,
 }
 
@@ -153,7 +153,7 @@ impl Space {
         self.used_bytes + self.free_bytes
     }
 
-    /// Rounded up, as `df` and RocketMQ show it.
+    /// It is rounded up, as `df` and RocketMQ show it.
     pub fn used_percent(self) -> u64 {
         (self.used_bytes * 100).div_ceil(self.total_bytes().max(1))
     }
@@ -180,7 +180,7 @@ impl DiskError {
         self.cause.kind() == ErrorKind::NotFound
     }
 
-    /// Whether the file system lacks the operation.
+    /// Says whether the file system lacks the operation.
     pub fn is_unsupported(&self) -> bool {
         self.cause.kind() == ErrorKind::Unsupported
     }
@@ -189,7 +189,7 @@ impl DiskError {
         self.cause.kind() == ErrorKind::PermissionDenied
     }
 
-    /// Whether the disk could not deliver the bytes, as a bad sector, a failed checksum of the
+    /// Says whether the disk could not deliver the bytes, as a bad sector, a failed checksum of the
     /// device or the file system, or a file that was cut short would cause.
     pub(crate) fn is_unreadable(&self) -> bool {
         self.cause.kind() == ErrorKind::UnexpectedEof
@@ -199,12 +199,12 @@ impl DiskError {
             )
     }
 
-    /// Whether the failure can be the fault of the file, and not of a limit or a permission.
+    /// Says whether the failure can be the fault of the file, and not of a limit or a permission.
     pub(crate) fn may_be_damage(&self) -> bool {
         self.is_unreadable() || self.is_not_found()
     }
 
-    /// Whether the file is an index that a rebuilt one is replacing.
+    /// Says whether the file is an index that a rebuilt one is replacing.
     pub(crate) fn is_replaced(&self) -> bool {
         self.cause.kind() == ErrorKind::ResourceBusy
     }

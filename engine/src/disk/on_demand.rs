@@ -1,4 +1,4 @@
-//! A file that holds no descriptor between uses, so that a store may have any number of them.
+//! Provides a file that holds no descriptor between uses, so that a store may have any number of them.
 
 use std::any::Any;
 use std::io::{self, ErrorKind};
@@ -44,7 +44,7 @@ impl OnDemandFile {
         self.is_replaced.store(true, Ordering::SeqCst);
     }
 
-    /// The name to try after the first one has failed with `error`.
+    /// Returns the name to try after the first one has failed with `error`.
     pub(crate) fn second_path(&self, error: &DiskError) -> Option<&Path> {
         let moved_to = self.moved_to.get().filter(|_| error.is_not_found());
         moved_to.map(PathBuf::as_path)

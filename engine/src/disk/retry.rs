@@ -18,8 +18,8 @@ use super::{
 /// With delays that double from a millisecond, these take half a second in all.
 const MAX_RETRIES: u32 = 10;
 
-/// How long to wait before an operation that ended with `error` is submitted again, after so many
-/// retries. Returns `None` if the error is final.
+/// Returns how long to wait before an operation that ended with `error` is submitted again, after so
+/// many retries. Returns `None` if the error is final.
 pub fn retry_delay(error: &DiskError, retries: u32) -> Option<Duration> {
     is_transient(&error.cause).then(|| delay(retries))?
 }
@@ -54,7 +54,7 @@ enum Key {
 struct Operation {
     request: Request,
     retries: u32,
-    /// After a short read, the caller's buffer and how much of it is filled.
+    /// After a short read, this has the caller's buffer and how much of it is filled.
     partial: Option<(Blocks, usize)>,
 }
 

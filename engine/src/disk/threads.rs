@@ -1,4 +1,4 @@
-//! One shard's ring on plain threads, for hosts that deny io_uring.
+//! Runs one shard's ring on plain threads, for hosts that deny io_uring.
 //!
 //! An operation changes threads twice: to a worker, which makes one system call, and back. Writes,
 //! syncs and reads have separate workers, so that none waits behind another kind.
@@ -19,7 +19,7 @@ use rustix::io::ReadWriteFlags;
 use super::linux::{self, LinuxFile, failed};
 use super::{Access, Blocks, Completion, File, MAX_READS_IN_FLIGHT, MAX_WRITE_BYTES, Ring};
 
-/// As many reads as a shard that is also writing keeps in flight.
+/// A shard that is also writing keeps this many reads in flight.
 const READ_WORKERS: usize = 8;
 
 pub(super) struct ThreadRing {
@@ -56,7 +56,7 @@ type Finished = (Completion, Option<Blocks>);
 
 struct Workers {
     finished: Sender<Finished>,
-    /// An eventfd that counts completions. It is never read, since its 64 bits cannot fill up.
+    /// This is an eventfd that counts completions. It is never read, since its 64 bits cannot fill up.
     signal: Arc<OwnedFd>,
     threads: Vec<JoinHandle<()>>,
 }

@@ -1,4 +1,4 @@
-//! One shard's io_uring. All of the engine's `unsafe` is here.
+//! Runs one shard's io_uring. All of the engine's `unsafe` is here.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, OsStr};
@@ -26,7 +26,7 @@ pub(super) struct Uring {
     write_buffer: ManuallyDrop<Blocks>,
     registered: bool,
     writing: bool,
-    /// What each operation in flight needs to stay alive, by its `user_data`.
+    /// This holds what each operation in flight needs to stay alive, by its `user_data`.
     slots: Vec<Option<InFlight>>,
     free_slots: Vec<usize>,
 }
@@ -71,7 +71,7 @@ pub fn confine_workers() {
     }
 }
 
-/// The locked-memory limit under which every shard gets a write buffer of the full size.
+/// Returns the locked-memory limit under which every shard gets a write buffer of the full size.
 pub fn locked_bytes_wanted(shards: usize) -> u64 {
     2 * (shards * MAX_WRITE_BYTES) as u64
 }

@@ -19,7 +19,7 @@ pub struct Allocator {
     volume: Volume,
     catalog: Catalog,
     limits: Limits,
-    /// Why the last request for a producer failed. A failure is logged when it begins.
+    /// This says why the last request for a producer failed. A failure is logged when it begins.
     failure: Option<Failure>,
 }
 
@@ -74,7 +74,8 @@ impl Allocator {
         SegmentEvent(SegmentChange::Allocated(outcome.map_err(Arc::new)))
     }
 
-    /// Whether the last request found no room on a disk that is within its limits, as with a quota.
+    /// Says whether the last request found no room on a disk that is within its limits, as with a
+    /// quota.
     pub fn is_starved(&self) -> bool {
         self.failure == Some(Failure::Full)
     }

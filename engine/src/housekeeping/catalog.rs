@@ -1,4 +1,4 @@
-//! Every log file, for those who may block. Shards have their own copies and never lock this.
+//! Lists every log file, for those who may block. Shards have their own copies and never lock this.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,26 +26,27 @@ pub(crate) struct Files {
 pub(crate) struct Listed {
     /// Its index is empty while the file is open: the shard that writes it has the real one.
     pub(crate) segment: Segment,
-    /// `None` while the file is open.
+    /// It is `None` while the file is open.
     pub(crate) summary: Option<Summary>,
     /// A look-up found its key index damaged.
     pub(crate) needs_rebuild: bool,
 }
 
-/// A log file as retention sees it.
+/// This is a log file as retention sees it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct LogFile {
     pub start: FileStart,
-    /// The store times of its records; `None` while it is open.
+    /// These are the store times of its records, or `None` while it is open.
     pub oldest: Option<Timestamp>,
     pub newest: Option<Timestamp>,
-    /// The space that it and its indexes take.
+    /// This is the space that it and its indexes take.
     pub bytes: u64,
     /// It has a second hard link, so deleting it would free nothing.
     pub linked: bool,
 }
 
-/// Which queues have which offsets in one closed file, for [`Shard::ranges_in`](crate::Shard::ranges_in).
+/// This says which queues have which offsets in one closed file, for
+/// [`Shard::ranges_in`](crate::Shard::ranges_in).
 pub struct Listing(pub(crate) Vec<(QueueKey, Run)>);
 
 impl Catalog {
@@ -114,12 +115,12 @@ impl Catalog {
         self.snapshot().into_iter().map(describe).collect()
     }
 
-    /// How much of a sealed file its records take.
+    /// Returns how much of a sealed file its records take.
     pub fn record_bytes(&self, start: FileStart) -> Option<u32> {
         Some(self.lock().listed.get(&start)?.summary?.end)
     }
 
-    /// In the order of the log.
+    /// The listings come in the order of the log.
     pub fn listings(&self, files: &[FileStart]) -> Result<Vec<Listing>, ReadError> {
         let files = std::collections::BTreeSet::from_iter(files);
         let list = |Listed { segment, .. }| {
@@ -165,8 +166,8 @@ impl Catalog {
         ReadError::Rebuilding(start)
     }
 
-    /// The intact record that seems to begin at `offset`. A body can imitate one, and a write may
-    /// not have been acknowledged: only the index of the queue that it names has the last word.
+    /// Returns the intact record that seems to begin at `offset`. A body can imitate one, and a write
+    /// may not have been acknowledged: only the index of the queue that it names has the last word.
     pub fn read_record(&self, offset: LogOffset) -> disk::Result<Option<Vec<u8>>> {
         let position = offset.0 % u64::from(self.file_bytes);
         let Some(Listed { segment, .. }) = self.get(FileStart(offset.0 - position)) else {
@@ -187,7 +188,7 @@ impl Catalog {
             .map(|record| record.bytes().to_vec()))
     }
 
-    /// The last `limit` records below `before` that may have this key, last first, among the
+    /// Returns the last `limit` records below `before` that may have this key, last first, among the
     /// sealed files with records from `times`.
     pub fn find_key(
         &self,

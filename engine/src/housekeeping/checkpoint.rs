@@ -1,4 +1,4 @@
-//! `config/queues.json`: what must outlive the log files, so that no offset is given out twice.
+//! Saves in `config/queues.json` what must outlive the log files, so that no offset is given out twice.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub(crate) struct Checkpoint {
     pub(crate) file_bytes: u32,
     pub(crate) next_file: FileStart,
     pub(crate) last_stored_at: Timestamp,
-    /// The files that were sealed, and so can hold no torn write.
+    /// These are the files that were sealed, and so can hold no torn write.
     pub(crate) sealed: Vec<FileStart>,
     pub(crate) queues: Vec<SavedQueue>,
 }

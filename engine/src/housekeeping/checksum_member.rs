@@ -1,4 +1,4 @@
-//! A checksum for RocketMQ's JSON files, in a first member that RocketMQ ignores. Without it, one
+//! Adds a checksum to RocketMQ's JSON files, in a first member that RocketMQ ignores. Without it, one
 //! flipped bit in an offset would pass over messages unseen.
 
 use std::borrow::Cow;

@@ -10,7 +10,8 @@ use crate::OpenError;
 use crate::disk::linux::{ReadOnlyDisk, create_dir_durably, sync_dir, wait_for_lock};
 use crate::disk::{Disk, DiskError};
 
-/// Comes before all else that a broker does to a store, so that one it must not use is left untouched.
+/// Call this before all else that a broker does to a store, so that one it must not use is left
+/// untouched.
 ///
 /// A log that is elsewhere is outside the store's lock, so it gets one of its own, which is returned.
 pub fn prepare_directories(root: &Path, log: Option<&Path>) -> Result<Option<fs::File>, OpenError> {

@@ -1,4 +1,4 @@
-//! `config/import.json`: which log files came from RocketMQ, and which of their records count.
+//! Saves in `config/import.json` which log files came from RocketMQ, and which of their records count.
 //!
 //! Those files are linked and never changed, so they still hold what RocketMQ had deleted.
 
@@ -17,12 +17,12 @@ const VERSION: u32 = 1;
 pub(crate) struct Imported {
     /// Ullage wrote the files from this one on.
     pub(crate) below: FileStart,
-    /// By topic and queue: where the queue's present life begins in the log.
+    /// This says, by topic and queue, where the queue's present life begins in the log.
     pub(crate) queues: BTreeMap<String, BTreeMap<u32, LogOffset>>,
 }
 
 impl Imported {
-    /// Whether a record of an imported file is a message.
+    /// Says whether a record of an imported file is a message.
     pub(crate) fn admits(&self, record: &Record<'_>) -> bool {
         let queues = self.queues.get(record.topic());
         let from = queues.and_then(|queues| queues.get(&record.queue_id()));

@@ -1,4 +1,4 @@
-//! A file in `config/` to which JSON records are appended, until a checkpoint replaces it with an
+//! Keeps a file in `config/` to which JSON records are appended, until a checkpoint replaces it with an
 //! empty one.
 //!
 //! An append syncs its records, and then writes their end into the header and syncs that. So
@@ -21,7 +21,8 @@ const VERSION: u32 = 1;
 const HEADER_BYTES: u64 = SECTOR_BYTES as u64;
 const CURE: &str = "restore it, or move it away to start without the changes that it held";
 
-/// A journal that may be appended to. There is none after a failure, when the file's end is unknown.
+/// This is a journal that may be appended to. There is none after a failure, when the file's end is
+/// unknown.
 pub struct Journal {
     volume: Volume,
     path: PathBuf,
@@ -43,8 +44,8 @@ pub enum JournalError {
 }
 
 impl Journal {
-    /// The acknowledged records, or `None` if there is no file. A missing file is reported if it
-    /// `is_expected`. On a volume that is being inspected, damage is a finding and not an error.
+    /// Returns the acknowledged records, or `None` if there is no file. A missing file is reported if
+    /// it `is_expected`. On a volume that is being inspected, damage is a finding and not an error.
     pub fn read<T: DeserializeOwned>(
         volume: &Volume,
         name: &str,

@@ -1,4 +1,4 @@
-//! All that can block, and so runs off the shards; and the messages between the two sides.
+//! Holds all that can block, and so runs off the shards, with the messages between the two sides.
 
 mod allocator;
 mod catalog;
@@ -32,11 +32,11 @@ use crate::disk::{DiskError, File};
 use crate::index::{FileIndex, Run, Segment};
 use crate::{Bounds, FileStart, QueueKey, QueueOffset};
 
-/// Work that a shard hands off. A shard has at most one allocation and a few other jobs out.
+/// This is work that a shard hands off. A shard has at most one allocation and a few other jobs out.
 pub enum Job {
-    /// For the [`Allocator`].
+    /// This goes to the [`Allocator`].
     Allocate(Allocation),
-    /// For the [`SegmentManager`], in the order given.
+    /// These go to the [`SegmentManager`], in the order given.
     Segment(SegmentJob),
 }
 
@@ -63,7 +63,7 @@ pub(crate) enum Task {
     Progress(Vec<(QueueKey, Bounds)>),
 }
 
-/// Something for [`Shard::handle_segment_event`](crate::Shard::handle_segment_event).
+/// Give it to [`Shard::handle_segment_event`](crate::Shard::handle_segment_event).
 #[derive(Clone)]
 pub struct SegmentEvent(pub(crate) SegmentChange);
 
@@ -71,7 +71,7 @@ pub struct SegmentEvent(pub(crate) SegmentChange);
 pub(crate) enum SegmentChange {
     Allocated(Result<Granted, Arc<DiskError>>),
     Indexed(Segment, Arc<[(QueueKey, Run)]>),
-    /// With the queues' starts without them.
+    /// These files have left the log, and the queues now start at these offsets.
     Retired(Arc<[FileStart]>, Arc<[(QueueKey, QueueOffset)]>),
 }
 
@@ -85,29 +85,28 @@ pub(crate) struct Granted {
     pub(crate) allocated: u32,
 }
 
-/// What the segment manager has for others.
+/// This is what the segment manager has for others.
 #[derive(Default)]
 pub struct Output {
-    /// For every shard, in this order.
+    /// Every shard gets all of these, in this order.
     pub events: Vec<SegmentEvent>,
-    /// For the reclaimer.
     pub reclaim_jobs: Vec<ReclaimJob>,
 }
 
-/// Space to give back to the file system.
+/// This is space to give back to the file system.
 #[derive(Clone)]
 pub struct ReclaimJob {
     pub path: PathBuf,
-    /// Where the file's blocks to be freed are.
+    /// This says where the file's blocks to be freed are.
     pub range: Range<u64>,
-    /// Whether the file itself goes. If not, only its unused tail does.
+    /// If this is set the file itself is deleted, and otherwise only its unused tail is freed.
     pub unlink: bool,
     /// Nothing may be freed while a read still holds the file.
     pub(crate) in_use: Option<Weak<dyn File>>,
 }
 
 impl Allocation {
-    /// The shard to which the answer goes.
+    /// Returns the shard to which the answer goes.
     pub fn shard(&self) -> usize {
         self.shard
     }

@@ -1,4 +1,4 @@
-//! A small file in `config/` that is replaced atomically and has a backup.
+//! Keeps a small file in `config/` that is replaced atomically and has a backup.
 //!
 //! Three names take turns: `NAME`, `NAME.bak` and `NAME.tmp`. A save overwrites the last in place and
 //! swaps it to the front, so it needs no free space and frees none, and the other two are always whole.
@@ -23,7 +23,7 @@ pub struct SavedFile {
     path: PathBuf,
 }
 
-/// Why a file's content cannot be used.
+/// This says why a file's content cannot be used.
 pub enum Unreadable {
     Damaged(String),
     /// A later release wrote it, in this format version.
@@ -52,7 +52,8 @@ pub enum SavedError {
     Disk(#[from] DiskError),
 }
 
-/// The frame around Ullage's own JSON files. RocketMQ's have none, so that they stay RocketMQ's.
+/// This is the frame around Ullage's own JSON files. RocketMQ's have none, so that they stay
+/// RocketMQ's.
 #[derive(Deserialize, Serialize)]
 struct Envelope<'a> {
     version: u32,
@@ -73,13 +74,13 @@ impl SavedFile {
         &self.path
     }
 
-    /// For a file that most stores never have, so that its absence is not taken for damage.
+    /// Most stores never have some files, and their absence must not be taken for damage.
     pub fn was_ever_saved(&self) -> disk::Result<bool> {
         let disk = self.volume.disk();
         Ok(disk.exists(&self.path)? || disk.exists(&self.sibling("bak"))?)
     }
 
-    /// `None` if neither the file nor its backup exists.
+    /// Returns `None` if neither the file nor its backup exists.
     pub fn load<T>(
         &self,
         parse: impl Fn(&[u8]) -> Result<T, Unreadable>,
@@ -97,7 +98,7 @@ impl SavedFile {
             (None, None) => Ok(None),
             (Some(Ok(value)), main) => {
                 if main.is_some() {
-                    // Out of the way, or the next save would make it the backup.
+                    // It is moved out of the way, or the next save would make it the backup.
                     self.volume
                         .disk()
                         .rename(&self.path, &self.sibling("damaged"))?;

@@ -13,14 +13,14 @@ use crate::index::{
 use crate::inspection::indexes::each_entry;
 use crate::record::{Checksum, MARKER_BYTES, blank_marker};
 
-/// A closed file with all that shards need to read it.
+/// This is a closed file with all that shards need to read it.
 pub(crate) struct Indexed {
     pub(crate) segment: Segment,
     pub(crate) summary: Summary,
     pub(crate) runs: Vec<(QueueKey, Run)>,
 }
 
-/// Harmless to repeat. The queue index comes last: a file that has one is sealed.
+/// It is harmless to repeat. The queue index comes last: a file that has one is sealed.
 pub(crate) fn seal(
     volume: &Volume,
     Segment {
@@ -125,7 +125,7 @@ pub(crate) fn load(
     }))
 }
 
-/// Where records begin, in ascending order, as far as the file's queue index can still tell.
+/// Returns where records begin, in ascending order, as far as the file's queue index can still tell.
 pub(crate) fn indexed_positions(
     volume: &Volume,
     start: FileStart,

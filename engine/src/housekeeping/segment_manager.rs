@@ -24,9 +24,9 @@ pub struct SegmentManager {
     queues: BTreeMap<QueueKey, Bounds>,
     last_stored_at: Timestamp,
     unsaved: bool,
-    /// Files that are out of use and not in the trash yet.
+    /// These are files that are out of use and not in the trash yet.
     doomed: BTreeMap<PathBuf, Option<Weak<dyn File>>>,
-    /// The failures of the last tick, which are not logged again.
+    /// These are the failures of the last tick, which are not logged again.
     failures: BTreeSet<String>,
     output: Output,
 }

@@ -1,4 +1,4 @@
-//! Space that was allocated ahead of a writer and never used.
+//! Finds and frees space that was allocated ahead of a writer and never used.
 
 use std::ops::Range;
 use std::path::Path;
@@ -8,8 +8,8 @@ use crate::disk::{self, Access, Disk, Stat};
 /// A file system's own bookkeeping for a file may take this much beyond its data.
 const OVERHEAD_BYTES: u64 = 64 << 10;
 
-/// Where a file's blocks beyond the first `used_bytes` are. A file that has a second hard link is
-/// someone's backup too, and is left alone.
+/// Returns where a file's blocks beyond the first `used_bytes` are. A file that has a second hard link
+/// is someone's backup too, and is left alone.
 pub(super) fn unused_space(stat: Stat, used_bytes: u64) -> Option<Range<u64>> {
     let is_worth_it = stat.allocated_bytes > used_bytes + OVERHEAD_BYTES && stat.links == 1;
     Some(used_bytes..stat.len.min(stat.allocated_bytes)).filter(|it| is_worth_it && !it.is_empty())

@@ -1,4 +1,5 @@
-//! The store's directory: where things are, and the reserve that lets it work on a full disk.
+//! Knows where things are in the store's directory, and keeps the reserve that lets it work on a full
+//! disk.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,9 +16,9 @@ use crate::{FileStart, OpenError, SavedError};
 pub(crate) const NOTE_NAME: &str = "ULLAGE";
 const NOTE: &str =
     "This is an Ullage store, format version 1. RocketMQ must not be started on it.\n";
-/// The note's second line, in a store that began as an import.
+/// This is the note's second line, in a store that began as an import.
 const IMPORT_NOTE: &str = "Its first log files were imported, and need config/import.json.\n";
-/// In `commitlog/` while an import or an export is making the store. It too keeps RocketMQ out.
+/// This is in `commitlog/` while an import or an export is making the store. It too keeps RocketMQ out.
 pub(crate) const UNFINISHED_NAME: &str = "UNFINISHED";
 
 const RESERVE_BYTES: std::ops::RangeInclusive<u64> = 2 << 20..=128 << 20;
@@ -37,11 +38,11 @@ pub struct Volume {
     has_log_trash: bool,
     /// While the reserve is whole, this is the size of its large pieces. It is held while they change.
     reserve: Arc<Mutex<Option<u64>>>,
-    /// Set if the store is only being inspected: what is wrong with the saved files that were loaded.
+    /// On a store that is only being inspected, this gathers what is wrong with the saved files.
     findings: Option<Arc<Mutex<Vec<Damage>>>>,
 }
 
-/// The three files that share a name.
+/// These are the three files that share a name.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Kind {
     Log,
@@ -49,12 +50,12 @@ pub(crate) enum Kind {
     KeyIndex,
 }
 
-/// How much of the reserve a write may use.
+/// This says how much of the reserve a write may use.
 #[derive(Clone, Copy)]
 pub(crate) enum Need {
-    /// All of it: without this write, no space could be freed or no offset kept.
+    /// It may use all: without this write, no space could be freed or no offset kept.
     Vital,
-    /// The first half.
+    /// It may use the first half.
     Useful,
 }
 
@@ -100,7 +101,7 @@ impl Volume {
         Ok(volume)
     }
 
-    /// Makes nothing. `None` if there is no Ullage store.
+    /// Makes nothing. Returns `None` if there is no Ullage store.
     pub(crate) fn for_inspection(
         disk: Arc<dyn Disk>,
         root: &Path,
@@ -136,7 +137,7 @@ impl Volume {
         self.disk.sync_dir(&self.root)
     }
 
-    /// A small file that is always in the log's directory.
+    /// Returns a small file that is always in the log's directory.
     pub fn note(&self) -> PathBuf {
         self.directory(Kind::Log).join(NOTE_NAME)
     }
@@ -171,7 +172,7 @@ impl Volume {
         self.imported.is_some()
     }
 
-    /// `None` if Ullage wrote this log file.
+    /// Returns `None` if Ullage wrote this log file.
     pub(crate) fn imported(&self, start: FileStart) -> Option<&Imported> {
         self.imported.as_deref().filter(|it| start < it.below)
     }
@@ -225,7 +226,7 @@ impl Volume {
         &self.root
     }
 
-    /// Of the file system that holds the log.
+    /// Measures the file system that holds the log.
     pub fn space(&self) -> disk::Result<Space> {
         match self.has_log_trash {
             true => self.disk.space(&self.directory(Kind::Log)),
@@ -245,12 +246,12 @@ impl Volume {
         self.directory(kind).join(start.to_string())
     }
 
-    /// The file, with no descriptor until it is read.
+    /// Returns the file, with no descriptor until it is read.
     pub(crate) fn on_demand(&self, path: PathBuf) -> Arc<dyn File> {
         Arc::new(OnDemandFile::new(Arc::clone(&self.disk), path))
     }
 
-    /// A file that is always on the log's disk. If it reads, that disk is not away.
+    /// Returns a file that is always on the log's disk. If it reads, that disk is not away.
     pub(crate) fn witness(&self) -> Arc<dyn File> {
         self.on_demand(self.note())
     }
@@ -274,7 +275,7 @@ impl Volume {
             .chain(self.has_log_trash.then(|| self.log_trash()))
     }
 
-    /// The one on the file's own file system.
+    /// Returns the trash on the file's own file system.
     pub(crate) fn trash_for(&self, path: &Path) -> PathBuf {
         match self.has_log_trash && path.starts_with(self.directory(Kind::Log)) {
             true => self.log_trash(),
@@ -382,7 +383,7 @@ impl Volume {
     }
 }
 
-/// A sixty-fourth of the disk, in whole MiB so that it does not follow each small change.
+/// Returns a sixty-fourth of the disk, in whole MiB so that it does not follow each small change.
 fn reserve_bytes(space: Space) -> u64 {
     let share = (space.total_bytes() / 64) >> 20 << 20;
     share.clamp(*RESERVE_BYTES.start(), *RESERVE_BYTES.end())

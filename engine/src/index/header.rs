@@ -1,4 +1,4 @@
-//! The 64 bytes that begin both kinds of index file.
+//! Encodes the 64 bytes that begin both kinds of index file.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -18,7 +18,7 @@ pub(super) struct Header {
     oldest: i64,
     newest: i64,
     end: u32,
-    /// The CRC-32 of the log file's first block, so that no other file's index is taken for it.
+    /// This is the CRC-32 of the log file's first block, so that no other file's index is taken for it.
     pub(super) fingerprint: u32,
     pub(super) entries: u32,
     pub(super) directory_bytes: u32,
@@ -27,7 +27,7 @@ pub(super) struct Header {
     crc: u32,
 }
 
-/// The fingerprint in an index's header, unchecked.
+/// Returns the fingerprint in an index's header, unchecked.
 pub(crate) fn claimed_fingerprint(file: &dyn File) -> disk::Result<u32> {
     let (block, _) = Blocks::read(file, 0..HEADER_BYTES as u64)?;
     Ok(bytemuck::pod_read_unaligned::<Header>(&block[..HEADER_BYTES]).fingerprint)
@@ -52,7 +52,8 @@ impl Header {
         }
     }
 
-    /// `None` if it is damaged, of another version or another file's: the index is then rebuilt.
+    /// Returns `None` if it is damaged, of another version or another file's: the index is then
+    /// rebuilt.
     pub(super) fn read(
         file: &dyn File,
         magic: [u8; 4],

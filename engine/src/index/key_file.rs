@@ -1,4 +1,4 @@
-//! The stored key index: a block for the header, then blocks of entries sorted by hash.
+//! Stores the key index: a block for the header, then blocks of entries sorted by hash.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ fn block_of(bytes: &[u8]) -> [u8; BLOCK_BYTES] {
     block
 }
 
-/// `None` if the header is damaged. Blocks are checked as they are read.
+/// Returns `None` if the header is damaged. Blocks are checked as they are read.
 pub(crate) fn load(
     file: Arc<dyn File>,
     start: FileStart,
@@ -65,8 +65,8 @@ pub(crate) fn load(
 }
 
 impl KeyFile {
-    /// The positions listed under `hash` that are below `before`: the last `limit` of them, newest
-    /// first. `None` if a block is damaged.
+    /// Returns the positions listed under `hash` that are below `before`: the last `limit` of them,
+    /// newest first. Returns `None` if a block is damaged.
     pub(crate) fn find(
         &self,
         hash: u32,
@@ -108,7 +108,7 @@ impl KeyFile {
         self.entries.div_ceil(BLOCK_ENTRIES)
     }
 
-    /// The entries of a block, unless it is damaged.
+    /// Returns the entries of a block, unless it is damaged.
     pub(crate) fn decode<'a>(&self, block: &'a [u8], number: usize) -> Option<&'a [KeyEntry]> {
         let intact = block[CRC_AT - 4..CRC_AT] == (number as u32 ^ self.fingerprint).to_le_bytes()
             && block[CRC_AT..] == crc32fast::hash(&block[..CRC_AT]).to_le_bytes();
@@ -122,7 +122,7 @@ impl KeyFile {
     }
 }
 
-/// Where a block of entries begins.
+/// Returns where a block of entries begins.
 pub(crate) fn block_at(number: usize) -> u64 {
     ((number + 1) * BLOCK_BYTES) as u64
 }

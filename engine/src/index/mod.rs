@@ -19,20 +19,20 @@ use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
 #[cfg(target_endian = "big")]
 compile_error!("index entries are stored as they lie in memory, which must be little-endian");
 
-/// Where one message of a queue is.
+/// This says where one message of a queue is.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Entry {
-    /// The store time; in the timer topic, the due time.
+    /// This is the store time; in the timer topic, the due time.
     pub(crate) time: i64,
     pub(crate) position: u32,
     pub(crate) size: u32,
     pub(crate) tag_hash: i32,
-    /// Set in the stored index only, so that any range of entries can be checked by itself.
+    /// This is set in the stored index only, so that any range of entries can be checked by itself.
     check: u32,
 }
 
-/// Where a record with some key is. Hashes collide, so the record has the last word.
+/// This says where a record with some key is. Hashes collide, so the record has the last word.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct KeyEntry {
@@ -40,17 +40,17 @@ pub(crate) struct KeyEntry {
     pub(crate) position: u32,
 }
 
-/// Consecutive messages of one queue in one file.
+/// These are consecutive messages of one queue in one file.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Run {
     pub(crate) file: FileStart,
     pub(crate) first: QueueOffset,
     pub(crate) count: u32,
-    /// The run's number in a [`FileIndex`], or its first entry's number in a [`StoredIndex`].
+    /// This is the run's number in a [`FileIndex`], or its first entry's number in a [`StoredIndex`].
     pub(crate) at: u32,
 }
 
-/// A log file with its indexes.
+/// This is a log file with its indexes.
 #[derive(Clone)]
 pub(crate) struct Segment {
     pub(crate) start: FileStart,
@@ -70,7 +70,7 @@ pub(crate) struct FileIndex {
     runs: Vec<MemoryRun>,
     pub(crate) keys: Vec<KeyEntry>,
     entries: usize,
-    /// The earliest and the latest store time.
+    /// This is the earliest and the latest store time.
     times: Option<(Timestamp, Timestamp)>,
 }
 
@@ -85,21 +85,21 @@ struct MemoryRun {
 pub(crate) struct StoredIndex {
     pub(crate) queues: queue_file::QueueFile,
     pub(crate) keys: key_file::KeyFile,
-    /// The length of both files together.
+    /// This is the length of both files together.
     pub(crate) bytes: u64,
 }
 
-/// What is known of a file once nothing more will be written to it.
+/// This is what is known of a file once nothing more will be written to it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Summary {
-    /// Where the blank marker is.
+    /// This says where the blank marker is.
     pub(crate) end: u32,
     pub(crate) oldest: Timestamp,
     pub(crate) newest: Timestamp,
 }
 
 impl Index {
-    /// How far the log file is known to be written.
+    /// Returns how far the log file is known to be written.
     pub(crate) fn records_end(&self) -> u32 {
         match self {
             Self::Stored(index) => index.queues.end,
@@ -110,7 +110,7 @@ impl Index {
         }
     }
 
-    /// The earliest and the latest store time in the file.
+    /// Returns the earliest and the latest store time in the file.
     pub(crate) fn times(&self) -> (Timestamp, Timestamp) {
         match self {
             Self::Memory(index) => index.times.unwrap_or_default(),
@@ -120,7 +120,7 @@ impl Index {
 }
 
 impl Summary {
-    /// The whole blocks that the records and the marker take.
+    /// Returns the whole blocks that the records and the marker take.
     pub(crate) fn used_bytes(&self) -> u64 {
         block_ceil(u64::from(self.end) + u64::from(MARKER_BYTES))
     }
@@ -208,7 +208,7 @@ impl FileIndex {
         self.entries == 0
     }
 
-    /// The memory that so many records and keys take, with half as much again for room to grow.
+    /// Returns the memory that so many records and keys take, with half as much again for room to grow.
     pub(crate) fn memory_bytes(records: u32, keys: u32) -> usize {
         (records as usize * size_of::<Entry>() + keys as usize * size_of::<KeyEntry>()) * 3 / 2
     }

@@ -1,4 +1,4 @@
-//! The stored queue index: a header, a directory of runs, then every run's entries.
+//! Stores the queue index: a header, a directory of runs, then every run's entries.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub(crate) struct QueueFile {
     entries_at: u64,
     fingerprint: u32,
     directory_crc: u32,
-    /// Where the log file's records end.
+    /// This says where the log file's records end.
     pub(super) end: u32,
     pub(super) times: (Timestamp, Timestamp),
 }
@@ -62,7 +62,7 @@ pub(crate) fn write(
     out.finish()
 }
 
-/// `None` if the header or the directory is damaged. Entries are checked as they are read.
+/// Returns `None` if the header or the directory is damaged. Entries are checked as they are read.
 pub(crate) fn load(
     file: Arc<dyn File>,
     start: FileStart,
@@ -111,7 +111,7 @@ impl QueueFile {
         HEADER_BYTES as u64..self.entries_at
     }
 
-    /// `None` if the directory is damaged.
+    /// Returns `None` if the directory is damaged.
     pub(crate) fn read_runs(&self, start: FileStart) -> disk::Result<Option<Vec<(QueueKey, Run)>>> {
         let (blocks, at) = Blocks::read(&*self.file, self.directory_range())?;
         let mut runs = Vec::new();
@@ -121,7 +121,8 @@ impl QueueFile {
         Ok(walked.map(|()| runs))
     }
 
-    /// One queue's runs, from bytes that begin with the directory. `None` if it is damaged.
+    /// Returns one queue's runs, from bytes that begin with the directory. Returns `None` if it is
+    /// damaged.
     pub(crate) fn runs_of(
         &self,
         bytes: &[u8],
@@ -166,13 +167,13 @@ impl QueueFile {
         Some(())
     }
 
-    /// The bytes that hold the given entries.
+    /// Returns the bytes that hold the given entries.
     pub(crate) fn range_of(&self, entries: Range<u32>) -> Range<u64> {
         let position = |number| self.entries_at + u64::from(number) * ENTRY_BYTES as u64;
         position(entries.start)..position(entries.end)
     }
 
-    /// The entries in `bytes`, whose first has the number `first`, up to the first damaged one.
+    /// Returns the entries in `bytes`, whose first has the number `first`, up to the first damaged one.
     pub(crate) fn decode(&self, bytes: &[u8], first: u32) -> impl Iterator<Item = Entry> {
         bytes
             .chunks_exact(ENTRY_BYTES)

@@ -18,11 +18,11 @@ use crate::queue::QueueRef;
 use crate::record::Record;
 use crate::{FileStart, QueueKey, QueueOffset, Volume};
 
-/// The indexes that exist and whose headers hold.
+/// These are the indexes that exist and whose headers hold.
 pub(super) struct Indexes {
     pub(super) queues: Option<Loaded>,
     pub(super) keys: Option<KeyFile>,
-    /// What each kind that exists claims of the log's first block.
+    /// This says what each kind that exists claims of the log's first block.
     pub(super) fingerprints: Vec<(Kind, u32)>,
 }
 

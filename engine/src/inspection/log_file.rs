@@ -32,10 +32,10 @@ pub(super) struct Check<'a> {
     pub(super) on_damage: &'a mut dyn FnMut(Damage),
 }
 
-/// What one file holds, apart from damage.
+/// This sums up what one file holds, apart from damage.
 #[derive(Default)]
 pub struct Checked {
-    /// The intact ones.
+    /// Only intact records count.
     pub records: u64,
     pub record_bytes: u64,
     /// The next start will recover it.
@@ -45,11 +45,11 @@ pub struct Checked {
     pub(super) runs: Vec<(QueueKey, Run)>,
 }
 
-/// Bytes that the scanner did not take as records.
+/// These are bytes that the scanner did not take as records.
 struct Flaw {
     bytes: Range<usize>,
     may_be_torn: bool,
-    /// Whose record it was, by its own account.
+    /// This says whose record it was, by its own account.
     message: Option<(QueueKey, QueueOffset)>,
     /// The index has said what is there.
     is_explained: bool,
@@ -58,7 +58,7 @@ struct Flaw {
 #[derive(Default)]
 struct Scanned {
     checked: Checked,
-    /// In order of position.
+    /// They are in order of position.
     flaws: Vec<Flaw>,
     sums: Sums,
 }
@@ -284,7 +284,7 @@ impl Check<'_> {
     }
 }
 
-/// The blocks that hold so many bytes, and where in them those begin.
+/// Returns the blocks that hold so many bytes, and where in them those begin.
 fn read(log: &dyn File, position: u32, len: usize) -> disk::Result<(Blocks, usize)> {
     Blocks::read(log, position.into()..u64::from(position) + len as u64)
 }

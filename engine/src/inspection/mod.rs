@@ -20,14 +20,14 @@ pub use scrub::Scrub;
 
 use crate::{QueueKey, QueueOffset};
 
-/// One thing that is wrong with a store.
+/// This is one thing that is wrong with a store.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Damage {
     pub part: Part,
     pub path: Option<PathBuf>,
-    /// From the start of that file.
+    /// It counts from the start of that file.
     pub byte: Option<u64>,
-    /// The messages that it costs, if they are known.
+    /// These are the messages that it costs, if they are known.
     pub messages: Option<(QueueKey, Range<QueueOffset>)>,
     pub problem: String,
 }
@@ -48,7 +48,7 @@ impl Damage {
 
     pub(crate) const NO_BACKUP: &str = "with no sound backup, the broker will not start";
 
-    /// Whether what a saved file held is gone.
+    /// Says whether what a saved file held is gone.
     pub fn has_no_sound_copy(&self) -> bool {
         self.problem == Self::NO_COPY || self.problem.ends_with(Self::NO_BACKUP)
     }

@@ -1,4 +1,4 @@
-//! A store that no broker has open.
+//! Inspects a store that no broker has open.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -21,9 +21,9 @@ pub struct Inspection {
     files: Vec<FileStart>,
     pub(crate) file_bytes: u32,
     sealed: BTreeSet<FileStart>,
-    /// The saved bounds, and the runs in the files that were checked.
+    /// These are the saved bounds, and the runs in the files that were checked.
     queues: Queues,
-    /// Where the runs of files with a torn tail begin.
+    /// This says where the runs of files with a torn tail begin.
     after_torn: BTreeSet<(QueueKey, QueueOffset)>,
 }
 
@@ -79,12 +79,12 @@ impl Inspection {
         findings
     }
 
-    /// Oldest first.
+    /// The oldest comes first.
     pub fn files(&self) -> &[FileStart] {
         &self.files
     }
 
-    /// About how much [`Self::check`] reads.
+    /// Returns about how much [`Self::check`] reads.
     pub fn bytes_to_read(&self, start: FileStart) -> disk::Result<u64> {
         let size = |kind| match (self.volume.disk())
             .open(&self.volume.path(kind, start), Access::Direct)
@@ -95,7 +95,7 @@ impl Inspection {
         Kind::ALL.into_iter().map(size).sum()
     }
 
-    /// False if the file's index lists none of the wanted messages.
+    /// Returns false if the file's index lists none of the wanted messages.
     pub fn may_hold(
         &self,
         start: FileStart,
@@ -144,7 +144,7 @@ impl Inspection {
         Ok(checked)
     }
 
-    /// The offsets that have not expired and are in none of the files that were checked.
+    /// Returns the offsets that have not expired and are in none of the files that were checked.
     pub fn gaps(&self) -> Vec<Damage> {
         let mut gaps = Vec::new();
         for (key, queue) in self.queues.iter() {

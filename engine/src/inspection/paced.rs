@@ -1,4 +1,4 @@
-//! A file that is read only as fast, and for as long, as its reader's owner allows.
+//! Provides a file that is read only as fast, and for as long, as its reader's owner allows.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use crate::disk::{self, Access, Disk, DiskError, File, Stat};
 
-/// Short enough that an append which finds one ahead of it on the device hardly waits.
+/// This is short enough that an append which finds one ahead of it on the device hardly waits.
 pub(super) const READ_BYTES: usize = 512 << 10;
 
-/// Is told of so many bytes before they are read, and may wait. If it says no, the read fails.
+/// It is told of so many bytes before they are read, and may wait. If it says no, the read fails.
 pub type Pace = Arc<dyn Fn(usize) -> bool + Send + Sync>;
 
 struct Paced {

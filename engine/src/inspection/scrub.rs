@@ -27,7 +27,7 @@ pub struct Scrub {
 
 #[derive(Default, Deserialize, Serialize)]
 struct Progress {
-    /// When each file was last read.
+    /// This says when each file was last read.
     checked: BTreeMap<FileStart, Timestamp>,
 }
 
@@ -47,12 +47,12 @@ impl Scrub {
         }
     }
 
-    /// The damaged places and the unreadable files that it has met so far.
+    /// Returns the damaged places and the unreadable files that it has met so far.
     pub fn findings(&self) -> u64 {
         self.findings
     }
 
-    /// Checks the file that has waited longest. False if none is due, or `pace` has said no.
+    /// Checks the file that has waited longest. Returns false if none is due, or `pace` has said no.
     pub fn check_next(&mut self, now: Timestamp, pace: &Pace) -> bool {
         let Some(start) = self.next(now) else {
             return false;

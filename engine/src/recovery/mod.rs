@@ -27,7 +27,7 @@ use crate::{
 };
 use scan::{Scan, Scanner};
 
-/// A recovered store, in the parts that run on different threads.
+/// This is a recovered store, in the parts that run on different threads.
 pub struct Store {
     pub shards: Vec<ShardSeed>,
     pub allocator: Allocator,
@@ -41,9 +41,9 @@ pub struct Report {
     /// The store had never been used.
     pub is_new: bool,
     pub files: usize,
-    /// How many of them had to be scanned.
+    /// This says how many of them had to be scanned.
     pub scanned_files: usize,
-    /// Messages at the front of a queue that had not expired and are not there. Record their loss
+    /// These messages at the front of a queue had not expired and are not there. Record their loss
     /// before the segment manager's first tick, which saves the queues' new starts.
     pub missing: Vec<(QueueKey, Range<QueueOffset>)>,
 }
@@ -96,7 +96,7 @@ struct Recovery<'a> {
     volume: &'a Volume,
     options: Options,
     segment_manager: SegmentManager,
-    /// By shard.
+    /// Each shard has its own.
     queues: Vec<Queues>,
     segments: BTreeMap<FileStart, Segment>,
     sealed_before: BTreeSet<FileStart>,
@@ -308,8 +308,8 @@ impl Recovery<'_> {
         }
     }
 
-    /// A bad sector can hide the last half messages and spare their verdicts. A new half at such an
-    /// offset would take that verdict for its own. The end is saved now, since a file that has been
+    /// A bad sector can hide the last half messages and spare their resolutions. A new half at such an
+    /// offset would take that resolution for its own. The end is saved now, since a file that has been
     /// sealed is not scanned again.
     fn keep_named_halves_used(&mut self, start: FileStart, scan: &Scan) -> Result<(), OpenError> {
         let Some(named) = scan.last_named_half else {

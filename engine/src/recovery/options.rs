@@ -1,4 +1,4 @@
-//! How a store is run, and how a shard divides its memory.
+//! Says how a store is run, and how a shard divides its memory.
 
 use std::time::Duration;
 
@@ -10,14 +10,14 @@ use crate::shard::MAX_READ_DESCRIPTORS;
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub shards: usize,
-    /// The length of every log file: a multiple of 4096, below 2 GiB.
+    /// This is the length of every log file: a multiple of 4096, below 2 GiB.
     pub file_bytes: u32,
-    /// Whether an append is acknowledged only once it is durable.
+    /// This says whether an append is acknowledged only once it is durable.
     pub sync_flush: bool,
-    /// The longest body.
+    /// This is the longest body.
     pub max_message_bytes: u32,
-    /// One shard's part of the memory budget. The store takes three quarters of it, and leaves the
-    /// rest for connections and queues.
+    /// This is one shard's part of the memory budget. The store takes three quarters of it, and leaves
+    /// the rest for connections and queues.
     pub shard_memory_bytes: usize,
     /// A file is sealed once it has been open this long, so that a quiet broker's messages expire.
     pub max_open_time: Duration,
@@ -25,38 +25,38 @@ pub struct Options {
 }
 
 impl Options {
-    /// The longest record, or batch of records, that is stored.
+    /// Returns the longest record, or batch of records, that is stored.
     pub fn max_draft_bytes(&self) -> usize {
         self.max_message_bytes as usize + 2 * MAX_PROPERTIES_BYTES
     }
 
-    /// The descriptors that the shards need: for reading, and a few each for the files that are
+    /// Returns the descriptors that the shards need: for reading, and a few each for the files that are
     /// being finished, filled and prepared.
     pub fn max_open_files(&self) -> usize {
         self.shards * (MAX_READ_DESCRIPTORS + 4)
     }
 
-    /// The newest records, written or not.
+    /// The tail holds the newest records, written or not.
     pub(crate) fn tail_bytes(&self) -> usize {
         (self.shard_memory_bytes / 8).max(self.max_draft_bytes()) + BLOCK_BYTES
     }
 
-    /// How much may wait for the disk before sends are refused.
+    /// Returns how much may wait for the disk before sends are refused.
     pub(crate) fn backlog_bytes(&self) -> usize {
         self.tail_bytes() - BLOCK_BYTES
     }
 
-    /// What was read from the disk.
+    /// The cache holds what was read from the disk.
     pub(crate) fn cache_bytes(&self) -> usize {
         self.shard_memory_bytes / 8
     }
 
-    /// How many spans its queues may have, at 40 bytes each and as much again for room to grow.
+    /// Returns how many spans its queues may have, at 40 bytes each and as much again for room to grow.
     pub(crate) fn max_spans(&self) -> usize {
         self.shard_memory_bytes / 32 / 80
     }
 
-    /// One file's index. A shard holds two: the open file's, and the one being sealed.
+    /// This is for one file's index. A shard holds two: the open file's, and the one being sealed.
     pub(crate) fn index_bytes(&self) -> usize {
         self.shard_memory_bytes / 16 * 3
     }

@@ -12,19 +12,19 @@ const CHUNKS: usize = 6;
 pub(super) struct ReadAhead {
     file: Arc<dyn File>,
     data_end: usize,
-    /// Consecutive, from the one with the number `first`.
+    /// They are consecutive, from the one with the number `first`.
     chunks: VecDeque<Chunk>,
     first: usize,
 }
 
 enum Chunk {
     Reading(JoinHandle<Option<Blocks>>),
-    /// `None` if it could not be read.
+    /// It is `None` if it could not be read.
     Read(Option<Blocks>),
 }
 
 impl ReadAhead {
-    /// `None` if the file is too short to gain from it.
+    /// Returns `None` if the file is too short to gain from it.
     pub(super) fn new(file: &Arc<dyn File>, data_end: usize) -> Option<Self> {
         (data_end > CHUNKS * CHUNK_BYTES).then(|| Self {
             file: Arc::clone(file),
@@ -34,7 +34,7 @@ impl ReadAhead {
         })
     }
 
-    /// `None` if the caller has to read for itself: it went back, or a read failed.
+    /// Returns `None` if the caller has to read for itself: it went back, or a read failed.
     pub(super) fn fill(&mut self, mut buffer: &mut [u8], mut at: usize) -> Option<()> {
         while !buffer.is_empty() {
             let (number, skipped) = (at / CHUNK_BYTES, at % CHUNK_BYTES);

@@ -34,21 +34,21 @@ const FINDINGS_LOGGED: usize = 100;
 /// A watcher does not know `maxMessageSize`. This is its default, with room for properties.
 const USUAL_DRAFT_BYTES: usize = (4 << 20) + 2 * record::MAX_PROPERTIES_BYTES;
 
-/// Where a queue ended before this file, if that is known.
+/// This says where a queue ended before this file, if that is known.
 pub(crate) type EndSoFar<'a> = dyn Fn(QueueRef<'_>) -> Option<QueueOffset> + 'a;
 
 pub(crate) struct Scan {
     pub(crate) index: FileIndex,
-    /// Where the blank marker is, or belongs: after all that is worth keeping.
+    /// This says where the blank marker is, or belongs: after all that is worth keeping.
     pub(crate) end: u32,
-    /// The last half message that a verdict in this file speaks of.
+    /// This is the last half message that a resolution in this file speaks of.
     pub(crate) last_named_half: Option<QueueOffset>,
 }
 
-/// What a watcher is shown, in order of position.
+/// This is what a watcher is shown, in order of position.
 pub(crate) struct Sighting<'a> {
     pub(crate) bytes: Range<usize>,
-    /// For damaged bytes, the record that they were, if they can tell.
+    /// For damaged bytes, this is the record that they were, if they can tell.
     pub(crate) record: Option<Record<'a>>,
     pub(crate) is_intact: bool,
     pub(crate) may_be_torn: bool,
@@ -62,7 +62,7 @@ pub(crate) struct Scanner<'a> {
     /// No body can hold a chain of records this long, even with a torn write beside it.
     trusted_chain_bytes: usize,
     was_sealed: bool,
-    /// Where records are known to begin, in ascending order.
+    /// This says where records are known to begin, in ascending order.
     indexed: Vec<u32>,
     checksum: Checksum,
     imported: Option<&'a Imported>,
@@ -74,7 +74,7 @@ pub(crate) struct Scanner<'a> {
 #[derive(Default)]
 pub(crate) struct Builder {
     pub(crate) index: FileIndex,
-    /// Each queue's latest run, and the offset that would continue it.
+    /// This has each queue's latest run, and the offset that would continue it.
     runs: indexmap::IndexMap<QueueKey, (u32, QueueOffset), foldhash::fast::RandomState>,
     last_stored_at: Option<Timestamp>,
 }
@@ -102,7 +102,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// A scan that tells `watcher` what it finds. It logs nothing, and its index stays empty.
+    /// Makes a scan that tells `watcher` what it finds. It logs nothing, and its index stays empty.
     pub(crate) fn watched(
         file: &'a dyn File,
         start: FileStart,
@@ -139,7 +139,7 @@ impl<'a> Scanner<'a> {
         Ok(self)
     }
 
-    /// For a start, which has the disk to itself.
+    /// A start can read ahead, since it has the disk to itself.
     pub(super) fn reading_ahead(mut self, file: &Arc<dyn File>) -> Self {
         self.window.read_ahead(file);
         self
@@ -197,7 +197,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// A header that names this position and ends within the file.
+    /// Returns a header that names this position and ends within the file.
     fn header(&mut self, at: usize) -> disk::Result<Option<Header>> {
         let header = Header::parse(self.window.get(at, MAX_HEADER_BYTES)?);
         Ok(header.filter(|header| self.is_sound(header, at)))
@@ -214,7 +214,7 @@ impl<'a> Scanner<'a> {
         Ok(left <= MARKER || self.window.get(at, MARKER)? == record::blank_marker(left as u32))
     }
 
-    /// The record as it was written, if flipping one bit restores it.
+    /// Returns the record as it was written, if flipping one bit restores it.
     fn undo_one_flip(&mut self, at: usize) -> disk::Result<Option<Vec<u8>>> {
         let mut head = self.window.get(at, MAX_HEADER_BYTES)?.to_vec();
         let located = match self.header(at)? {
@@ -279,7 +279,7 @@ impl<'a> Scanner<'a> {
         Ok(true)
     }
 
-    /// Whether a sector of the range may have kept its old bytes, which in a new file are zeros.
+    /// Says whether a sector of the range may have kept its old bytes, which in a new file are zeros.
     fn may_be_torn(&mut self, at: usize, len: usize) -> disk::Result<bool> {
         let bytes = self
             .window
@@ -340,8 +340,8 @@ impl<'a> Scanner<'a> {
         Ok(resume)
     }
 
-    /// Where the intact records from `at` end, and how many they are. A damaged one with a sound
-    /// header does not break the chain.
+    /// Returns where the intact records from `at` end, and how many they are. A damaged one with a
+    /// sound header does not break the chain.
     fn follow_chain(&mut self, from: usize) -> disk::Result<(usize, usize)> {
         let (mut at, mut records) = (from, 0);
         while at - from <= self.trusted_chain_bytes
@@ -359,7 +359,7 @@ impl<'a> Scanner<'a> {
         Ok((at, records))
     }
 
-    /// A place for the marker beyond all data, and apart from it, so that no later scan takes
+    /// Returns a place for the marker beyond all data, and apart from it, so that no later scan takes
     /// what was set aside for a chain that ends there.
     fn end_of_data(&mut self, mut at: usize) -> disk::Result<usize> {
         while let Some(nonzero) = self.window.next_nonzero(at)? {
@@ -368,7 +368,7 @@ impl<'a> Scanner<'a> {
         Ok((at + MARKER).min(self.file_bytes - MARKER))
     }
 
-    /// False if nobody is watching.
+    /// Returns false if nobody is watching.
     fn show_flaw(&mut self, bytes: Range<usize>, may_be_torn: bool) -> bool {
         let sighting = Sighting {
             bytes,

@@ -1,4 +1,4 @@
-//! A sliding view of a file, for reading it from front to back.
+//! Provides a sliding view of a file, for reading it from front to back.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ impl<'a> Window<'a> {
         self.ahead = ReadAhead::new(file, self.data_end);
     }
 
-    /// `len` bytes from `at`; zeros where they pass the file's end.
+    /// Returns `len` bytes from `at`; zeros where they pass the file's end.
     pub(crate) fn get(&mut self, at: usize, len: usize) -> disk::Result<&[u8]> {
         if at < self.start || at + len > self.end {
             self.start = disk::block_floor(at as u64) as usize;
@@ -63,8 +63,8 @@ impl<'a> Window<'a> {
         Ok(&self.blocks[at - self.start..][..len])
     }
 
-    /// The first position at or after `from` where `find` sees something. It is shown pieces that
-    /// overlap by `overlap` bytes.
+    /// Returns the first position at or after `from` where `find` sees something. It is shown pieces
+    /// that overlap by `overlap` bytes.
     pub(crate) fn search(
         &mut self,
         mut from: usize,

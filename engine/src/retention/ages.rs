@@ -1,4 +1,4 @@
-//! `config/clock.json`: how old each file is, whatever the wall clock has done.
+//! Keeps in `config/clock.json` how old each file is, whatever the wall clock has done.
 //!
 //! A file's *date* is the time from which its age counts. That is the store time of its newest
 //! record, unless the clock has jumped since or was wrong then. Dates move with every jump, so that
@@ -21,18 +21,19 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ages {
-    /// The wall clock at the last look. `None` if the store has never been looked at.
+    /// This is the wall clock at the last look. It is `None` if the store has never been looked at.
     time: Option<Timestamp>,
-    /// The sealed files whose date is not their newest store time.
+    /// These are the sealed files whose date is not their newest store time.
     dates: BTreeMap<FileStart, Timestamp>,
-    /// The files that were open, each with the earliest store time that can be believed of it.
+    /// These are the files that were open, each with the earliest store time that can be believed of
+    /// it.
     open: BTreeMap<FileStart, Timestamp>,
     /// No file from this one on has been seen.
     unseen_from: FileStart,
-    /// The last look of this run.
+    /// This is the last look of this run.
     #[serde(skip)]
     last: Option<Now>,
-    /// When it was saved, on the steady clock. `None` if dates have changed since.
+    /// This says when it was saved, on the steady clock. It is `None` if dates have changed since.
     #[serde(skip)]
     saved_at: Option<Duration>,
 }
@@ -52,7 +53,7 @@ impl Ages {
         SavedFile::new(volume, NAME).save_json(VERSION, self)
     }
 
-    /// A copy to save, if dates have changed or the saved time is growing stale.
+    /// Returns a copy to save, if dates have changed or the saved time is growing stale.
     pub fn take_unsaved(&mut self) -> Option<Self> {
         let now = self.last?.steady;
         if self.saved_at.is_some_and(|at| now < at + SAVE_INTERVAL) {
@@ -115,12 +116,12 @@ impl Ages {
         }
     }
 
-    /// `None` while the file is open.
+    /// Returns `None` while the file is open.
     pub fn date(&self, file: &LogFile) -> Option<Timestamp> {
         self.dates.get(&file.start).copied().or(file.newest)
     }
 
-    /// How much younger the file counts than its store times say.
+    /// Returns how much younger the file counts than its store times say.
     pub fn held_for(&self, file: &LogFile) -> Duration {
         let times = self.date(file).zip(file.newest);
         times.map_or(Duration::ZERO, |(date, newest)| date.since(newest))

@@ -1,5 +1,5 @@
-//! What will be deleted, and when the disk will reach each limit, if the log goes on growing as it
-//! has today.
+//! Forecasts what will be deleted, and when the disk will reach each limit, if the log goes on growing
+//! as it has today.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -20,20 +20,20 @@ const READING_TIME: Duration = Duration::from_secs(60);
 /// So many of the newest files tell how much of what is to come will stay unread.
 const RECENT_FILES: usize = 8;
 
-/// A file that is still being written.
+/// This is a file that is still being written.
 #[derive(Clone, Copy, Debug)]
 pub struct Unsealed {
     pub start: FileStart,
-    /// The store time of its last message so far.
+    /// This is the store time of its last message so far.
     pub newest: Timestamp,
-    /// When it is sealed at the latest, on the steady clock.
+    /// This says when it is sealed at the latest, on the steady clock.
     pub sealed_at: Duration,
 }
 
-/// How much the log grew over the last day.
+/// This says how much the log grew over the last day.
 pub struct IngestHistory {
-    /// Milliseconds on the steady clock, each with the bytes written by then. Those of earlier runs
-    /// count back from zero.
+    /// These are milliseconds on the steady clock, each with the bytes written by then. Those of
+    /// earlier runs count back from zero.
     samples: VecDeque<(Timestamp, i64)>,
 }
 
@@ -71,7 +71,7 @@ impl IngestHistory {
         }
     }
 
-    /// `None` while the history is too short.
+    /// Returns `None` while the history is too short.
     pub fn bytes_per_second(&self, written_bytes: u64, now: Duration) -> Option<f64> {
         let (since, bytes_then) = self.samples[0];
         let span = (Timestamp(0) + now).since(since);
@@ -151,7 +151,7 @@ impl Policy {
         Ok(plan)
     }
 
-    /// How long until the disk is past each limit, or `None` if not within 90 days. Groups that
+    /// Returns how long until the disk is past each limit, or `None` if not within 90 days. Groups that
     /// keep up are taken to go on so, and groups that hold files to go on holding them.
     pub async fn times_to_limits<C: LogContents>(
         &self,
@@ -213,7 +213,7 @@ impl Policy {
         Ok(times)
     }
 
-    /// If these files go only as they expire and as `retentionBytes` asks.
+    /// It assumes that these files are deleted only as they expire and as `retentionBytes` asks.
     fn time_to_limit(
         &self,
         survey: &Survey,
@@ -227,14 +227,14 @@ impl Policy {
         let Some(room) = room else {
             return Some(Duration::ZERO);
         };
-        // Newest first, each file's date with the bytes of all files that are as new.
+        // Each file's date gets the bytes of all files that are as new. The newest comes first.
         let mut files = log.files.clone();
         files.sort_by(|a, b| b.cmp(a));
         for at in 1..files.len() {
             files[at].1 += files[at - 1].1;
         }
         let latest_cutoff = Timestamp(log.retained_from.map_or(i64::MAX, |from| from.0 - 1));
-        // The size of the log at `time`, when what had expired by `cleaned` is gone.
+        // This is the size of the log at `time`, when what had expired by `cleaned` is gone.
         let log_bytes = |time: Timestamp, cleaned: Option<Timestamp>| {
             let cutoff = cleaned.map_or(Timestamp(i64::MIN), |it| it - rules.reserved_time);
             let cutoff = cutoff.min(latest_cutoff);
@@ -253,7 +253,7 @@ impl Policy {
                 }
                 window = rules.windows.next(begun.end);
             }
-            // Past the first limit, expired files go at any hour.
+            // Past the first limit, expired files are deleted at any hour.
             let cleaned = if level == Level::Expire || ahead.is_zero() {
                 cleaned
             } else {
@@ -268,16 +268,16 @@ impl Policy {
     }
 }
 
-/// The part of the log that a forecast follows.
+/// This is the part of the log that a forecast follows.
 struct Growth {
-    /// Dates and bytes.
+    /// Each has its date and its bytes.
     files: Vec<(Timestamp, u64)>,
     bytes_per_second: f64,
     /// `retainUnconsumed` keeps all from this date on.
     retained_from: Option<Timestamp>,
 }
 
-/// How a plan changes its copy of the survey.
+/// A plan changes its copy of the survey with these.
 impl Survey {
     fn free(&mut self, bytes: u64) {
         let bytes = bytes.min(self.space.used_bytes);

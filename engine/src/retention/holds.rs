@@ -1,4 +1,4 @@
-//! Who still needs a file, so that it must not be deleted before it expires.
+//! Finds who still needs a file, so that it must not be deleted before it expires.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -15,29 +15,29 @@ use crate::{FileStart, LogFile, QueueKey, QueueOffset};
 /// again before the file is deleted.
 const READ_LIFETIME: Duration = Duration::from_secs(60);
 
-/// The offsets that each queue would lose with each file.
+/// These are the offsets that each queue would lose with each file.
 pub type Ranges = Vec<(FileStart, QueueKey, Range<QueueOffset>)>;
 
-/// What retention asks of the running broker.
+/// This is what retention asks of the running broker.
 #[expect(async_fn_in_trait, reason = "it is used on one thread")]
 pub trait LogContents {
     type Error;
 
-    /// As [`Shard::ranges_in`](crate::Shard::ranges_in), from every shard.
+    /// Joins what [`Shard::ranges_in`](crate::Shard::ranges_in) says on every shard.
     async fn ranges(&self, files: &[FileStart]) -> Result<Ranges, Self::Error>;
 
     async fn audience(&self) -> Audience;
 }
 
-/// Who reads what, at one moment.
+/// This says who reads what, at one moment.
 #[derive(Default)]
 pub struct Audience {
     pub readers: Readers,
-    /// By topic, a group that broadcasts it. Its members keep their offsets to themselves.
+    /// This names, by topic, a group that broadcasts it. Its members keep their offsets to themselves.
     pub broadcasts: BTreeMap<Arc<str>, Arc<str>>,
-    /// Topics such as the traces, which are worth keeping only for a group that reads them.
+    /// These are topics such as the traces, which are worth keeping only for a group that reads them.
     pub disposable: Vec<Arc<str>>,
-    /// Where each queue begins.
+    /// This says where each queue begins.
     pub starts: HashMap<QueueKey, QueueOffset>,
 }
 
@@ -48,7 +48,7 @@ pub enum Holder {
     NoGroup { topic: Arc<str> },
 }
 
-/// What is known of each file, so that a round need not read every index again.
+/// This is what is known of each file, so that a round need not read every index again.
 #[derive(Default)]
 pub struct Holds(RefCell<BTreeMap<FileStart, Finding>>);
 
@@ -63,7 +63,7 @@ enum Finding {
     },
 }
 
-/// The questions of one round or one forecast.
+/// These are the questions of one round or one forecast.
 pub struct Inquiry<'a, C> {
     pub(super) contents: &'a C,
     holds: &'a Holds,
@@ -76,7 +76,7 @@ impl Audience {
         self.disposable.contains(topic) && !self.readers.contains_key(topic)
     }
 
-    /// Who needs a message of the queue below `end`: the one that is furthest behind.
+    /// Returns who needs a message of the queue below `end`: the one that is furthest behind.
     pub(super) fn holder(&self, queue: &QueueKey, end: QueueOffset) -> Option<Holder> {
         let topic = Arc::clone(&queue.topic);
         if is_carried_forward(&topic) {
@@ -151,7 +151,7 @@ impl<C: LogContents> Inquiry<'_, C> {
         Ok(holder)
     }
 
-    /// Whether a file that was found to be read may be deleted while an older one stays. A half
+    /// Says whether a file that was found to be read may be deleted while an older one stays. A half
     /// message must not outlive its resolution, and one goes with any later half message.
     pub(super) fn may_go_out_of_turn(&self, file: FileStart) -> bool {
         matches!(
@@ -169,7 +169,7 @@ impl<C: LogContents> Inquiry<'_, C> {
     }
 }
 
-/// With the cure.
+/// The text includes the cure.
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

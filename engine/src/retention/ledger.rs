@@ -1,4 +1,4 @@
-//! `config/losses.json`: every range of messages that left before a group had read it.
+//! Keeps in `config/losses.json` every range of messages that left before a group had read it.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,14 +23,15 @@ type GroupAndQueue = (Option<Arc<str>>, QueueKey);
 #[derive(Default)]
 pub struct Ledger {
     contents: LedgerContents,
-    /// For each group and queue, where the final entries are, by their first offset. They never overlap.
+    /// For each group and queue, this says where the final entries are, by their first offset. They
+    /// never overlap.
     finals: BTreeMap<GroupAndQueue, BTreeMap<QueueOffset, usize>>,
-    /// Where the newest of each subject's other entries is.
+    /// This says where the newest of each subject's other entries is.
     newest: BTreeMap<Subject, usize>,
     intended_entries: usize,
 }
 
-/// What is saved of a ledger.
+/// This is what is saved of a ledger.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LedgerContents {
@@ -63,17 +64,17 @@ impl Ledger {
         self.contents.save(volume)
     }
 
-    /// A copy that another thread can save.
+    /// Returns a copy that another thread can save.
     pub fn contents(&self) -> LedgerContents {
         self.contents.clone()
     }
 
-    /// Oldest first.
+    /// The oldest comes first.
     pub fn entries(&self) -> impl Iterator<Item = &Loss> {
         self.contents.entries.iter()
     }
 
-    /// The messages in entries that have given way to newer ones.
+    /// Returns the messages in entries that have given way to newer ones.
     pub fn forgotten_messages(&self) -> u64 {
         self.contents.forgotten_messages
     }

@@ -1,4 +1,4 @@
-//! The three limits on how full the disk may get.
+//! Defines the three limits on how full the disk may get.
 
 use std::fmt;
 
@@ -7,9 +7,9 @@ use crate::disk::Space;
 /// Each level holds once the disk is past its limit.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Level {
-    /// Expired files go at any hour.
+    /// Expired files are deleted at any hour.
     Expire,
-    /// Unexpired files go too, as far as [`Early`](super::Early) allows.
+    /// Unexpired files are deleted too, as far as [`Early`](super::Early) allows.
     Force,
     /// Sends are refused.
     Refuse,
@@ -17,7 +17,7 @@ pub enum Level {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Limits {
-    /// The percentage of the disk in use, for each [`Level`] in order.
+    /// This is the percentage of the disk in use, for each [`Level`] in order.
     Percent([u8; 3]),
     /// Sends are refused with less than this free. The other two limits keep the proportions of
     /// RocketMQ's defaults, which leave 25%, 15% and 10% free.
@@ -50,7 +50,7 @@ impl Limits {
         space.free_bytes < self.min_free_bytes(level, space)
     }
 
-    /// The setting that governs a level.
+    /// Returns the setting that governs a level.
     pub fn key(self, level: Level) -> &'static str {
         match (self, level) {
             (Self::FreeBytes(_), _) => "diskMinFreeBytes",
@@ -60,7 +60,7 @@ impl Limits {
         }
     }
 
-    /// Such as `above 90% used (diskSpaceWarningLevelRatio)`.
+    /// An example is `above 90% used (diskSpaceWarningLevelRatio)`.
     pub fn describe(self, level: Level) -> impl fmt::Display {
         fmt::from_fn(move |f| match self {
             Self::Percent(percents) => write!(
@@ -76,7 +76,7 @@ impl Limits {
         })
     }
 
-    /// Why sends are refused on this disk, if they are.
+    /// Returns why sends are refused on this disk, if they are.
     pub fn refusal(self, space: Space) -> Option<String> {
         self.is_past(Level::Refuse, space).then(|| {
             format!(

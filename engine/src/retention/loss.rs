@@ -1,4 +1,4 @@
-//! A loss: messages that left before a group had read them, or before they were delivered.
+//! Defines a loss: messages that left before a group had read them, or before they were delivered.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -35,19 +35,19 @@ pub enum Reason {
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Loss {
-    /// `None` for messages that no group was reading, or that had yet to be delivered.
+    /// It is `None` for messages that no group was reading, or that had yet to be delivered.
     pub group: Option<Arc<str>>,
     #[serde(flatten)]
     pub queue: QueueKey,
     pub from: QueueOffset,
-    /// One past the last.
+    /// This is one past the last.
     pub to: QueueOffset,
     pub reason: Reason,
     pub time: Timestamp,
-    /// Who asked for it.
+    /// This says who asked for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Arc<str>>,
-    /// Set if `queue` is a system queue in which the messages waited for delivery.
+    /// This is set if `queue` is a system queue in which the messages waited for delivery.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undelivered: Option<Undelivered>,
 }
@@ -55,12 +55,12 @@ pub struct Loss {
 /// Messages wait among those of other topics, so these are only some of a loss's offsets.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Undelivered {
-    /// The topic that they were sent to.
+    /// This is the topic that they were sent to.
     pub topic: Arc<str>,
     pub messages: u64,
 }
 
-/// What two losses must share to be joined.
+/// This is what two losses must share to be joined.
 #[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) struct Subject {
     group: Option<Arc<str>>,
@@ -70,10 +70,11 @@ pub(super) struct Subject {
     by: Option<Arc<str>>,
 }
 
-/// By topic, the groups that read it, each with its offsets by queue.
+/// This lists, by topic, the groups that read it, each with its offsets by queue.
 pub type Readers = BTreeMap<Arc<str>, BTreeMap<Arc<str>, BTreeMap<u32, QueueOffset>>>;
 
-/// What each group loses when a range goes. A group with no offset in the queue loses all of it.
+/// Returns what each group loses when a range goes. A group with no offset in the queue loses all of
+/// it.
 pub fn unread(
     readers: &Readers,
     queue: &QueueKey,
@@ -113,7 +114,7 @@ impl Reason {
         Self::Undecided,
     ];
 
-    /// Whether someone asked for such a loss, by a command or by a topic's lifetime.
+    /// Says whether someone asked for such a loss, by a command or by a topic's lifetime.
     pub fn is_intended(self) -> bool {
         matches!(
             self,
@@ -147,7 +148,7 @@ impl Loss {
         undelivered.map_or(self.to - self.from, |it| it.messages)
     }
 
-    /// The topic that the messages were sent to.
+    /// Returns the topic that the messages were sent to.
     pub fn topic(&self) -> &Arc<str> {
         let undelivered = self.undelivered.as_ref();
         undelivered.map_or(&self.queue.topic, |it| &it.topic)
@@ -160,8 +161,8 @@ impl Loss {
         losses
     }
 
-    /// Whether each of its offsets is lost for good, so that a second report of one is no news.
-    /// A group can be moved back over what it skipped, and then lose it again.
+    /// Says whether each of its offsets is lost for good, so that a second report of one is no news. A
+    /// group can be moved back over what it skipped, and then lose it again.
     pub(super) fn is_final(&self) -> bool {
         self.undelivered.is_none() && !matches!(self.reason, Reason::Reset | Reason::GroupDeleted)
     }
@@ -197,7 +198,7 @@ impl Loss {
     }
 }
 
-/// Its name in JSON.
+/// Shows its name in JSON.
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -1,4 +1,4 @@
-//! Giving space back, as state machines: a test can play a whole night with no disk and no sleep.
+//! Gives space back, by state machines: a test can play a whole night with no disk and no sleep.
 //!
 //! [`Policy`] picks the files to retire, by their [`Ages`] and by who [`Holds`] them. A [`Proposal`]
 //! says who loses what with them, the [`Ledger`] remembers that, and [`Reclaim`] frees their space

@@ -21,28 +21,28 @@ pub struct Rules {
     pub windows: Windows,
     pub limits: Limits,
     pub early: Early,
-    /// How many unexpired files go in one round at most.
+    /// One round deletes at most this many unexpired files.
     pub batch_files: usize,
     pub retain_unconsumed: bool,
     pub max_log_bytes: Option<u64>,
 }
 
-/// Which unexpired files may be deleted when the disk is past [`Level::Force`].
+/// This says which unexpired files may be deleted when the disk is past [`Level::Force`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Early {
     Never,
-    /// Those that every group has read.
+    /// Those that every group has read may be deleted.
     Read,
-    /// The oldest, read or not.
+    /// The oldest may be deleted, read or not.
     Any,
 }
 
 #[derive(Clone)]
 pub struct Survey {
     pub space: Space,
-    /// In the order of the log.
+    /// They are in the order of the log.
     pub files: Vec<LogFile>,
-    /// Retired and not yet freed. It counts as free when deciding what else to retire.
+    /// This is retired and not yet freed. It counts as free when deciding what else to retire.
     pub trash_bytes: u64,
     /// The file system has refused to allocate, whatever its figures say, as with a quota.
     pub starved: bool,
@@ -52,9 +52,9 @@ pub struct Survey {
 
 #[derive(Debug, Default)]
 pub struct Decision {
-    /// Oldest first. Any leading part of the list may be retired without the rest.
+    /// The oldest comes first. Any leading part of the list may be retired without the rest.
     pub retire: Vec<Retirement>,
-    /// Why less is retired than the limits ask for.
+    /// This says why less is retired than the limits ask for.
     pub obstacle: Option<Obstacle>,
     /// Only the open files are left to retire: seal them.
     pub seal_open_files: bool,
@@ -109,9 +109,9 @@ pub enum Obstacle {
 pub struct Policy {
     pub(super) rules: Rules,
     pub ages: Ages,
-    /// What other programs took of the disk when that last changed.
+    /// This says what other programs took of the disk when that last changed.
     foreign_bytes: Option<u64>,
-    /// When it last rose.
+    /// This says when it last rose.
     intruded_at: Option<Duration>,
     /// A requested deletion is still being freed.
     hurried: bool,
@@ -122,7 +122,7 @@ impl Survey {
         self.files.iter().map(|file| file.bytes).sum()
     }
 
-    /// What is neither log nor trash.
+    /// Returns what is neither log nor trash.
     pub fn foreign_bytes(&self) -> u64 {
         self.space
             .used_bytes
@@ -184,7 +184,7 @@ impl Policy {
         space.free_bytes < (kept / 10).min(space.total_bytes() / 100)
     }
 
-    /// Whether expired files are deleted now.
+    /// Says whether expired files are deleted now.
     pub(super) fn is_due(&self, survey: &Survey, now: Timestamp) -> bool {
         let window = self.rules.windows.next(now);
         let free_bytes = survey.space.free_bytes + survey.trash_bytes;
@@ -199,7 +199,7 @@ impl Policy {
         self.rules.max_log_bytes.is_some_and(|cap| log_bytes > cap)
     }
 
-    /// The sealed files with their dates, oldest first.
+    /// Returns the sealed files with their dates, oldest first.
     pub(super) fn by_age(&self, survey: &Survey) -> Vec<(Timestamp, LogFile)> {
         let dated = |file: &LogFile| Some((self.ages.date(file)?, *file));
         let mut sealed = Vec::from_iter(survey.files.iter().filter_map(dated));
@@ -271,7 +271,7 @@ impl Policy {
         let is_much_open = open.map(|it| it.bytes).sum::<u64>() > survey.space.total_bytes() / 100;
         let is_refusing = free_bytes < limit(Level::Refuse);
         let is_worth_sealing = match held_bytes.is_empty() {
-            // Files that were read cost nothing, so they go before any send is refused.
+            // Files that were read cost nothing, so they are deleted before any send is refused.
             true => is_refusing || is_much_open && spares_unread,
             // Behind held files, sealing again and again would only make many small ones.
             false => is_refusing && is_much_open,
@@ -304,7 +304,7 @@ impl Policy {
         Ok(decision)
     }
 
-    /// How much should be free even at the cost of unexpired files, or why none of them may go.
+    /// Returns how much should be free even at the cost of unexpired files, or why none of them may go.
     fn free_goal(&self, survey: &Survey, now: Now) -> Result<u64, Obstacle> {
         let (space, limits) = (survey.space, self.rules.limits);
         let without_log = space.total_bytes() - survey.foreign_bytes();

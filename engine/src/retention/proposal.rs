@@ -6,7 +6,7 @@ use super::{Decision, Early, Inquiry, LogContents, Loss, Obstacle, Ranges, Reaso
 use crate::FileStart;
 use crate::deferred::records::is_carried_forward;
 
-/// A decision, with what follows from it.
+/// This is a decision, with what follows from it.
 #[derive(Default)]
 pub struct Proposal {
     pub decision: Decision,

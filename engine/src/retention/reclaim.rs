@@ -17,7 +17,7 @@ const SLICE_BYTES: f64 = 4.0 * MIB;
 const MAX_EASE: f64 = 8.0;
 /// An append is disturbed if it takes this much longer than usual, and twice as long.
 const TOLERANCE: Duration = Duration::from_millis(1);
-/// In bytes a second, however slow appends are: deletion must end some time.
+/// However slow appends are, this many bytes are freed in a second: deletion must end some time.
 const MIN_SPREAD_RATE: f64 = 0.25 * MIB;
 const MIN_PROMPT_RATE: f64 = 48.0 * MIB;
 /// A change of urgency is seen within this time.
@@ -29,19 +29,19 @@ const FAILURE_RETRY: Duration = Duration::from_secs(5);
 pub enum Urgency {
     /// Spread the work until this moment on the steady clock.
     Until(Duration),
-    /// As fast as append latency allows.
+    /// Work as fast as append latency allows.
     #[default]
     Prompt,
     /// The disk is filling: outrun what is being written, whatever it costs.
     Pressed,
 }
 
-/// What the writers have been doing.
+/// This is what the writers have been doing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Load {
-    /// The slowest write since the last step began.
+    /// This is the slowest write since the last step began.
     pub slowest_write: Duration,
-    /// How long a write mostly takes.
+    /// This says how long a write mostly takes.
     pub usual_write: Duration,
     pub ingest_bytes_per_second: u64,
 }
@@ -58,10 +58,10 @@ pub enum Step {
 pub struct Reclaim {
     paced: bool,
     jobs: VecDeque<ReclaimJob>,
-    /// From 1, when appends are undisturbed, to `MAX_EASE`.
+    /// It ranges from 1, when appends are undisturbed, to `MAX_SLOWDOWN`.
     ease: f64,
     in_flight: Option<(Step, Duration)>,
-    /// The last slice: its length, how long it took, and when it ended.
+    /// This is the last slice: its length, how long it took, and when it ended.
     last: Option<(u64, Duration, Duration)>,
     not_before: Duration,
 }
@@ -93,12 +93,12 @@ impl Reclaim {
             .sum()
     }
 
-    /// How many files wait to be unlinked.
+    /// Returns how many files wait to be unlinked.
     pub fn queued_files(&self) -> usize {
         self.jobs.iter().filter(|job| job.unlink).count()
     }
 
-    /// How long it takes to free so much within a window, if appends are not disturbed.
+    /// Returns how long it takes to free so much within a window, if appends are not disturbed.
     pub fn time_to_spread(bytes: u64, window: Duration) -> Duration {
         let at = |rate: f64| Duration::from_secs_f64(bytes as f64 / rate);
         if window.is_zero() {
@@ -108,7 +108,7 @@ impl Reclaim {
         }
     }
 
-    /// The next step, or else when to ask again: `None` if there is nothing to wait for.
+    /// Returns the next step, or else when to ask again: `None` if there is nothing to wait for.
     pub fn poll(
         &mut self,
         urgency: Urgency,
@@ -159,7 +159,8 @@ impl Reclaim {
         Ok(step)
     }
 
-    /// When the rest after the last slice ends. It counts from completion, so a slow disk slows us.
+    /// Returns when the rest after the last slice ends. It counts from completion, so a slow disk slows
+    /// us.
     fn rested(&self, urgency: Urgency, load: Load, now: Duration) -> Duration {
         let Some((bytes, took, ended)) = self.last else {
             return Duration::ZERO;

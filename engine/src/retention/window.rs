@@ -1,4 +1,4 @@
-//! The hours of the day in which expired files are deleted.
+//! Finds the hours of the day in which expired files are deleted.
 
 use std::ops::Range;
 
@@ -11,13 +11,13 @@ const HOUR_MILLIS: i64 = 3_600_000;
 
 #[derive(Clone, Debug)]
 pub struct Windows {
-    /// From 0 to 23, in local time.
+    /// They range from 0 to 23, in local time.
     pub hours: Vec<u8>,
     pub zone: TimeZone,
 }
 
 impl Windows {
-    /// The window that `now` is in, or else the next. Hours that touch make one window.
+    /// Returns the window that `now` is in, or else the next. Hours that touch make one window.
     ///
     /// An hour that daylight saving skips is taken as the one after it, and one that it repeats
     /// lasts for both, so that every day has its deletion.

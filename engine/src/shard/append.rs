@@ -1,4 +1,4 @@
-//! What an append is asked and what it answers.
+//! Defines what an append is asked and what it answers.
 
 use std::sync::Arc;
 
@@ -9,15 +9,15 @@ use crate::{LogOffset, QueueOffset};
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Origin {
     Producer,
-    /// A producer that would not notice a refusal. Its message waits for the disk however long that
+    /// This producer would not notice a refusal. Its message waits for the disk however long that
     /// takes, so the caller must bound how many it has given.
     OneWay,
-    /// A step in the journey of a message that was already accepted. It may use the reserve,
-    /// and is answered only once it is durable, whatever the flush mode.
+    /// The broker moves on a message that was already accepted. It may use the reserve, and is answered
+    /// only once it is durable, whatever the flush mode.
     Broker,
 }
 
-/// Where a draft's first record went. The others follow it directly.
+/// This says where a draft's first record went. The others follow it directly.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Appended {
     pub log_offset: LogOffset,

@@ -1,4 +1,4 @@
-//! Ranges of log and index files that were read through the ring, and those on their way.
+//! Holds ranges of log and index files that were read through the ring, and those on their way.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -25,7 +25,7 @@ pub(super) enum Source {
 
 pub(super) type LoadId = u64;
 
-/// The oldest extent goes first when it is full.
+/// The oldest extent is dropped first when it is full.
 pub(super) struct Cache {
     extents: BTreeMap<Key, Extent>,
     oldest_first: VecDeque<Key>,
@@ -51,7 +51,7 @@ enum Extent {
 }
 
 pub(super) enum Lookup<'a> {
-    /// The range, and whatever follows it in the same extent.
+    /// This is the range, and whatever follows it in the same extent.
     Ready(&'a [u8]),
     Loading(LoadId),
     Absent,
@@ -98,7 +98,7 @@ impl Cache {
         lookup
     }
 
-    /// Whether a load would start at once, and would push out nothing that was loaded lately.
+    /// Says whether a load would start at once, and would push out nothing that was loaded lately.
     pub(super) fn has_slack(&self) -> bool {
         self.unstarted.is_empty() && self.capacity_bytes >= 4 * MAX_BYTES_IN_FLIGHT
     }
@@ -135,7 +135,7 @@ impl Cache {
         id
     }
 
-    /// The next load, if it may start now.
+    /// Returns the next load, if it may start now.
     pub(super) fn poll_load(&mut self, beside_writes: bool) -> Option<DiskRead> {
         let most = if beside_writes {
             MAX_READS_BESIDE_WRITES

@@ -19,7 +19,7 @@ pub(super) fn is_near(end: u64, next: Entry) -> bool {
     (end..=end + MERGE_GAP_BYTES).contains(&next.position.into())
 }
 
-/// Whether the record is neither in memory nor on its way there.
+/// Says whether the record is neither in memory nor on its way there.
 pub(super) fn is_absent(cache: &Cache, entry: Entry, segment: &Segment, log: &Log) -> bool {
     let in_tail = log
         .tail

@@ -1,4 +1,4 @@
-//! One core's share of the store. Nothing here blocks or takes a lock.
+//! Runs one core's share of the store. Nothing here blocks or takes a lock.
 
 mod append;
 mod cache;
@@ -38,15 +38,15 @@ use reader::{Reader, RecordRead};
 use tail::Tail;
 use writer::Writer;
 
-/// How stale the queue ends that the segment manager saves may be.
+/// The queue ends that the segment manager saves may be this stale.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 /// After this long with no append, the newest records are read from the disk like any other.
 const TAIL_LIFETIME: Duration = Duration::from_secs(5);
-/// How long reads wait for a light write. One that takes longer is stalled, and they need not be.
+/// Reads wait this long for a light write. One that takes longer is stalled, and they need not be.
 const WRITE_HEAD_START: Duration = Duration::from_millis(2);
 const SUBMIT_RETRY: Duration = Duration::from_millis(1);
 
-/// The writer and the reader of the queues that one shard owns.
+/// This is the writer and the reader of the queues that one shard owns.
 ///
 /// Give it requests, each with a token, and [`SegmentEvent`]s. Then, and whenever its ring has
 /// completions or its [`deadline`](Self::deadline) passes, call [`drive`](Self::drive) and drain
@@ -66,7 +66,7 @@ pub struct Shard<A, R> {
     head_start_ends: Option<Duration>,
 }
 
-/// What recovery hands to a shard's thread.
+/// This is what recovery hands to a shard's thread.
 pub struct ShardSeed {
     pub(crate) number: usize,
     pub(crate) options: Options,
@@ -88,7 +88,7 @@ pub enum Event<A, R> {
     },
 }
 
-/// What the writer adds to and the reader reads.
+/// This is what the writer adds to and the reader reads.
 struct Log {
     queues: Queues,
     segments: BTreeMap<FileStart, Segment>,
@@ -152,7 +152,8 @@ impl<A, R> Shard<A, R> {
         self.take_read_after(events)
     }
 
-    /// Whether this shard can read the file of `offset`. All can, unless it is still being written.
+    /// Says whether this shard can read the file of `offset`. All can, unless it is still being
+    /// written.
     pub fn has_file_of(&self, offset: LogOffset) -> bool {
         self.log.segments.contains_key(&self.file_of(offset))
     }
@@ -203,7 +204,8 @@ impl<A, R> Shard<A, R> {
             .map(|(key, queue)| (key, queue.bounds))
     }
 
-    /// The offsets that each queue would lose with each of the files, were they retired in turn.
+    /// Returns the offsets that each queue would lose with each of the files, were they retired in
+    /// turn.
     pub fn ranges_in(&self, files: &[Listing]) -> Vec<(FileStart, QueueKey, Range<QueueOffset>)> {
         let (mut ranges, mut starts) = (Vec::new(), HashMap::new());
         for (key, run) in files.iter().flat_map(|listing| &listing.0) {
@@ -220,7 +222,7 @@ impl<A, R> Shard<A, R> {
         ranges
     }
 
-    /// The newest `limit` records below `before` that may have this key, among the files whose
+    /// Returns the newest `limit` records below `before` that may have this key, among the files whose
     /// key index is not on disk yet. [`Catalog::find_key`](crate::Catalog::find_key) has the rest.
     pub fn find_key(
         &self,
@@ -253,7 +255,8 @@ impl<A, R> Shard<A, R> {
             .collect()
     }
 
-    /// Whether an append to this topic has yet to be given its offset, and would outlive a deletion.
+    /// Says whether an append to this topic has yet to be given its offset, and would outlive a
+    /// deletion.
     pub fn has_waiting_appends(&self, topic: &str) -> bool {
         self.writer.has_waiting(topic)
     }
@@ -342,7 +345,7 @@ impl<A, R> Shard<A, R> {
         }
     }
 
-    /// When to call [`drive`](Self::drive) if nothing else happens, on the steady clock.
+    /// Returns when to call [`drive`](Self::drive) if nothing else happens, on the steady clock.
     pub fn deadline(&self) -> Option<Duration> {
         [
             self.writer.deadline(),
@@ -358,7 +361,7 @@ impl<A, R> Shard<A, R> {
         .min()
     }
 
-    /// Whether reads of the disk are giving way to a write, as other work on the core should too.
+    /// Says whether reads of the disk are giving way to a write, as other work on the core should too.
     pub fn is_writing_ahead_of_reads(&self) -> bool {
         self.head_start_ends.is_some()
     }

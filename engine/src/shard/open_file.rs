@@ -1,4 +1,4 @@
-//! A log file that a shard is writing, and the group commit of its bytes.
+//! Holds a log file that a shard is writing, and does the group commit of its bytes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ const LIGHT_WRITE_BYTES: usize = 16 << 10;
 /// takes a commit. So a light write takes zeros along.
 const ZEROED_AHEAD_BYTES: usize = 128 << 10;
 
-/// `durable <= written <= buffered <= allocated`, and `acknowledged <= written`.
+/// It keeps `durable <= written <= buffered <= allocated`, and `acknowledged <= written`.
 pub(super) struct OpenFile {
     pub(super) start: FileStart,
     file: Arc<dyn File>,
@@ -28,9 +28,9 @@ pub(super) struct OpenFile {
     pub(super) written: u32,
     pub(super) acknowledged: u32,
     pub(super) durable: u32,
-    /// What its index takes in memory, counting the records that are still on their way.
+    /// This says what its index takes in memory, counting the records that are still on their way.
     pub(super) index_bytes: usize,
-    /// When it is sealed for its age.
+    /// This says when it is sealed for its age.
     pub(super) expires: Duration,
     /// It takes no more records.
     pub(super) closing: bool,
@@ -38,9 +38,9 @@ pub(super) struct OpenFile {
     pub(super) failure: Option<Arc<DiskError>>,
     /// The blocks before this have been written, if only with zeros.
     touched: u32,
-    /// The end of the write in flight, and when it began.
+    /// This is the end of the write in flight, and when it began.
     writing: Option<(u32, Duration)>,
-    /// The end of what the sync in flight covers.
+    /// This is the end of what the sync in flight covers.
     syncing: Option<u32>,
     sync_due: Option<Duration>,
 }
@@ -67,7 +67,7 @@ impl OpenFile {
         }
     }
 
-    /// What the allocator needs to grow it.
+    /// Returns what the allocator needs to grow it.
     pub(super) fn granted(&self) -> Granted {
         Granted {
             start: self.start,
@@ -77,7 +77,7 @@ impl OpenFile {
         }
     }
 
-    /// Whether `size` more bytes, and the blank marker after them, end within `limit`.
+    /// Says whether `size` more bytes, and the blank marker after them, end within `limit`.
     pub(super) fn fits(&self, size: usize, limit: u32) -> bool {
         (self.buffered + MARKER_BYTES) as usize + size <= limit as usize
     }
@@ -153,7 +153,7 @@ impl OpenFile {
         now.saturating_sub(began)
     }
 
-    /// When the write in flight began, if there is one and it is light.
+    /// Returns when the write in flight began, if there is one and it is light.
     pub(super) fn light_write_began(&self) -> Option<Duration> {
         let (end, began) = self.writing?;
         ((end - self.written) as usize <= LIGHT_WRITE_BYTES).then_some(began)

@@ -1,4 +1,4 @@
-//! The queues that one shard owns: their bounds, and which files hold their messages.
+//! Holds the queues that one shard owns: their bounds, and which files hold their messages.
 
 use std::collections::BTreeMap;
 
@@ -19,11 +19,11 @@ pub(crate) struct Queues(IndexMap<QueueKey, Queue, foldhash::fast::RandomState>)
 #[derive(Default)]
 pub(crate) struct Queue {
     pub(crate) bounds: Bounds,
-    /// The next offset to give out. It is ahead of the end while writes are on their way.
+    /// This is the next offset to give out. It is ahead of the end while writes are on their way.
     pub(super) next: QueueOffset,
-    /// Whether the bounds changed since the segment manager last heard of them.
+    /// This says whether the bounds changed since the segment manager last heard of them.
     pub(super) unreported: bool,
-    /// Whether it grew in the write that is being acknowledged.
+    /// This says whether it grew in the write that is being acknowledged.
     pub(super) unannounced: bool,
     pub(crate) spans: Spans,
 }
@@ -37,7 +37,7 @@ impl Queues {
         self.0.entry(key).or_default()
     }
 
-    /// The queue's slot, made if need be; `None` if the table is full.
+    /// Returns the queue's slot, made if need be; `None` if the table is full.
     pub(super) fn slot(&mut self, queue: QueueRef<'_>) -> Option<usize> {
         self.0.get_index_of(&queue).or_else(|| {
             let has_room = self.0.len() < MAX_QUEUES;

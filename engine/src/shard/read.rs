@@ -1,4 +1,4 @@
-//! What a read is asked and what it answers.
+//! Defines what a read is asked and what it answers.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -34,34 +34,34 @@ pub struct ReadRequest {
 pub enum Filter {
     #[default]
     All,
-    /// Decided from the index, without reading the records.
+    /// This is decided from the index, without reading the records.
     TagHashes(Arc<[i32]>),
     Content(Arc<dyn Fn(&Record<'_>) -> bool + Send + Sync>),
 }
 
 #[derive(Debug, Default)]
 pub struct Found {
-    /// Stored records, verbatim, end to end.
+    /// These are stored records, verbatim, end to end.
     pub records: Vec<u8>,
     pub listed: Vec<Listed>,
     pub messages: u32,
-    /// Where to go on: past all that was returned or stepped over.
+    /// The next read goes on here, past all that was returned or stepped over.
     pub next: QueueOffset,
     pub bounds: Bounds,
-    /// The length of the message at `next`, if the read stopped there for `max_first_bytes`.
+    /// This is the length of the message at `next`, if the read stopped there for `max_first_bytes`.
     pub too_long: Option<u32>,
-    /// What was stepped over for being stored before `not_before`.
+    /// These were stepped over for being stored before `not_before`.
     pub too_old: Range<QueueOffset>,
-    /// What was stepped over because its records are damaged or gone.
+    /// These were stepped over because their records are damaged or gone.
     pub holes: Vec<Range<QueueOffset>>,
 }
 
-/// What the index knows of a message.
+/// This is what the index knows of a message.
 #[derive(Clone, Copy, Debug)]
 pub struct Listed {
     pub offset: QueueOffset,
     pub log_offset: LogOffset,
-    /// The store time; in the timer topic, the due time.
+    /// This is the store time; in the timer topic, the due time.
     pub time: Timestamp,
     pub size: u32,
 }
@@ -78,7 +78,8 @@ pub enum ReadError {
 }
 
 impl ReadRequest {
-    /// Up to `max_messages` of any kind, in about 256 KiB, which is RocketMQ's limit for a pull.
+    /// Asks for up to `max_messages` of any kind, in about 256 KiB, which is RocketMQ's limit for a
+    /// pull.
     pub fn new(queue: QueueKey, from: QueueOffset, max_messages: u32) -> Self {
         Self {
             queue,
@@ -101,7 +102,7 @@ impl ReadRequest {
         }
     }
 
-    /// Whether the message may be wanted, as far as the index tells.
+    /// Says whether the message may be wanted, as far as the index tells.
     pub(super) fn admits(&self, offset: QueueOffset, entry: Entry) -> bool {
         let only = self.only.as_ref();
         self.filter.admits_tag(entry.tag_hash)

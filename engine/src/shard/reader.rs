@@ -53,15 +53,15 @@ struct Read<R> {
     request: ReadRequest,
     found: Found,
     search: by_time::Search,
-    /// The entry whose record is being loaded. That load may push the index out of the cache.
+    /// This is the entry whose record is being loaded. That load may push the index out of the cache.
     awaited: Option<(QueueOffset, FileStart, Entry)>,
     scanned_entries: u32,
     scanned_bytes: usize,
-    /// The end of the extent that its last record from the disk came from.
+    /// This is the end of the extent that its last record from the disk came from.
     loaded_to: Option<(FileStart, u64)>,
     /// A load failed, perhaps for a neighbour's sector: ask only for what is needed, and wait for no more.
     narrow: bool,
-    /// Confirmed damage that has just failed this read too. Its records are stepped over.
+    /// This is confirmed damage that has just failed this read too. Its records are stepped over.
     damaged: Option<Damaged>,
 }
 
@@ -70,7 +70,7 @@ pub(super) enum Pause {
     DamagedIndex(FileStart),
 }
 
-/// Consecutive entries of one queue.
+/// These are consecutive entries of one queue.
 struct Window<'a> {
     segment: &'a Segment,
     first: QueueOffset,
@@ -320,7 +320,7 @@ impl<R> Reader<R> {
         Ok(())
     }
 
-    /// The run that holds `from`, or else the first one after it.
+    /// Returns the run that holds `from`, or else the first one after it.
     fn run_at(
         &mut self,
         (key, queue): (&QueueKey, &Queue),
@@ -344,7 +344,7 @@ impl<R> Reader<R> {
         Ok(None)
     }
 
-    /// From one to `most` entries, beginning with the first that exists at or after `from`.
+    /// Returns from one to `most` entries, beginning with the first that exists at or after `from`.
     fn window<'a>(
         &mut self,
         queue: (&QueueKey, &Queue),

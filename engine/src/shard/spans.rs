@@ -1,4 +1,4 @@
-//! Which files hold one queue's messages.
+//! Knows which files hold one queue's messages.
 //!
 //! That is one run for each file that the queue has written to. Where queues times files outgrow
 //! the budget, neighbouring runs are *folded* into one span, and a read looks in the directories
@@ -10,7 +10,7 @@ use std::ops::{Range, RangeInclusive};
 use crate::index::Run;
 use crate::{FileStart, QueueOffset};
 
-/// Ascending in both file and offset, and never overlapping. A gap between two is a hole.
+/// They ascend in both file and offset, and never overlap. A gap between two is a hole.
 #[derive(Default)]
 pub(crate) struct Spans(VecDeque<Span>);
 
@@ -48,12 +48,12 @@ impl Spans {
         self.0.len()
     }
 
-    /// From the first stored message to one past the last.
+    /// Returns from the first stored message to one past the last.
     pub(crate) fn stored(&self) -> Option<Range<QueueOffset>> {
         Some(self.0.front()?.run.first..self.0.back()?.run.end())
     }
 
-    /// The offsets between the first stored message and `end` that no file holds.
+    /// Returns the offsets between the first stored message and `end` that no file holds.
     pub(crate) fn holes(&self, end: QueueOffset) -> impl Iterator<Item = Range<QueueOffset>> {
         let ends = self.0.iter().map(|span| span.run.end());
         let starts = self
@@ -67,20 +67,20 @@ impl Spans {
             .filter(|hole| !hole.is_empty())
     }
 
-    /// The span that holds `offset`, or else the first one after it.
+    /// Returns the span that holds `offset`, or else the first one after it.
     pub(super) fn at_or_after(&self, offset: QueueOffset) -> Option<Span> {
         self.0
             .get(self.0.partition_point(|span| span.run.end() <= offset))
             .copied()
     }
 
-    /// Whether this file's record of the offset is the one that counts.
+    /// Says whether this file's record of the offset is the one that counts.
     pub(crate) fn holds(&self, file: FileStart, offset: QueueOffset) -> bool {
         self.at_or_after(offset)
             .is_some_and(|span| span.run.first <= offset && span.files().contains(&file))
     }
 
-    /// How far a run of a file's directory holds for this queue; `None` if not at all.
+    /// Returns how far a run of a file's directory holds for this queue; `None` if not at all.
     pub(super) fn live_end(&self, run: &Run) -> Option<QueueOffset> {
         let from = self.0.partition_point(|span| span.last_file < run.file);
         let of_file = self

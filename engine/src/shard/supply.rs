@@ -26,17 +26,17 @@ pub(super) struct Supply {
 
 #[derive(Clone, Copy)]
 pub(super) struct Asked {
-    /// The file to grow; `None` asks for a new one.
+    /// This is the file to grow. `None` asks for a new one.
     file: Option<FileStart>,
-    /// Whether it may use the reserve.
+    /// This says whether it may use the reserve.
     pub(super) essential: bool,
 }
 
-/// What is waiting for room.
+/// This is what is waiting for room.
 #[derive(Clone, Copy)]
 pub(super) struct Demand {
     pub(super) bytes: usize,
-    /// The size of the first draft in line, if it is the broker's own.
+    /// This is the size of the first draft in line, if it is the broker's own.
     pub(super) essential_bytes: Option<usize>,
     pub(super) needs_next_file: bool,
 }

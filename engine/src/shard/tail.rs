@@ -1,5 +1,5 @@
-//! The newest bytes of one shard's log, in a circle. The writer takes what it has yet to write from
-//! here, and consumers that keep up never touch the disk.
+//! Holds the newest bytes of one shard's log, in a circle. The writer takes what it has yet to write
+//! from here, and consumers that keep up never touch the disk.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,7 +14,7 @@ pub(super) struct Tail {
     end: u64,
     /// What lies before this was given up.
     released: u64,
-    /// The position of each file's first byte, for the files that still have bytes here.
+    /// This is the position of each file's first byte, for the files that still have bytes here.
     files: VecDeque<(FileStart, u64)>,
 }
 
@@ -51,7 +51,7 @@ impl Tail {
         self.end += bytes.len() as u64;
     }
 
-    /// Bytes of a file, in two pieces, if they are still here.
+    /// Returns bytes of a file, in two pieces, if they are still here.
     pub(super) fn get(&self, file: FileStart, position: u32, len: usize) -> Option<[&[u8]; 2]> {
         let &(_, base) = self.files.iter().rev().find(|&&(start, _)| start == file)?;
         let from = base + u64::from(position);

@@ -13,12 +13,13 @@ use crate::{FileStart, QueueKey, QueueOffset};
 /// When it is full it starts afresh.
 const MAX_REMEMBERED: usize = 1 << 14;
 
-/// What probes have found, by queue and first offset. A run of no messages says how far they came.
+/// This holds what probes have found, by queue and first offset. A run of no messages says how far they
+/// came.
 #[derive(Default)]
 pub(super) struct Unfolded(BTreeMap<(QueueKey, QueueOffset), Run>);
 
 impl Unfolded {
-    /// The fold's run that holds `offset`, or else its first one after it.
+    /// Returns the fold's run that holds `offset`, or else its first one after it.
     pub(super) fn find(
         &mut self,
         queue: &QueueKey,
@@ -71,7 +72,7 @@ impl Unfolded {
             for mut run in runs {
                 if run.cut_at(fold.run.end()) {
                     if offset < run.end() {
-                        // Entered under the hole before it, if that is where the read is.
+                        // It is entered under the hole before it, if that is where the read is.
                         self.remember(queue, run.first.min(offset), run);
                         return Ok(Some(run));
                     }

@@ -29,14 +29,14 @@ const MAX_SUSPECTS: usize = 64;
 const MAX_CONFIRMED: usize = 1024;
 
 pub(super) struct Unreadable {
-    /// A file on the log's disk that is not part of the log.
+    /// This is a file on the log's disk that is not part of the log.
     witness: Arc<dyn File>,
     suspects: Vec<Suspect>,
     confirmed: VecDeque<Damaged>,
     is_probing: bool,
 }
 
-/// A run of bad blocks, or all of a file that someone has deleted.
+/// This is a run of bad blocks, or all of a file that someone has deleted.
 #[derive(Clone)]
 pub(super) struct Damaged {
     file: FileStart,
@@ -46,17 +46,18 @@ pub(super) struct Damaged {
 struct Suspect {
     file: FileStart,
     log: Arc<dyn File>,
-    /// What has not been read yet of the record. The block that it begins with is being examined.
+    /// This is what has not been read yet of the record. The block that it begins with is being
+    /// examined.
     bytes: Range<u64>,
-    /// How far the file is written.
+    /// This says how far the file is written.
     end: u64,
     is_missing: bool,
     confirmations: u32,
-    /// How many witnesses have failed.
+    /// This says how many witnesses have failed.
     failed_witnesses: usize,
     is_witness_next: bool,
     interval: Duration,
-    /// When the next probe may start, or `None` while it is in flight.
+    /// This says when the next probe may start, or `None` while it is in flight.
     due: Option<Duration>,
 }
 
@@ -209,7 +210,7 @@ impl Unreadable {
 }
 
 impl Suspect {
-    /// The witness to read: a position in the same file, or `None` within for the other file.
+    /// Returns the witness to read: a position in the same file, or `None` within for the other file.
     fn witness(&self) -> Option<Option<u64>> {
         let near = neighbours(self.bytes.start, self.end).filter(|_| !self.is_missing);
         near.map(Some).chain([None]).nth(self.failed_witnesses)

@@ -17,12 +17,12 @@ const LAST_CHANCE: Duration = Duration::from_secs(600);
 /// While any half is open, a step comes at least this often, for those that were claimed.
 const MAX_REST: Duration = Duration::from_secs(1);
 
-/// A question for one of a group's producers.
+/// This is a question for one of a group's producers.
 pub struct CheckBack<'a> {
-    /// The offsets with which the producer is to answer.
+    /// These are the offsets with which the producer is to answer.
     pub id: QueueOffset,
     pub log_offset: LogOffset,
-    /// The message, as a record of its own topic.
+    /// This is the message, as a record of its own topic.
     pub record: Record<'a>,
 }
 

@@ -1,4 +1,4 @@
-//! Transactions: half messages wait for a resolution, and the first resolution is final.
+//! Runs transactions: half messages wait for a resolution, and the first resolution is final.
 //!
 //! A commit writes three records, each durable before the next: an *intent*, which says where the
 //! copy will be, then the copy, then RocketMQ's *done* record. After a crash, an intent without its
@@ -31,7 +31,7 @@ use copies::Search;
 use notes::{Lost, Note, Replay};
 use table::{Fate, Half, Landing, Table};
 
-/// The bits of `sysFlag` on a committed message.
+/// This is the bits of `sysFlag` on a committed message.
 const COMMITTED: i32 = 8;
 /// This property counts a half's checks.
 const CHECK_COUNT: &str = "TRANSACTION_CHECK_TIMES";
@@ -40,7 +40,7 @@ const HALVES_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CheckRules {
-    /// How long a half waits for its first check, unless it names its own time.
+    /// A half waits this long for its first check, unless it names its own time.
     pub immunity: Duration,
     pub interval: Duration,
     /// A half is not given up within this time of a check.
@@ -73,7 +73,7 @@ pub struct Transactions {
     /// The task that reads new halves locks this. Until the table has recovered, it holds the last
     /// run's resolutions.
     scanning: Mutex<Option<Replay>>,
-    /// Tasks that wait for another to let go of a half.
+    /// These are tasks that wait for another to let go of a half.
     waiting: RefCell<Vec<Waker>>,
 }
 

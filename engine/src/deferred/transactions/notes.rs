@@ -1,4 +1,4 @@
-//! The records of the op topic.
+//! Writes and reads the records of the op topic.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -24,17 +24,17 @@ pub(super) enum Note<'a> {
     Intent(QueueOffset, Landing),
 }
 
-/// Why no group will see a half's message.
+/// This says why no group will see a half's message.
 pub(super) struct Lost {
     pub(super) reason: Reason,
-    /// The topic that it was sent to, if its record could be read.
+    /// This is the topic that it was sent to, if its record could be read.
     pub(super) topic: Option<String>,
 }
 
-/// What the op topic says from some offset on.
+/// This says what the op topic says from some offset on.
 #[derive(Default)]
 pub(super) struct Replay {
-    /// Runs of finished halves, from start to end. Most are finished, so the runs are few.
+    /// These are runs of finished halves, from start to end. Most are finished, so the runs are few.
     done: BTreeMap<QueueOffset, QueueOffset>,
     pub(super) intents: BTreeMap<QueueOffset, Landing>,
     pub(super) end: QueueOffset,

@@ -1,4 +1,4 @@
-//! The transactions that are open. Only logic: no I/O.
+//! Keeps the table of open transactions. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use crate::{LogOffset, QueueOffset, Timestamp};
 const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 /// This is longer than any group's name, so that a half's property cannot bloat the table.
 const MAX_GROUP_BYTES: usize = 256;
-/// RocketMQ's default `fileReservedTime`, past which it gives a half up.
+/// This is RocketMQ's default `fileReservedTime`, past which it gives a half up.
 const ADOPTED_MAX_IMMUNITY: Duration = Duration::from_hours(72);
 
-/// The open halves, as of a point in each of the two topics.
+/// This is the open halves, as of a point in each of the two topics.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(in crate::deferred) struct TransactionProgress {
@@ -32,10 +32,10 @@ pub(in crate::deferred) struct TransactionProgress {
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Half {
-    /// Its first queue offset and log offset, by which its producer knows it.
+    /// These are its first queue offset and log offset, by which its producer knows it.
     pub(super) id: QueueOffset,
     pub(super) log_offset: LogOffset,
-    /// Where it is now, if it was carried forward.
+    /// This says where it is now, if it was carried forward.
     pub(super) current: QueueOffset,
     pub(super) group: Arc<str>,
     pub(super) stored_at: Timestamp,
@@ -48,7 +48,7 @@ pub(super) struct Half {
     /// This run has looked for the copy up to here, and goes on from here after a retryable error.
     #[serde(skip)]
     pub(super) searched: QueueOffset,
-    /// When it is given up, once this run has found it too old.
+    /// It is given up at this time, which is set once this run has found it too old.
     #[serde(skip)]
     pub(super) deadline: Option<Timestamp>,
 }
@@ -61,13 +61,13 @@ pub(super) enum Fate {
     GiveUp,
 }
 
-/// A committed copy is in this queue of its topic, at this offset or later.
+/// This is a committed copy is in this queue of its topic, at this offset or later.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Landing {
     pub(super) queue_id: u32,
     pub(super) from: QueueOffset,
-    /// What the last search found. The evidence may have been retired since.
+    /// This is what the last search found. The evidence may have been retired since.
     #[serde(default)]
     pub(super) seen: Search,
 }
@@ -83,7 +83,7 @@ pub(super) struct Table {
     claimed: BTreeMap<QueueOffset, QueueOffset>,
     /// Recovery notes the finished halves that had been carried, since a later copy may follow.
     finished: BTreeSet<QueueOffset>,
-    /// The wall clock at the last step of this run.
+    /// This is the wall clock at the last step of this run.
     last_step: Option<Timestamp>,
 }
 
@@ -287,7 +287,8 @@ impl Table {
         self.finished.clear();
     }
 
-    /// Makes it due at once, so that the next step finishes it if no one else does.
+    /// Decides the half and makes it due at once, so that the next step finishes it if no one else
+    /// does.
     pub(super) fn seal_fate(&mut self, id: QueueOffset, fate: Fate) {
         self.update(id, |half| {
             (half.fate, half.next_check) = (Some(fate), Timestamp(0))

@@ -52,7 +52,7 @@ pub enum HostError {
     Disk(#[from] DiskError),
 }
 
-/// What the io_uring backend needs of a file system, and the threads can do without.
+/// This says what the io_uring backend needs of a file system, and the threads can do without.
 #[derive(Clone, Copy, Debug)]
 pub enum Feature {
     DirectIo,
@@ -82,7 +82,7 @@ impl Feature {
     }
 }
 
-/// What the host says about itself that bears on io_uring.
+/// This says what the host says about itself that bears on io_uring.
 struct Host {
     sysctl_disabled: u8,
     seccomp: bool,

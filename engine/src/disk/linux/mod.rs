@@ -1,4 +1,4 @@
-//! Real files, through blocking calls.
+//! Reaches real files, through blocking calls.
 
 pub(super) mod diagnosis;
 mod read_only;
@@ -21,12 +21,12 @@ pub use read_only::ReadOnlyDisk;
 
 use super::{Access, Blocks, Disk, DiskError, File, Result, Space, Stat};
 
-/// How long a killed broker's rings may go on holding the lock while their writes end.
+/// A killed broker's rings may go on holding the lock for this long while their writes end.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
-/// What is taken to be free on a file system that reports no size, such as ramfs.
+/// This much is taken to be free on a file system that reports no size, such as ramfs.
 const UNREPORTED_FREE_BYTES: u64 = 1 << 40;
 
-/// The file system. It may hold one store's lock for as long as it exists.
+/// This is the file system. It may hold one store's lock for as long as it exists.
 pub struct LinuxDisk {
     pub(super) lock: Option<fs::File>,
     root: PathBuf,
@@ -50,7 +50,7 @@ impl LinuxDisk {
         })
     }
 
-    /// For a directory from which something else keeps brokers out.
+    /// Use this for a directory from which something else keeps brokers out.
     pub(crate) fn unlocked() -> Self {
         Self {
             lock: None,

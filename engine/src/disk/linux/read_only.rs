@@ -1,4 +1,4 @@
-//! The real disk, for those who must not change it.
+//! Reaches the real disk for those who must not change it.
 
 use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
@@ -16,7 +16,7 @@ pub struct ReadOnlyDisk {
 }
 
 impl ReadOnlyDisk {
-    /// For a glance at the saved files, which a running broker replaces whole.
+    /// Use this for a look at the saved files, which a running broker replaces whole.
     pub fn unlocked() -> Self {
         Self { _lock: None }
     }

@@ -1,4 +1,4 @@
-//! What an import or an export needs beyond [`Disk`](crate::disk::Disk), to take over a file.
+//! Adds what an import or an export needs beyond [`Disk`](crate::disk::Disk), to take over a file.
 
 use std::fs;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};

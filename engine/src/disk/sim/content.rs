@@ -1,4 +1,4 @@
-//! A simulated file's bytes: what a read sees, and what would outlive the power.
+//! Holds a simulated file's bytes: what a read sees, and what would outlive the power.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -11,14 +11,14 @@ const BLOCK: u64 = BLOCK_BYTES as u64;
 pub(super) struct Content {
     current: Image,
     durable: Image,
-    /// Each version of each sector written since it was last synced, oldest first.
+    /// This has each version of each sector written since it was last synced, oldest first.
     unsynced: Vec<(u64, [u8; SECTOR_BYTES])>,
     allocated_blocks: BTreeSet<u64>,
-    /// Where the sectors that cannot be read begin.
+    /// This says where the sectors that cannot be read begin.
     bad_sectors: BTreeSet<u64>,
 }
 
-/// A file of `len` bytes, which are zeros beyond `bytes`.
+/// This is a file of `len` bytes, which are zeros beyond `bytes`.
 #[derive(Clone, Default)]
 struct Image {
     bytes: Vec<u8>,

@@ -1,4 +1,4 @@
-//! An open file of the simulated disk.
+//! Implements an open file of the simulated disk.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

@@ -1,5 +1,5 @@
-//! A disk in memory that loses, tears and reorders whatever was not synced when its power is cut.
-//! All of its choices come from a seed.
+//! Simulates a disk that loses, tears and reorders whatever was not synced when its power is cut. All
+//! of its choices come from a seed.
 
 mod content;
 mod file;
@@ -23,7 +23,7 @@ use names::{Names, Node};
 #[derive(Clone)]
 pub struct SimDisk(Arc<Mutex<State>>);
 
-/// The chance of each fault, from 0 to 1, at each operation that it applies to.
+/// This is the chance of each fault, from 0 to 1, at each operation that it applies to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
     pub write_error: f64,
@@ -31,13 +31,13 @@ pub struct Faults {
     pub read_error: f64,
     pub short_write: f64,
     pub short_read: f64,
-    /// That a ring's operation ends with `EAGAIN`, `EINTR` or `ECANCELED`, or writes nothing.
+    /// A ring's operation ends with `EAGAIN`, `EINTR` or `ECANCELED`, or writes nothing.
     pub interruption: f64,
-    /// That a ring has nothing to reap although operations are in flight.
+    /// A ring has nothing to reap although operations are in flight.
     pub slow: f64,
 }
 
-/// A promise that the disk says it keeps and does not, to show that a test would notice.
+/// This is a promise that the disk says it keeps and does not, to show that a test would notice.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Lie {
     DurableWrite,
@@ -52,10 +52,10 @@ struct State {
     capacity_bytes: u64,
     full_errno: Errno,
     can_exchange: bool,
-    /// Operations left until the power fails; at zero it is off.
+    /// This many operations are left until the power fails. At zero it is off.
     fuse: Option<u64>,
     lie: Option<Lie>,
-    /// Operations that rings have started and not yet reaped.
+    /// These are operations that rings have started and not yet reaped.
     in_flight: usize,
     failed_writes: u64,
     bytes_read: u64,
@@ -68,7 +68,7 @@ struct State {
 }
 
 impl SimDisk {
-    /// An empty disk, holding only the directory `/`.
+    /// Makes an empty disk, which holds only the directory `/`.
     pub fn new(seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State {
             random: fastrand::Rng::with_seed(seed),
@@ -169,7 +169,7 @@ impl SimDisk {
         self.0.lock().in_flight > 0
     }
 
-    /// How many writes and syncs of files [`Faults`] have failed.
+    /// Returns how many writes and syncs of files [`Faults`] have failed.
     pub fn failed_writes(&self) -> u64 {
         self.0.lock().failed_writes
     }
@@ -186,7 +186,7 @@ impl SimDisk {
         written.map(|(path, _)| path.to_owned()).collect()
     }
 
-    /// A file's bytes, up to its last write. This is no operation, and meets no fault.
+    /// Returns a file's bytes, up to its last write. This is no operation, and meets no fault.
     pub fn peek(&self, path: &Path) -> Vec<u8> {
         self.behind_its_back(path, |content| {
             let mut bytes = vec![0; content.data_end() as usize];

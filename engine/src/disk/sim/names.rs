@@ -1,4 +1,4 @@
-//! A simulated disk's directories: what a look-up sees, and what would outlive the power.
+//! Holds a simulated disk's directories: what a look-up sees, and what would outlive the power.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -10,7 +10,7 @@ pub(super) enum Node {
     File(usize),
 }
 
-/// Names that change in one step, as both of a rename's do.
+/// These are names that change in one step, as both of a rename's do.
 type Change = Vec<(OsString, Option<Node>)>;
 /// Paths compare far more slowly than their text does.
 type Tree = BTreeMap<OsString, Node>;
@@ -20,7 +20,7 @@ pub(super) struct Names {
     current: Tree,
     durable: Tree,
     unsynced: Vec<Change>,
-    /// The files of `current`, which are asked for often.
+    /// These are the files of `current`, which are asked for often.
     inodes: Vec<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! A ring whose operations happen when they are reaped, in any order.
+//! Simulates a ring whose operations happen when they are reaped, in any order.
 
 use std::any::Any;
 use std::path::{Path, PathBuf};

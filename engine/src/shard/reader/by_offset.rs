@@ -18,12 +18,12 @@ pub(in crate::shard) struct RecordRead<R> {
     file: FileStart,
     offset: LogOffset,
     max_bytes: usize,
-    /// The record's length, once its header has been read.
+    /// This is the record's length, once its header has been read.
     size: Option<usize>,
     loading: Loading,
 }
 
-/// What a read last waited for.
+/// This says what a read last waited for.
 #[derive(Clone, Copy, Eq, PartialEq)]
 enum Loading {
     Nothing,

@@ -10,12 +10,12 @@ use crate::shard::queues::Queue;
 use crate::time::SMALL_STEP;
 use crate::{FileStart, QueueOffset, Timestamp};
 
-/// How far a search has come. It lasts while the read waits for an index.
+/// This is how far a search has come. It lasts while the read waits for an index.
 #[derive(Default)]
 pub(super) struct Search {
     /// It is ahead of the read only past messages from the future.
     at: QueueOffset,
-    /// In a file: the first message that is known to be new enough, with its time.
+    /// Within a file, this is the first message that is known to be new enough, with its time.
     bound: Option<(FileStart, QueueOffset, Timestamp)>,
     is_done: bool,
 }

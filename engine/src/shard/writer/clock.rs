@@ -9,8 +9,8 @@ use crate::{Now, Shard, Timestamp};
 /// When it is full the two oldest are joined, which only makes messages seem younger.
 const MAX_SETTINGS: usize = 16;
 
-/// The last moment at which each setting of the clock was used, oldest first. Each is further ahead
-/// than the one before: an older one that is ahead of a newer one could decide nothing.
+/// This has the last moment at which each setting of the clock was used, oldest first. Each is further
+/// ahead than the one before: an older one that is ahead of a newer one could decide nothing.
 #[derive(Default)]
 pub(super) struct ClockHistory(Vec<Now>);
 

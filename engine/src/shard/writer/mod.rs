@@ -29,12 +29,12 @@ pub(super) struct Writer<A> {
     waiting: VecDeque<Waiting<A>>,
     waiting_bytes: usize,
     placed: VecDeque<Placed<A>>,
-    /// The index entries of all placed records, in order.
+    /// These are the index entries of all placed records, in order.
     placed_entries: VecDeque<Entry>,
     placed_keys: VecDeque<KeyEntry>,
-    /// The broker's own appends that are written and wait for a sync, each with its end.
+    /// These are the broker's own appends that are written and wait for a sync, each with its end.
     unsynced: VecDeque<(A, Appended, u32)>,
-    /// The memory held by closed files' indexes until the segment manager has written them.
+    /// This is the memory held by closed files' indexes until the segment manager has written them.
     unwritten_indexes: BTreeMap<FileStart, usize>,
     last_stored_at: Timestamp,
     clock: clock::ClockHistory,
@@ -247,7 +247,7 @@ impl<A> Writer<A> {
         self.files.front()?.light_write_began()
     }
 
-    /// Whether any queue has grown since this was last asked.
+    /// Says whether any queue has grown since this was last asked.
     pub(super) fn take_grown(&mut self) -> bool {
         std::mem::take(&mut self.grew)
     }

@@ -1,4 +1,4 @@
-//! What a forecast needs to know of the files that are still being written.
+//! Tells a forecast what it needs to know of the files that are still being written.
 
 use crate::index::Index;
 use crate::retention::Unsealed;
@@ -6,7 +6,7 @@ use crate::shard::open_file::OpenFile;
 use crate::{FileStart, Listing, Shard};
 
 impl<A, R> Shard<A, R> {
-    /// The open files that hold a message.
+    /// Returns the open files that hold a message.
     pub fn unsealed_files(&self) -> Vec<Unsealed> {
         let files = self.writer.files.iter();
         let describe = |file: &OpenFile| {
@@ -20,7 +20,7 @@ impl<A, R> Shard<A, R> {
         written.filter_map(describe).collect()
     }
 
-    /// The listings of those of `files` whose index is in memory, which the catalog may lack.
+    /// Returns the listings of those of `files` whose index is in memory, which the catalog may lack.
     pub fn unsealed_listings(&self, files: &[FileStart]) -> Vec<(FileStart, Listing)> {
         let list = |start: &FileStart| match &self.log.segments.get(start)?.index {
             Index::Memory(index) => Some((*start, Listing(index.runs(*start)))),
