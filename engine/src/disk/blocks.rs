@@ -6,6 +6,7 @@ use super::{BLOCK_BYTES, File, Result, block_ceil, block_floor, read_around_bad_
 
 /// These bytes are block-aligned and a whole number of blocks long. They stay where they are when this
 /// value moves.
+#[derive(Default)]
 pub struct Blocks {
     memory: Box<[u8]>,
     start: usize,

@@ -92,15 +92,29 @@ pub trait File: Any + Send + Sync {
 pub trait Ring {
     /// Returns where the next write's bytes go. Do not call it while a write is in flight.
     fn write_buffer(&mut self) -> &mut [u8];
-    /// Writes the buffer's first `len` bytes. A `durable` write ends once it is safe from power loss.
-    fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool);
-    fn sync(&mut self, file: &Arc<dyn File>);
-    fn read(&mut self, file: &Arc<dyn File>, at: u64, buffer: Blocks, id: u64);
-    /// Opens a file as [`Access::DirectReadOnly`] does.
-    fn open(&mut self, path: &Path, id: u64);
+    fn push(&mut self, operation: Operation);
     /// Returns false if some operations could not be started yet: call again shortly.
     fn submit(&mut self) -> bool;
     fn reap(&mut self) -> Option<Completion>;
+}
+
+pub enum Operation {
+    /// Writes the buffer's first `len` bytes. A `durable` write ends once it is safe from power loss.
+    Write {
+        file: Arc<dyn File>,
+        at: u64,
+        len: usize,
+        durable: bool,
+    },
+    Sync(Arc<dyn File>),
+    Read {
+        file: Arc<dyn File>,
+        at: u64,
+        buffer: Blocks,
+        id: u64,
+    },
+    /// Opens a file as [`Access::DirectReadOnly`] does.
+    Open(PathBuf, u64),
 }
 
 pub enum Completion {

@@ -5,14 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
 
 use super::{
-    BLOCK_BYTES, Blocks, Completion, DiskError, File, Result, Ring, SECTOR_BYTES, block_floor,
+    BLOCK_BYTES, Blocks, Completion, DiskError, Operation, Result, Ring, SECTOR_BYTES, block_floor,
 };
 
 /// With delays that double from a millisecond, these take half a second in all.
@@ -38,8 +37,8 @@ fn delay(retries: u32) -> Option<Duration> {
 /// It holds one entry for each operation in flight, which the ring's caller bounds.
 pub(crate) struct RetryingRing {
     ring: Box<dyn Ring>,
-    operations: BTreeMap<Key, Operation>,
-    delayed: Vec<Delayed>,
+    operations: BTreeMap<Key, Pending>,
+    delayed: Vec<(Duration, Key)>,
     now: Duration,
 }
 
@@ -51,33 +50,12 @@ enum Key {
     Open(u64),
 }
 
-struct Operation {
-    request: Request,
+struct Pending {
+    /// A read's buffer is here only while the read is delayed.
+    operation: Operation,
     retries: u32,
     /// After a short read, this has the caller's buffer and how much of it is filled.
     partial: Option<(Blocks, usize)>,
-}
-
-enum Request {
-    Write {
-        file: Arc<dyn File>,
-        at: u64,
-        len: usize,
-        durable: bool,
-    },
-    Sync(Arc<dyn File>),
-    Read {
-        file: Arc<dyn File>,
-        at: u64,
-        id: u64,
-    },
-    Open(PathBuf, u64),
-}
-
-struct Delayed {
-    due: Duration,
-    key: Key,
-    buffer: Option<Blocks>,
 }
 
 impl RetryingRing {
@@ -96,17 +74,7 @@ impl RetryingRing {
     }
 
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        self.delayed.iter().map(|delayed| delayed.due).min()
-    }
-
-    fn begin(&mut self, key: Key, request: Request, buffer: Option<Blocks>) {
-        let operation = Operation {
-            request,
-            retries: 0,
-            partial: None,
-        };
-        operation.start(&mut *self.ring, buffer);
-        self.operations.insert(key, operation);
+        self.delayed.iter().map(|&(due, _)| due).min()
     }
 
     /// Returns the completion if it is final.
@@ -119,7 +87,7 @@ impl RetryingRing {
             Completion::Opened { id, result } => (Key::Open(*id), is_put_off(result)),
             Completion::Read { id, result, .. } => (Key::Read(*id), is_put_off(result)),
         };
-        let operation = self.operations.get_mut(&key).expect("it was begun");
+        let pending = self.operations.get_mut(&key).expect("it was begun");
         let is_short = match &completion {
             // Direct I/O moves whole sectors, except at the end of a file.
             Completion::Read {
@@ -137,16 +105,16 @@ impl RetryingRing {
             && is_short
             && *len >= BLOCK_BYTES
         {
-            operation.keep_part(buffer, block_floor(*len as u64) as usize);
+            pending.keep_part(buffer, block_floor(*len as u64) as usize);
         }
-        if let Some(delay) = delay(operation.retries).filter(|_| is_put_off || is_short) {
-            operation.retries += 1;
-            let buffer = match completion {
-                Completion::Read { buffer, .. } => Some(buffer),
-                _ => None,
-            };
-            let due = self.now + delay;
-            self.delayed.push(Delayed { due, key, buffer });
+        if let Some(delay) = delay(pending.retries).filter(|_| is_put_off || is_short) {
+            pending.retries += 1;
+            if let (Completion::Read { buffer, .. }, Operation::Read { buffer: kept, .. }) =
+                (completion, &mut pending.operation)
+            {
+                *kept = buffer;
+            }
+            self.delayed.push((self.now + delay, key));
             return None;
         }
         let partial = self.operations.remove(&key)?.partial;
@@ -165,22 +133,38 @@ fn is_put_off<T>(result: &Result<T>) -> bool {
     result.as_ref().is_err_and(|it| is_transient(&it.cause))
 }
 
-impl Operation {
-    fn start(&self, ring: &mut dyn Ring, buffer: Option<Blocks>) {
-        match &self.request {
-            Request::Write {
-                file,
+impl Pending {
+    /// Returns the operation for the ring, with the read's buffer.
+    fn attempt(&mut self) -> Operation {
+        match self.operation {
+            Operation::Write {
+                ref file,
                 at,
                 len,
                 durable,
-            } => ring.write(file, *at, *len, *durable),
-            Request::Sync(file) => ring.sync(file),
-            Request::Read { file, at, id } => {
-                let filled = self.partial.as_ref().map_or(0, |(_, filled)| *filled);
-                let buffer = buffer.expect("a read has a buffer");
-                ring.read(file, at + filled as u64, buffer, *id);
-            }
-            Request::Open(path, id) => ring.open(path, *id),
+            } => Operation::Write {
+                file: Arc::clone(file),
+                at,
+                len,
+                durable,
+            },
+            Operation::Sync(ref file) => Operation::Sync(Arc::clone(file)),
+            Operation::Read {
+                ref file,
+                at,
+                ref mut buffer,
+                id,
+            } => Operation::Read {
+                file: Arc::clone(file),
+                at: at
+                    + self
+                        .partial
+                        .as_ref()
+                        .map_or(0, |(_, filled)| *filled as u64),
+                buffer: std::mem::take(buffer),
+                id,
+            },
+            Operation::Open(ref path, id) => Operation::Open(path.clone(), id),
         }
     }
 
@@ -203,32 +187,26 @@ impl Ring for RetryingRing {
         self.ring.write_buffer()
     }
 
-    fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool) {
-        let request = Request::Write {
-            file: Arc::clone(file),
-            at,
-            len,
-            durable,
+    fn push(&mut self, operation: Operation) {
+        let key = match operation {
+            Operation::Write { .. } => Key::Write,
+            Operation::Sync(_) => Key::Sync,
+            Operation::Read { id, .. } => Key::Read(id),
+            Operation::Open(_, id) => Key::Open(id),
         };
-        self.begin(Key::Write, request, None);
-    }
-
-    fn sync(&mut self, file: &Arc<dyn File>) {
-        self.begin(Key::Sync, Request::Sync(Arc::clone(file)), None);
-    }
-
-    fn read(&mut self, file: &Arc<dyn File>, at: u64, buffer: Blocks, id: u64) {
-        let file = Arc::clone(file);
-        self.begin(Key::Read(id), Request::Read { file, at, id }, Some(buffer));
-    }
-
-    fn open(&mut self, path: &Path, id: u64) {
-        self.begin(Key::Open(id), Request::Open(path.to_owned(), id), None);
+        let mut pending = Pending {
+            operation,
+            retries: 0,
+            partial: None,
+        };
+        self.ring.push(pending.attempt());
+        self.operations.insert(key, pending);
     }
 
     fn submit(&mut self) -> bool {
-        for delayed in self.delayed.extract_if(.., |it| it.due <= self.now) {
-            self.operations[&delayed.key].start(&mut *self.ring, delayed.buffer);
+        for (_, key) in self.delayed.extract_if(.., |(due, _)| *due <= self.now) {
+            let pending = self.operations.get_mut(&key).expect("it was begun");
+            self.ring.push(pending.attempt());
         }
         self.ring.submit()
     }

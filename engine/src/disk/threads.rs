@@ -8,7 +8,6 @@
 
 use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -17,7 +16,9 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::ReadWriteFlags;
 
 use super::linux::{self, LinuxFile, failed};
-use super::{Access, Blocks, Completion, File, MAX_READS_IN_FLIGHT, MAX_WRITE_BYTES, Ring};
+use super::{
+    Access, Blocks, Completion, File, MAX_READS_IN_FLIGHT, MAX_WRITE_BYTES, Operation, Ring,
+};
 
 /// A shard that is also writing keeps this many reads in flight.
 const READ_WORKERS: usize = 8;
@@ -25,32 +26,16 @@ const READ_WORKERS: usize = 8;
 pub(super) struct ThreadRing {
     /// The worker has it while a write is in flight.
     write_buffer: Option<Blocks>,
-    writes: Sender<Operation>,
-    syncs: Sender<Operation>,
-    reads: Sender<Operation>,
+    writes: Sender<Queued>,
+    syncs: Sender<Queued>,
+    reads: Sender<Queued>,
     finished: Receiver<Finished>,
     /// This comes after the senders, because the workers end when those are dropped.
     workers: Workers,
 }
 
-enum Operation {
-    Write {
-        file: Arc<dyn File>,
-        at: u64,
-        buffer: Blocks,
-        len: usize,
-        durable: bool,
-    },
-    Sync(Arc<dyn File>),
-    Read {
-        file: Arc<dyn File>,
-        at: u64,
-        buffer: Blocks,
-        id: u64,
-    },
-    Open(PathBuf, u64),
-}
-
+/// A write takes the write buffer along.
+type Queued = (Operation, Option<Blocks>);
 /// A write also gives its buffer back.
 type Finished = (Completion, Option<Blocks>);
 
@@ -90,44 +75,19 @@ impl ThreadRing {
     }
 }
 
-fn enqueue(queue: &Sender<Operation>, operation: Operation) {
-    queue
-        .try_send(operation)
-        .expect("the caller bounds operations in flight");
-}
-
 impl Ring for ThreadRing {
     fn write_buffer(&mut self) -> &mut [u8] {
         self.write_buffer.as_mut().expect("no write is in flight")
     }
 
-    fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool) {
-        let operation = Operation::Write {
-            file: Arc::clone(file),
-            at,
-            buffer: self.write_buffer.take().expect("no write is in flight"),
-            len,
-            durable,
+    fn push(&mut self, operation: Operation) {
+        let (queue, buffer) = match operation {
+            Operation::Write { .. } => (&self.writes, self.write_buffer.take()),
+            Operation::Sync(_) => (&self.syncs, None),
+            Operation::Read { .. } | Operation::Open(..) => (&self.reads, None),
         };
-        enqueue(&self.writes, operation);
-    }
-
-    fn sync(&mut self, file: &Arc<dyn File>) {
-        enqueue(&self.syncs, Operation::Sync(Arc::clone(file)));
-    }
-
-    fn read(&mut self, file: &Arc<dyn File>, at: u64, buffer: Blocks, id: u64) {
-        let operation = Operation::Read {
-            file: Arc::clone(file),
-            at,
-            buffer,
-            id,
-        };
-        enqueue(&self.reads, operation);
-    }
-
-    fn open(&mut self, path: &Path, id: u64) {
-        enqueue(&self.reads, Operation::Open(path.to_owned(), id));
+        let queued = queue.try_send((operation, buffer));
+        queued.expect("the caller bounds operations in flight");
     }
 
     /// Each operation was started as it came.
@@ -146,15 +106,18 @@ impl Ring for ThreadRing {
 
 impl Workers {
     /// Starts `count` threads that share one queue, and returns the queue.
-    fn spawn(&mut self, name: String, count: usize, room: usize) -> io::Result<Sender<Operation>> {
-        let (queue, operations) = bounded::<Operation>(room);
+    fn spawn(&mut self, name: String, count: usize, room: usize) -> io::Result<Sender<Queued>> {
+        let (queue, operations) = bounded::<Queued>(room);
         for _ in 0..count {
             let (operations, finished) = (operations.clone(), self.finished.clone());
             let signal = Arc::clone(&self.signal);
             let work = move || {
-                for operation in operations {
+                for (operation, buffer) in operations {
                     // This fails only when the ring is gone, and then no one waits for the result.
-                    if finished.send(operation.run()).is_ok() {
+                    if finished
+                        .send((operation.run(buffer.as_deref()), buffer))
+                        .is_ok()
+                    {
                         rustix::io::write(&signal, &1_u64.to_ne_bytes())
                             .expect("an eventfd that is not full takes a write");
                     }
@@ -176,12 +139,11 @@ impl Drop for Workers {
 
 impl Operation {
     /// Reports the kernel's answer as it is. Only the ring's caller decides what is tried again.
-    fn run(self) -> Finished {
+    fn run(self, write_buffer: Option<&[u8]>) -> Completion {
         match self {
             Self::Write {
                 file,
                 at,
-                buffer,
                 len,
                 durable,
             } => {
@@ -191,10 +153,12 @@ impl Operation {
                     true => ReadWriteFlags::DSYNC,
                     false => ReadWriteFlags::empty(),
                 };
-                let bytes = [IoSlice::new(&buffer[..len])];
+                let bytes = [IoSlice::new(
+                    &write_buffer.expect("no other write is in flight")[..len],
+                )];
                 let result = rustix::io::pwritev2(&real.file, &bytes, at, flags);
                 let result = result.map_err(failed("write", file.path()));
-                (Completion::Wrote(result), Some(buffer))
+                Completion::Wrote(result)
             }
             Self::Sync(file) => {
                 let real = LinuxFile::of(&*file);
@@ -205,7 +169,7 @@ impl Operation {
                     false => Ok(()),
                 };
                 let result = result.map_err(failed("sync", file.path()));
-                (Completion::Synced(result), None)
+                Completion::Synced(result)
             }
             Self::Read {
                 file,
@@ -215,12 +179,12 @@ impl Operation {
             } => {
                 let result = rustix::io::pread(&LinuxFile::of(&*file).file, &mut *buffer, at);
                 let result = result.map_err(failed("read", file.path()));
-                (Completion::Read { id, buffer, result }, None)
+                Completion::Read { id, buffer, result }
             }
             Self::Open(path, id) => {
                 let result = linux::open(&path, Access::DirectReadOnly, false);
                 let result = result.map(|file| Arc::new(file) as Arc<dyn File>);
-                (Completion::Opened { id, result }, None)
+                Completion::Opened { id, result }
             }
         }
     }
@@ -228,6 +192,8 @@ impl Operation {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use rustix::event::{PollFd, PollFlags, poll};
     use rustix::fs::{CWD, Mode, mkfifoat};
 
@@ -247,6 +213,16 @@ mod tests {
         }
     }
 
+    fn write(file: &Arc<dyn File>, len: usize, durable: bool) -> Operation {
+        let (file, at) = (Arc::clone(file), 0);
+        Operation::Write {
+            file,
+            at,
+            len,
+            durable,
+        }
+    }
+
     fn create(directory: &Path) -> Arc<dyn File> {
         let path = directory.join("log");
         LinuxDisk::unlocked().create(&path, Access::Direct).unwrap()
@@ -260,13 +236,20 @@ mod tests {
         for (number, block) in ring.write_buffer().chunks_mut(BLOCK_BYTES).enumerate() {
             block.fill(number as u8);
         }
-        ring.write(&file, 0, len, false);
+        ring.push(write(&file, len, false));
         assert!(matches!(next(&mut ring), Completion::Wrote(Ok(wrote)) if wrote == len));
-        ring.sync(&file);
+        ring.push(Operation::Sync(Arc::clone(&file)));
         assert!(matches!(next(&mut ring), Completion::Synced(Ok(()))));
 
         for id in 0..MAX_READS_IN_FLIGHT as u64 {
-            ring.read(&file, id * BLOCK_BYTES as u64, Blocks::zeroed(1), id);
+            let (file, at) = (Arc::clone(&file), id * BLOCK_BYTES as u64);
+            let buffer = Blocks::zeroed(1);
+            ring.push(Operation::Read {
+                file,
+                at,
+                buffer,
+                id,
+            });
         }
         let mut ids = Vec::new();
         while ids.len() < MAX_READS_IN_FLIGHT {
@@ -288,7 +271,7 @@ mod tests {
         let file = LinuxDisk::unlocked().open(&path, Access::DirectReadOnly);
         let mut ring = ThreadRing::start(0).unwrap();
         ring.write_buffer().fill(7);
-        ring.write(&file.unwrap(), 0, BLOCK_BYTES, true);
+        ring.push(write(&file.unwrap(), BLOCK_BYTES, true));
         assert!(matches!(next(&mut ring), Completion::Wrote(Err(_))));
         assert_eq!(ring.write_buffer()[..BLOCK_BYTES], [7; BLOCK_BYTES]);
     }
@@ -303,7 +286,7 @@ mod tests {
                 path: "pipe".into(),
                 is_direct,
             });
-            ring.sync(&file);
+            ring.push(Operation::Sync(file));
             assert!(matches!(next(&mut ring), Completion::Synced(it) if it.is_err() == is_direct));
         }
     }
@@ -315,8 +298,8 @@ mod tests {
         // Opening a pipe to read it waits for a writer.
         let pipe = directory.path().join("pipe");
         mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
-        (0..MAX_READS_IN_FLIGHT as u64).for_each(|id| ring.open(&pipe, id));
-        ring.write(&file, 0, BLOCK_BYTES, true);
+        (0..MAX_READS_IN_FLIGHT as u64).for_each(|id| ring.push(Operation::Open(pipe.clone(), id)));
+        ring.push(write(&file, BLOCK_BYTES, true));
         let first = next(&mut ring);
 
         let _writer = std::fs::File::options().write(true).open(&pipe).unwrap();

@@ -14,7 +14,8 @@ use rustix::io::ReadWriteFlags;
 
 use super::linux::{HostError, LinuxDisk, LinuxFile, diagnosis};
 use super::{
-    BLOCK_BYTES, Blocks, Completion, DiskError, File, MAX_READS_IN_FLIGHT, MAX_WRITE_BYTES, Ring,
+    BLOCK_BYTES, Blocks, Completion, DiskError, File, MAX_READS_IN_FLIGHT, MAX_WRITE_BYTES,
+    Operation, Ring,
 };
 
 const SLOTS: usize = MAX_READS_IN_FLIGHT + 2;
@@ -138,7 +139,7 @@ impl Uring {
     }
 
     /// `entry` may point only at `write_buffer`, with `writing` set, or into `operation`.
-    fn push(&mut self, entry: squeue::Entry, operation: InFlight) {
+    fn push_entry(&mut self, entry: squeue::Entry, operation: InFlight) {
         let slot = self
             .free_slots
             .pop()
@@ -178,48 +179,48 @@ impl Ring for Uring {
         &mut self.write_buffer
     }
 
-    fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool) {
-        let bytes = self.write_buffer()[..len].as_ptr();
-        let flags = if durable {
-            ReadWriteFlags::DSYNC.bits() as i32
-        } else {
-            0
-        };
-        let (fd, len) = (descriptor(file), len as u32);
-        let entry = match self.registered {
-            true => opcode::WriteFixed::new(fd, bytes, len, 0)
-                .offset(at)
-                .rw_flags(flags)
-                .build(),
-            false => opcode::Write::new(fd, bytes, len)
-                .offset(at)
-                .rw_flags(flags)
-                .build(),
-        };
-        self.writing = true;
-        self.push(entry, InFlight::Write(Arc::clone(file)));
-    }
-
-    fn sync(&mut self, file: &Arc<dyn File>) {
-        let entry = opcode::Fsync::new(descriptor(file)).flags(types::FsyncFlags::DATASYNC);
-        self.push(entry.build(), InFlight::Sync(Arc::clone(file)));
-    }
-
-    fn read(&mut self, file: &Arc<dyn File>, at: u64, mut buffer: Blocks, id: u64) {
-        let entry = opcode::Read::new(descriptor(file), buffer.as_mut_ptr(), buffer.len() as u32);
-        let file = Arc::clone(file);
-        self.push(
-            entry.offset(at).build(),
-            InFlight::Read { file, id, buffer },
-        );
-    }
-
-    fn open(&mut self, path: &Path, id: u64) {
-        let path = CString::new(path.as_os_str().as_bytes())
-            .expect("the store was opened by this path, so it holds no NUL");
-        let entry = opcode::OpenAt::new(types::Fd(libc::AT_FDCWD), path.as_ptr())
-            .flags(libc::O_RDONLY | libc::O_DIRECT | libc::O_CLOEXEC);
-        self.push(entry.build(), InFlight::Open { path, id });
+    fn push(&mut self, operation: Operation) {
+        match operation {
+            Operation::Write {
+                file,
+                at,
+                len,
+                durable,
+            } => {
+                let (fd, bytes) = (descriptor(&file), self.write_buffer()[..len].as_ptr());
+                let flags = ReadWriteFlags::DSYNC.bits() as i32 * i32::from(durable);
+                let fixed = opcode::WriteFixed::new(fd, bytes, len as u32, 0);
+                let plain = opcode::Write::new(fd, bytes, len as u32);
+                let entry = match self.registered {
+                    true => fixed.offset(at).rw_flags(flags).build(),
+                    false => plain.offset(at).rw_flags(flags).build(),
+                };
+                self.writing = true;
+                self.push_entry(entry, InFlight::Write(file));
+            }
+            Operation::Sync(file) => {
+                let entry =
+                    opcode::Fsync::new(descriptor(&file)).flags(types::FsyncFlags::DATASYNC);
+                self.push_entry(entry.build(), InFlight::Sync(file));
+            }
+            Operation::Read {
+                file,
+                at,
+                mut buffer,
+                id,
+            } => {
+                let (bytes, len) = (buffer.as_mut_ptr(), buffer.len() as u32);
+                let entry = opcode::Read::new(descriptor(&file), bytes, len).offset(at);
+                self.push_entry(entry.build(), InFlight::Read { file, id, buffer });
+            }
+            Operation::Open(path, id) => {
+                let path = CString::new(path.as_os_str().as_bytes())
+                    .expect("the store was opened by this path, so it holds no NUL");
+                let entry = opcode::OpenAt::new(types::Fd(libc::AT_FDCWD), path.as_ptr())
+                    .flags(libc::O_RDONLY | libc::O_DIRECT | libc::O_CLOEXEC);
+                self.push_entry(entry.build(), InFlight::Open { path, id });
+            }
+        }
     }
 
     fn submit(&mut self) -> bool {

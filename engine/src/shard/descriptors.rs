@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::cache::Source;
-use crate::disk::{self, Blocks, DiskError, File, OnDemandFile, Ring};
+use crate::disk::{self, Blocks, DiskError, File, OnDemandFile, Operation, Ring};
 
 /// Opening costs far less than the read that follows, so a few are enough.
 pub(crate) const MAX_READ_DESCRIPTORS: usize = 8;
@@ -66,7 +66,7 @@ impl Descriptors {
             };
             match &mut slot.state {
                 State::Opening(opening) => opening.reads.push(read),
-                State::Open(file) => ring.read(file, read.at, read.buffer, read.id),
+                State::Open(file) => ring.push(read.on(file)),
             }
             self.slots.push(slot);
         }
@@ -91,7 +91,7 @@ impl Descriptors {
             && let Some(path) = wanted.second_path(error)
             && !opening.is_second_path
         {
-            ring.open(path, id);
+            ring.push(Operation::Open(path.to_owned(), id));
             opening.is_second_path = true;
             return Ok(());
         }
@@ -100,7 +100,7 @@ impl Descriptors {
         match result {
             Ok(file) => {
                 for read in reads {
-                    ring.read(&file, read.at, read.buffer, read.id);
+                    ring.push(read.on(&file));
                 }
                 self.slots[at].state = State::Open(file);
                 Ok(())
@@ -131,7 +131,7 @@ impl Descriptors {
 
     fn open(&mut self, read: &DiskRead, ring: &mut dyn Ring) -> Slot {
         self.next_id += 1;
-        ring.open(read.file.path(), self.next_id);
+        ring.push(Operation::Open(read.file.path().to_owned(), self.next_id));
         Slot {
             source: read.source,
             state: State::Opening(Opening {
@@ -147,5 +147,16 @@ impl Slot {
     /// A ring holds the file of each read in flight.
     fn is_idle(&self) -> bool {
         matches!(&self.state, State::Open(file) if Arc::strong_count(file) == 1)
+    }
+}
+
+impl DiskRead {
+    fn on(self, opened: &Arc<dyn File>) -> Operation {
+        Operation::Read {
+            file: Arc::clone(opened),
+            at: self.at,
+            buffer: self.buffer,
+            id: self.id,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::tail::Tail;
 use crate::FileStart;
-use crate::disk::{BLOCK_BYTES, DiskError, File, Ring, block_floor};
+use crate::disk::{BLOCK_BYTES, DiskError, File, Operation, Ring, block_floor};
 use crate::housekeeping::Granted;
 use crate::record::MARKER_BYTES;
 
@@ -110,7 +110,12 @@ impl OpenFile {
             buffer[..first.len()].copy_from_slice(first);
             buffer[first.len()..len].copy_from_slice(second);
             buffer[len..padded].fill(0);
-            ring.write(&self.file, from.into(), padded, durable);
+            ring.push(Operation::Write {
+                file: Arc::clone(&self.file),
+                at: from.into(),
+                len: padded,
+                durable,
+            });
             self.writing = Some((from + len as u32, now));
         }
         let is_last = self.closing && self.written == self.buffered;
@@ -120,7 +125,7 @@ impl OpenFile {
                 .take_if(|due| is_last || *due <= now)
                 .is_some()
         {
-            ring.sync(&self.file);
+            ring.push(Operation::Sync(Arc::clone(&self.file)));
             self.syncing = Some(self.written);
         }
     }

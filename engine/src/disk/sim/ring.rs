@@ -1,15 +1,14 @@
 //! Simulates a ring whose operations happen when they are reaped, in any order.
 
 use std::any::Any;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use rustix::io::Errno;
 
 use super::{Lie, SimDisk, SimFile};
 use crate::disk::{
-    Access, BLOCK_BYTES, Blocks, Completion, Disk, DiskError, File, MAX_READS_IN_FLIGHT, Result,
-    Ring, SECTOR_BYTES,
+    Access, BLOCK_BYTES, Blocks, Completion, Disk, DiskError, File, MAX_READS_IN_FLIGHT, Operation,
+    Result, Ring, SECTOR_BYTES,
 };
 
 pub(super) struct SimRing {
@@ -17,23 +16,6 @@ pub(super) struct SimRing {
     write_buffer: Blocks,
     queued: Vec<Operation>,
     in_flight: Vec<Operation>,
-}
-
-enum Operation {
-    Write {
-        file: Arc<dyn File>,
-        at: u64,
-        len: usize,
-        durable: bool,
-    },
-    Sync(Arc<dyn File>),
-    Read {
-        file: Arc<dyn File>,
-        at: u64,
-        buffer: Blocks,
-        id: u64,
-    },
-    Open(PathBuf, u64),
 }
 
 fn simulated(file: &dyn File) -> &SimFile {
@@ -49,11 +31,6 @@ impl SimRing {
             queued: Vec::new(),
             in_flight: Vec::new(),
         }
-    }
-
-    fn push(&mut self, operation: Operation) {
-        self.queued.push(operation);
-        assert!(self.queued.len() + self.in_flight.len() <= MAX_READS_IN_FLIGHT + 2);
     }
 
     fn may_interrupt(&self, action: &'static str, path: &Path) -> Result<()> {
@@ -111,32 +88,9 @@ impl Ring for SimRing {
         &mut self.write_buffer
     }
 
-    fn write(&mut self, file: &Arc<dyn File>, at: u64, len: usize, durable: bool) {
-        let file = Arc::clone(file);
-        self.push(Operation::Write {
-            file,
-            at,
-            len,
-            durable,
-        });
-    }
-
-    fn sync(&mut self, file: &Arc<dyn File>) {
-        self.push(Operation::Sync(Arc::clone(file)));
-    }
-
-    fn read(&mut self, file: &Arc<dyn File>, at: u64, buffer: Blocks, id: u64) {
-        let file = Arc::clone(file);
-        self.push(Operation::Read {
-            file,
-            at,
-            buffer,
-            id,
-        });
-    }
-
-    fn open(&mut self, path: &Path, id: u64) {
-        self.push(Operation::Open(path.to_owned(), id));
+    fn push(&mut self, operation: Operation) {
+        self.queued.push(operation);
+        assert!(self.queued.len() + self.in_flight.len() <= MAX_READS_IN_FLIGHT + 2);
     }
 
     fn submit(&mut self) -> bool {
