@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::{LogAccess, RetryableError, records};
 use crate::record::{Draft, Message, Record};
 use crate::retention::{Loss, Reason, Undelivered};
-use crate::{Found, QueueKey, QueueOffset, ReadRequest, Refusal};
+use crate::{Found, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal};
 
 /// One step of a machine moves this much at most.
 pub(super) const BATCH_MESSAGES: usize = 1024;
@@ -79,6 +79,16 @@ impl CopyBatch {
         }
         error.map_or(Ok(bytes), |refusal| Err(refusal.into()))
     }
+}
+
+/// Lists a queue's next messages, from the index alone.
+pub(super) async fn list(
+    log: &impl LogAccess,
+    queue: &QueueKey,
+    from: QueueOffset,
+) -> Result<Found, ReadError> {
+    log.read(ReadRequest::listing(queue.clone(), from, LISTED_AT_ONCE))
+        .await
 }
 
 /// Reads from `offsets`, as many as fit a batch. What is damaged or gone goes in the ledger.

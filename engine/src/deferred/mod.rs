@@ -137,8 +137,7 @@ impl Deferred {
         };
         let (mut from, mut bytes) = (range.start, 0);
         while from < range.end {
-            let request = ReadRequest::listing(queue.clone(), from, delivery::LISTED_AT_ONCE);
-            let found = log.read(request).await?;
+            let found = delivery::list(log, queue, from).await?;
             let listed = found.listed.iter();
             let waiting = listed.filter(|it| it.offset < range.end && is_waiting(it));
             bytes += waiting.map(|it| u64::from(it.size)).sum::<u64>();

@@ -8,13 +8,13 @@ use futures_util::future::{join, join_all};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::delivery::{self, BATCH_MESSAGES, CopyBatch, LISTED_AT_ONCE};
+use super::delivery::{self, BATCH_MESSAGES, CopyBatch};
 use super::records::{self, CANCEL_REACH, TIMER_CANCELS, TIMER_TOPIC};
 use super::sweep::{Batch, Key, Sweep};
 use super::{LogAccess, RetryableError};
 use crate::record::{Draft, Record, properties};
 use crate::retention::Reason;
-use crate::{Listed, QueueKey, QueueOffset, ReadRequest, Timestamp};
+use crate::{Listed, QueueKey, QueueOffset, Timestamp};
 
 /// A delivered timer tells when it was stored, and when it fired.
 const STORED_AT: &str = "TIMER_ENQUEUE_MS";
@@ -193,13 +193,7 @@ impl State {
         }
         loop {
             let from = self.scanned.max(self.progress.done_below);
-            let found = log
-                .read(ReadRequest::listing(
-                    self.queue.clone(),
-                    from,
-                    LISTED_AT_ONCE,
-                ))
-                .await?;
+            let found = delivery::list(log, &self.queue, from).await?;
             found
                 .holes
                 .iter()
@@ -321,13 +315,7 @@ impl State {
         // The sweep may hold timers that get new offsets now, so it is planned again.
         (self.sweep, self.read_ahead) = (None, None);
         let from = self.progress.done_below;
-        let found = log
-            .read(ReadRequest::listing(
-                self.queue.clone(),
-                from,
-                LISTED_AT_ONCE,
-            ))
-            .await?;
+        let found = delivery::list(log, &self.queue, from).await?;
         let keys = found
             .listed
             .iter()

@@ -85,14 +85,7 @@ impl Journal {
         volume.with_reserve(Need::Vital, || {
             // After an exchange that was not synced, a power cut could make the spare the journal.
             disk.sync_dir(&directory)?;
-            match volume.overwrite(&spare, &block) {
-                // A bad block would fail every checkpoint, so the spare is made anew.
-                Err(error) if error.is_unreadable() => {
-                    disk.remove(&spare).map_err(|_| error)?;
-                    volume.overwrite(&spare, &block)?;
-                }
-                outcome => outcome?,
-            }
+            volume.overwrite_spare(&spare, &block)?;
             match disk.exists(&path)? {
                 true => match disk.exchange(&spare, &path) {
                     Err(error) if error.is_unsupported() => disk.rename(&spare, &path)?,

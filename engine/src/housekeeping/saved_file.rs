@@ -129,14 +129,7 @@ impl SavedFile {
         let (backup, spare) = (self.sibling("bak"), self.sibling("tmp"));
         self.volume.with_reserve(Need::Vital, || {
             loop {
-                match self.volume.overwrite(&spare, bytes) {
-                    // A bad block would fail every save, so the spare is made anew.
-                    Err(error) if error.is_unreadable() => {
-                        disk.remove(&spare).map_err(|_| error)?;
-                        self.volume.overwrite(&spare, bytes)?;
-                    }
-                    outcome => outcome?,
-                }
+                self.volume.overwrite_spare(&spare, bytes)?;
                 if disk.exists(&self.path)? {
                     match disk.exists(&backup)? {
                         true => self.exchange(&spare, &backup)?,

@@ -25,7 +25,7 @@ pub struct SegmentManager {
     last_stored_at: Timestamp,
     unsaved: bool,
     /// These are files that are out of use and not in the trash yet.
-    doomed: BTreeMap<PathBuf, Option<Weak<dyn File>>>,
+    discarded: BTreeMap<PathBuf, Option<Weak<dyn File>>>,
     /// These are the failures of the last tick, which are not logged again.
     failures: BTreeSet<String>,
     output: Output,
@@ -45,7 +45,7 @@ impl SegmentManager {
             queues: BTreeMap::new(),
             last_stored_at,
             unsaved: true,
-            doomed: BTreeMap::new(),
+            discarded: BTreeMap::new(),
             failures: BTreeSet::new(),
             output: Output::default(),
         }
@@ -63,7 +63,7 @@ impl SegmentManager {
                         .list(Segment { index, ..segment }, Some(summary));
                 }
             }
-            Task::Discard(start) => self.doom(start),
+            Task::Discard(start) => self.discard(start),
             Task::Rebuild(start) => drop(self.catalog.rebuild(start)),
             Task::Progress(bounds) => self.note_bounds(bounds),
         }
@@ -87,7 +87,7 @@ impl SegmentManager {
         let mut outcomes: Vec<_> = files.into_iter().map(|file| self.finish(file)).collect();
         outcomes.extend([
             self.save(),
-            self.empty_doomed(),
+            self.move_to_trash(),
             self.volume.refill_reserve(),
         ]);
 
@@ -140,13 +140,13 @@ impl SegmentManager {
         };
         self.note_bounds(starts.iter().map(bounds));
         self.save()?;
-        files.iter().for_each(|&file| self.doom(file));
+        files.iter().for_each(|&file| self.discard(file));
         self.output.events.push(SegmentEvent(SegmentChange::Retired(
             files.into(),
             starts.into(),
         )));
         self.unsaved = true;
-        self.empty_doomed()
+        self.move_to_trash()
     }
 
     pub(crate) fn note_bounds(&mut self, bounds: impl IntoIterator<Item = (QueueKey, Bounds)>) {
@@ -257,7 +257,7 @@ impl SegmentManager {
         Ok(())
     }
 
-    fn doom(&mut self, start: FileStart) {
+    fn discard(&mut self, start: FileStart) {
         let Some(Listed { segment, .. }) = self.catalog.lock().listed.remove(&start) else {
             return;
         };
@@ -270,8 +270,8 @@ impl SegmentManager {
             if let Some(file) = file.and_then(|file| OnDemandFile::of(&**file)) {
                 file.will_move_to(self.trash_path(&path));
             }
-            self.doomed.insert(path.with_extension("tmp"), None);
-            self.doomed.insert(path, file.map(Arc::downgrade));
+            self.discarded.insert(path.with_extension("tmp"), None);
+            self.discarded.insert(path, file.map(Arc::downgrade));
         }
     }
 
@@ -281,15 +281,15 @@ impl SegmentManager {
 
     /// Sends a file that nothing reads to the trash, at the next tick.
     pub(crate) fn throw_away(&mut self, path: PathBuf) {
-        self.doomed.insert(path, None);
+        self.discarded.insert(path, None);
     }
 
-    pub(crate) fn empty_doomed(&mut self) -> disk::Result<()> {
-        if self.doomed.is_empty() {
+    pub(crate) fn move_to_trash(&mut self) -> disk::Result<()> {
+        if self.discarded.is_empty() {
             return Ok(());
         }
         let disk = self.volume.disk();
-        for path in self.doomed.keys() {
+        for path in self.discarded.keys() {
             let target = self.trash_path(path);
             match self
                 .volume
@@ -304,9 +304,9 @@ impl SegmentManager {
             disk.sync_dir(&trash)?;
         }
         disk.sync_dir(&self.volume.directory(Kind::Log))?;
-        while let Some((path, in_use)) = self.doomed.first_key_value() {
+        while let Some((path, in_use)) = self.discarded.first_key_value() {
             self.reclaim(self.trash_path(path), in_use.clone())?;
-            self.doomed.pop_first();
+            self.discarded.pop_first();
         }
         Ok(())
     }

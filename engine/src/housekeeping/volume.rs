@@ -315,6 +315,18 @@ impl Volume {
         }
     }
 
+    /// Overwrites a file whose content is of no more use. A bad block in it would fail every save,
+    /// so it is then made anew.
+    pub(super) fn overwrite_spare(&self, path: &Path, bytes: &[u8]) -> disk::Result<()> {
+        match self.overwrite(path, bytes) {
+            Err(error) if error.is_unreadable() => {
+                self.disk.remove(path).map_err(|_| error)?;
+                self.overwrite(path, bytes)
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Runs `write`, and again after freeing a piece of the reserve while it finds the disk full.
     pub(crate) fn with_reserve<T>(
         &self,

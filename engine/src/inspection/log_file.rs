@@ -15,7 +15,7 @@ use crate::housekeeping::{Kind, seal};
 use crate::index::queue_file::Loaded;
 use crate::index::{Entry, Run};
 use crate::record::{Header, MARKER_BYTES, MAX_HEADER_BYTES, Record, blank_marker};
-use crate::recovery::scan::{EndSoFar, Scanner, Sighting};
+use crate::recovery::scan::{EndSoFar, Observation, Scanner};
 use crate::{FileStart, QueueKey, QueueOffset, Volume};
 
 /// Past this many, the rest of the file counts as one flaw.
@@ -162,24 +162,24 @@ impl Check<'_> {
         let (start, limit) = (self.start, end.unwrap_or(self.file_bytes) as usize);
         let (mut scanned, mut reached, mut keys) = (Scanned::default(), 0, Vec::new());
         let mut last_runs = HashMap::new();
-        let mut watch = |sighting: Sighting<'_>| {
-            if sighting.bytes.start >= limit || scanned.flaws.len() == MAX_FLAWS {
+        let mut watch = |observation: Observation<'_>| {
+            if observation.bytes.start >= limit || scanned.flaws.len() == MAX_FLAWS {
                 return;
             }
-            reached = sighting.bytes.end;
-            if let Some(record) = sighting.record.filter(|_| end.is_none()) {
+            reached = observation.bytes.end;
+            if let Some(record) = observation.record.filter(|_| end.is_none()) {
                 scanned.extend_runs(&record, start, &mut last_runs);
             }
-            match sighting.record {
-                Some(record) if sighting.is_intact => {
-                    let at = sighting.bytes.start as u32;
+            match observation.record {
+                Some(record) if observation.is_intact => {
+                    let at = observation.bytes.start as u32;
                     scanned.sums.add_record(&record, at, &mut keys);
                     scanned.count(&record);
                     (self.on_record)(&record);
                 }
                 record => scanned.flaws.push(Flaw {
-                    bytes: sighting.bytes,
-                    may_be_torn: sighting.may_be_torn,
+                    bytes: observation.bytes,
+                    may_be_torn: observation.may_be_torn,
                     message: record.map(|it| (QueueKey::of(&it), it.queue_offset())),
                     is_explained: false,
                 }),

@@ -46,7 +46,7 @@ pub(crate) struct Scan {
 }
 
 /// This is what a watcher is shown, in order of position.
-pub(crate) struct Sighting<'a> {
+pub(crate) struct Observation<'a> {
     pub(crate) bytes: Range<usize>,
     /// For damaged bytes, this is the record that they were, if they can tell.
     pub(crate) record: Option<Record<'a>>,
@@ -68,7 +68,7 @@ pub(crate) struct Scanner<'a> {
     imported: Option<&'a Imported>,
     builder: Builder,
     findings: usize,
-    watcher: Option<&'a mut dyn FnMut(Sighting<'_>)>,
+    watcher: Option<&'a mut dyn FnMut(Observation<'_>)>,
 }
 
 #[derive(Default)]
@@ -107,7 +107,7 @@ impl<'a> Scanner<'a> {
         file: &'a dyn File,
         start: FileStart,
         file_bytes: u32,
-        watcher: &'a mut dyn FnMut(Sighting<'_>),
+        watcher: &'a mut dyn FnMut(Observation<'_>),
     ) -> disk::Result<Self> {
         Ok(Self {
             window: Window::new(file, file_bytes)?,
@@ -157,7 +157,7 @@ impl<'a> Scanner<'a> {
                 last_named_half = last_named_half.max(records::last_half_named_by(&record));
                 match &mut self.watcher {
                     _ if self.imported.is_some_and(|it| !it.admits(&record)) => {}
-                    Some(watcher) => watcher(self.builder.sight(record, at, true)),
+                    Some(watcher) => watcher(self.builder.observe(record, at, true)),
                     None => self.builder.add(&record, at, true),
                 }
                 at += size;
@@ -370,13 +370,13 @@ impl<'a> Scanner<'a> {
 
     /// Returns false if nobody is watching.
     fn show_flaw(&mut self, bytes: Range<usize>, may_be_torn: bool) -> bool {
-        let sighting = Sighting {
+        let observation = Observation {
             bytes,
             record: None,
             is_intact: false,
             may_be_torn,
         };
-        self.watcher.as_mut().map(|see| see(sighting)).is_some()
+        self.watcher.as_mut().map(|see| see(observation)).is_some()
     }
 
     fn add_damaged(&mut self, record: &Record<'_>, at: usize) {
@@ -384,7 +384,7 @@ impl<'a> Scanner<'a> {
             return;
         }
         if let Some(watcher) = &mut self.watcher {
-            return watcher(self.builder.sight(*record, at, false));
+            return watcher(self.builder.observe(*record, at, false));
         }
         let (queue, offset) = (QueueKey::of(record), record.queue_offset());
         self.report(
@@ -404,13 +404,13 @@ impl<'a> Scanner<'a> {
 
 impl Builder {
     /// Keeps only what [`Scanner::examine_bad_record`] needs: the queue's next offset.
-    fn sight<'a>(&mut self, record: Record<'a>, at: usize, is_intact: bool) -> Sighting<'a> {
+    fn observe<'a>(&mut self, record: Record<'a>, at: usize, is_intact: bool) -> Observation<'a> {
         let run = (0, record.queue_offset() + 1);
         match self.runs.get_mut(&QueueRef::of(&record)) {
             Some(latest) => *latest = run,
             None => drop(self.runs.insert(QueueKey::of(&record), run)),
         }
-        Sighting {
+        Observation {
             bytes: at..at + record.bytes().len(),
             record: Some(record),
             is_intact,

@@ -14,7 +14,7 @@ use crate::disk::block_floor;
 const MIB: f64 = (1 << 20) as f64;
 const SLICE_BYTES: f64 = 4.0 * MIB;
 /// At the most, slices are this many times shorter and rests this many times longer.
-const MAX_EASE: f64 = 8.0;
+const MAX_SLOWDOWN: f64 = 8.0;
 /// An append is disturbed if it takes this much longer than usual, and twice as long.
 const TOLERANCE: Duration = Duration::from_millis(1);
 /// However slow appends are, this many bytes are freed in a second: deletion must end some time.
@@ -59,7 +59,7 @@ pub struct Reclaim {
     paced: bool,
     jobs: VecDeque<ReclaimJob>,
     /// It ranges from 1, when appends are undisturbed, to `MAX_SLOWDOWN`.
-    ease: f64,
+    slowdown: f64,
     in_flight: Option<(Step, Duration)>,
     /// This is the last slice: its length, how long it took, and when it ended.
     last: Option<(u64, Duration, Duration)>,
@@ -72,7 +72,7 @@ impl Reclaim {
         Self {
             paced,
             jobs: VecDeque::new(),
-            ease: 2.0,
+            slowdown: 2.0,
             in_flight: None,
             last: None,
             not_before: Duration::ZERO,
@@ -137,12 +137,12 @@ impl Reclaim {
             } else {
                 0.95
             };
-            self.ease = (self.ease * factor).clamp(1.0, MAX_EASE);
+            self.slowdown = (self.slowdown * factor).clamp(1.0, MAX_SLOWDOWN);
         }
         let slice = match urgency {
             // Each slice costs a sync, so only long ones can outrun a fast writer.
             Urgency::Pressed => SLICE_BYTES.max(load.ingest_bytes_per_second as f64 / 10.0),
-            _ => SLICE_BYTES / self.ease,
+            _ => SLICE_BYTES / self.slowdown,
         };
         let ReclaimJob {
             path,
@@ -167,14 +167,14 @@ impl Reclaim {
         };
         let rest_for =
             |rate: f64| Duration::from_secs_f64(bytes as f64 / rate).saturating_sub(took);
-        let gentle = took.mul_f64(self.ease);
+        let gentle = took.mul_f64(self.slowdown);
         ended
             + match urgency {
                 Urgency::Until(end) if now < end => {
                     let rate = self.queued_bytes() as f64 / (end - now).as_secs_f64();
                     // A disturbance slows it to a third at most, and the rate makes up for that later.
-                    let eased = rate / self.ease.sqrt();
-                    rest_for(eased.max(MIN_SPREAD_RATE))
+                    let slowed = rate / self.slowdown.sqrt();
+                    rest_for(slowed.max(MIN_SPREAD_RATE))
                         .max(gentle)
                         .min(rest_for(MIN_SPREAD_RATE))
                 }

@@ -21,7 +21,7 @@ pub(super) struct Supply {
     pub(super) spare: Option<Granted>,
     /// One request is out at a time.
     asked: Option<Asked>,
-    setback: Option<(Duration, Arc<DiskError>)>,
+    backoff: Option<(Duration, Arc<DiskError>)>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ impl Supply {
             file_bytes,
             spare: None,
             asked: None,
-            setback: None,
+            backoff: None,
         }
     }
 
@@ -65,11 +65,11 @@ impl Supply {
     }
 
     pub(super) fn back_off(&mut self, cause: Arc<DiskError>, now: Duration) {
-        self.setback = Some((now + BACKOFF, cause));
+        self.backoff = Some((now + BACKOFF, cause));
     }
 
-    pub(super) fn setback(&self, now: Duration) -> Option<&Arc<DiskError>> {
-        self.setback
+    pub(super) fn backoff(&self, now: Duration) -> Option<&Arc<DiskError>> {
+        self.backoff
             .as_ref()
             .filter(|(until, _)| now < *until)
             .map(|(_, cause)| cause)
@@ -81,7 +81,7 @@ impl Supply {
         demand: Demand,
         now: Duration,
     ) -> Option<Allocation> {
-        if self.is_asking() || demand.essential_bytes.is_none() && self.setback(now).is_some() {
+        if self.is_asking() || demand.essential_bytes.is_none() && self.backoff(now).is_some() {
             return None;
         }
         let end_for = |buffered: u32, more: u64| {

@@ -42,11 +42,11 @@ pub(crate) struct Node {
     pub(crate) reclaim: RefCell<Reclaim>,
     pub(crate) allocator: RefCell<Allocator>,
     shards: Vec<RefCell<Engine>>,
-    mail: Vec<RefCell<VecDeque<ShardCommand>>>,
+    commands: Vec<RefCell<VecDeque<ShardCommand>>>,
     allocations: RefCell<VecDeque<Allocation>>,
     segment_manager: RefCell<SegmentManager>,
     segment_manager_work: RefCell<VecDeque<SegmentWork>>,
-    /// The segment manager does nothing before its first mail.
+    /// The segment manager does nothing before its first command.
     segment_manager_tick: Cell<Option<Duration>>,
     reclaim_due: Cell<Option<Duration>>,
     /// The allocator and the segment manager are busy until then, for up to `lag` after each job.
@@ -97,7 +97,7 @@ impl Node {
             reclaim: Reclaim::new(!world.one_in(4)).into(),
             allocator: store.allocator.into(),
             shards: shards.into_iter().map(RefCell::new).collect(),
-            mail: (0..options.shards).map(|_| RefCell::default()).collect(),
+            commands: (0..options.shards).map(|_| RefCell::default()).collect(),
             allocations: RefCell::default(),
             segment_manager: store.segment_manager.into(),
             segment_manager_work: RefCell::default(),
@@ -149,7 +149,7 @@ impl Node {
             offer(Actor::Task(at), task.is_woken().then_some(now.steady));
         }
         for (at, shard) in self.shards.iter().enumerate() {
-            let has_work = has_completions || !self.mail[at].borrow().is_empty();
+            let has_work = has_completions || !self.commands[at].borrow().is_empty();
             let due = if has_work {
                 Some(now.steady)
             } else {
@@ -200,8 +200,10 @@ impl Node {
 
     fn run_shard(&self, at: usize) {
         let shard = &mut *self.shards[at].borrow_mut();
-        let mail = self.mail[at].take();
-        mail.into_iter().for_each(|mail| mail(shard, self));
+        let commands = self.commands[at].take();
+        commands
+            .into_iter()
+            .for_each(|command| command(shard, self));
         shard.drive(self.world.now());
         while let Some(event) = shard.poll_event() {
             match event {
@@ -284,8 +286,10 @@ impl Node {
         }
     }
 
-    fn post(&self, shard: usize, mail: impl FnOnce(&mut Engine, &Node) + 'static) {
-        self.mail[shard].borrow_mut().push_back(Box::new(mail));
+    fn post(&self, shard: usize, command: impl FnOnce(&mut Engine, &Node) + 'static) {
+        self.commands[shard]
+            .borrow_mut()
+            .push_back(Box::new(command));
     }
 
     fn notify(&self, shard: usize, event: SegmentEvent) {

@@ -1,11 +1,11 @@
-//! Asks producers for the resolutions that have not come, and gives up in the end.
+//! Asks producers for the resolutions that have not come, and dead-letters a half in the end.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::table::{Fate, Half};
+use super::table::{Half, Outcome};
 use super::{CHECK_COUNT, CheckRules, HALVES_AT_ONCE, Transactions};
 use crate::deferred::{LogAccess, RetryableError, delivery, records};
 use crate::record::{Draft, Record};
@@ -79,13 +79,13 @@ impl Transactions {
             checks,
             ..
         } = *half;
-        if half.fate.is_some() {
+        if half.outcome.is_some() {
             return Ok(());
         }
         let (rules, now) = (&self.rules, log.now());
         let deadline = rules.deadline(half.stored_at, half.deadline, now);
         if checks >= rules.max_checks || deadline.is_some_and(|deadline| deadline <= now) {
-            self.table.borrow_mut().seal_fate(id, Fate::GiveUp);
+            self.table.borrow_mut().set_outcome(id, Outcome::DeadLetter);
             return Ok(());
         }
         let mut was_sent = false;
@@ -120,7 +120,7 @@ impl Transactions {
         let next_check = log.now() + rest;
         self.table.borrow_mut().update(id, |half| {
             half.checks = checks;
-            if half.fate.is_none() {
+            if half.outcome.is_none() {
                 (half.next_check, half.deadline) = (next_check, deadline);
             }
         });
@@ -129,7 +129,7 @@ impl Transactions {
 }
 
 impl CheckRules {
-    /// Returns when a half that is too old is given up.
+    /// Returns when a half that is too old is dead-lettered.
     fn deadline(
         &self,
         stored_at: Timestamp,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::table::{Half, Landing};
+use super::table::{CopyTarget, Half};
 use super::{COMMITTED, Transactions};
 use crate::deferred::delivery;
 use crate::deferred::{LogAccess, RetryableError, records};
@@ -26,19 +26,19 @@ impl Transactions {
     /// file is retired, and save the progress if it returns true.
     pub async fn note_copies(&self, log: &impl LogAccess) -> Result<bool, RetryableError> {
         self.scan(log).await?;
-        let ids = self.table.borrow().landing();
+        let ids = self.table.borrow().copying();
         for &id in &ids {
             self.unclaimed(id).await;
             self.with_half(id, async |half| {
                 let bytes = delivery::fetch_one(log, &self.halves, half.current).await?;
                 if let Some(record) = bytes.as_deref().and_then(Record::parse)
-                    && let Some(mut landing) = half.landing
+                    && let Some(mut target) = half.target
                 {
-                    landing.seen = self.find_copy(log, half, &record, landing).await?;
+                    target.seen = self.find_copy(log, half, &record, target).await?;
 
                     self.table
                         .borrow_mut()
-                        .update(id, |half| half.landing = Some(landing));
+                        .update(id, |half| half.target = Some(target));
                 }
                 Ok(())
             })
@@ -52,11 +52,11 @@ impl Transactions {
         log: &impl LogAccess,
         half: &Half,
         record: &Record<'_>,
-        landing: Landing,
+        target: CopyTarget,
     ) -> Result<Search, RetryableError> {
-        let Some(message) = records::unwrap(record).filter(|_| landing.seen == Search::Absent)
+        let Some(message) = records::unwrap(record).filter(|_| target.seen == Search::Absent)
         else {
-            return Ok(landing.seen);
+            return Ok(target.seen);
         };
         let first_at = half.log_offset;
         let is_copy = move |record: &Record<'_>| {
@@ -64,8 +64,8 @@ impl Transactions {
             message.prepared_offset == first_at && message.sys_flag & COMMITTED != 0
         };
         let mut request = ReadRequest::new(
-            QueueKey::new(message.topic, landing.queue_id),
-            landing.from.max(half.searched),
+            QueueKey::new(message.topic, target.queue_id),
+            target.from.max(half.searched),
             1,
         );
         request.filter = Filter::Content(Arc::new(is_copy));
@@ -83,7 +83,7 @@ impl Transactions {
             }
             request.from = found.next;
         };
-        Ok(if floor > landing.from {
+        Ok(if floor > target.from {
             Search::TopicDeleted
         } else {
             Search::Absent

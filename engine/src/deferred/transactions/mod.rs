@@ -29,7 +29,7 @@ use crate::retention::Reason;
 use crate::{LogOffset, QueueKey, QueueOffset, ReadRequest, Refusal};
 use copies::Search;
 use notes::{Lost, Note, Replay};
-use table::{Fate, Half, Landing, Table};
+use table::{CopyTarget, Half, Outcome, Table};
 
 /// This is the bits of `sysFlag` on a committed message.
 const COMMITTED: i32 = 8;
@@ -43,9 +43,9 @@ pub struct CheckRules {
     /// A half waits this long for its first check, unless it names its own time.
     pub immunity: Duration,
     pub interval: Duration,
-    /// A half is not given up within this time of a check.
+    /// A half is not dead-lettered within this time of a check.
     pub answer_time: Duration,
-    /// It is given up after this many checks, or at this age.
+    /// It is dead-lettered after this many checks, or at this age.
     pub max_checks: u32,
     pub max_age: Duration,
 }
@@ -126,15 +126,15 @@ impl Transactions {
             if half.log_offset != log_offset || *half.group != *group {
                 return Err(ResolutionError::Unknown);
             }
-            if half.fate.is_some() {
+            if half.outcome.is_some() {
                 return Err(ResolutionError::Decided);
             }
-            table.seal_fate(
+            table.set_outcome(
                 id,
                 if resolution == Resolution::Commit {
-                    Fate::Commit
+                    Outcome::Commit
                 } else {
-                    Fate::Rollback
+                    Outcome::Rollback
                 },
             );
         }
@@ -200,13 +200,13 @@ impl Transactions {
         Ok(())
     }
 
-    /// Carries out a half's fate, unless another task is at it.
+    /// Carries out a half's outcome, unless another task is at it.
     async fn settle(&self, log: &impl LogAccess, id: QueueOffset) -> Result<(), RetryableError> {
         self.with_half(id, async |half| {
-            let lost = match half.fate {
+            let lost = match half.outcome {
                 None => return Ok(()),
-                Some(Fate::Rollback) => None,
-                Some(Fate::Commit | Fate::GiveUp) => self.deliver(log, half).await?,
+                Some(Outcome::Rollback) => None,
+                Some(Outcome::Commit | Outcome::DeadLetter) => self.deliver(log, half).await?,
             };
             let note = Note::Done(half.current, lost.as_ref());
             let done = log.append(note.draft(log.now())).await?;
@@ -270,8 +270,8 @@ impl Transactions {
         half: &Half,
         record: &Record<'_>,
     ) -> Result<Option<Reason>, RetryableError> {
-        let is_given_up = half.fate == Some(Fate::GiveUp);
-        let message = if is_given_up {
+        let is_dead_lettered = half.outcome == Some(Outcome::DeadLetter);
+        let message = if is_dead_lettered {
             Message {
                 topic: UNDECIDED_TOPIC,
                 ..record.message()
@@ -281,11 +281,11 @@ impl Transactions {
                 Ok(message) => message,
                 Err(reason) => return Ok(Some(reason)),
             };
-            if let Some(landing) = half.landing {
-                match self.find_copy(log, half, record, landing).await? {
+            if let Some(target) = half.target {
+                match self.find_copy(log, half, record, target).await? {
                     Search::Found => return Ok(None),
                     Search::TopicDeleted => return Ok(Some(Reason::TopicDeleted)),
-                    Search::Absent => message.queue_id = landing.queue_id,
+                    Search::Absent => message.queue_id = target.queue_id,
                 }
             }
             let queue = QueueKey::new(message.topic, message.queue_id);
@@ -295,17 +295,17 @@ impl Transactions {
                 .bounds
                 .end;
             // Under `ASYNC_FLUSH` a power cut can take the queue's end back below an earlier intent.
-            if half.landing.is_none_or(|earlier| from < earlier.from) {
-                let landing = Landing {
+            if half.target.is_none_or(|earlier| from < earlier.from) {
+                let target = CopyTarget {
                     queue_id: message.queue_id,
                     from,
                     seen: Search::Absent,
                 };
-                log.append(Note::Intent(half.id, landing).draft(log.now()))
+                log.append(Note::Intent(half.id, target).draft(log.now()))
                     .await?;
                 self.table
                     .borrow_mut()
-                    .update(half.id, |half| half.landing = Some(landing));
+                    .update(half.id, |half| half.target = Some(target));
             }
             // The topic may have been deleted during those waits.
             if log.destination(message.topic, message.queue_id).is_none() {
@@ -321,11 +321,11 @@ impl Transactions {
         };
         match log.append(draft).await {
             Err(Refusal::Size { .. }) => Ok(Some(Reason::Damaged)),
-            outcome => Ok(outcome.map(|_| is_given_up.then_some(Reason::Undecided))?),
+            outcome => Ok(outcome.map(|_| is_dead_lettered.then_some(Reason::Undecided))?),
         }
     }
 
-    /// Settles what has a fate, and appends the rest again under their first offsets.
+    /// Settles what has an outcome, and appends the rest again under their first offsets.
     pub(super) async fn carry_forward(
         &self,
         log: &impl LogAccess,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use super::copies::Search;
-use super::table::Landing;
+use super::table::CopyTarget;
 use crate::deferred::delivery;
 use crate::deferred::records::{self, DONE_TAG, OP_TOPIC};
 use crate::deferred::{LogAccess, RetryableError};
@@ -21,7 +21,7 @@ pub(super) enum Note<'a> {
     /// If its message was lost the note says why, for a ledger that was not saved in time.
     Done(QueueOffset, Option<&'a Lost>),
     /// The half that was first at this offset is committed.
-    Intent(QueueOffset, Landing),
+    Intent(QueueOffset, CopyTarget),
 }
 
 /// This says why no group will see a half's message.
@@ -36,7 +36,7 @@ pub(super) struct Lost {
 pub(super) struct Replay {
     /// These are runs of finished halves, from start to end. Most are finished, so the runs are few.
     done: BTreeMap<QueueOffset, QueueOffset>,
-    pub(super) intents: BTreeMap<QueueOffset, Landing>,
+    pub(super) intents: BTreeMap<QueueOffset, CopyTarget>,
     pub(super) end: QueueOffset,
 }
 
@@ -44,7 +44,7 @@ impl Note<'_> {
     pub(super) fn draft(&self, now: Timestamp) -> Draft {
         let (tag, body) = match self {
             Self::Done(half, _) => (DONE_TAG, half.to_string()),
-            Self::Intent(half, Landing { queue_id, from, .. }) => {
+            Self::Intent(half, CopyTarget { queue_id, from, .. }) => {
                 (INTENT_TAG, format!("{half},{queue_id},{from}"))
             }
         };
@@ -129,7 +129,7 @@ impl Replay {
             (Some(INTENT_TAG), &[half, queue_id, from]) => {
                 self.intents.insert(
                     QueueOffset(half),
-                    Landing {
+                    CopyTarget {
                         queue_id: queue_id as u32,
                         from: QueueOffset(from),
                         seen: Search::Absent,

@@ -17,7 +17,7 @@ use crate::{LogOffset, QueueOffset, Timestamp};
 const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 /// This is longer than any group's name, so that a half's property cannot bloat the table.
 const MAX_GROUP_BYTES: usize = 256;
-/// This is RocketMQ's default `fileReservedTime`, past which it gives a half up.
+/// This is RocketMQ's default `fileReservedTime`, past which it dead-letters a half.
 const ADOPTED_MAX_IMMUNITY: Duration = Duration::from_hours(72);
 
 /// This is the open halves, as of a point in each of the two topics.
@@ -42,29 +42,32 @@ pub(super) struct Half {
     pub(super) next_check: Timestamp,
     /// Only checks that were really sent count.
     pub(super) checks: u32,
-    pub(super) fate: Option<Fate>,
+    #[serde(rename = "fate")]
+    pub(super) outcome: Option<Outcome>,
     /// This is set once the intent to commit is durable, since from then on the copy may exist.
-    pub(super) landing: Option<Landing>,
+    #[serde(rename = "landing")]
+    pub(super) target: Option<CopyTarget>,
     /// This run has looked for the copy up to here, and goes on from here after a retryable error.
     #[serde(skip)]
     pub(super) searched: QueueOffset,
-    /// It is given up at this time, which is set once this run has found it too old.
+    /// It is dead-lettered at this time, which is set once this run has found it too old.
     #[serde(skip)]
     pub(super) deadline: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Fate {
+pub(super) enum Outcome {
     Commit,
     Rollback,
-    GiveUp,
+    #[serde(rename = "giveUp")]
+    DeadLetter,
 }
 
 /// This is a committed copy is in this queue of its topic, at this offset or later.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Landing {
+pub(super) struct CopyTarget {
     pub(super) queue_id: u32,
     pub(super) from: QueueOffset,
     /// This is what the last search found. The evidence may have been retired since.
@@ -91,7 +94,7 @@ impl TransactionProgress {
     /// Lists where each open half that is not rolled back was first in the log, and is now.
     pub(in crate::deferred) fn undecided(&self) -> impl Iterator<Item = (LogOffset, QueueOffset)> {
         let open = self.open.iter();
-        open.filter(|half| half.fate != Some(Fate::Rollback))
+        open.filter(|half| half.outcome != Some(Outcome::Rollback))
             .map(|half| (half.log_offset, half.current))
     }
 
@@ -162,8 +165,8 @@ impl Half {
             stored_at,
             next_check: stored_at + immunity + Duration::from_millis(1),
             checks: 0,
-            fate: None,
-            landing: None,
+            outcome: None,
+            target: None,
             searched: QueueOffset(0),
             deadline: None,
         }
@@ -226,9 +229,9 @@ impl Table {
         self.open.get(&id)
     }
 
-    /// Returns the producer group of a half that has no fate yet.
+    /// Returns the producer group of a half that has no outcome yet.
     pub(super) fn open_group(&self, id: QueueOffset) -> Option<Arc<str>> {
-        let half = self.get(id).filter(|half| half.fate.is_none())?;
+        let half = self.get(id).filter(|half| half.outcome.is_none())?;
         Some(Arc::clone(&half.group))
     }
 
@@ -275,11 +278,11 @@ impl Table {
         for id in Vec::from_iter(self.open.values().filter(is_done).map(|half| half.id)) {
             self.forget(id);
         }
-        for (&id, &landing) in &replay.intents {
-            self.seal_fate(id, Fate::Commit);
+        for (&id, &target) in &replay.intents {
+            self.set_outcome(id, Outcome::Commit);
             self.update(id, |half| {
-                let known = half.landing.get_or_insert(landing);
-                known.from = known.from.min(landing.from);
+                let known = half.target.get_or_insert(target);
+                known.from = known.from.min(target.from);
             });
         }
         self.next_note = replay.end;
@@ -289,9 +292,9 @@ impl Table {
 
     /// Decides the half and makes it due at once, so that the next step finishes it if no one else
     /// does.
-    pub(super) fn seal_fate(&mut self, id: QueueOffset, fate: Fate) {
+    pub(super) fn set_outcome(&mut self, id: QueueOffset, outcome: Outcome) {
         self.update(id, |half| {
-            (half.fate, half.next_check) = (Some(fate), Timestamp(0))
+            (half.outcome, half.next_check) = (Some(outcome), Timestamp(0))
         });
     }
 
@@ -329,9 +332,9 @@ impl Table {
     }
 
     /// Lists the halves whose copy may exist.
-    pub(super) fn landing(&self) -> Vec<QueueOffset> {
+    pub(super) fn copying(&self) -> Vec<QueueOffset> {
         let open = self.open.values();
-        open.filter(|half| half.landing.is_some())
+        open.filter(|half| half.target.is_some())
             .map(|half| half.id)
             .collect()
     }
@@ -400,8 +403,8 @@ mod tests {
                 stored_at,
                 next_check: ahead + rules.interval,
                 checks: 0,
-                fate: None,
-                landing: None,
+                outcome: None,
+                target: None,
                 searched: QueueOffset(0),
                 deadline: None,
             };

@@ -31,7 +31,7 @@ impl<A> Writer<A> {
             Ok(slot) if self.waiting.is_empty() && self.make_room(draft.size(), now, log) => {
                 return self.place(draft, slot, (origin, token), now, log);
             }
-            Ok(slot) => match self.supply.setback(now.steady) {
+            Ok(slot) => match self.supply.backoff(now.steady) {
                 Some(cause) if origin != Origin::Broker => Refusal::Disk(Arc::clone(cause)),
                 _ => {
                     self.waiting_bytes += draft.size();
