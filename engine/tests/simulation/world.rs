@@ -181,10 +181,15 @@ impl World {
             }
             Trouble::FlippedBit => {
                 if let Some((path, at)) = self.victim() {
-                    for (_, record) in
-                        records(&self.disk.peek(&path)).filter(|(place, _)| place.contains(&at))
-                    {
-                        self.model().damage(&record, record.log_offset());
+                    let bytes = self.disk.peek(&path);
+                    let mut from_there = records(&bytes).skip_while(|(place, _)| place.end <= at);
+                    match from_there.next() {
+                        Some((place, record)) if place.contains(&at) => {
+                            self.model().damage(&record, record.log_offset());
+                        }
+                        // A torn record that also loses its header no longer leads a scan to the next.
+                        next => (next.into_iter().chain(from_there))
+                            .for_each(|(_, record)| self.model().hide(&record)),
                     }
                     if let Some(start) = log_file_start(&path) {
                         self.model().flipped(LogOffset(start + at as u64));
