@@ -114,6 +114,7 @@ impl Broker {
         &self.node.machines[self.halves_shard()].transactions
     }
 
+    /// The topic is made again a little later.
     pub(crate) async fn delete_topic(&self, topic: &'static str) {
         let (node, mut floors) = (&self.node, Vec::new());
         node.deleted_topics.borrow_mut().insert(topic);
@@ -121,9 +122,18 @@ impl Broker {
         let dropping = lifecycle::drop_messages(&self.saver, &name, "test".into(), |ranges| {
             floors.extend(ranges.iter().map(|(queue, it)| (queue.clone(), it.end)));
         });
-        if dropping.await.is_ok() {
+        let is_dropped = dropping.await.is_ok();
+        if is_dropped {
             node.world.model().deleted(floors);
         }
+        node.pause(node.world.span(500)).await;
+        let is_empty = move |shard: &mut Shard<_, _>| {
+            let bounds = shard.bounds(topic, 0);
+            bounds.start == bounds.end
+        };
+        let is_empty = !node.call_shards(is_empty).await.contains(&false);
+        assert!(is_empty || !is_dropped, "a message outlives its topic");
+        node.deleted_topics.borrow_mut().remove(topic);
     }
 
     /// Whatever their store times, the sealed files have expired once the reserved time has passed.

@@ -49,9 +49,9 @@ impl Broker {
         self.spawn(async |broker| {
             let (world, retention) = (&broker.node.world, &broker.retention);
             loop {
-                let _ = retention.retire(world.one_in(10)).await;
                 retention.rest(world.span(500)).await;
                 let _ = broker.check_that_all_expires().await;
+                let _ = retention.retire(world.one_in(10)).await;
             }
         });
         self.every(3000, async |broker| broker.saver.collect_losses().await);
@@ -65,9 +65,7 @@ impl Broker {
         }
         self.every(3000, async |broker| broker.consume(1).await);
         self.every(8000, async |broker| {
-            broker.delete_topic(DELETED_TOPIC).await;
-            broker.node.pause(broker.node.world.span(500)).await;
-            broker.node.deleted_topics.borrow_mut().clear();
+            broker.delete_topic(DELETED_TOPIC).await
         });
     }
 
