@@ -3,6 +3,12 @@
 //! Records keep their log offsets, which message ids name. A file that the other side can take as
 //! it is gets a hard link, and any other is copied. The source is only read. RocketMQ's JSON files
 //! are left to the caller, who knows their dialect.
+//!
+//! Only closed files are linked, because RocketMQ writes into the file where it stops. It also
+//! deletes everything after the first fault that it meets, so an export covers damage with fillers
+//! and makes a file for each missing number. An export writes the consume queues too, which RocketMQ
+//! would build wrongly after an expiry or a deleted topic. Pending timers are appended afresh in both
+//! directions, since the two brokers keep their progress differently.
 
 mod consume_queue;
 mod destination;
