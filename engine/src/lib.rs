@@ -32,7 +32,7 @@ pub use position::{FileStart, LogOffset, QueueOffset};
 pub use queue::{Bounds, QueueKey, shard_of};
 pub use recovery::{OpenError, Options, Report, Store};
 pub use shard::{
-    Appended, Event, Filter, Found, Listed, Origin, ReadError, ReadRequest, Refusal, Shard,
+    AppendError, Appended, Event, Filter, Found, Listed, Origin, ReadError, ReadRequest, Shard,
     ShardSeed,
 };
 pub use time::{Now, Timestamp, human_duration};

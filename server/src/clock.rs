@@ -20,6 +20,14 @@ pub(crate) fn steady() -> Duration {
     STARTED.elapsed()
 }
 
+/// With a span of zero it only lets the other tasks run, where a timer would wait for its next tick.
+pub(crate) async fn sleep(span: Duration) {
+    match span.is_zero() {
+        true => tokio::task::yield_now().await,
+        false => tokio::time::sleep(span).await,
+    }
+}
+
 /// With no deadline, it never returns.
 pub(crate) async fn sleep_until(deadline: Option<Duration>) {
     match deadline {

@@ -3,8 +3,9 @@
 use std::fmt::Display;
 
 use ullage_engine::disk::DiskError;
+use ullage_engine::lifecycle::LifecycleError;
 use ullage_engine::record::Illegal;
-use ullage_engine::{LogOffset, ReadError, Refusal};
+use ullage_engine::{AppendError, LogOffset, ReadError};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -111,10 +112,10 @@ pub(crate) fn quote(text: &str) -> String {
     )
 }
 
-impl From<Refusal> for RequestError {
-    fn from(refusal: Refusal) -> Self {
+impl From<AppendError> for RequestError {
+    fn from(refusal: AppendError) -> Self {
         match refusal {
-            Refusal::Size { .. } => Self::illegal(refusal),
+            AppendError::Size { .. } => Self::illegal(refusal),
             _ => Self::unavailable(refusal),
         }
     }
@@ -129,6 +130,15 @@ impl From<Illegal> for RequestError {
 impl From<ReadError> for RequestError {
     fn from(error: ReadError) -> Self {
         Self::failed(error)
+    }
+}
+
+impl From<LifecycleError> for RequestError {
+    fn from(error: LifecycleError) -> Self {
+        match error {
+            LifecycleError::Disk(_) | LifecycleError::Read(_) => Self::failed(error),
+            LifecycleError::Machine(_) => Self::unavailable(error),
+        }
     }
 }
 

@@ -36,11 +36,3 @@ pub(crate) fn raise_open_files_limit() {
         tracing::warn!("cannot raise the limit of open files: {error}");
     }
 }
-
-/// With a span of zero it only lets the other tasks run, where a timer would wait for its next tick.
-pub(crate) async fn sleep(span: std::time::Duration) {
-    match span.is_zero() {
-        true => tokio::task::yield_now().await,
-        false => tokio::time::sleep(span).await,
-    }
-}

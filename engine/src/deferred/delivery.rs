@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::{LogAccess, RetryableError, records};
 use crate::record::{Draft, Message, Record};
 use crate::retention::{Loss, Reason, Undelivered};
-use crate::{Found, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal};
+use crate::{AppendError, Found, QueueKey, QueueOffset, ReadError, ReadRequest};
 
 /// One step of a machine moves this much at most.
 pub(super) const BATCH_MESSAGES: usize = 1024;
@@ -65,7 +65,7 @@ impl CopyBatch {
         {
             match outcome {
                 Ok(_) => bytes += draft.size() as u64,
-                Err(refusal @ Refusal::Size { .. }) => {
+                Err(refusal @ AppendError::Size { .. }) => {
                     tracing::error!("a waiting message is dropped: {refusal}");
                     let copy = draft.records().next();
                     let topic = copy.and_then(|copy| records::real_topic(&copy));

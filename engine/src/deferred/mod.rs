@@ -30,7 +30,7 @@ pub use transactions::{CheckBack, CheckRules, Resolution, ResolutionError, Trans
 use crate::record::Draft;
 use crate::retention::Loss;
 use crate::{
-    Appended, Found, Listed, QueueKey, QueueOffset, ReadError, ReadRequest, Refusal, Shard,
+    AppendError, Appended, Found, Listed, QueueKey, QueueOffset, ReadError, ReadRequest, Shard,
     Timestamp,
 };
 use schedule::Schedule;
@@ -45,7 +45,7 @@ pub trait LogReader {
 pub trait LogAccess: LogReader {
     /// Appends as [`Origin::Broker`](crate::Origin::Broker). Appends that are first polled in some
     /// order are stored in that order.
-    fn append(&self, draft: Draft) -> impl Future<Output = Result<Appended, Refusal>>;
+    fn append(&self, draft: Draft) -> impl Future<Output = Result<Appended, AppendError>>;
     /// With a span of zero, it lets the other tasks run.
     fn sleep(&self, span: Duration) -> impl Future<Output = ()>;
     /// Returns the queue that a message for this one goes to now, or `None` if its topic is gone.
@@ -59,7 +59,7 @@ pub enum RetryableError {
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
-    Append(#[from] Refusal),
+    Append(#[from] AppendError),
 }
 
 /// These are one shard's machines.
@@ -81,29 +81,22 @@ pub struct Rules {
 }
 
 impl Deferred {
-    /// Makes the machines of one shard's queues.
-    pub fn of_shard<A, R>(rules: Rules, progress: &Progress, shard: &Shard<A, R>) -> Self {
+    /// Makes the machines of one shard's queues. Those of other shards' queues must not be run.
+    pub fn new<A, R>(rules: Rules, progress: &Progress, shard: &Shard<A, R>) -> Self {
         let queues = shard.all_bounds().map(|(queue, _)| queue);
         let levels = queues.filter(|queue| *queue.topic == *records::SCHEDULE_TOPIC);
         let level_queues = levels
             .map(|it| it.id.min(progress::MAX_LEVELS - 1) + 1)
             .max();
-        Self::new(rules, progress, level_queues.unwrap_or(0), |it| {
-            shard.owns(it)
-        })
-    }
-
-    /// Makes the machines of the queues that one shard `owns`. The others must not be stepped.
-    /// `level_queues` is how many queues of the schedule topic have ever been written.
-    pub fn new(
-        rules: Rules,
-        progress: &Progress,
-        level_queues: u32,
-        owns: impl Fn(&QueueKey) -> bool,
-    ) -> Self {
-        let own = progress.part(&owns);
+        let owns = |queue: &QueueKey| shard.owns(queue);
+        let own = progress.part(owns);
         Self {
-            levels: Levels::new(rules.level_delays, level_queues, own.levels, owns),
+            levels: Levels::new(
+                rules.level_delays,
+                level_queues.unwrap_or(0),
+                own.levels,
+                owns,
+            ),
             timers: Timers::new(rules.timers_in_memory, own.timers),
             transactions: Transactions::new(rules.checks, own.transactions),
             schedules: Default::default(),
@@ -111,7 +104,7 @@ impl Deferred {
     }
 
     /// Returns what may be saved now, once it is [joined](Progress::join) with that of the other shards.
-    pub fn progress(&self) -> Progress {
+    pub(crate) fn progress(&self) -> Progress {
         Progress {
             levels: self.levels.progress(),
             timers: self.timers.progress(),
@@ -120,7 +113,7 @@ impl Deferred {
     }
 
     /// Counts the bytes that [`carry_forward`](Self::carry_forward) would write. It reads indexes only.
-    pub async fn waiting_bytes(
+    pub(crate) async fn waiting_bytes(
         &self,
         log: &impl LogAccess,
         queue: &QueueKey,

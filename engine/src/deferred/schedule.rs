@@ -9,7 +9,7 @@ use futures_util::lock::Mutex;
 use super::records::{HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
 use super::{CheckBack, Deferred, LogAccess, RetryableError};
 use crate::signal::Signal;
-use crate::{ReadError, Refusal, Timestamp};
+use crate::{AppendError, ReadError, Timestamp};
 
 /// Due times are on the wall clock, which may jump while a machine sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
@@ -95,7 +95,7 @@ impl Schedule {
                     Duration::ZERO => log.sleep(Duration::ZERO).await,
                     rest => self.grew.wait_at_most(log.sleep(rest)).await,
                 },
-                Err(RetryableError::Append(Refusal::Closing)) => return,
+                Err(RetryableError::Append(AppendError::Closing)) => return,
                 Err(error) => {
                     if !was_failing {
                         tracing::warn!("{name} are held up: {error}");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::{Driver, LifecycleError, Retention, gather};
+use super::{Driver, LifecycleError, Rounds, gather};
 use crate::deferred::records::{HALF_TOPIC, is_carried_forward};
 use crate::retention::{Decision, Obstacle, Proposal, Ranges, Reason};
 use crate::{FileStart, shard_of};
@@ -13,7 +13,7 @@ const MAX_REWRITE_FACTOR: u64 = 8;
 /// Finding that there is too little to win takes at most one part in this many of the time.
 const SURVEY_REST_FACTOR: u32 = 100;
 
-impl<D: Driver> Retention<D> {
+impl<D: Driver> Rounds<D> {
     /// Carries pending messages out of the files, and cuts the decision to those that are clear.
     pub(super) async fn carry_pending(&self, plan: Proposal) -> Result<Decision, LifecycleError> {
         let (mut decision, mut ranges) = (plan.decision, plan.ranges);

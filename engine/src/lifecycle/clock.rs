@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Driver, Retention};
+use super::{Driver, Rounds};
 use crate::retention::{Obstacle, Survey};
 use crate::{Now, disk, human_duration};
 
 /// After a shorter stop a TTL holds as ever, since stale messages would do harm too.
 const MAX_STOP_FOR_TTL: Duration = Duration::from_secs(7 * 24 * 3600);
 
-impl<D: Driver> Retention<D> {
+impl<D: Driver> Rounds<D> {
     /// Takes the first look at the clock, before any message is served.
     pub(super) async fn observe_start(&self) -> disk::Result<()> {
         let (files, now) = (self.catalog.files()?, self.saver.driver.now());

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Driver, Retention, gather};
+use super::{Driver, Rounds, gather};
 use crate::retention::{Audience, LogContents, Ranges};
 use crate::{FileStart, ReadError};
 
-impl<D: Driver> LogContents for Retention<D> {
+impl<D: Driver> LogContents for Rounds<D> {
     type Error = ReadError;
 
     async fn ranges(&self, files: &[FileStart]) -> Result<Ranges, ReadError> {

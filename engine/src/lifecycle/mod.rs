@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub use delete_topic::drop_messages;
 pub use losses::Losses;
-pub use retire::Retention;
+pub use retire::Rounds;
 pub use saving::Saver;
 pub use start::{SavedState, start};
 pub use stop::{Service, stop};

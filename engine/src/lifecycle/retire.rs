@@ -13,8 +13,8 @@ use crate::retention::{Ages, Holds, Inquiry, Policy, Proposal, Rules, Survey, un
 use crate::signal::Signal;
 use crate::{Catalog, FileStart, Now, SavedError, Shard, disk};
 
-/// No borrow lives across a wait, and there is one round at a time.
-pub struct Retention<D> {
+/// Runs the rounds of retention, one at a time. No borrow lives across a wait.
+pub struct Rounds<D> {
     pub(super) saver: Rc<Saver<D>>,
     pub(super) catalog: Catalog,
     pub(super) policy: RefCell<Policy>,
@@ -27,7 +27,7 @@ pub struct Retention<D> {
     pub(super) in_round: Mutex<()>,
 }
 
-impl<D: Driver> Retention<D> {
+impl<D: Driver> Rounds<D> {
     pub fn load(saver: Rc<Saver<D>>, catalog: Catalog, rules: Rules) -> Result<Self, SavedError> {
         Ok(Self {
             policy: Policy::new(rules, Ages::load(&saver.volume)?).into(),

@@ -128,12 +128,14 @@ impl<D: Driver> Saver<D> {
     }
 
     pub async fn keep_saving_progress(&self) {
-        let (what, save) = ("the progress of delayed messages", Self::save_progress);
-        self.keep_saving(PROGRESS_INTERVAL, what, async || save(self).await)
-            .await;
+        let (what, save) = ("the progress of delayed messages", async || {
+            self.save_progress().await
+        });
+        self.keep_saving(PROGRESS_INTERVAL, what, save).await;
     }
 
-    async fn keep_saving(
+    /// Calls `save` for ever, and logs when it begins to fail.
+    pub async fn keep_saving(
         &self,
         interval: Duration,
         what: &str,

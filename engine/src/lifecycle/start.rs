@@ -1,6 +1,6 @@
 //! A start: loads what the last run saved, recovers the store, and records what it has lost.
 
-use super::{Driver, Retention};
+use super::{Driver, Rounds};
 use crate::deferred::Progress;
 use crate::retention::{Ledger, Reason};
 use crate::{OpenError, Options, QueueKey, QueueOffset, Report, SavedError, SegmentManager};
@@ -37,9 +37,9 @@ impl SavedState {
 
 /// Call this once the shards have their consumer offsets and their machines. Until it returns, no
 /// request may be served and no machine run, and the segment manager must be given nothing to do.
-pub async fn start<D: Driver>(retention: &Retention<D>, report: &Report) -> disk::Result<()> {
-    let saver = &*retention.saver;
-    retention.observe_start().await?;
+pub async fn start<D: Driver>(rounds: &Rounds<D>, report: &Report) -> disk::Result<()> {
+    let saver = &*rounds.saver;
+    rounds.observe_start().await?;
     // Made now, while there is room, these files can be saved again on a full disk.
     for outcome in [saver.save_offsets().await, saver.save_progress().await] {
         if let Err(error) = outcome {

@@ -25,7 +25,7 @@ pub struct Appended {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum AppendError {
     #[error(
         "the message is {size} bytes as stored, and must be from 1 to {limit}; \
          split it, or raise maxMessageSize and mappedFileSizeCommitLog"

@@ -20,7 +20,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use append::{Appended, Origin, Refusal};
+pub use append::{AppendError, Appended, Origin};
 pub(crate) use descriptors::MAX_READ_DESCRIPTORS;
 pub(crate) use queues::{Queue, Queues};
 pub use read::{Filter, Found, Listed, ReadError, ReadRequest};
@@ -77,7 +77,7 @@ pub struct ShardSeed {
 }
 
 pub enum Event<A, R> {
-    Appended(A, Result<Appended, Refusal>),
+    Appended(A, Result<Appended, AppendError>),
     Read(R, Result<Found, ReadError>),
     /// The queue has new messages. One event may stand for many.
     Grew(QueueKey),
@@ -185,7 +185,7 @@ impl<A, R> Shard<A, R> {
         }
     }
 
-    pub fn owns(&self, queue: &QueueKey) -> bool {
+    pub(crate) fn owns(&self, queue: &QueueKey) -> bool {
         queue.shard(self.options.shards) == self.number
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ullage_engine::deferred::records::HALF_TOPIC;
 use ullage_engine::deferred::{self, CheckRules, Transactions};
-use ullage_engine::lifecycle::{self, LifecycleError, Retention, SavedState, Saver, Service};
+use ullage_engine::lifecycle::{self, LifecycleError, Rounds, SavedState, Saver, Service};
 use ullage_engine::retention::{self, Early, Limits, Readers, Reason, Windows};
 use ullage_engine::*;
 
@@ -21,7 +21,7 @@ use crate::world::{ROOT, World};
 pub(crate) struct Broker {
     pub(crate) node: Rc<Node>,
     pub(crate) saver: Rc<Saver<Node>>,
-    pub(crate) retention: Retention<Node>,
+    pub(crate) retention: Rounds<Node>,
     pub(crate) report: Report,
     pub(crate) phase: Cell<Phase>,
     pub(crate) resolutions_under_way: Cell<usize>,
@@ -97,7 +97,7 @@ impl Broker {
         let node = Node::new(world, &volume, options, store, machines, readers);
         let saver = Rc::new(Saver::new(Rc::clone(&node), &volume, options, saved.ledger));
         Ok(Self {
-            retention: Retention::load(Rc::clone(&saver), node.catalog.clone(), keeping)?,
+            retention: Rounds::load(Rc::clone(&saver), node.catalog.clone(), keeping)?,
             node,
             saver,
             report,

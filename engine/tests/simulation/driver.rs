@@ -132,7 +132,7 @@ impl LogReader for Log {
 }
 
 impl LogAccess for Log {
-    async fn append(&self, draft: Draft) -> Result<Appended, Refusal> {
+    async fn append(&self, draft: Draft) -> Result<Appended, AppendError> {
         self.node.world.model().copying(&draft);
         self.node.submit(draft, Origin::Broker).take().await
     }

@@ -149,8 +149,8 @@ impl Model {
         }
     }
 
-    pub(crate) fn refused(&mut self, draft: &Draft, refusal: &Refusal) {
-        if !matches!(refusal, Refusal::Closing) {
+    pub(crate) fn refused(&mut self, draft: &Draft, refusal: &AppendError) {
+        if !matches!(refusal, AppendError::Closing) {
             self.delivered_in_run = None;
         }
         for number in draft.records().filter_map(|record| number(&record)) {

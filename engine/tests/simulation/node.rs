@@ -19,7 +19,7 @@ use crate::world::World;
 
 const SEGMENT_MANAGER_TICK: Duration = Duration::from_secs(2);
 
-pub(crate) type Appending = (Draft, Origin, Rc<Slot<Result<Appended, Refusal>>>);
+pub(crate) type Appending = (Draft, Origin, Rc<Slot<Result<Appended, AppendError>>>);
 /// It carries the floor that its queue had when the read began.
 pub(crate) type Reading = (ReadRequest, QueueOffset, Rc<Slot<Result<Found, ReadError>>>);
 type Engine = Shard<Appending, Reading>;
@@ -82,7 +82,7 @@ impl Node {
         let write_bytes = world.pick(&[4 << 10, 12 << 10, 32 << 10]);
         let shard = |seed| Shard::new(seed, world.disk.ring(write_bytes));
         let shards = Vec::from_iter(store.shards.into_iter().map(shard));
-        let machines = |shard: &Engine| Deferred::of_shard(rules.clone(), progress, shard);
+        let machines = |shard: &Engine| Deferred::new(rules.clone(), progress, shard);
         Rc::new_cyclic(|this| Self {
             world: Rc::clone(world),
             options,
@@ -335,7 +335,7 @@ impl Node {
         &self,
         mut draft: Draft,
         origin: Origin,
-    ) -> Rc<Slot<Result<Appended, Refusal>>> {
+    ) -> Rc<Slot<Result<Appended, AppendError>>> {
         let first = draft.records().next().unwrap();
         let owner = shard_of(first.topic(), first.queue_id(), self.shards.len());
         let answer = Slot::new();

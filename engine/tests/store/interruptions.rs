@@ -7,7 +7,7 @@ use ullage_engine::*;
 use crate::rig::*;
 
 /// The broker's own appends wait for a sync in either flush mode.
-fn append_durably(rig: &mut Rig, number: u64) -> Result<Appended, Refusal> {
+fn append_durably(rig: &mut Rig, number: u64) -> Result<Appended, AppendError> {
     let mut draft = Draft::of(&message(&queue(0), &body(number, 9000)), &[]).unwrap();
     rig.shards[0].append(&mut draft, Origin::Broker, number, rig.now);
     rig.outcome()
@@ -44,7 +44,10 @@ fn an_operation_that_is_put_off_for_ever_fails_and_costs_no_message() {
         interruption: 1.0,
         ..Faults::default()
     });
-    assert!(matches!(append_durably(&mut rig, 1), Err(Refusal::Disk(_))));
+    assert!(matches!(
+        append_durably(&mut rig, 1),
+        Err(AppendError::Disk(_))
+    ));
     for _ in 0..30 {
         let outcome = rig.read(ReadRequest::new(queue(0), QueueOffset(0), 1));
         assert!(matches!(outcome, Err(ReadError::Disk(_))));
@@ -66,7 +69,10 @@ fn a_sync_that_the_disk_has_failed_is_not_repeated() {
             interruption: 0.3,
             ..Faults::default()
         });
-        assert!(matches!(append_durably(&mut rig, 1), Err(Refusal::Disk(_))));
+        assert!(matches!(
+            append_durably(&mut rig, 1),
+            Err(AppendError::Disk(_))
+        ));
         assert_eq!(rig.disk.failed_writes(), 1);
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct Rig {
     pub(crate) report: Report,
     allocator: Allocator,
     jobs: VecDeque<Job>,
-    pub(crate) appended: Vec<(u64, Result<Appended, Refusal>)>,
+    pub(crate) appended: Vec<(u64, Result<Appended, AppendError>)>,
     reads: Vec<Result<Found, ReadError>>,
     pub(crate) reclaim_jobs: Vec<ReclaimJob>,
     /// While this is set, the segment manager is behind: its jobs gather here.
@@ -215,7 +215,7 @@ impl Rig {
             .append(&mut draft, Origin::Producer, token, now);
     }
 
-    pub(crate) fn outcome(&mut self) -> Result<Appended, Refusal> {
+    pub(crate) fn outcome(&mut self) -> Result<Appended, AppendError> {
         self.run_until(|rig| !rig.appended.is_empty());
         self.appended.remove(0).1
     }

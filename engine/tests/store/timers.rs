@@ -26,7 +26,7 @@ impl LogReader for Log {
 }
 
 impl LogAccess for Log {
-    async fn append(&self, mut draft: Draft) -> Result<Appended, Refusal> {
+    async fn append(&self, mut draft: Draft) -> Result<Appended, AppendError> {
         let rig = &mut *self.0.borrow_mut();
         rig.shards[0].append(&mut draft, Origin::Broker, 0, rig.now);
         rig.outcome()
@@ -79,7 +79,7 @@ async fn fire_a_wave_with_an_old_cancellation(is_carried: bool) -> Vec<u64> {
             max_age: Duration::MAX,
         },
     };
-    let deferred = Deferred::of_shard(rules, &Progress::default(), &log.0.borrow().shards[0]);
+    let deferred = Deferred::new(rules, &Progress::default(), &log.0.borrow().shards[0]);
     deferred.timers.step(&log).await.unwrap();
     if is_carried {
         let all = QueueOffset(0)..QueueOffset(5);

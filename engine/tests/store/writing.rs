@@ -128,7 +128,7 @@ fn nothing_is_acknowledged_while_writes_or_syncs_fail() {
         rig.disk.set_faults(faults);
         for number in 100..110 {
             rig.submit(&queue(0), number, &body(number, 1024), "");
-            assert!(matches!(rig.outcome(), Err(Refusal::Disk(_))));
+            assert!(matches!(rig.outcome(), Err(AppendError::Disk(_))));
             rig.wait(Duration::from_secs(1));
         }
         assert_eq!(rig.numbers(&queue(0)), Vec::from_iter(0..100));
@@ -157,7 +157,7 @@ fn sends_wait_out_a_stall_within_a_budget() {
     assert!(
         rig.appended
             .iter()
-            .all(|(_, outcome)| matches!(outcome, Err(Refusal::Stalled { .. })))
+            .all(|(_, outcome)| matches!(outcome, Err(AppendError::Stalled { .. })))
     );
     let waiting = 200 - std::mem::take(&mut rig.appended).len();
     assert!((50..100).contains(&waiting), "{waiting}");
@@ -180,7 +180,7 @@ fn a_full_disk_or_quota_refuses_producers_and_not_the_broker() {
         }
         rig.disk.set_free_bytes(0);
         rig.submit(&queue(0), 0, &body(0, 1024), "");
-        assert!(matches!(rig.outcome(), Err(Refusal::Disk(error)) if error.is_full()));
+        assert!(matches!(rig.outcome(), Err(AppendError::Disk(error)) if error.is_full()));
 
         let (mut retry, now) = (
             Draft::of(&message(&queue(0), &body(1, 1024)), &[]).unwrap(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ullage_engine::deferred::Resolution;
-use ullage_engine::{LogOffset, QueueKey, QueueOffset, Refusal, Timestamp};
+use ullage_engine::{AppendError, LogOffset, QueueKey, QueueOffset, Timestamp};
 use ullage_protocol::body::TopicConfig;
 use ullage_protocol::request::*;
 use ullage_protocol::{Fields, Frame, Header, Language, SendFields, batch};
@@ -68,7 +68,7 @@ impl Arrival<'_> {
             settings, counters, ..
         } = &self.front_end.context;
         if shard.phase == Phase::Halted {
-            let error = Refusal::Closing.into();
+            let error = AppendError::Closing.into();
             if code != CONSUMER_SEND_MSG_BACK {
                 return Err(error);
             }

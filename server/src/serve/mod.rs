@@ -72,7 +72,7 @@ pub(crate) fn run(mut settings: Settings) -> anyhow::Result<()> {
         segment_manager,
         catalog,
         report,
-    } = Store::open(&volume, options, committed.chain(saved.progress.offsets()))?;
+    } = saved.engine.open_store(&volume, options, committed)?;
     let listeners = Listeners::bind(&mut settings)?;
 
     let settings = Arc::new(LiveSettings::new(settings, options));
@@ -142,9 +142,15 @@ pub(crate) fn run(mut settings: Settings) -> anyhow::Result<()> {
         saved.warn_of_missing(&report);
         let routes = Routes::new(settings.initial.name_servers.outside.len());
         crate::remoting::start_registrar(settings, &context.view, &routes)?;
-        let broker =
-            Broker::restore(&context, (&volume, &catalog), &routes, saved, changes).await?;
-        broker.start(&context, &report, commands).await?;
+        let broker = Broker::restore(
+            &context,
+            (&volume, &catalog, &report),
+            &routes,
+            saved,
+            changes,
+        )
+        .await?;
+        broker.start(&context, &catalog, commands).await?;
         let (accepting, _name_server) =
             listeners.accept(&context, BrokerHandle::new(&broker), guards, &volume)?;
         routes.announce().await;

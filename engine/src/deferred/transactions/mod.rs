@@ -26,7 +26,7 @@ use super::records::{self, HALF_ORIGIN, HALF_TOPIC, UNDECIDED_TOPIC};
 use super::{LogAccess, RetryableError};
 use crate::record::{Draft, Message, Record, properties};
 use crate::retention::Reason;
-use crate::{LogOffset, QueueKey, QueueOffset, ReadRequest, Refusal};
+use crate::{AppendError, LogOffset, QueueKey, QueueOffset, ReadRequest};
 use copies::Search;
 use notes::{Lost, Note, Replay};
 use table::{CopyTarget, Half, Outcome, Table};
@@ -320,7 +320,7 @@ impl Transactions {
             return Ok(Some(Reason::Damaged));
         };
         match log.append(draft).await {
-            Err(Refusal::Size { .. }) => Ok(Some(Reason::Damaged)),
+            Err(AppendError::Size { .. }) => Ok(Some(Reason::Damaged)),
             outcome => Ok(outcome.map(|_| is_dead_lettered.then_some(Reason::Undecided))?),
         }
     }
@@ -375,7 +375,7 @@ impl Transactions {
         };
         let size = draft.size() as u64;
         let current = match log.append(draft).await {
-            Err(Refusal::Size { .. }) => {
+            Err(AppendError::Size { .. }) => {
                 self.drop_damaged(log, half, record);
                 return Ok(0);
             }

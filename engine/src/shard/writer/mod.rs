@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use super::open_file::OpenFile;
 use super::supply::{Demand, Supply};
-use super::{Appended, Event, Log, Origin, Outbox, Refusal};
+use super::{AppendError, Appended, Event, Log, Origin, Outbox};
 use crate::disk::{DiskError, Ring};
 use crate::housekeeping::{Granted, Task};
 use crate::index::{Entry, Index, KeyEntry};
@@ -101,14 +101,14 @@ impl<A> Writer<A> {
                 None => self.supply.spare = Some(granted),
             },
             Err(cause) => {
-                let refusal = Refusal::Disk(Arc::clone(&cause));
+                let refusal = AppendError::Disk(Arc::clone(&cause));
                 self.refuse_waiting(&refusal, asked.is_some_and(|asked| asked.essential), outbox);
                 self.supply.back_off(cause, now.steady);
             }
         }
     }
 
-    fn refuse_waiting<R>(&mut self, refusal: &Refusal, all: bool, outbox: &mut Outbox<A, R>) {
+    fn refuse_waiting<R>(&mut self, refusal: &AppendError, all: bool, outbox: &mut Outbox<A, R>) {
         for waiting in std::mem::take(&mut self.waiting) {
             if all || waiting.origin != Origin::Broker {
                 self.waiting_bytes -= waiting.draft.size();
@@ -150,12 +150,12 @@ impl<A> Writer<A> {
             self.waiting_bytes -= waiting.draft.size();
             outbox
                 .events
-                .push_back(Event::Appended(waiting.token, Err(Refusal::NoFile)));
+                .push_back(Event::Appended(waiting.token, Err(AppendError::NoFile)));
         }
         if self.closing {
             // No more space is asked for, so what still lacks room will get none.
             if !self.supply.is_asking() {
-                self.refuse_waiting(&Refusal::Closing, true, outbox);
+                self.refuse_waiting(&AppendError::Closing, true, outbox);
             }
             if let Some(spare) = self.supply.spare.take() {
                 outbox.jobs.push_back(Task::Discard(spare.start).into());

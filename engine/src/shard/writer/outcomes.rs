@@ -6,7 +6,7 @@ use super::Writer;
 use crate::Now;
 use crate::disk::DiskError;
 use crate::index::{Index, Run, Segment};
-use crate::shard::{Event, Log, Origin, Outbox, Refusal};
+use crate::shard::{AppendError, Event, Log, Origin, Outbox};
 
 impl<A> Writer<A> {
     pub(in crate::shard) fn handle_wrote<R>(
@@ -123,7 +123,7 @@ impl<A> Writer<A> {
         log: &mut Log,
         outbox: &mut Outbox<A, R>,
     ) {
-        let refusal = Refusal::Disk(Arc::clone(cause));
+        let refusal = AppendError::Disk(Arc::clone(cause));
         for placed in self.placed.drain(..) {
             let (_, queue) = log.queues.at(placed.slot);
             queue.next = queue.bounds.end;

@@ -10,7 +10,7 @@ use crate::index::{Entry, FileIndex, Index, Segment};
 use crate::queue::QueueRef;
 use crate::record::{Draft, MARKER_BYTES, Record};
 use crate::shard::open_file::OpenFile;
-use crate::shard::{Appended, Event, Log, Origin, Outbox, Refusal};
+use crate::shard::{AppendError, Appended, Event, Log, Origin, Outbox};
 use crate::time::SMALL_STEP;
 
 /// A draft that has had no file for this long is refused. Its client has timed out by then.
@@ -32,7 +32,7 @@ impl<A> Writer<A> {
                 return self.place(draft, slot, (origin, token), now, log);
             }
             Ok(slot) => match self.supply.backoff(now.steady) {
-                Some(cause) if origin != Origin::Broker => Refusal::Disk(Arc::clone(cause)),
+                Some(cause) if origin != Origin::Broker => AppendError::Disk(Arc::clone(cause)),
                 _ => {
                     self.waiting_bytes += draft.size();
                     let draft = draft.clone();
@@ -52,21 +52,21 @@ impl<A> Writer<A> {
     }
 
     /// Returns the slot of the draft's queue.
-    fn admit(&self, draft: &Draft, origin: Origin, log: &mut Log) -> Result<usize, Refusal> {
+    fn admit(&self, draft: &Draft, origin: Origin, log: &mut Log) -> Result<usize, AppendError> {
         let size = draft.size();
         let limit = (log.tail.capacity() - BLOCK_BYTES)
             .min((self.options.file_bytes - MARKER_BYTES) as usize);
         let first = draft.records().next().filter(|_| size <= limit);
-        let queue = QueueRef::of(&first.ok_or(Refusal::Size { size, limit })?);
+        let queue = QueueRef::of(&first.ok_or(AppendError::Size { size, limit })?);
         if self.closing {
-            return Err(Refusal::Closing);
+            return Err(AppendError::Closing);
         }
         let backlog_bytes = self.waiting_bytes + self.unwritten_bytes();
         let is_full = backlog_bytes > 0 && backlog_bytes + size > self.options.backlog_bytes();
         if is_full && origin != Origin::OneWay {
-            return Err(Refusal::Stalled { backlog_bytes });
+            return Err(AppendError::Stalled { backlog_bytes });
         }
-        log.queues.slot(queue).ok_or(Refusal::TooManyQueues)
+        log.queues.slot(queue).ok_or(AppendError::TooManyQueues)
     }
 
     fn unwritten_bytes(&self) -> usize {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use ullage_engine::{Bounds, QueueKey, QueueOffset, Refusal};
+use ullage_engine::{AppendError, Bounds, QueueKey, QueueOffset};
 
 use super::cursor::Cursor;
 use super::reset::{Reset, Step};
@@ -148,7 +148,7 @@ impl Offsets {
         now: Duration,
     ) -> Result<(), RequestError> {
         if self.is_closed {
-            return Err(Refusal::Closing.into());
+            return Err(AppendError::Closing.into());
         }
         let groups = self.by_queue.get_mut(queue);
         let cursor = groups.and_then(|groups| groups.get_mut(group));

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
-use ullage_engine::Refusal;
+use ullage_engine::AppendError;
 
 use super::Broker;
 use crate::error::RequestError;
@@ -43,6 +43,6 @@ impl BrokerHandle {
         self.spawn(async |broker| drop(reply.send(work(broker).await)));
         answer
             .await
-            .unwrap_or_else(|_| Err(Refusal::Closing.into()))
+            .unwrap_or_else(|_| Err(AppendError::Closing.into()))
     }
 }

@@ -7,9 +7,8 @@ use futures_util::future::join_all;
 use ullage_dialect::{GroupConfig, TopicConfig};
 use ullage_engine::retention::{Loss, Reason};
 
+use super::driver::Saver;
 use super::first_offsets::FirstOffsets;
-use super::losses::Losses;
-use super::offsets::ConsumerOffsets;
 use super::queues::Queues;
 use super::topics::{Topics, audit};
 use crate::audit::Requester;
@@ -41,9 +40,8 @@ pub(crate) struct Membership {
     pub(super) topics: Rc<Topics>,
     pub(super) queues: Rc<Queues>,
     pub(super) shards: Shards,
-    pub(super) offsets: Rc<ConsumerOffsets>,
     pub(super) first_offsets: Rc<FirstOffsets>,
-    pub(super) losses: Rc<Losses>,
+    pub(super) saver: Rc<Saver>,
 }
 
 impl Membership {
@@ -211,12 +209,12 @@ impl Membership {
                 )
             ));
         }
-        self.losses.record(losses);
+        self.saver.record(losses);
         self.first_offsets.forget(&group);
         self.shards
             .on_every_shard(move |shard| shard.offsets.remove(|name, _| *name == *group))
             .await;
-        self.offsets.save().await
+        Ok(self.saver.save_offsets().await?)
     }
 }
 

@@ -2,16 +2,15 @@
 //! which are all built before it. No borrow lives across a wait.
 
 mod backlog;
+mod driver;
 mod first_offsets;
 mod handle;
 mod lifecycle;
 mod lookups;
-mod losses;
 mod membership;
 mod metering;
 mod offsets;
 mod overview;
-mod progress;
 mod queues;
 mod readers;
 mod resets;
@@ -32,21 +31,20 @@ pub(crate) use settings::ChangedSettings;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ullage_engine::{Catalog, Volume};
+use ullage_engine::lifecycle::Rounds;
+use ullage_engine::{Catalog, Report, Volume};
 
 use super::groups::Groups;
 use super::metadata::Metadata;
 use super::routes::Routes;
 use super::shard::ShardContext;
 use backlog::Backlogs;
+use driver::{Saver, StoreDriver};
 use first_offsets::FirstOffsets;
 use lookups::Lookups;
-use losses::Losses;
 use membership::Membership;
 use metering::Metering;
-use offsets::ConsumerOffsets;
 use overview::Observer;
-use progress::DeferredMessages;
 use queues::Queues;
 use readers::Readers;
 use resets::Resets;
@@ -59,7 +57,6 @@ pub(crate) struct Broker {
     pub(crate) metadata: Rc<Metadata>,
     pub(crate) groups: Rc<Groups>,
     pub(crate) queues: Rc<Queues>,
-    pub(crate) deferred: Rc<DeferredMessages>,
     pub(crate) retention: Rc<Retention>,
     pub(crate) topics: Rc<Topics>,
     pub(crate) membership: Membership,
@@ -69,17 +66,16 @@ pub(crate) struct Broker {
     pub(crate) backlogs: Rc<Backlogs>,
     pub(crate) metering: Rc<Metering>,
     pub(crate) observer: Observer,
-    losses: Rc<Losses>,
-    offsets: Rc<ConsumerOffsets>,
-    readers: Rc<Readers>,
+    saver: Rc<Saver>,
     first_offsets: Rc<FirstOffsets>,
 }
 
 impl Broker {
-    /// Builds the services from what the last run saved, and hands the shards their part of it.
+    /// Builds the services from what the last run saved, hands the shards their part of it, and
+    /// starts the store.
     pub(crate) async fn restore(
         context: &ShardContext,
-        (volume, catalog): (&Volume, &Catalog),
+        (volume, catalog, report): (&Volume, &Catalog, &Report),
         routes: &Routes,
         saved: Saved,
         changed: ChangedSettings,
@@ -96,36 +92,46 @@ impl Broker {
             &context.access.filters,
             &settings.initial.features,
         )?);
-        let losses = Rc::new(Losses::new(volume, saved.ledger));
         let queues = Rc::new(Queues {
             shards: shards.clone(),
             view: view.clone(),
             metadata: Rc::clone(&metadata),
         });
-        let offsets = Rc::new(ConsumerOffsets::new(volume, &queues, &losses));
-        offsets.restore(saved.offsets).await;
+        queues.restore_offsets(saved.offsets).await;
+        let progress = Arc::new(saved.engine.progress);
+        (shards.on_every_shard(move |it| it.restore_machines(&progress))).await;
         let first_offsets = Rc::new(FirstOffsets::new(&queues, shards, view, &context.recent));
-        let readers = Rc::new(Readers {
-            settings: Arc::clone(settings),
+        let driver = Rc::new(StoreDriver {
             shards: shards.clone(),
+            housekeeping: context.housekeeping.clone(),
+            reclaimer: context.reclaimer.clone(),
+            gate: Arc::clone(&context.gate),
+            volume: volume.clone(),
             catalog: catalog.clone(),
-            queues: Rc::clone(&queues),
-            groups: Rc::clone(&groups),
-            losses: Rc::clone(&losses),
+            readers: Readers {
+                settings: Arc::clone(settings),
+                queues: Rc::clone(&queues),
+                groups: Rc::clone(&groups),
+            },
         });
-        let deferred = Rc::new(
-            DeferredMessages::restore(context, (volume, catalog), &losses, saved.progress).await,
-        );
-        let retention = Rc::new(Retention::new(context, volume, &readers, &deferred).await?);
+        let ledger = saved.engine.ledger;
+        let saver = Rc::new(Saver::new(
+            Rc::clone(&driver),
+            volume,
+            settings.options,
+            ledger,
+        ));
+        let rules = settings.initial.retention.rules.clone();
+        let rounds = Rounds::load(Rc::clone(&saver), catalog.clone(), rules)?;
+        ullage_engine::lifecycle::start(&rounds, report).await?;
+        let retention = Rc::new(Retention::new(settings, driver, &saver, rounds)?);
         let topics = Rc::new(Topics {
             settings: Arc::clone(settings),
             view: view.clone(),
             metadata: Rc::clone(&metadata),
             routes: routes.clone(),
             shards: shards.clone(),
-            housekeeping: context.housekeeping.clone(),
-            readers: Rc::clone(&readers),
-            offsets: Rc::clone(&offsets),
+            saver: Rc::clone(&saver),
         });
         let backlogs = Rc::new(Backlogs::new(context, &queues, &groups, &retention));
         let metering = Rc::new(Metering::new(&queues, shards, view));
@@ -138,17 +144,15 @@ impl Broker {
                 topics: Rc::clone(&topics),
                 queues: Rc::clone(&queues),
                 shards: shards.clone(),
-                offsets: Rc::clone(&offsets),
                 first_offsets: Rc::clone(&first_offsets),
-                losses: Rc::clone(&losses),
+                saver: Rc::clone(&saver),
             },
             resets: Rc::new(Resets {
                 view: view.clone(),
                 groups: Rc::clone(&groups),
                 queues: Rc::clone(&queues),
                 shards: shards.clone(),
-                offsets: Rc::clone(&offsets),
-                losses: Rc::clone(&losses),
+                saver: Rc::clone(&saver),
             }),
             lookups: Lookups::new(shards, catalog),
             configuration: Configuration {
@@ -158,18 +162,15 @@ impl Broker {
                 retention: Rc::clone(&retention),
                 topics: Rc::clone(&topics),
             },
-            observer: Observer::new(context, &retention, &backlogs, &metering, &groups, &losses),
+            observer: Observer::new(context, &retention, &backlogs, &metering, &groups, &saver),
             metadata,
             groups,
             queues,
-            deferred,
             retention,
             topics,
             backlogs,
             metering,
-            losses,
-            offsets,
-            readers,
+            saver,
             first_offsets,
         }))
     }

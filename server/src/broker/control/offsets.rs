@@ -1,32 +1,13 @@
-//! `config/consumerOffset.json`: gathers the shards' consumer offsets and saves them.
+//! Gives consumer offsets the shape of `config/consumerOffset.json`.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
-use ullage_dialect::json;
-use ullage_engine::{QueueKey, QueueOffset, SavedFile, Volume};
+use ullage_engine::{QueueKey, QueueOffset};
 
-use super::losses::Losses;
-use super::queues::Queues;
 use crate::broker::consume::Committed;
-use crate::broker::shard::Shards;
-use crate::error::RequestError;
-use crate::process::blocking;
 
-pub(crate) struct ConsumerOffsets {
-    queues: Rc<Queues>,
-    shards: Shards,
-    losses: Rc<Losses>,
-    file: SavedFile,
-    saving: Mutex<()>,
-    /// Whether the file lacks changes that the shards have already reported.
-    stale: Cell<bool>,
-}
-
-/// By `topic@group`, then by queue.
+/// It is keyed by `topic@group`, and then by queue.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct OffsetTable {
@@ -71,57 +52,5 @@ impl OffsetTable {
             }));
         }
         all
-    }
-}
-
-impl ConsumerOffsets {
-    pub(super) fn new(volume: &Volume, queues: &Rc<Queues>, losses: &Rc<Losses>) -> Self {
-        Self {
-            queues: Rc::clone(queues),
-            shards: queues.shards.clone(),
-            losses: Rc::clone(losses),
-            file: SavedFile::new(volume, OffsetTable::FILE),
-            saving: Mutex::new(()),
-            stale: Cell::new(true),
-        }
-    }
-
-    pub(crate) async fn restore(&self, offsets: Vec<Committed>) {
-        let mut by_shard = vec![Vec::new(); self.shards.count()];
-        offsets
-            .into_iter()
-            .for_each(|committed| by_shard[self.shards.owner(&committed.queue)].push(committed));
-        for (shard, offsets) in by_shard.into_iter().enumerate() {
-            self.shards
-                .on_shard(shard, |shard| shard.offsets.restore(offsets))
-                .await;
-        }
-    }
-
-    pub(crate) async fn save(&self) -> Result<(), RequestError> {
-        let Self {
-            file,
-            saving,
-            stale,
-            ..
-        } = self;
-        let _saving = saving.lock().await;
-        if self
-            .shards
-            .on_every_shard(|shard| shard.offsets.take_changed())
-            .await
-            .contains(&true)
-        {
-            stale.set(true);
-        }
-        if !stale.get() {
-            return self.losses.save().await;
-        }
-        let (offsets, file) = (self.queues.committed(|_| true).await, file.clone());
-        // An offset must not be saved past what was stepped over before the record of that is.
-        self.losses.save().await?;
-        blocking(move || file.save(&json::to_vec(&OffsetTable::of(offsets)))).await?;
-        stale.set(false);
-        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use ullage_engine::retention::Reason;
 use ullage_engine::{Now, Timestamp};
 
 use super::backlog::Backlogs;
-use super::losses::Losses;
+use super::driver::Saver;
 use super::metering::Metering;
 use super::retention::Retention;
 use crate::admin::lag::{Lag, Query};
@@ -75,7 +75,7 @@ pub(crate) struct Observer {
     backlogs: Rc<Backlogs>,
     metering: Rc<Metering>,
     groups: Rc<Groups>,
-    losses: Rc<Losses>,
+    saver: Rc<Saver>,
     /// Each part is gathered by one task at a time, so that scrapes do not pile up on a disk that hangs.
     disk_turn: Arc<Mutex<()>>,
     backlogs_turn: Arc<Mutex<()>>,
@@ -88,7 +88,7 @@ impl Observer {
         backlogs: &Rc<Backlogs>,
         metering: &Rc<Metering>,
         groups: &Rc<Groups>,
-        losses: &Rc<Losses>,
+        saver: &Rc<Saver>,
     ) -> Self {
         Self {
             view: context.view.clone(),
@@ -98,7 +98,7 @@ impl Observer {
             backlogs: Rc::clone(backlogs),
             metering: Rc::clone(metering),
             groups: Rc::clone(groups),
-            losses: Rc::clone(losses),
+            saver: Rc::clone(saver),
             disk_turn: Arc::default(),
             backlogs_turn: Arc::default(),
         }
@@ -143,7 +143,7 @@ impl Observer {
             history: traffic.history.clone(),
             members,
             producers: self.groups.producers.borrow().connections(),
-            lost: self.losses.since_start.borrow().clone(),
+            lost: self.saver.losses().since_start.clone(),
             scrub_findings: self.counters.scrub_findings.load(Relaxed),
             topics: self.view.topics.load().len(),
             groups: self.view.groups.load().len(),

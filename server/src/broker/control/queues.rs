@@ -157,6 +157,24 @@ impl Queues {
             .await
     }
 
+    pub(super) async fn restore_offsets(&self, offsets: Vec<Committed>) {
+        let mut by_shard = vec![Vec::new(); self.shards.count()];
+        for committed in offsets {
+            by_shard[self.shards.owner(&committed.queue)].push(committed);
+        }
+        for (shard, offsets) in by_shard.into_iter().enumerate() {
+            (self
+                .shards
+                .on_shard(shard, |it| it.offsets.restore(offsets)))
+            .await;
+        }
+    }
+
+    /// Lists each delay level, with the next offset that it will deliver.
+    pub(crate) async fn level_progress(&self) -> Vec<(u32, QueueOffset)> {
+        self.shards.gather(|shard| shard.level_progress()).await
+    }
+
     pub(crate) async fn has_offset_in(&self, group: &Arc<str>, topic: &Arc<str>) -> bool {
         let ids = 0..self.queue_count(topic).unwrap_or(0);
         let (group, topic) = (Arc::clone(group), Arc::clone(topic));

@@ -9,8 +9,7 @@ use tokio::task::spawn_local;
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::{QueueKey, QueueOffset, Timestamp};
 
-use super::losses::Losses;
-use super::offsets::ConsumerOffsets;
+use super::driver::Saver;
 use super::queues::Queues;
 use crate::audit::Requester;
 use crate::broker::groups::Groups;
@@ -44,8 +43,7 @@ pub(crate) struct Resets {
     pub(super) groups: Rc<Groups>,
     pub(super) queues: Rc<Queues>,
     pub(super) shards: Shards,
-    pub(super) offsets: Rc<ConsumerOffsets>,
-    pub(super) losses: Rc<Losses>,
+    pub(super) saver: Rc<Saver>,
 }
 
 impl Resets {
@@ -172,7 +170,7 @@ impl Resets {
             if let Some(from) = before.or(is_reader.then_some(start)) {
                 let (group, now) = (Some(Arc::clone(group)), clock::now().wall);
                 let skipped = from.max(start)..target;
-                self.losses.record(vec![Loss {
+                self.saver.record(vec![Loss {
                     by: Some(by.name()),
                     ..Loss::new(group, queue.clone(), skipped, Reason::Reset, now)
                 }]);
@@ -183,7 +181,7 @@ impl Resets {
             tokio::time::sleep(PULL_TIMEOUT).await;
             resets.tell_readers_that_do_not_pull(&group, targets).await;
         });
-        self.offsets.save().await
+        Ok(self.saver.save_offsets().await?)
     }
 
     async fn tell_readers_that_do_not_pull(&self, group: &Arc<str>, targets: Targets) {

@@ -2,8 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use ullage_dialect::json;
-use ullage_engine::deferred::Progress;
-use ullage_engine::retention::Ledger;
+use ullage_engine::lifecycle::SavedState;
 use ullage_engine::{Report, SavedError, SavedFile, Unreadable, Volume};
 
 use super::offsets::OffsetTable;
@@ -14,27 +13,22 @@ pub(crate) struct Saved {
     pub(crate) metadata: Recovered,
     pub(crate) offsets: Vec<Committed>,
     has_offsets: bool,
-    pub(crate) progress: Progress,
-    missing_progress: Vec<&'static str>,
-    pub(super) ledger: Ledger,
+    pub(crate) engine: SavedState,
 }
 
 impl Saved {
     pub(crate) fn load(volume: &Volume) -> anyhow::Result<Self> {
         let offsets: Option<OffsetTable> = load(volume, OffsetTable::FILE, "offsetTable")?;
-        let (progress, missing_progress) = Progress::load(volume)?;
         Ok(Self {
-            progress,
-            missing_progress,
+            engine: SavedState::load(volume)?,
             metadata: Recovered::load(volume)?,
-            ledger: Ledger::load(volume)?,
             has_offsets: offsets.is_some(),
             offsets: offsets.map(OffsetTable::into_committed).unwrap_or_default(),
         })
     }
 
     pub(crate) fn warn_of_missing(&self, report: &Report) {
-        let repeats = self.missing_progress.iter().map(|&file| {
+        let repeats = self.engine.missing_progress.iter().map(|&file| {
             (
                 false,
                 file,

@@ -3,16 +3,12 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ullage_dialect::TopicConfig;
-use ullage_engine::Volume;
-use ullage_engine::retention::Reason;
+use ullage_engine::{Volume, lifecycle};
 
-use super::offsets::ConsumerOffsets;
-use super::readers::Readers;
+use super::driver::Saver;
 use crate::audit::Requester;
-use crate::broker::housekeeping::Mailboxes;
 use crate::broker::metadata::{
     BuiltInTopics, Change, Metadata, MetadataView, Proposal, Recovered, is_reserved,
 };
@@ -22,9 +18,6 @@ use crate::broker::shard::{Shard, ShardContext, Shards};
 use crate::error::{RequestError, quote};
 use crate::human::counted;
 use crate::names::{self, MAX_QUEUES_OF_TOPIC};
-
-/// How often a deletion looks whether the topic's last sends have reached the log.
-const SENDS_POLL: Duration = Duration::from_millis(5);
 
 /// The shards say which queues hold messages, so that those can be read even if `topics.json` is lost.
 pub(crate) async fn start_metadata(
@@ -52,9 +45,7 @@ pub(crate) struct Topics {
     pub(super) metadata: Rc<Metadata>,
     pub(super) routes: Routes,
     pub(super) shards: Shards,
-    pub(super) housekeeping: Mailboxes,
-    pub(super) readers: Rc<Readers>,
-    pub(super) offsets: Rc<ConsumerOffsets>,
+    pub(super) saver: Rc<Saver>,
 }
 
 impl Topics {
@@ -109,8 +100,6 @@ impl Topics {
         Ok(())
     }
 
-    /// The messages are deleted first. A crash half-way then leaves an empty topic, and never old messages
-    /// that would come back with the name.
     pub(crate) async fn delete(&self, name: &str, by: &Requester) -> Result<(), RequestError> {
         let name: Arc<str> = changeable(name)?.into();
         let dropped = self.drop_messages(&name, by);
@@ -124,42 +113,14 @@ impl Topics {
     async fn drop_messages(&self, topic: &Arc<str>, by: &Requester) -> Result<(), RequestError> {
         // What was taken before reaches its queue's shard ahead of the calls below.
         self.shards.on_every_shard(Shard::post_outboxes).await;
-        let name = Arc::clone(topic);
-        let is_waiting = move |shard: &mut Shard| shard.engine.has_waiting_appends(&name);
-        while self
-            .shards
-            .on_every_shard(is_waiting.clone())
-            .await
-            .contains(&true)
-        {
-            tokio::time::sleep(SENDS_POLL).await;
-        }
-
-        let name = Arc::clone(topic);
-        let dropped = self
-            .shards
-            .gather(move |shard| shard.engine.delete_topic(&name))
-            .await;
-        let messages: u64 = dropped
-            .iter()
-            .map(|(_, range)| range.end - range.start)
-            .sum();
-        if messages > 0 {
-            let messages = counted(messages, "message");
-            by.has(format_args!("deleted {messages} with topic {topic}"));
-        }
-        self.readers
-            .record_unread(&dropped, Reason::TopicDeleted, Some(by))
-            .await?;
-        let floors = dropped.into_iter().map(|(queue, range)| (queue, range.end));
-        self.housekeeping
-            .on_segment_manager(|segment_manager| segment_manager.save_floors(floors))
-            .await?;
-        let name = Arc::clone(topic);
-        self.shards
-            .on_every_shard(move |shard| shard.offsets.remove(|_, queue| queue.topic == name))
-            .await;
-        self.offsets.save().await
+        let dropping = lifecycle::drop_messages(&self.saver, topic, by.name(), |ranges| {
+            let messages: u64 = ranges.iter().map(|(_, it)| it.end - it.start).sum();
+            if messages > 0 {
+                let messages = counted(messages, "message");
+                by.has(format_args!("deleted {messages} with topic {topic}"));
+            }
+        });
+        Ok(dropping.await?)
     }
 }
 

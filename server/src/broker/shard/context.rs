@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 use ullage_dialect::TopicConfig;
 use ullage_engine::retention::Loss;
-use ullage_engine::{QueueKey, QueueOffset, Refusal, Timestamp};
+use ullage_engine::{AppendError, QueueKey, QueueOffset, Timestamp};
 
 use super::mailbox::Shards;
 use crate::audit::Requester;
@@ -75,6 +75,6 @@ impl ControlMailbox {
         self.tell(command(reply));
         answer
             .await
-            .unwrap_or_else(|_| Err(Refusal::Closing.into()))
+            .unwrap_or_else(|_| Err(AppendError::Closing.into()))
     }
 }

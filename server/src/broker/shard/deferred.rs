@@ -3,10 +3,11 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::task::spawn_local;
 use ullage_engine::deferred::LogReader;
-use ullage_engine::deferred::records::{HALF_TOPIC, REAL_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
+use ullage_engine::deferred::records::{HALF_TOPIC, REAL_TOPIC, TIMER_TOPIC};
 use ullage_engine::deferred::{CheckBack, Deferred, Progress, Resolution, ResolutionError};
 use ullage_engine::record::Record;
 use ullage_engine::retention::Loss;
@@ -15,16 +16,13 @@ use ullage_engine::{LogOffset, QueueKey, QueueOffset, ReadRequest, shard_of};
 use super::context::{ControlCommand, ShardContext};
 use super::log::{SHORT_RECORD_BYTES, ShardLog};
 use super::mailbox::Shards;
-use super::{Shard, ShardCommand};
+use super::{Appending, Reading, Shard, ShardCommand};
 use crate::account::Account;
 use crate::broker::budget::MemoryPermit;
-use crate::broker::deferred::{Machines, rules};
+use crate::broker::deferred::rules;
 use crate::broker::peer::{Peer, ReplyTo, RequestPermit};
 use crate::broker::response::{Notice, Response};
 use crate::error::{RequestError, quote};
-
-/// A damaged store cannot make up more delay levels than this.
-const MAX_LEVEL_QUEUES: u32 = 1024;
 
 /// A producer has decided on the half message that it knows by these two offsets.
 pub(crate) struct EndTransaction {
@@ -36,28 +34,16 @@ pub(crate) struct EndTransaction {
 
 pub(super) fn restore(
     context: &ShardContext,
-    shard: usize,
     progress: &Progress,
-    levels: u32,
-) -> Rc<Machines> {
+    engine: &ullage_engine::Shard<Appending, Reading>,
+) -> Rc<Deferred> {
     let rules = rules(&context.settings.initial, &context.settings.options);
-    let deferred = Deferred::new(rules, progress, levels, |queue| {
-        context.shards.owner(queue) == shard
-    });
-    Rc::new(Machines::new(deferred))
+    Rc::new(Deferred::new(rules, progress, engine))
 }
 
 impl Shard {
     pub(crate) fn restore_machines(&mut self, progress: &Progress) {
-        let queues = self.engine.all_bounds().map(|(queue, _)| queue);
-        let levels = queues.filter(|queue| *queue.topic == *SCHEDULE_TOPIC);
-        let levels = levels.map(|queue| queue.id.min(MAX_LEVEL_QUEUES - 1) + 1);
-        self.machines = restore(
-            &self.context,
-            self.number,
-            progress,
-            levels.max().unwrap_or(0),
-        );
+        self.machines = restore(&self.context, progress, &self.engine);
     }
 
     pub(crate) fn start_machines(&self) {
@@ -78,20 +64,16 @@ impl Shard {
                     picked.await.ok()?
                 };
                 let ask = |producer, check: CheckBack<'_>| check_back(shards, &producer, &check);
-                let open_count = &counters.open_transactions;
-                machines.run_transactions(log, open_count, pick, ask).await
+                let report = |open| counters.open_transactions.store(open, Relaxed);
+                machines.run_transactions(log, pick, ask, report).await
             });
         }
     }
 
     /// Runs `work` as a task on this shard's thread.
-    pub(crate) fn spawn(&self, work: impl AsyncFnOnce(&Machines, &ShardLog) + 'static) {
+    pub(crate) fn spawn(&self, work: impl AsyncFnOnce(&Deferred, &ShardLog) + 'static) {
         let (machines, log) = (Rc::clone(&self.machines), Rc::clone(&self.log));
         spawn_local(async move { work(&machines, &log).await });
-    }
-
-    pub(crate) fn deferred_progress(&self) -> Progress {
-        self.machines.deferred.progress()
     }
 
     pub(crate) fn take_deferred_losses(&mut self) -> Vec<Loss> {
@@ -99,7 +81,7 @@ impl Shard {
     }
 
     pub(crate) fn level_progress(&self) -> Vec<(u32, QueueOffset)> {
-        Vec::from_iter(self.machines.deferred.levels.progress())
+        Vec::from_iter(self.machines.levels.progress())
     }
 
     pub(crate) fn end_transaction(
@@ -117,7 +99,7 @@ impl Shard {
         let resolve = move |shard: &mut Self| {
             let machines = Rc::clone(&shard.machines);
             shard.answer_later(admitted, async move |log, reply| {
-                let transactions = &machines.deferred.transactions;
+                let transactions = &machines.transactions;
                 let _memory = reserve_for_half(log, id).await?;
                 if account.is_some() {
                     let bytes = transactions.record_of(log, id).await;

@@ -3,13 +3,14 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 use ullage_engine::deferred::{LogAccess, LogReader};
 use ullage_engine::record::{Draft, Record};
 use ullage_engine::retention::Loss;
 use ullage_engine::{
-    Appended, Found, LogOffset, QueueKey, ReadError, ReadRequest, Refusal, Timestamp, shard_of,
+    AppendError, Appended, Found, LogOffset, QueueKey, ReadError, ReadRequest, Timestamp, shard_of,
 };
 
 use super::context::{ControlCommand, ShardContext};
@@ -164,7 +165,7 @@ impl LogReader for ShardLog {
 }
 
 impl LogAccess for ShardLog {
-    fn append(&self, draft: Draft) -> impl Future<Output = Result<Appended, Refusal>> {
+    fn append(&self, draft: Draft) -> impl Future<Output = Result<Appended, AppendError>> {
         let first = draft.records().next();
         let owner = first.map_or(0, |record| {
             shard_of(
@@ -176,8 +177,8 @@ impl LogAccess for ShardLog {
         self.call(owner, |shard, reply| shard.append_own(draft, reply))
     }
 
-    async fn sleep(&self, span: std::time::Duration) {
-        crate::process::sleep(span).await;
+    async fn sleep(&self, span: Duration) {
+        clock::sleep(span).await;
     }
 
     /// A queue that consumers no longer read gives way to one that they do.

@@ -35,14 +35,15 @@ use super::produce::DraftPool;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::spawn_local;
 use ullage_dialect::TopicConfig;
-use ullage_engine::deferred::Progress;
+use ullage_engine::deferred::{Deferred, Progress};
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
-use ullage_engine::{Appended, Event, Found, Now, ReadError, ReadRequest, Refusal, SegmentEvent};
+use ullage_engine::{
+    AppendError, Appended, Event, Found, Now, ReadError, ReadRequest, SegmentEvent,
+};
 
 use super::budget::MemoryPermit;
 use super::consume::Offsets;
-use super::deferred::Machines;
 use super::metadata::NameMap;
 use super::peer::{Peer, ReplyTo, RequestKind, RequestPermit};
 use super::recent::RecentLog;
@@ -62,7 +63,7 @@ pub(crate) struct Shard {
     context: ShardContext,
     pub(crate) engine: ullage_engine::Shard<Appending, Reading>,
     log: Rc<ShardLog>,
-    machines: Rc<Machines>,
+    machines: Rc<Deferred>,
     pub(crate) offsets: Offsets,
     pub(crate) inflow: Inflow,
     /// So many pulls got no message since the count was last gathered.
@@ -99,7 +100,7 @@ pub(crate) struct Shard {
 
 pub(crate) enum ShardCommand {
     Append(Draft, Sending),
-    Appended(Sending, Result<Appended, Refusal>),
+    Appended(Sending, Result<Appended, AppendError>),
     Pull(Box<Pull>),
     /// The bytes have been counted by [`Shards::count_answer`].
     Write(Arc<Peer>, Vec<u8>),
@@ -123,7 +124,7 @@ pub(crate) enum Phase {
 
 pub(crate) enum Appending {
     Send(Sending),
-    Call(oneshot::Sender<Result<Appended, Refusal>>),
+    Call(oneshot::Sender<Result<Appended, AppendError>>),
 }
 
 pub(crate) enum Reading {
@@ -139,9 +140,9 @@ impl Shard {
     ) -> Self {
         Self {
             number,
+            machines: deferred::restore(&context, &Progress::default(), &engine),
             engine,
             log: Rc::new(ShardLog::new(number, context.clone())),
-            machines: deferred::restore(&context, number, &Progress::default(), 0),
             offsets: Offsets::default(),
             inflow: Inflow::default(),
             empty_pulls: 0,

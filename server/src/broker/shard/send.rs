@@ -5,7 +5,7 @@ use ullage_dialect::{PERM_INHERIT, PERM_WRITE, TopicConfig};
 use ullage_engine::deferred::records::Wait;
 use ullage_engine::record::MessageId;
 use ullage_engine::record::{Draft, Message, properties};
-use ullage_engine::{Appended, LogOffset, Origin, Refusal, shard_of};
+use ullage_engine::{AppendError, Appended, LogOffset, Origin, shard_of};
 
 use super::inflow::{Mark, Slot};
 use super::{Appending, Phase, Shard, ShardCommand};
@@ -79,7 +79,7 @@ impl Shard {
         }
         // A one-way send cannot go to another broker, so it is taken for as long as possible.
         if self.phase != Phase::Running && retrying_group.is_none() && !reply.one_way {
-            return Err(Refusal::Closing.into());
+            return Err(AppendError::Closing.into());
         }
         let dead_letters = retrying_group
             .map(|group| self.dead_letter_topic(group, &request))
@@ -254,7 +254,7 @@ impl Shard {
         } else if owner != self.number {
             if self.away_bytes > self.context.budget.crossing_sends_bytes {
                 let backlog_bytes = self.away_bytes;
-                return Err(Refusal::Stalled { backlog_bytes }.into());
+                return Err(AppendError::Stalled { backlog_bytes }.into());
             }
             sending.counted_bytes = draft.size() as u32;
             self.away_bytes += draft.size();
@@ -292,13 +292,13 @@ impl Shard {
     pub(super) fn append_own(
         &mut self,
         mut draft: Draft,
-        reply: oneshot::Sender<Result<Appended, Refusal>>,
+        reply: oneshot::Sender<Result<Appended, AppendError>>,
     ) {
         self.engine
             .append(&mut draft, Origin::Broker, Appending::Call(reply), self.now);
     }
 
-    pub(super) fn answer_send(&mut self, sending: Sending, outcome: Result<Appended, Refusal>) {
+    pub(super) fn answer_send(&mut self, sending: Sending, outcome: Result<Appended, AppendError>) {
         let Sending {
             reply,
             queue_id,
@@ -315,7 +315,7 @@ impl Shard {
             Ok(appended) => appended,
             Err(refusal) => {
                 let error = match refusal {
-                    Refusal::Disk(error) if error.is_full() => {
+                    AppendError::Disk(error) if error.is_full() => {
                         RequestError::unavailable(self.context.gate.with_cure(error))
                     }
                     refusal => RequestError::from(refusal),

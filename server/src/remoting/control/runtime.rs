@@ -101,7 +101,7 @@ impl Handler<'_> {
             NOT_MEASURED
         };
         table.put("remainHowManyDataToFlush", format!("{unflushed} B"));
-        for (level, next) in self.broker.deferred.level_progress().await {
+        for (level, next) in self.broker.queues.level_progress().await {
             let end = self
                 .broker
                 .queues

@@ -1,14 +1,12 @@
 //! Watches the disk, and refuses sends while it is too full. It never waits for a deletion.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ullage_engine::disk::Space;
 use ullage_engine::retention::{Level, Obstacle};
 
 use super::Retention;
-use crate::clock;
 use crate::error::RequestError;
 use crate::process::blocking;
 
@@ -27,15 +25,16 @@ impl Retention {
                 continue;
             };
             let rules = &self.settings.current.load().retention.rules;
-            let is_growing = std::mem::replace(&mut written_bytes, self.reclaimer.written_bytes())
-                != written_bytes;
+            let is_growing =
+                std::mem::replace(&mut written_bytes, self.store.reclaimer.written_bytes())
+                    != written_bytes;
             let is_tight = Level::ALL
                 .into_iter()
                 .any(|level| rules.limits.is_past(level, space));
             let is_pressed = is_tight && is_growing || rules.limits.is_past(Level::Force, space);
             // A hold can last for days, and each round looks at every queue.
             let is_held = matches!(
-                self.gate.obstacle.load().as_deref(),
+                self.store.gate.obstacle.load().as_deref(),
                 Some(Obstacle::Held(_))
             );
             ticks_held = if is_held { ticks_held + 1 } else { 0 };
@@ -44,33 +43,28 @@ impl Retention {
             }
             if is_pressed
                 || is_growing && rules.max_log_bytes.is_some()
-                || self.gate.closed.load().is_some()
+                || self.store.gate.closed.load().is_some()
             {
-                self.hurry.notify_one();
+                self.rounds.hurry();
             }
         }
     }
 
     pub(crate) async fn check_space(&self) -> Result<Space, RequestError> {
-        let volume = self.volume.clone();
+        let volume = self.store.volume.clone();
         let space = blocking(move || volume.space()).await?;
         let refusal = self.refusal(space);
-        match (&refusal, &*self.gate.closed.load()) {
+        match (&refusal, &*self.store.gate.closed.load()) {
             (Some(refusal), None) => tracing::error!("{refusal}"),
             (None, Some(_)) => tracing::info!("there is room again, and sends are accepted"),
             _ => {}
         }
-        self.gate
+        self.store
+            .gate
             .closed
             .store(refusal.map(|refusal| Arc::new(RequestError::unavailable(refusal))));
-        self.steer_reclaimer(space);
+        self.store.steer_reclaimer(&self.rounds.policy(), space);
         Ok(space)
-    }
-
-    pub(super) fn steer_reclaimer(&self, space: Space) {
-        let starved = self.gate.is_starved.load(Relaxed);
-        self.reclaimer
-            .set_urgency(self.policy.borrow().urgency(space, starved, clock::now()));
     }
 
     fn refusal(&self, space: Space) -> Option<String> {
@@ -79,9 +73,10 @@ impl Retention {
             format!("the log takes {bytes} bytes, and sends are refused above {cap} (retentionBytes)")
         });
         let cause = rules.limits.refusal(space).or(over_cap)?;
-        let root = self.volume.root();
+        let root = self.store.volume.root();
         Some(
-            self.gate
+            self.store
+                .gate
                 .with_cure(format_args!("no room in {root:?}: {cause}")),
         )
     }

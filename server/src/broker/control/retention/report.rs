@@ -11,7 +11,7 @@ use ullage_engine::{LogOffset, Now, Timestamp};
 
 use super::Retention;
 use crate::admin::retention as api;
-use crate::clock::{self, civil};
+use crate::clock::civil;
 use crate::error::RequestError;
 use crate::process::blocking;
 
@@ -23,7 +23,7 @@ pub(crate) struct LogExtent {
 
 impl Retention {
     pub(crate) async fn log_extent(&self) -> Result<LogExtent, DiskError> {
-        let (catalog, file_bytes) = (self.catalog.clone(), self.settings.options.file_bytes);
+        let (catalog, file_bytes) = (self.store.catalog.clone(), self.settings.options.file_bytes);
         blocking(move || {
             let files = catalog.files()?;
             let times = files.iter().filter_map(|file| {
@@ -45,13 +45,13 @@ impl Retention {
 
     pub(crate) async fn status(&self) -> Result<api::Status, RequestError> {
         self.check_space().await?;
-        let (policy, survey, now) = self.outlook(false).await?;
+        let (policy, survey, now) = self.rounds.outlook(false).await?;
         let limits = self.limits(&policy, &survey, now).await;
-        let trash = self.reclaimer.backlog().await;
+        let trash = self.store.reclaimer.backlog().await;
         let rules = policy.rules();
-        let ledger = self.losses.ledger.borrow();
+        let ledger = &self.saver.losses().ledger;
         Ok(api::Status {
-            store: self.volume.root().to_string_lossy().into_owned(),
+            store: self.store.volume.root().to_string_lossy().into_owned(),
             used_bytes: survey.space.used_bytes,
             free_bytes: survey.space.free_bytes,
             used_percent: survey.space.used_percent(),
@@ -70,8 +70,14 @@ impl Retention {
             window: rules.windows.next(now.wall).map(window),
             trash_files: trash.files,
             trash_bytes: trash.bytes,
-            refusal: self.gate.refusal(),
-            obstacle: self.gate.obstacle.load().as_ref().map(ToString::to_string),
+            refusal: self.store.gate.refusal(),
+            obstacle: self
+                .store
+                .gate
+                .obstacle
+                .load()
+                .as_ref()
+                .map(ToString::to_string),
             lost_messages: ledger.entries().map(Loss::messages).sum::<u64>()
                 + ledger.forgotten_messages(),
             forgotten_messages: ledger.forgotten_messages(),
@@ -79,11 +85,15 @@ impl Retention {
     }
 
     pub(crate) async fn plan(&self) -> Result<api::Plan, RequestError> {
-        let (policy, survey, now) = self.outlook(false).await?;
+        let (policy, survey, now) = self.rounds.outlook(false).await?;
         let limits = self.limits(&policy, &survey, now).await;
         let (rules, rate) = (policy.rules().clone(), self.ingest_rate(now));
-        let unsealed = self.shards.gather(|it| it.engine.unsealed_files()).await;
-        let mut inquiry = self.holds.inquire(&*self.readers, now.steady);
+        let unsealed = self
+            .store
+            .shards
+            .gather(|it| it.engine.unsealed_files())
+            .await;
+        let mut inquiry = self.rounds.inquire(now);
         let plan = policy.plan(survey, &unsealed, rate.unwrap_or(0.0), now, &mut inquiry);
         let decision = plan.await?;
         let proposal = inquiry.propose(&rules, decision).await?;
@@ -114,40 +124,32 @@ impl Retention {
     pub(crate) async fn run(&self, run: api::Run) -> Result<api::Deletion, RequestError> {
         if !run.dry_run {
             if run.trust_clock {
-                self.trust_clock().await?;
+                self.rounds.trust_clock().await?;
             }
             return self.retire(true).await.map(deletion);
         }
-        let (mut policy, survey, now) = self.outlook(true).await?;
+        let (mut policy, survey, now) = self.rounds.outlook(true).await?;
         if run.trust_clock {
             policy.ages.trust_clock(&survey.files);
         }
-        let mut inquiry = self.holds.inquire(&*self.readers, now.steady);
+        let mut inquiry = self.rounds.inquire(now);
         let decision = policy.decide(&survey, now, &mut inquiry).await?;
         Ok(deletion(inquiry.propose(policy.rules(), decision).await?))
     }
 
     pub(crate) fn losses(&self) -> Vec<api::Loss> {
-        self.losses.ledger.borrow().entries().map(loss).collect()
-    }
-
-    /// A survey, with a copy of the policy that has seen it.
-    async fn outlook(&self, requested: bool) -> Result<(Policy, Survey, Now), RequestError> {
-        let mut policy = self.policy.borrow().clone();
-        let (survey, now) = (self.survey(requested).await?, clock::now());
-        policy.observe(&survey, now);
-        Ok((policy, survey, now))
+        self.saver.losses().ledger.entries().map(loss).collect()
     }
 
     fn ingest_rate(&self, now: Now) -> Option<f64> {
         self.history
             .borrow()
-            .bytes_per_second(self.reclaimer.written_bytes(), now.steady)
+            .bytes_per_second(self.store.reclaimer.written_bytes(), now.steady)
     }
 
     async fn limits(&self, policy: &Policy, survey: &Survey, now: Now) -> Vec<api::Limit> {
         let (rules, rate) = (policy.rules(), self.ingest_rate(now));
-        let mut inquiry = self.holds.inquire(&*self.readers, now.steady);
+        let mut inquiry = self.rounds.inquire(now);
         let times = policy.times_to_limits(survey, rate.unwrap_or(0.0), now.wall, &mut inquiry);
         // The status is wanted most when an index cannot be read.
         let times = times.await.ok();
