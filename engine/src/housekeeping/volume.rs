@@ -27,7 +27,7 @@ const LARGE_PIECES: usize = 12;
 /// A saved file that grows on a full disk uses up a piece for each of its three names, however
 /// little it grows. So the last quarter of the reserve is in many pieces.
 const SMALL_PIECES: usize = 64;
-const USEFUL_PIECES: usize = 8;
+const USEFUL_PIECES: usize = 6;
 
 #[derive(Clone)]
 pub struct Volume {
@@ -55,7 +55,7 @@ pub(crate) enum Kind {
 pub(crate) enum Need {
     /// It may use all: without this write, no space could be freed or no offset kept.
     Vital,
-    /// It may use the first half.
+    /// It may use half of the large pieces.
     Useful,
 }
 
@@ -373,7 +373,8 @@ impl Volume {
     pub(crate) fn refill_reserve(&self) -> disk::Result<()> {
         let mut whole = self.reserve.lock();
         let large_bytes = reserve_bytes(self.disk.space(&self.root)?) / 16;
-        if *whole == Some(large_bytes) {
+        // An operator who is short of space may have removed it.
+        if *whole == Some(large_bytes) && self.disk.exists(&self.reserve_directory().join("0"))? {
             return Ok(());
         }
         self.disk.create_dir(&self.reserve_directory())?;

@@ -6,7 +6,7 @@
 //! | 4 | Sends on their way to another shard | Sends are refused |
 //! | 1 | Sends whose clients would not notice a refusal | Their connections wait |
 //! | 3 | Long requests that are still arriving | They finish one at a time |
-//! | 1 | Other requests that are being worked on | Their connections wait |
+//! | 1 | Other requests that are being worked on, with half for heartbeats and locks | Their connections wait |
 //! | 2 | Records that are being copied for a retry or a commit | The copies wait |
 //! | 4 | Long answers, from before they are read until they are sent | They wait, and a client that does not read is closed |
 //! | 1 | Answers on their way to another shard | Pulls wait |
@@ -34,6 +34,7 @@ pub(crate) struct Budget {
     pub(crate) arriving_bytes: usize,
     pub(crate) crossing_answers_bytes: usize,
     /// All shards share the rest.
+    pub(crate) urgent_requests: Pool,
     pub(crate) requests: Pool,
     pub(crate) copies: Pool,
     pub(crate) copy_places: Pool,
@@ -68,7 +69,8 @@ impl Budget {
             unheard_sends_bytes: of_shard(1),
             arriving_bytes: of_shard(3),
             crossing_answers_bytes: of_shard(1).max(MIN_CROSSING_ANSWERS_BYTES),
-            requests: Pool::new(of_all(1).max(MIN_REQUESTS_BYTES)),
+            urgent_requests: Pool::new((of_all(1) / 2).max(MIN_REQUESTS_BYTES)),
+            requests: Pool::new((of_all(1) / 2).max(MIN_REQUESTS_BYTES)),
             // A copy holds both the record and its draft.
             copies: Pool::new(of_all(2) / 2),
             copy_places: Pool::new(MAX_COPIES),

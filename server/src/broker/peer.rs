@@ -18,8 +18,7 @@ use crate::error::{ErrorKind, RequestError};
 
 /// This is room for a waiting pull on each of 30,000 queues.
 const PULLS_BYTES: usize = 24 << 20;
-/// This much of a connection's other requests needs nothing of the budget, so that the floods of
-/// other clients do not hold up its heartbeats and locks.
+/// This much of each lane needs nothing of the budget, so that other clients' floods cannot close it.
 const RESERVED_BYTES: usize = 16 << 10;
 /// A request holds about this much besides its own bytes.
 const BOOKKEEPING_BYTES: usize = 384;
@@ -45,9 +44,16 @@ pub(crate) struct Peer {
     pub(crate) unsent_bytes: AtomicUsize,
     pub(crate) budget: Arc<Budget>,
     pulls: Pool,
+    urgent_lane: Lane,
+    lane: Lane,
+}
+
+/// One connection's room for one class of requests.
+struct Lane {
     reserved: Pool,
-    /// One connection may have this much of the budget for requests.
+    /// The connection may have this much of the pool that all share.
     allowance: Pool,
+    shared: Pool,
 }
 
 /// A front end gives one to each of its peers. The core counts the bytes and never looks into them.
@@ -91,6 +97,8 @@ pub(crate) struct RequestCost {
     pub(crate) bytes: usize,
     /// It appends a record, so a stop must wait for it.
     pub(crate) is_copy: bool,
+    /// It keeps a client in its group or its queues, so it must not wait behind slow work.
+    pub(crate) is_urgent: bool,
 }
 
 /// A request has its room until this is dropped.
@@ -109,6 +117,11 @@ impl Peer {
     ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Relaxed);
+        let lane = |shared: &Pool| Lane {
+            reserved: Pool::new(RESERVED_BYTES),
+            allowance: Pool::new(shared.capacity() / 2),
+            shared: shared.clone(),
+        };
         Self {
             id,
             address,
@@ -121,8 +134,8 @@ impl Peer {
             unsent_bytes: AtomicUsize::new(0),
             budget: Arc::clone(budget),
             pulls: Pool::new(PULLS_BYTES),
-            reserved: Pool::new(RESERVED_BYTES),
-            allowance: Pool::new(budget.requests.capacity() / 2),
+            urgent_lane: lane(&budget.urgent_requests),
+            lane: lane(&budget.requests),
         }
     }
 
@@ -151,14 +164,21 @@ impl Peer {
             })
     }
 
+    fn lane_of(&self, cost: RequestCost) -> &Lane {
+        match cost.is_urgent {
+            true => &self.urgent_lane,
+            false => &self.lane,
+        }
+    }
+
     pub(crate) fn try_admit(&self, cost: RequestCost) -> Option<RequestPermit> {
-        let bytes = cost.bytes + BOOKKEEPING_BYTES;
-        let reserved = (bytes <= RESERVED_BYTES).then(|| self.reserved.try_take(bytes));
+        let (bytes, lane) = (cost.bytes + BOOKKEEPING_BYTES, self.lane_of(cost));
+        let reserved = (bytes <= RESERVED_BYTES).then(|| lane.reserved.try_take(bytes));
         let (_own, _shared) = match reserved.flatten() {
             Some(reserved) => (reserved, None),
             None => (
-                self.allowance.try_take(bytes)?,
-                Some(self.budget.requests.try_take(bytes)?),
+                lane.allowance.try_take(bytes)?,
+                Some(lane.shared.try_take(bytes)?),
             ),
         };
         let _place = match cost.is_copy {
@@ -174,13 +194,13 @@ impl Peer {
 
     /// Connections that wait for room get it in turn.
     pub(crate) async fn admit(&self, cost: RequestCost) -> RequestPermit {
-        let bytes = cost.bytes + BOOKKEEPING_BYTES;
+        let (bytes, lane) = (cost.bytes + BOOKKEEPING_BYTES, self.lane_of(cost));
         let budgeted = async {
-            let own = self.allowance.take(bytes).await;
-            (own, Some(self.budget.requests.take(bytes).await))
+            let own = lane.allowance.take(bytes).await;
+            (own, Some(lane.shared.take(bytes).await))
         };
         let (_own, _shared) = tokio::select! {
-            reserved = self.reserved.take(bytes), if bytes <= RESERVED_BYTES => (reserved, None),
+            reserved = lane.reserved.take(bytes), if bytes <= RESERVED_BYTES => (reserved, None),
             permits = budgeted => permits,
         };
         let _place = match cost.is_copy {

@@ -1,7 +1,7 @@
 //! The socket driver: reads one connection's bytes and hands its frames to the shard.
 
 use std::cell::Cell;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::{MutexGuard, Notify};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use ullage_protocol::{Frame, Header, WireError};
 
 use super::FrontEnd;
@@ -17,10 +17,12 @@ use super::dispatch::{Arrival, Wait, Waited};
 use super::link::Link;
 use crate::broker::peer::Peer;
 use crate::broker::shard::{ControlCommand, Creation, ShardDriver};
+use crate::error::{ErrorKind, RequestError};
 use crate::serving::guards::Guards;
 use crate::serving::tls::Unwelcome;
 
 const READ_BYTES: usize = 256 << 10;
+const SMALL_READ_BYTES: usize = 4 << 10;
 /// A long run of frames is broken off after this much, so that the disk does not stand idle.
 const STRIDE_BYTES: usize = 64 << 10;
 /// A connection that holds this much of one frame counts against the room for long frames.
@@ -58,6 +60,8 @@ struct Input {
     /// Long frames that are still arriving hold so much. Past the budget, they take turns.
     long_frame_bytes: Cell<usize>,
     long_frame_turn: tokio::sync::Mutex<()>,
+    /// Connections that wait hold so much. Past the budget, all read in small pieces.
+    waiting_bytes: Cell<usize>,
 }
 
 thread_local! {
@@ -136,9 +140,9 @@ async fn open(guards: &Guards, socket: std::net::TcpStream) -> Result<Link, End>
     let (mut socket, mut tls) = (TcpStream::from_std(socket)?, None);
     if let Some(guard) = &guards.tls {
         let mut first = [0];
-        let peeked = tokio::time::timeout(IDLE_LIMIT, socket.peek(&mut first)).await;
+        let peeked = timeout(IDLE_LIMIT, socket.peek(&mut first)).await;
         if peeked.map_err(|_| End::Silent)?? == 0 {
-            return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
         (socket, tls) = guard.welcome(socket, first[0]).await?;
     }
@@ -212,16 +216,22 @@ impl<'a> Connection<'a> {
 
     /// Returns whether there may be more to read at once.
     fn receive(&mut self) -> io::Result<bool> {
-        if self.input.len() < LONG_FRAME_BYTES {
+        let is_short = self.input.len() < LONG_FRAME_BYTES;
+        let is_crowded =
+            self.shared.waiting_bytes.get() > self.front_end.context.budget.arriving_bytes;
+        if is_short && !is_crowded {
             let mut buffer = self.shared.read_buffer.take();
             buffer.extend_from_slice(&self.input);
             self.input = buffer;
         }
-        self.input.reserve(READ_BYTES - LONG_FRAME_BYTES);
+        self.input.reserve(match is_short && is_crowded {
+            true => SMALL_READ_BYTES,
+            false => READ_BYTES - LONG_FRAME_BYTES,
+        });
         let (socket, mut read) = (&self.link.socket, None);
         if let Some(session) = &self.link.tls {
             return match session.receive(socket, &mut self.input) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
                 outcome => {
                     self.last_heard = Instant::now();
                     outcome.map(|()| true)
@@ -234,7 +244,7 @@ impl<'a> Connection<'a> {
             let len = rustix::io::read(socket, rustix::buffer::spare_capacity(&mut self.input))?;
             read = Some(len);
             if (1..room).contains(&len) {
-                Err(ErrorKind::WouldBlock.into())
+                Err(io::ErrorKind::WouldBlock.into())
             } else {
                 Ok(())
             }
@@ -243,9 +253,9 @@ impl<'a> Connection<'a> {
             self.last_heard = Instant::now();
         }
         match outcome {
-            _ if read == Some(0) => Err(ErrorKind::UnexpectedEof.into()),
+            _ if read == Some(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(()) => Ok(true),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -292,7 +302,9 @@ impl<'a> Connection<'a> {
         // Settling may be what ends the wait, so this must listen first.
         let written = written.notified();
         self.driver.settle();
-        let mut waited = Waited::default();
+        let (mut waited, held_bytes) = (Waited::default(), self.input.capacity());
+        let has_turn = self.long_frame.as_ref().is_some_and(|it| it.turn.is_some());
+        self.shared.waiting_bytes.update(|total| total + held_bytes);
         match wait {
             Wait::Topic(topic) => {
                 let by = self.front_end.requester(self.peer, header, body);
@@ -302,11 +314,19 @@ impl<'a> Connection<'a> {
                     by,
                 };
                 let create = |reply| ControlCommand::Create(creation, reply);
-                waited.created = Some(self.front_end.context.control.ask(create).await);
+                waited.failure = self.front_end.context.control.ask(create).await.err();
+            }
+            // Other long frames wait for this one's turn to end.
+            Wait::Room(cost) if has_turn && !header.is_one_way() => {
+                let message = "the broker has no memory for so long a request just now; try again";
+                waited.permit = timeout(TURN_SILENCE, self.peer.admit(cost)).await.ok();
+                waited.failure =
+                    (waited.permit.is_none()).then(|| RequestError::new(ErrorKind::Busy, message));
             }
             Wait::Room(cost) => waited.permit = Some(self.peer.admit(cost).await),
             Wait::Disk => written.await,
         }
+        self.shared.waiting_bytes.update(|total| total - held_bytes);
         waited
     }
 

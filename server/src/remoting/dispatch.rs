@@ -38,7 +38,7 @@ pub(super) enum Wait {
 /// What came of that wait.
 #[derive(Default)]
 pub(super) struct Waited {
-    pub(super) created: Option<Result<(), RequestError>>,
+    pub(super) failure: Option<RequestError>,
     pub(super) permit: Option<RequestPermit>,
 }
 
@@ -77,9 +77,9 @@ impl Arrival<'_> {
             return Ok(None);
         }
         let account = self.authenticate()?;
+        waited.failure.map_or(Ok(()), Err)?;
         match code {
             SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => {
-                waited.created.unwrap_or(Ok(()))?;
                 return self.send(shard, self.reply_to());
             }
             LITE_PULL_MESSAGE if !settings.initial.features.lite_pulls => {
@@ -251,6 +251,10 @@ impl Arrival<'_> {
     fn cost(&self) -> RequestCost {
         RequestCost {
             bytes: self.frame.wire_len(),
+            is_urgent: matches!(
+                self.header.code,
+                HEART_BEAT | LOCK_BATCH_MQ | UNLOCK_BATCH_MQ | GET_CONSUMER_LIST_BY_GROUP
+            ),
             is_copy: matches!(
                 self.header.code,
                 END_TRANSACTION | CONSUMER_SEND_MSG_BACK | RECALL_MESSAGE

@@ -59,7 +59,6 @@ impl Membership {
         } = heartbeat;
         let peer = Arc::clone(&client.contact.peer);
         names::check_client_id(&client.id)?;
-        check_size(&joins)?;
         if !peer.is_closed() {
             let groups = producer_groups
                 .into_iter()
@@ -218,17 +217,15 @@ impl Membership {
     }
 }
 
-fn check_size(groups: &[Join<Contact>]) -> Result<(), RequestError> {
-    let subscriptions = groups
-        .iter()
-        .map(|join| join.subscriptions.as_ref().map_or(0, |it| it.len()));
-    if groups.len() > MAX_GROUPS_OF_HEARTBEAT
-        || subscriptions.sum::<usize>() > MAX_SUBSCRIPTIONS_OF_HEARTBEAT
-    {
-        return Err(RequestError::invalid(format!(
-            "a heartbeat may name {MAX_GROUPS_OF_HEARTBEAT} consumer groups, with \
+impl Heartbeat {
+    /// A front end calls this before it spends any work on the subscriptions.
+    pub(crate) fn check_size(groups: usize, subscriptions: usize) -> Result<(), RequestError> {
+        if groups > MAX_GROUPS_OF_HEARTBEAT || subscriptions > MAX_SUBSCRIPTIONS_OF_HEARTBEAT {
+            return Err(RequestError::invalid(format!(
+                "a heartbeat may name {MAX_GROUPS_OF_HEARTBEAT} consumer groups, with \
              {MAX_SUBSCRIPTIONS_OF_HEARTBEAT} subscriptions in all; spread them over more clients"
-        )));
+            )));
+        }
+        Ok(())
     }
-    Ok(())
 }

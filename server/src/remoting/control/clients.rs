@@ -71,6 +71,8 @@ impl Handler<'_> {
         } = self.request;
         let heartbeat: body::Heartbeat = json::from_slice(body)?;
         let consumers = heartbeat.consumer_data_set;
+        let subscriptions = consumers.iter().map(|it| it.subscription_data_set.len());
+        Heartbeat::check_size(consumers.len(), subscriptions.sum())?;
         self.check_access(|account| {
             consumers.iter().try_for_each(|consumer| {
                 account.check_group(&consumer.group_name)?;

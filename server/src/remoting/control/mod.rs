@@ -9,6 +9,7 @@ mod stats;
 
 pub(super) use clients::note_refused_heartbeat;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use ullage_protocol::request::*;
@@ -46,6 +47,7 @@ struct Handler<'a> {
     broker: &'a Broker,
     settings: &'a LiveSettings,
     request: &'a Request,
+    has_checked_access: Cell<bool>,
 }
 
 impl Request {
@@ -55,6 +57,7 @@ impl Request {
             broker,
             settings: &context.settings,
             request: &self,
+            has_checked_access: Cell::new(false),
         };
         let turn = match has_long_answer(self.header.code) {
             true => Some(self.client().turn.lock().await),
@@ -66,6 +69,16 @@ impl Request {
             )),
             false => handler.handle().await,
         };
+        // A handler that forgets its check must fail its first test, and not leave a door open.
+        let outcome = outcome.and_then(|answer| {
+            match self.account.is_none() || handler.has_checked_access.get() {
+                true => Ok(answer),
+                false => Err(RequestError::forbidden(format!(
+                    "request {} has no access rule",
+                    self.header.code
+                ))),
+            }
+        });
         if let Err(error) = &outcome {
             context.counters.unseen.note(reply, error);
         }
@@ -82,9 +95,15 @@ impl Request {
             frame
         };
         let (mut frame, mut permit) = (encode(answer), None);
-        if frame.len() > LONG_ANSWER_BYTES {
+        // Other answers are no longer than their requests, or must not wait, as a list of members.
+        if frame.len() > LONG_ANSWER_BYTES && has_long_answer(self.header.code) {
+            let has_acted = matches!(
+                self.header.code,
+                INVOKE_BROKER_TO_RESET_OFFSET | CONSUME_MESSAGE_DIRECTLY
+            );
             match self.front_end.waiting_answers.try_acquire() {
                 Ok(_place) => permit = Some(budget.long_answers.take(frame.len()).await),
+                Err(_) if has_acted => {}
                 Err(_) => {
                     let message = "other clients have yet to read their long answers; try again";
                     frame = encode(RequestError::new(ErrorKind::Busy, message).into());
@@ -116,6 +135,7 @@ impl Handler<'_> {
         check: impl FnOnce(&Account) -> Result<(), RequestError>,
     ) -> Result<(), RequestError> {
         let Request { reply, account, .. } = self.request;
+        self.has_checked_access.set(true);
         reply.check_access(account.as_deref(), check)
     }
 
