@@ -155,6 +155,8 @@ impl SavedFile {
         let disk = self.volume.disk();
         match disk.exchange(one, other) {
             Err(error) if error.is_unsupported() => {
+                // The copy that stands in for `other` must not lose its name in a power cut.
+                disk.sync_dir(&self.volume.root().join("config"))?;
                 let aside = self.sibling("old");
                 disk.rename(other, &aside)?;
                 disk.rename(one, other)?;
