@@ -18,6 +18,7 @@ pub mod migration;
 mod position;
 mod queue;
 mod recovery;
+pub mod replication;
 pub mod retention;
 mod shard;
 mod signal;

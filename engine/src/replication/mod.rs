@@ -1,0 +1,5 @@
+//! Replication.
+
+mod set;
+
+pub use set::{Member, ReplicaId, ReplicaSet, SetCommand, SetError};
