@@ -10,7 +10,7 @@ use super::{SavedError, SavedFile, Volume};
 use crate::record::Record;
 use crate::{FileStart, LogOffset, disk};
 
-pub(super) const NAME: &str = "import.json";
+pub(crate) const NAME: &str = "import.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Default, Deserialize, Serialize)]

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use super::{Need, SavedError, Volume};
 use crate::disk::{self, Access, BLOCK_BYTES, DiskError, File, SECTOR_BYTES};
 use crate::inspection::{Damage, Part};
+use crate::replication::Message;
 
 const MAGIC: &[u8; 4] = b"ULLJ";
 const VERSION: u32 = 1;
@@ -82,6 +83,7 @@ impl Journal {
         let spare = path.with_added_extension("tmp");
         let mut block = header(HEADER_BYTES);
         block.resize(BLOCK_BYTES, 0);
+        let _saving = volume.feed().begin_save();
         volume.with_reserve(Need::Vital, || {
             // After an exchange that was not synced, a power cut could make the spare the journal.
             disk.sync_dir(&directory)?;
@@ -95,6 +97,7 @@ impl Journal {
             }
             disk.sync_dir(&directory)
         })?;
+        volume.feed().publish_save(name, &[], Message::ResetJournal);
         Ok(Self {
             volume: volume.clone(),
             path,
@@ -104,11 +107,7 @@ impl Journal {
 
     /// Makes all of the records durable, or none. Returns `None`, with nothing written, if the file
     /// would pass `max_bytes`. It leaves the reserve to the checkpoint that must follow a failure.
-    pub fn append<T: Serialize>(
-        mut self,
-        records: &[T],
-        max_bytes: u64,
-    ) -> disk::Result<Option<Self>> {
+    pub fn append<T: Serialize>(self, records: &[T], max_bytes: u64) -> disk::Result<Option<Self>> {
         let mut bytes = Vec::new();
         for record in records {
             let json = serde_json::to_vec(record)
@@ -121,17 +120,37 @@ impl Journal {
         if self.end + bytes.len() as u64 > max_bytes {
             return Ok(None);
         }
+        self.append_bytes(&bytes).map(Some)
+    }
+
+    /// Returns the acknowledged records as they are stored, for a follower to append.
+    pub(crate) fn record_bytes(volume: &Volume, name: &str) -> disk::Result<Vec<u8>> {
+        let (path, witness) = (path_of(volume, name), volume.witness());
+        let file = volume.disk().open(&path, Access::Buffered)?;
+        let damaged = |error| DiskError::new("copy", &path, io::Error::other(error));
+        read_records::<serde::de::IgnoredAny>(volume, &*file).map_err(damaged)?;
+        let mut bytes = vec![0; file.stat()?.len as usize];
+        disk::read_around_bad_blocks(&*file, &mut bytes, 0, Some(&*witness))?;
+        let end = parse_header(&path, &bytes[..HEADER_BYTES as usize]).map_err(damaged)?;
+        Ok(bytes[HEADER_BYTES as usize..end as usize].to_vec())
+    }
+
+    pub(crate) fn append_bytes(mut self, bytes: &[u8]) -> disk::Result<Self> {
+        let feed = self.volume.feed().clone();
+        let _saving = feed.begin_save();
         let file = self.volume.disk().open(&self.path, Access::Buffered)?;
         if file.stat()?.links > 1 {
             let cause = io::Error::other("it has another hard link, which may be a backup");
             return Err(DiskError::new("append to", &self.path, cause));
         }
-        file.write_at(&bytes, self.end)?;
+        file.write_at(bytes, self.end)?;
         file.sync()?;
         self.end += bytes.len() as u64;
         file.write_at(&header(self.end), 0)?;
         file.sync()?;
-        Ok(Some(self))
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        feed.publish_save(&name, bytes, Message::AppendJournal);
+        Ok(self)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 use super::{Need, Volume, checksum_member};
 use crate::disk::{self, Access, DiskError};
 use crate::inspection::{Damage, Part};
+use crate::replication::Message;
 
 /// A longer file is taken for a stray one, and is not read into memory.
 const MAX_BYTES: u64 = 1 << 30;
@@ -117,7 +118,52 @@ impl SavedFile {
 
     /// Saves a file in RocketMQ's format: a JSON object, which gains a checksum.
     pub fn save(&self, json: &[u8]) -> disk::Result<()> {
-        self.replace(&checksum_member::add(json))
+        self.save_bytes(&checksum_member::add(json), false)
+    }
+
+    pub(crate) fn save_bytes(&self, bytes: &[u8], with_backup: bool) -> disk::Result<()> {
+        let (feed, name) = (
+            self.volume.feed(),
+            self.path.file_name().unwrap_or_default(),
+        );
+        let _saving = feed.begin_save();
+        self.replace(bytes)?;
+        feed.publish_save(&name.to_string_lossy(), bytes, |name| Message::Save {
+            name,
+            with_backup,
+        });
+        if with_backup {
+            self.replace(bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the file as it is stored, or its backup if its checksum is wrong.
+    pub(crate) fn intact_bytes(&self) -> disk::Result<Vec<u8>> {
+        for path in [self.path.clone(), self.sibling("bak")] {
+            let bytes = self.read_bytes(&path)?.unwrap_or_default();
+            let is_intact = match serde_json::from_slice::<Envelope<'_>>(&bytes) {
+                Ok(envelope) => envelope.crc32 == checksum(envelope.version, envelope.data),
+                Err(_) => !bytes.is_empty() && checksum_member::check(&bytes).is_ok(),
+            };
+            if is_intact {
+                return Ok(bytes);
+            }
+        }
+        let why = "it and its backup are damaged; restart this broker, which says what to do";
+        Err(DiskError::new("copy", &self.path, io::Error::other(why)))
+    }
+
+    /// Returns `None` if there is no such file. One that is too long to be real counts as empty.
+    fn read_bytes(&self, path: &Path) -> disk::Result<Option<Vec<u8>>> {
+        let file = match self.volume.disk().open(path, Access::Buffered) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            opened => opened?,
+        };
+        let len = Some(file.stat()?.len).filter(|&len| len <= MAX_BYTES);
+        let (mut bytes, witness) = (vec![0; len.unwrap_or(0) as usize], self.volume.witness());
+        disk::read_around_bad_blocks(&*file, &mut bytes, 0, Some(&*witness))?;
+        Ok(Some(bytes))
     }
 
     fn replace(&self, bytes: &[u8]) -> disk::Result<()> {
@@ -192,8 +238,7 @@ impl SavedFile {
             })
         });
         let bytes = bytes.map_err(|error| DiskError::new("encode", &self.path, error))?;
-        self.replace(&bytes)?;
-        self.replace(&bytes)
+        self.save_bytes(&bytes, true)
     }
 
     /// Reads both copies, moves neither, and goes on without them if both are damaged.
@@ -234,17 +279,9 @@ impl SavedFile {
         path: &Path,
         parse: impl Fn(&[u8]) -> Result<T, Unreadable>,
     ) -> Result<Option<Result<T, String>>, SavedError> {
-        let file = match self.volume.disk().open(path, Access::Buffered) {
-            Err(error) if error.is_not_found() => return Ok(None),
-            opened => opened?,
+        let Some(bytes) = self.read_bytes(path)? else {
+            return Ok(None);
         };
-        let len = file.stat()?.len;
-        if len > MAX_BYTES {
-            return Ok(Some(Err(format!("it is {len} bytes long"))));
-        }
-        let mut bytes = vec![0; len as usize];
-        let witness = self.volume.witness();
-        disk::read_around_bad_blocks(&*file, &mut bytes, 0, Some(&*witness))?;
         let checked = checksum_member::check(&bytes).map_err(Unreadable::Damaged);
         match checked.and_then(|json| parse(&json)) {
             Ok(value) => Ok(Some(Ok(value))),

@@ -258,6 +258,7 @@ impl SegmentManager {
     }
 
     fn discard(&mut self, start: FileStart) {
+        self.volume.feed().publish_retirement(start);
         let Some(Listed { segment, .. }) = self.catalog.lock().listed.remove(&start) else {
             return;
         };

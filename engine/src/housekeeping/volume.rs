@@ -10,7 +10,8 @@ use super::imported::{self, Imported};
 use crate::disk::{self, Access, Disk, File, OnDemandFile, Space};
 use crate::inspection::Damage;
 use crate::record::Checksum;
-use crate::{FileStart, OpenError, SavedError};
+use crate::replication::Feed;
+use crate::{FileStart, OpenError, SavedError, SavedFile};
 
 /// RocketMQ refuses to start on a `commitlog/` that holds a file of the wrong size.
 pub(crate) const NOTE_NAME: &str = "ULLAGE";
@@ -40,6 +41,7 @@ pub struct Volume {
     reserve: Arc<Mutex<Option<u64>>>,
     /// On a store that is only being inspected, this gathers what is wrong with the saved files.
     findings: Option<Arc<Mutex<Vec<Damage>>>>,
+    feed: Feed,
 }
 
 /// These are the three files that share a name.
@@ -123,6 +125,7 @@ impl Volume {
             has_log_trash: false,
             reserve: Arc::default(),
             findings: None,
+            feed: Feed::default(),
         }
     }
 
@@ -166,6 +169,22 @@ impl Volume {
             self.imported = Some(Arc::new(Imported::load(self)?));
         }
         Ok(())
+    }
+
+    /// Has every change of the store published to `feed`.
+    pub fn with_feed(self, feed: Feed) -> Self {
+        Self { feed, ..self }
+    }
+
+    pub fn feed(&self) -> &Feed {
+        &self.feed
+    }
+
+    /// Makes a follower's store one that began as an import, like its leader's.
+    pub(crate) fn adopt_import(&mut self, saved: &[u8]) -> Result<(), SavedError> {
+        SavedFile::new(self, imported::NAME).save_bytes(saved, true)?;
+        self.imported = Some(Arc::new(Imported::load(self)?));
+        Ok(self.write_note()?)
     }
 
     pub(crate) fn has_import(&self) -> bool {

@@ -11,6 +11,8 @@ use bytemuck::{Pod, Zeroable};
 
 pub(crate) use header::claimed_fingerprint;
 
+use serde::{Deserialize, Serialize};
+
 use crate::deferred::records;
 use crate::disk::{File, block_ceil};
 use crate::record::{Checksum, MARKER_BYTES, Record, properties};
@@ -90,7 +92,7 @@ pub(crate) struct StoredIndex {
 }
 
 /// This is what is known of a file once nothing more will be written to it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub(crate) struct Summary {
     /// This says where the blank marker is.
     pub(crate) end: u32,

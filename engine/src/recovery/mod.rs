@@ -181,6 +181,7 @@ impl Store {
             queues,
             segments: segments.clone(),
             witness: volume.witness(),
+            feed: volume.feed().clone(),
             last_stored_at,
         };
         Ok(Self {
@@ -233,6 +234,7 @@ impl Recovery<'_> {
             free_unused_space(self.volume.disk(), &path, indexed.summary.used_bytes());
         }
         self.segment_manager.adopt(&indexed)?;
+        self.volume.feed().publish_seal(start, indexed.summary);
         for (key, run) in indexed.runs {
             self.queue(key).insert(run);
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::queues::MAX_QUEUES;
 use crate::disk::DiskError;
+use crate::replication::Shortage;
 use crate::{LogOffset, QueueOffset};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -45,6 +46,9 @@ pub enum AppendError {
     TooManyQueues,
     #[error("the broker is stopping; send to another, or again once it is back")]
     Closing,
+    /// The message was not acknowledged, though it may be kept once the replicas are back.
+    #[error(transparent)]
+    Replication(Shortage),
     /// The message was not acknowledged, though a failed write may have stored it.
     #[error(transparent)]
     Disk(Arc<DiskError>),

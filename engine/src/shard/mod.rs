@@ -30,6 +30,7 @@ use crate::housekeeping::{SegmentChange, Task};
 use crate::index::{Index, Run, Segment, key_hash};
 use crate::queue::QueueRef;
 use crate::record::Draft;
+use crate::replication::Feed;
 use crate::{
     Bounds, FileStart, Job, Listing, LogOffset, Now, Options, QueueKey, QueueOffset, SegmentEvent,
     Timestamp,
@@ -73,6 +74,7 @@ pub struct ShardSeed {
     pub(crate) queues: Queues,
     pub(crate) segments: BTreeMap<FileStart, Segment>,
     pub(crate) witness: Arc<dyn File>,
+    pub(crate) feed: Feed,
     pub(crate) last_stored_at: Timestamp,
 }
 
@@ -108,6 +110,7 @@ impl<A, R> Shard<A, R> {
             queues,
             segments,
             witness,
+            feed,
             last_stored_at,
         } = seed;
         Self {
@@ -118,7 +121,7 @@ impl<A, R> Shard<A, R> {
                 segments,
                 tail: Tail::new(options.tail_bytes()),
             },
-            writer: Writer::new(number, &options, last_stored_at),
+            writer: Writer::new(number, &options, feed, last_stored_at),
             reader: Reader::new(options.cache_bytes(), witness),
             ring: RetryingRing::new(ring),
             outbox: Outbox {

@@ -1,5 +1,6 @@
 //! Holds a log file that a shard is writing, and does the group commit of its bytes.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use crate::FileStart;
 use crate::disk::{BLOCK_BYTES, DiskError, File, Operation, Ring, block_floor};
 use crate::housekeeping::Granted;
 use crate::record::MARKER_BYTES;
+use crate::replication::Feed;
 
 /// `ASYNC_FLUSH` promises a sync within 500 ms of a write. Half of that is left for the sync.
 const SYNC_DELAY: Duration = Duration::from_millis(250);
@@ -28,6 +30,12 @@ pub(super) struct OpenFile {
     pub(super) written: u32,
     pub(super) acknowledged: u32,
     pub(super) durable: u32,
+    /// The followers that are waited for have the bytes before this.
+    replicated: u32,
+    /// These are the numbers of the packets that they have yet to confirm, each with its end.
+    unreplicated: VecDeque<(u64, u32)>,
+    /// The broker's own records end here. Followers sync those whatever the flush mode.
+    pub(super) broker_end: u32,
     /// This says what its index takes in memory, counting the records that are still on their way.
     pub(super) index_bytes: usize,
     /// This says when it is sealed for its age.
@@ -56,6 +64,9 @@ impl OpenFile {
             written: 0,
             acknowledged: 0,
             durable: 0,
+            replicated: 0,
+            unreplicated: VecDeque::new(),
+            broker_end: 0,
             index_bytes: 0,
             expires,
             closing: false,
@@ -86,7 +97,7 @@ impl OpenFile {
     pub(super) fn start_io(
         &mut self,
         ring: &mut dyn Ring,
-        tail: &Tail,
+        (tail, feed): (&Tail, &Feed),
         durable: bool,
         now: Duration,
     ) {
@@ -110,6 +121,13 @@ impl OpenFile {
             buffer[..first.len()].copy_from_slice(first);
             buffer[first.len()..len].copy_from_slice(second);
             buffer[len..padded].fill(0);
+            let new = &buffer[(self.written - from) as usize..len];
+            let is_durable = durable || self.written < self.broker_end;
+            let packet = feed.publish_write(self.start, self.written, new, is_durable);
+            match feed.waits() {
+                true => self.unreplicated.push_back((packet, from + len as u32)),
+                false => self.replicated = from + len as u32,
+            }
             ring.push(Operation::Write {
                 file: Arc::clone(&self.file),
                 at: from.into(),
@@ -164,6 +182,25 @@ impl OpenFile {
         ((end - self.written) as usize <= LIGHT_WRITE_BYTES).then_some(began)
     }
 
+    /// Returns how far records may be acknowledged.
+    pub(super) fn safe_end(&mut self, feed: &Feed) -> u32 {
+        while let Some((_, end)) = self
+            .unreplicated
+            .pop_front_if(|it| it.0 <= feed.committed())
+        {
+            self.replicated = self.replicated.max(end);
+        }
+        self.replicated.min(self.written)
+    }
+
+    /// Treats what the followers have not confirmed as a failed write.
+    pub(super) fn abandon(&mut self) {
+        let cause = std::io::Error::other("this broker has stopped leading");
+        self.closing = true;
+        (self.failure)
+            .get_or_insert_with(|| Arc::new(DiskError::new("replicate", self.file.path(), cause)));
+    }
+
     pub(super) fn sync_now(&mut self) {
         self.sync_due = Some(Duration::ZERO);
     }
@@ -178,7 +215,7 @@ impl OpenFile {
 
     /// Nothing is in flight, and nothing more will be.
     pub(super) fn is_finished(&self) -> bool {
-        let complete = self.closing && self.durable == self.buffered;
+        let complete = self.closing && self.durable.min(self.acknowledged) == self.buffered;
         self.writing.is_none() && self.syncing.is_none() && (complete || self.failure.is_some())
     }
 

@@ -19,10 +19,12 @@ use crate::disk::{DiskError, Ring};
 use crate::housekeeping::{Granted, Task};
 use crate::index::{Entry, Index, KeyEntry};
 use crate::record::Draft;
+use crate::replication::Feed;
 use crate::{FileStart, Job, Now, Options, Timestamp};
 
 pub(super) struct Writer<A> {
     options: Options,
+    feed: Feed,
     supply: Supply,
     /// The first is being written and the last is being filled; mostly they are the same.
     files: VecDeque<OpenFile>,
@@ -52,7 +54,8 @@ struct Waiting<A> {
 }
 
 struct Placed<A> {
-    token: A,
+    /// It is `None` once its producer has been told that replicas are missing.
+    token: Option<A>,
     appended: Appended,
     origin: Origin,
     stored_at: Timestamp,
@@ -64,9 +67,15 @@ struct Placed<A> {
 }
 
 impl<A> Writer<A> {
-    pub(super) fn new(shard: usize, options: &Options, last_stored_at: Timestamp) -> Self {
+    pub(super) fn new(
+        shard: usize,
+        options: &Options,
+        feed: Feed,
+        last_stored_at: Timestamp,
+    ) -> Self {
         Self {
             options: *options,
+            feed,
             supply: Supply::new(shard, options.file_bytes),
             files: VecDeque::new(),
             waiting: VecDeque::new(),
@@ -129,6 +138,9 @@ impl<A> Writer<A> {
         log: &mut Log,
         outbox: &mut Outbox<A, R>,
     ) -> bool {
+        if self.feed.waits() {
+            self.follow_replication(log, outbox);
+        }
         let mut sealed = self.seal_finished(now, log, outbox);
         while let Some(size) = self.waiting.front().map(|waiting| waiting.draft.size())
             && self.make_room(size, now, log)
@@ -166,7 +178,12 @@ impl<A> Writer<A> {
         }
         sealed |= self.seal_finished(now, log, outbox);
         if let Some(file) = self.files.front_mut() {
-            file.start_io(ring, &log.tail, self.options.sync_flush, now.steady);
+            file.start_io(
+                ring,
+                (&log.tail, &self.feed),
+                self.options.sync_flush,
+                now.steady,
+            );
         }
         self.ask_for_space(now, outbox);
         sealed
@@ -209,6 +226,8 @@ impl<A> Writer<A> {
             let task = match &log.segments[&file.start].index {
                 Index::Memory(index) if !index.is_empty() => {
                     self.unwritten_indexes.insert(file.start, file.index_bytes);
+                    self.feed
+                        .publish_seal(file.start, index.summary(file.acknowledged));
                     Task::Seal {
                         start: file.start,
                         end: file.acknowledged,
@@ -217,6 +236,7 @@ impl<A> Writer<A> {
                 }
                 _ => {
                     log.segments.remove(&file.start);
+                    self.feed.publish_retirement(file.start);
                     Task::Discard(file.start)
                 }
             };

@@ -22,6 +22,7 @@ impl<A> Writer<A> {
             .expect("a file stays until its write ends");
         let before = file.written;
         let took = file.handle_wrote(result, self.options.sync_flush, now.steady);
+        self.feed.note_written(file.start, file.written);
         outbox.events.push_back(Event::Wrote {
             bytes: file.written - before,
             took,
@@ -50,8 +51,33 @@ impl<A> Writer<A> {
         }
     }
 
+    /// Acknowledges what the followers have confirmed, and refuses what they will not.
+    pub(super) fn follow_replication<R>(&mut self, log: &mut Log, outbox: &mut Outbox<A, R>) {
+        if self.files.front().is_some_and(|it| it.failure.is_none()) {
+            self.acknowledge(log, outbox);
+        }
+        match self.feed.refusal() {
+            Some(AppendError::Closing) if !self.placed.is_empty() => self.files[0].abandon(),
+            Some(refusal @ AppendError::Replication(_)) => {
+                // The records stay, since a follower may have them, and appear once there are copies.
+                let of_producers = self
+                    .placed
+                    .iter_mut()
+                    .filter(|it| it.origin != Origin::Broker);
+                for token in of_producers.filter_map(|it| it.token.take()) {
+                    outbox
+                        .events
+                        .push_back(Event::Appended(token, Err(refusal.clone())));
+                }
+                self.refuse_waiting(&refusal, false, outbox);
+            }
+            _ => {}
+        }
+    }
+
     fn acknowledge<R>(&mut self, log: &mut Log, outbox: &mut Outbox<A, R>) {
         let file = &mut self.files[0];
+        let safe_end = file.safe_end(&self.feed);
         let Some(Segment {
             index: Index::Memory(index),
             ..
@@ -62,7 +88,7 @@ impl<A> Writer<A> {
         let index = Arc::make_mut(index);
         while let Some(placed) = self
             .placed
-            .pop_front_if(|placed| placed.file == file.start && placed.end <= file.written)
+            .pop_front_if(|placed| placed.file == file.start && placed.end <= safe_end)
         {
             let (key, queue) = log.queues.at(placed.slot);
             let first = placed.appended.queue_offset;
@@ -97,14 +123,17 @@ impl<A> Writer<A> {
                 self.grown_slots.push(placed.slot);
             }
             file.acknowledged = placed.end;
+            let Some(token) = placed.token else {
+                continue;
+            };
             if placed.origin == Origin::Broker && file.durable < placed.end {
                 file.sync_now();
                 self.unsynced
-                    .push_back((placed.token, placed.appended, placed.end));
+                    .push_back((token, placed.appended, placed.end));
             } else {
                 outbox
                     .events
-                    .push_back(Event::Appended(placed.token, Ok(placed.appended)));
+                    .push_back(Event::Appended(token, Ok(placed.appended)));
             }
         }
         for slot in self.grown_slots.drain(..) {
@@ -127,9 +156,8 @@ impl<A> Writer<A> {
         for placed in self.placed.drain(..) {
             let (_, queue) = log.queues.at(placed.slot);
             queue.next = queue.bounds.end;
-            outbox
-                .events
-                .push_back(Event::Appended(placed.token, Err(refusal.clone())));
+            let refuse = |token| Event::Appended(token, Err(refusal.clone()));
+            outbox.events.extend(placed.token.map(refuse));
         }
         for (token, ..) in self.unsynced.drain(..) {
             outbox

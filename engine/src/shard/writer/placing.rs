@@ -61,6 +61,11 @@ impl<A> Writer<A> {
         if self.closing {
             return Err(AppendError::Closing);
         }
+        // The broker's own appends wait for the replicas to return, within the backlog.
+        match self.feed.refusal() {
+            Some(AppendError::Replication(_)) if origin == Origin::Broker => {}
+            refusal => refusal.map_or(Ok(()), Err)?,
+        }
         let backlog_bytes = self.waiting_bytes + self.unwritten_bytes();
         let is_full = backlog_bytes > 0 && backlog_bytes + size > self.options.backlog_bytes();
         if is_full && origin != Origin::OneWay {
@@ -71,7 +76,11 @@ impl<A> Writer<A> {
 
     fn unwritten_bytes(&self) -> usize {
         let files = self.files.iter();
-        files.map(|it| (it.buffered - it.written) as usize).sum()
+        let done = |it: &OpenFile| match self.feed.waits() {
+            true => it.acknowledged,
+            false => it.written,
+        };
+        files.map(|it| (it.buffered - done(it)) as usize).sum()
     }
 
     /// Moves on to the next file if need be, and says whether `size` bytes can be placed now.
@@ -155,9 +164,12 @@ impl<A> Writer<A> {
         let keys = (self.placed_keys.len() - keys_before) as u32;
         file.index_bytes += FileIndex::memory_bytes(records, keys);
         queue.next = queue.next + records.into();
+        if origin == Origin::Broker {
+            file.broker_end = file.buffered;
+        }
         let (end, file) = (file.buffered, file.start);
         self.placed.push_back(Placed {
-            token,
+            token: Some(token),
             appended,
             origin,
             stored_at: self.last_stored_at,

@@ -1,0 +1,226 @@
+//! Brings a follower from whatever it has to where the feed begins for it. This runs on the leader,
+//! and blocks on its disk.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::feed::{Extent, is_mirrored};
+use super::packet::{Held, Manifest, SealedFile};
+use super::{Feed, Identity, Message, Packet, Session};
+use crate::disk::{self, Access, Blocks, block_floor};
+use crate::housekeeping::{Kind, imported, seal};
+use crate::{FileStart, Journal, Options, SavedFile, Volume};
+
+/// One read at a time of this size is hardly felt by the leader's writes.
+const READ_BYTES: u32 = 512 << 10;
+/// Once so little is left on the disk, the feed can hold what is written while that is sent.
+const LAST_ROUND_BYTES: u64 = 8 << 20;
+
+pub struct CatchUp {
+    volume: Volume,
+    feed: Feed,
+    session: Session,
+    /// A crash can have torn so much at the end of a file that this leader has recovered.
+    torn_bytes: u32,
+    /// The follower has so much of each file, and `None` of one that it has sealed.
+    sent: BTreeMap<FileStart, Option<u32>>,
+    /// This round is to bring it to these.
+    goals: BTreeMap<FileStart, Extent>,
+    uncopied_bytes: u64,
+    /// These go out once the round is over.
+    last_packets: VecDeque<Packet>,
+    is_attached: bool,
+}
+
+pub enum CatchUpStep {
+    Send(Packet),
+    /// The leader's own write is still under way, so ask again in a moment.
+    Wait,
+    /// Go on with [`Feed::take`], which also says if the session is over.
+    Done,
+}
+
+impl CatchUp {
+    /// Returns the first packet too. `torn_bytes` is the length of the leader's longest write.
+    pub fn begin(
+        volume: &Volume,
+        options: &Options,
+        identity: &Identity,
+        session: Session,
+        torn_bytes: usize,
+    ) -> disk::Result<(Self, Packet)> {
+        let feed = volume.feed().clone();
+        let manifest = Manifest {
+            log_id: identity.log_id,
+            epoch: identity.epoch,
+            file_bytes: options.file_bytes,
+            files: Vec::from_iter(
+                feed.extents()
+                    .into_iter()
+                    .map(|(file, it)| (file, it.sealed)),
+            ),
+        };
+        let payload = match volume.has_import() {
+            true => SavedFile::new(volume, imported::NAME).intact_bytes()?,
+            false => Vec::new(),
+        };
+        let catch_up = Self {
+            volume: volume.clone(),
+            feed,
+            session,
+            torn_bytes: torn_bytes as u32,
+            sent: BTreeMap::new(),
+            goals: BTreeMap::new(),
+            uncopied_bytes: 0,
+            last_packets: VecDeque::new(),
+            is_attached: false,
+        };
+        Ok((
+            catch_up,
+            Packet {
+                message: Message::Manifest(manifest),
+                payload,
+            },
+        ))
+    }
+
+    /// Decides how much of each file the follower may keep.
+    pub fn handle_inventory(&mut self, inventory: Vec<Held>) -> disk::Result<Packet> {
+        let mut keep = Vec::new();
+        for held in inventory {
+            let (file, intact_bytes, fingerprint) = match held {
+                Held::Whole(file) => {
+                    self.sent.insert(file, None);
+                    continue;
+                }
+                Held::Part {
+                    file,
+                    intact_bytes,
+                    fingerprint,
+                } => (file, intact_bytes, fingerprint),
+            };
+            let common = intact_bytes.min(self.feed.extent(file).unwrap_or_default().written);
+            let bytes = block_floor(common.saturating_sub(self.torn_bytes).into()) as u32;
+            if bytes > 0 && seal::fingerprint(&*self.open(file)?)? == fingerprint {
+                self.sent.insert(file, Some(bytes));
+                keep.push((file, bytes));
+            }
+        }
+        Ok(Message::Keep(keep).into())
+    }
+
+    pub fn step(&mut self) -> disk::Result<CatchUpStep> {
+        while self.feed.note_uncopied(self.session, self.uncopied_bytes) {
+            if let Some((&file, &goal)) = self.goals.first_key_value() {
+                match self.copy(file, goal)? {
+                    Some(step) => return Ok(step),
+                    None => drop(self.goals.remove(&file)),
+                }
+            } else if let Some(packet) = self.last_packets.pop_front() {
+                return Ok(CatchUpStep::Send(packet));
+            } else if self.is_attached {
+                break;
+            } else {
+                self.begin_round()?;
+            }
+        }
+        Ok(CatchUpStep::Done)
+    }
+
+    fn begin_round(&mut self) -> disk::Result<()> {
+        self.set_goals(self.feed.extents());
+        if self.uncopied_bytes <= LAST_ROUND_BYTES {
+            let feed = self.feed.clone();
+            let (goals, _no_saves) = feed.attach(self.session);
+            self.is_attached = true;
+            self.set_goals(goals);
+            self.read_configs()?;
+        }
+        Ok(())
+    }
+
+    fn set_goals(&mut self, goals: BTreeMap<FileStart, Extent>) {
+        let retired = self
+            .sent
+            .extract_if(.., |file, _| !goals.contains_key(file));
+        (self.last_packets).extend(retired.map(|(file, _)| Message::Retire(file).into()));
+        let lacking = goals.iter().filter_map(|(file, goal)| {
+            let sent = self.sent.get(file).copied().unwrap_or(Some(0))?;
+            Some(u64::from(goal.published.saturating_sub(sent)))
+        });
+        (self.uncopied_bytes, self.goals) = (lacking.sum(), goals);
+    }
+
+    /// Returns `None` once the follower has this round's share of the file.
+    fn copy(&mut self, file: FileStart, goal: Extent) -> disk::Result<Option<CatchUpStep>> {
+        let (Some(position), Some(now)) = (
+            *self.sent.entry(file).or_insert(Some(0)),
+            self.feed.extent(file),
+        ) else {
+            return Ok(None);
+        };
+        let wanted = goal.published.min(now.published);
+        if position >= wanted {
+            return Ok(goal.sealed.map(|summary| {
+                self.sent.insert(file, None);
+                CatchUpStep::Send(Message::Seal(SealedFile { file, summary }).into())
+            }));
+        }
+        let end = wanted.min(now.written).min(position + READ_BYTES);
+        if end <= position {
+            return Ok(Some(CatchUpStep::Wait));
+        }
+        let (range, witness) = (position.into()..end.into(), self.volume.witness());
+        let read = self
+            .open(file)
+            .and_then(|log| Blocks::read_with_witness(&*log, range, Some(&*witness)));
+        // A file leaves the feed before it is freed, so what was read while it was there is its content.
+        if self.feed.extent(file).is_none() {
+            return Ok(None);
+        }
+        let (blocks, at) = read?;
+        self.sent.insert(file, Some(end));
+        self.uncopied_bytes = self.uncopied_bytes.saturating_sub((end - position).into());
+        Ok(Some(CatchUpStep::Send(Packet {
+            message: Message::Log {
+                file,
+                position,
+                is_durable: true,
+            },
+            payload: blocks[at..][..(end - position) as usize].to_vec(),
+        })))
+    }
+
+    fn read_configs(&mut self) -> disk::Result<()> {
+        let listed = self
+            .volume
+            .disk()
+            .list(&self.volume.root().join("config"))?;
+        let names = listed.iter().map(|name| name.trim_end_matches(".bak"));
+        let names = BTreeSet::from_iter(names.filter(|name| is_mirrored(name)).map(str::to_owned));
+        (self.last_packets).push_back(Message::Configs(Vec::from_iter(names.clone())).into());
+        for name in names {
+            let (payload, message) = if name.ends_with(".journal") {
+                (self.last_packets).push_back(Message::ResetJournal(name.clone()).into());
+                (
+                    Journal::record_bytes(&self.volume, &name)?,
+                    Message::AppendJournal(name),
+                )
+            } else {
+                let bytes = SavedFile::new(&self.volume, &name).intact_bytes()?;
+                (
+                    bytes,
+                    Message::Save {
+                        name,
+                        with_backup: true,
+                    },
+                )
+            };
+            self.last_packets.push_back(Packet { message, payload });
+        }
+        Ok(())
+    }
+
+    fn open(&self, file: FileStart) -> disk::Result<std::sync::Arc<dyn disk::File>> {
+        (self.volume.disk()).open(&self.volume.path(Kind::Log, file), Access::DirectReadOnly)
+    }
+}

@@ -1,0 +1,67 @@
+//! Saves in `config/replica.json` which replica this store is, and whose log it holds.
+
+use serde::{Deserialize, Serialize};
+
+use super::ReplicaId;
+use crate::{SavedError, SavedFile, Volume, disk};
+
+pub(super) const NAME: &str = "replica.json";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub id: ReplicaId,
+    /// All replicas of one log share this, so that none gives up its data for a stranger's.
+    pub(super) log_id: u64,
+    /// It has led or followed in this epoch, and follows no leader of an earlier one.
+    pub epoch: u64,
+    place: String,
+}
+
+impl Identity {
+    /// `place` must differ for a copy of the store, which holds the same log and is another replica.
+    /// `random` becomes the ids that are new.
+    pub fn load(volume: &Volume, place: &str, random: u64) -> Result<Self, SavedError> {
+        let file = SavedFile::new(volume, NAME);
+        let saved: Option<Self> = match file.was_ever_saved()? {
+            true => file.load_json(VERSION)?,
+            false => None,
+        };
+        let (log_id, epoch) = match saved {
+            Some(saved) if saved.place == place => return Ok(saved),
+            Some(copied) => (copied.log_id, copied.epoch),
+            None => (random, 0),
+        };
+        let identity = Self {
+            id: ReplicaId(random),
+            log_id,
+            epoch,
+            place: place.to_owned(),
+        };
+        identity.save(volume)?;
+        Ok(identity)
+    }
+
+    /// A leader calls this before it writes anything in its epoch.
+    pub fn enter(&mut self, volume: &Volume, epoch: u64) -> disk::Result<()> {
+        self.adopt(volume, self.log_id, epoch)
+    }
+
+    pub(super) fn adopt(&mut self, volume: &Volume, log_id: u64, epoch: u64) -> disk::Result<()> {
+        if (log_id, epoch) != (self.log_id, self.epoch) {
+            let changed = Self {
+                log_id,
+                epoch,
+                ..self.clone()
+            };
+            changed.save(volume)?;
+            *self = changed;
+        }
+        Ok(())
+    }
+
+    fn save(&self, volume: &Volume) -> disk::Result<()> {
+        SavedFile::new(volume, NAME).save_json(VERSION, self)
+    }
+}
