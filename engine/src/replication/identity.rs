@@ -14,7 +14,7 @@ pub struct Identity {
     pub id: ReplicaId,
     /// All replicas of one log share this, so that none gives up its data for a stranger's.
     pub(super) log_id: u64,
-    /// It has led or followed in this epoch, and follows no leader of an earlier one.
+    /// It last led or followed in this epoch. Controllers that know of none have lost their state.
     pub epoch: u64,
     place: String,
 }

@@ -44,10 +44,6 @@ pub enum ReplicaError {
          the right one, move this store away and start again"
     )]
     OtherLog,
-    #[error(
-        "the leader is in epoch {leader}, and this replica has seen {seen}; that leader is out of date"
-    )]
-    StaleLeader { leader: u64, seen: u64 },
     #[error("the leader's log files are {0} bytes long; set mappedFileSizeCommitLog to that")]
     FileSize(u32),
     #[error("the leader's stream does not go on from what this replica has; it will begin anew")]
@@ -167,16 +163,8 @@ impl Replica {
     }
 
     fn take_stock(&mut self, manifest: Manifest, import: &[u8]) -> Result<Packet, ReplicaError> {
-        let (is_same_log, seen) = (manifest.log_id == self.identity.log_id, self.identity.epoch);
-        if !is_same_log && !self.is_empty()? {
+        if manifest.log_id != self.identity.log_id && !self.is_empty()? {
             return Err(ReplicaError::OtherLog);
-        }
-        // With fixed roles there are no epochs, and the operator says who leads.
-        if is_same_log && (1..seen).contains(&manifest.epoch) {
-            return Err(ReplicaError::StaleLeader {
-                leader: manifest.epoch,
-                seen,
-            });
         }
         if manifest.file_bytes != self.options.file_bytes {
             return Err(ReplicaError::FileSize(manifest.file_bytes));
