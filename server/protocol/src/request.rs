@@ -82,3 +82,17 @@ pub const REGISTER_BROKER: i32 = 103;
 pub const UNREGISTER_BROKER: i32 = 104;
 pub const QUERY_DATA_VERSION: i32 = 322;
 pub const BROKER_HEARTBEAT: i32 = 904;
+
+// Between replicas, and about them. RocketMQ has no codes from 9100 on.
+pub const GET_BROKER_HA_STATUS: i32 = 907;
+pub const GET_BROKER_EPOCH_CACHE: i32 = 1007;
+pub const ULLAGE_REPLICATE: i32 = 9100;
+pub const ULLAGE_FORWARD: i32 = 9101;
+
+// Controller
+pub const CONTROLLER_ELECT_MASTER: i32 = 1002;
+pub const CONTROLLER_GET_METADATA_INFO: i32 = 1005;
+pub const CONTROLLER_GET_SYNC_STATE_DATA: i32 = 1006;
+pub const ULLAGE_RAFT: i32 = 9110;
+pub const ULLAGE_DESCRIBE_VOTER: i32 = 9111;
+pub const ULLAGE_ASK_CONTROLLER: i32 = 9112;

@@ -4,7 +4,8 @@ use super::properties::Entry;
 
 /// Passing over one of these could expose the broker, or cost messages.
 pub(super) const VITAL: &str = "aclEnable aclFile adminToken authenticationEnabled authorizationEnabled \
-     bindAddress brokerRole fileReservedTime retainUnconsumed storePathRootDir tls.config.file \
+     bindAddress brokerRole enableControllerMode enableDLegerCommitLog fileReservedTime \
+     minInSyncReplicas retainUnconsumed storePathRootDir tls.config.file \
      tls.enable tls.server.mode tls.server.need.client.auth";
 
 /// RocketMQ's keys that Ullage does without, and why. A `*` at either end stands for any text.
@@ -52,9 +53,21 @@ pub(super) const REASONS: &[(&str, &str)] = &[
         "Ullage maps no files",
     ),
     (
-        "brokerIP2 haListenPort haMasterAddress haSend* haHousekeeping* haTransfer* slave* dLeger* \
-         controller* totalReplicas *InSyncReplicas allAckInSyncStateSet enableSlaveActingMaster",
-        "Ullage does not replicate",
+        "brokerIP2",
+        "replicas reach each other where clients do, at brokerIP1",
+    ),
+    (
+        "allAckInSyncStateSet totalReplicas",
+        "every replica that is in sync acknowledges each message; see minInSyncReplicas",
+    ),
+    (
+        "enableElectUncleanMaster",
+        "a replica that is not in sync leads only after `ullage cluster switch --force`",
+    ),
+    (
+        "haSend* haHousekeeping* haTransfer* haMax* slave* controllerHeartBeat* controllerType \
+         enableSlaveActingMaster preferredLeaderId storePathEpochFile storePathBrokerIdentity",
+        "Ullage's replication has a protocol, files and timing of its own",
     ),
     (
         "fetchNamesrvAddrInterval",

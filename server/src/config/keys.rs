@@ -22,15 +22,20 @@ pub(super) type Section = (&'static str, &'static [Key]);
 pub(super) const BROKER: &[Section] = &[
     ("Names and addresses", ADDRESSES),
     ("Store", STORE),
+    ("Replication", REPLICATION),
     ("Retention", RETENTION),
     ("Topics and consumers", TOPICS),
     ("Kinds of message", MESSAGES),
     INBOUND_SECURITY,
-    ("Registering securely", OUTBOUND_SECURITY),
+    OUTBOUND_SECURITY,
     ("Administration", ADMINISTRATION),
 ];
 
-pub(super) const NAME_SERVER: &[Section] = &[("Name server", ROUTING), INBOUND_SECURITY];
+pub(super) const NAME_SERVER: &[Section] = &[
+    ("Name server", ROUTING),
+    INBOUND_SECURITY,
+    OUTBOUND_SECURITY,
+];
 
 #[rustfmt::skip]
 const ADDRESSES: &[Key] = &[
@@ -72,6 +77,30 @@ const STORE: &[Key] = &[
          memory. At least 8 MiB, and 4 per shard.").ullage_only(),
     key("scrubBytesPerSecond", Some("8MiB"),
         "How fast sealed files are checked for damage; `0` for never.").ullage_only(),
+];
+
+#[rustfmt::skip]
+const REPLICATION: &[Key] = &[
+    key("brokerRole", Some("ASYNC_MASTER"),
+        "A fixed role. A `SYNC_MASTER` waits for its slaves, and an `ASYNC_MASTER` does not. A `SLAVE` \
+         runs no name server."),
+    key("brokerId", Some("0"), "0 for a master, and a number of its own for each slave."),
+    key("haMasterAddress", None, "A slave's master, as `host:port`. Unset: the name servers say."),
+    key("haListenPort", None, "The port that slaves connect to. A `SYNC_MASTER` has `listenPort` + 1."),
+    key("enableControllerMode", Some("false"),
+        "Fail over automatically. `brokerRole` and `brokerId` are then ignored, and `namesrvAddr` is needed."),
+    key("controllerAddr", None, "The addresses in the name servers' `controllerDLegerPeers`: `host:port;host:port`."),
+    key("enableDLegerCommitLog", Some("false"),
+        "Fail over automatically, with the brokers as their own controllers and two copies at least."),
+    key("dLegerPeers", None, "Those brokers' voting ports: `n0-host:40911;n1-host:40911;n2-host:40911`."),
+    key("dLegerSelfId", None, "Which of them this is."),
+    key("dLegerGroup", None, "A name that they share. They refuse those with another."),
+    key("minInSyncReplicas", None,
+        "With fewer copies than this, sends are refused: 1, or 2 for a `SYNC_MASTER` and with DLedger's keys."),
+    key("inSyncReplicas", None, "Likewise; the higher of the two counts."),
+    key("enableAutoInSyncReplicas", Some("false"), "Only `minInSyncReplicas` counts, and it defaults to 1."),
+    key("promotionHook", None,
+        "A program that is run when this replica begins to lead, for instance to move an address.").ullage_only(),
 ];
 
 #[rustfmt::skip]
@@ -148,15 +177,15 @@ const INBOUND_SECURITY: Section = ("Access control and TLS", &[
 ]);
 
 #[rustfmt::skip]
-const OUTBOUND_SECURITY: &[Key] = &[
+const OUTBOUND_SECURITY: Section = ("Reaching name servers and peers", &[
     key("innerClientAuthenticationCredentials", None,
-        r#"The account on other name servers: `{"accessKey":"…","secretKey":"…"}`."#),
-    key("tls.enable", Some("false"), "Register over TLS."),
+        r#"The admin account on name servers, controllers and replicas: `{"accessKey":"…","secretKey":"…"}`."#),
+    key("tls.enable", Some("false"), "Reach them over TLS."),
     key("tls.client.trustCertPath", None, "The authorities that sign their certificates."),
     key("tls.client.authServer", None, "Verify them: on if there are such authorities."),
     key("tls.client.certPath", None, "The certificate shown to them."),
     key("tls.client.keyPath", None, "Its private key."),
-];
+]);
 
 #[rustfmt::skip]
 const ADMINISTRATION: &[Key] = &[
@@ -173,6 +202,13 @@ const ROUTING: &[Key] = &[
     key("listenPort", Some("9876"), "Its port."),
     key("kvConfigPath", None, "Its saved keys and values: `~/namesrv/kvConfig.json`, or under `./` with no file."),
     key("orderMessageEnable", Some("false"), "Routes include an ordered topic's queue order."),
+    key("enableControllerInNamesrv", Some("false"), "It is also one of the controller's voters."),
+    key("controllerDLegerPeers", None,
+        "The voters, alike in every file: `n0-host:9878;n1-host:9878;n2-host:9878`. All must run for the \
+         first start. After it, `ullage cluster add-voter` and `remove-voter` change who votes."),
+    key("controllerDLegerSelfId", None, "Which of them this is. It listens on that port."),
+    key("controllerDLegerGroup", None, "A name that the voters share. They refuse those with another."),
+    key("controllerStorePath", None, "The voter's directory: `controller`, beside `kvConfigPath`."),
 ];
 
 pub(super) const fn key(

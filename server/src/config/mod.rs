@@ -17,6 +17,7 @@ mod namesrv;
 mod properties;
 mod pulls;
 mod reader;
+mod replication;
 mod retention;
 mod security;
 mod settings;
@@ -26,6 +27,7 @@ mod tls_file;
 mod units;
 mod unsupported;
 mod value;
+mod voter;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -40,8 +42,10 @@ pub(crate) use properties::{decode, escape};
 pub(crate) use pulls::Pulls;
 use reader::Reader;
 pub(crate) use reader::{Findings, Note};
+pub(crate) use replication::{Replication, Role};
 pub(crate) use security::{ClientTls, Identity, Outbound, Security, ServerTls};
 pub(crate) use settings::Settings;
+pub(crate) use voter::{MAX_VOTERS, Peer, VoterSettings};
 
 /// No broker.conf is nearly this long, and a wrong path must not exhaust memory.
 const FILE_BYTES_MAX: u64 = 1 << 20;

@@ -99,12 +99,6 @@ impl NameServers {
                 file.warn(KEY, problem);
             }
         }
-        if own_port == 0 && servers.is_empty() {
-            file.refuse(
-                "namesrvListenPort",
-                "with no name server of its own, the broker needs a namesrvAddr, or a brokerName and NAMESRV_ADDR",
-            );
-        }
         let (own, outside): (Vec<_>, Vec<_>) = servers
             .iter()
             .partition(|(name, port)| own_port != 0 && *port == own_port && is_this_host(name));

@@ -8,6 +8,7 @@ use super::reader::Reader;
 use super::security::Security;
 use super::unsupported;
 use super::value::{self, boolean, integer, ip_address};
+use super::voter::{IN_NAME_SERVER, VoterSettings};
 
 #[derive(Debug)]
 pub(crate) struct NameServerSettings {
@@ -16,20 +17,41 @@ pub(crate) struct NameServerSettings {
     /// Whether routes include the order of an ordered topic's queues.
     pub(crate) gives_order: bool,
     pub(crate) security: Security,
+    /// There is one if this name server is part of the controller.
+    pub(crate) voter: Option<VoterSettings>,
 }
 
 impl NameServerSettings {
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
         unsupported::refuse(file, unsupported::NAME_SERVER);
-        Self {
+        let mut settings = Self {
             address: SocketAddr::new(
                 file.get("bindAddress", ip_address),
                 file.get("listenPort", integer(1..=u16::MAX)),
             ),
             kv_file: kv_file(file, host),
             gives_order: file.get("orderMessageEnable", boolean),
-            security: Security::read_inbound(file, host),
+            security: Security::read(file, host),
+            voter: None,
+        };
+        settings.voter = settings.read_voter(file, host);
+        settings
+    }
+
+    fn read_voter(&self, file: &mut Reader, host: &Host) -> Option<VoterSettings> {
+        let keys = &IN_NAME_SERVER;
+        let is_on = file.get(keys.switch, boolean);
+        let directory = (file.optional(keys.directory, value::path))
+            .unwrap_or_else(|| self.kv_file.with_file_name("controller"));
+        let voter = VoterSettings::read(file, host, keys, is_on, self.address.ip(), directory)?;
+        if voter.listen_address.port() == self.address.port() {
+            file.refuse(
+                keys.peers,
+                "that is the name server's listenPort; give the voter a port of its own",
+            );
         }
+        self.security.require_peer_account(file);
+        Some(voter)
     }
 }
 

@@ -11,6 +11,7 @@ use super::value::{self, Value, boolean, choice};
 use super::{Origin, tls_file};
 
 const ACL_FILE: &str = "plain_acl.yml";
+const CREDENTIALS_KEY: &str = "innerClientAuthenticationCredentials";
 const MODE_KEY: &str = "tls.server.mode";
 const CLIENT_AUTH_KEY: &str = "tls.server.need.client.auth";
 const AUTHORITIES_KEY: &str = "tls.server.trustCertPath";
@@ -34,7 +35,7 @@ pub(crate) struct Security {
     pub(crate) tls: Option<ServerTls>,
     /// The tls.properties that was read.
     pub(crate) tls_file: Option<PathBuf>,
-    /// How the broker reaches outside name servers.
+    /// How it reaches outside name servers, the controller and other replicas.
     pub(crate) outbound: Outbound,
 }
 
@@ -70,21 +71,31 @@ pub(crate) struct Identity {
 
 impl Security {
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
-        let mut security = Self::read_inbound(file, host);
-        security.outbound = outbound(file);
-        security
-    }
-
-    /// Reads the keys of a server that connects to no other.
-    pub(super) fn read_inbound(file: &mut Reader, host: &Host) -> Self {
         let security = Self {
             tls_file: tls_file::include(file, host),
             acl_file: acl_file(file, host),
             tls: server_tls(file),
-            outbound: Outbound::default(),
+            outbound: outbound(file),
         };
         refuse_unsaid_mode(file, host);
         security
+    }
+
+    /// Peers are set up alike, so what this process asks of them they will ask of it.
+    pub(super) fn require_peer_account(&self, file: &mut Reader) {
+        if self.acl_file.is_some() && self.outbound.credentials.is_none() {
+            let cure = format!("set {CREDENTIALS_KEY} to an account with admin: true");
+            file.refuse(
+                "aclEnable",
+                format!("peers sign what they ask of each other; {cure}"),
+            );
+        }
+        if self.tls.as_ref().is_some_and(|tls| tls.is_enforced) && self.outbound.tls.is_none() {
+            file.warn(
+                MODE_KEY,
+                "peers that enforce TLS too will refuse this one; set tls.enable=true",
+            );
+        }
     }
 
     /// Whether a client must prove who it is, by an account or by a certificate.
@@ -204,7 +215,6 @@ fn server_tls(file: &mut Reader) -> Option<ServerTls> {
 }
 
 fn outbound(file: &mut Reader) -> Outbound {
-    const CREDENTIALS_KEY: &str = "innerClientAuthenticationCredentials";
     const VERIFY_KEY: &str = "tls.client.authServer";
     let parsed = file.optional(CREDENTIALS_KEY, |value: &mut Value| {
         Ok(credentials(value.text))

@@ -15,6 +15,7 @@ use super::in_force::InForce;
 use super::name_servers::{Listed, NameServers};
 use super::pulls::Pulls;
 use super::reader::Reader;
+use super::replication::{Replication, Role};
 use super::retention::Retention;
 use super::security::Security;
 use super::value::{self, Value, boolean, byte_size, choice, integer, list, millis, name};
@@ -40,6 +41,7 @@ pub(crate) struct Settings {
     /// A topic's permission bits, for the whole broker.
     pub(crate) permission: u32,
     pub(crate) security: Security,
+    pub(crate) replication: Replication,
     pub(crate) store_dir: PathBuf,
     /// `None` leaves the log in the store.
     pub(crate) log_dir: Option<PathBuf>,
@@ -84,7 +86,10 @@ impl Settings {
         let (admin_address, admin_token) = admin::read(file);
         let file_bytes = file.get("mappedFileSizeCommitLog", file_size);
         let (auto_create_topics, default_queue_count, auto_create_groups) = on_demand(file);
+        let (listen_port, store_dir) = (file.get("listenPort", integer(3..=u16::MAX)), store_dir(file, host));
+        let replication = Replication::read(file, host, (bind_address, listen_port), &store_dir);
         let namesrv_port = file.get("namesrvListenPort", integer(0..=u16::MAX));
+        let namesrv_port = if replication.role.may_follow() { 0 } else { namesrv_port };
         let name_servers = NameServers::read(file, host, listed, &advertised_host, namesrv_port);
         let settings = Self {
             in_force: InForce::default(),
@@ -93,12 +98,13 @@ impl Settings {
             broker_name: file.get("brokerName", name),
             advertised_host,
             bind_address,
-            listen_port: file.get("listenPort", integer(3..=u16::MAX)),
+            listen_port,
             namesrv_port,
             name_servers,
             permission: permission(file),
             security: Security::read(file, host),
-            store_dir: store_dir(file, host),
+            replication,
+            store_dir,
             log_dir: file.optional("storePathCommitLog", log_dir),
             file_bytes,
             sync_flush: file.get("flushDiskType", choice(FLUSH_TYPES)),
@@ -123,6 +129,7 @@ impl Settings {
         file.settle("bindAddress", settings.bind_address);
         file.settle("storePathRootDir", settings.store_dir.display());
         check_ports(file, &settings);
+        check_peers(file, &settings);
         settings
     }
 }
@@ -185,5 +192,45 @@ fn check_ports(file: &mut Reader, settings: &Settings) {
                 port - 2
             ),
         );
+    }
+    let mut taken = vec![port, port - 2, settings.admin_address.port()];
+    taken.extend(Some(own_port).filter(|_| settings.name_servers.runs_embedded));
+    let Replication { role, ha_port, .. } = &settings.replication;
+    let voting = role
+        .voter()
+        .map(|it| (it.keys.peers, it.listen_address.port()));
+    for (key, port) in ha_port
+        .map(|port| ("haListenPort", port))
+        .into_iter()
+        .chain(voting)
+    {
+        if taken.contains(&port) {
+            file.refuse(
+                key,
+                format!("the broker uses port {port} already; give this a port of its own"),
+            );
+        }
+        taken.push(port);
+    }
+}
+
+/// Checks that the broker can be found, and that its peers will let it in.
+fn check_peers(file: &mut Reader, settings: &Settings) {
+    let role = &settings.replication.role;
+    if settings.namesrv_port == 0 && settings.name_servers.outside.is_empty() {
+        match role {
+            Role::Slave { master_address: Some(_) } => {}
+            Role::Slave { .. } | Role::Controlled { .. } => file.refuse(
+                role.key(),
+                "a replica that may follow runs no name server, since routes must outlive it; set namesrvAddr",
+            ),
+            Role::AsyncMaster | Role::SyncMaster => file.refuse(
+                "namesrvListenPort",
+                "with no name server of its own, the broker needs a namesrvAddr, or a brokerName and NAMESRV_ADDR",
+            ),
+        }
+    }
+    if role.may_follow() {
+        settings.security.require_peer_account(file);
     }
 }

@@ -10,25 +10,19 @@ use super::value::{Value, boolean, choice, integer};
 pub(super) enum When {
     True,
     Above(i64),
-    NotZero,
     /// Each constant comes with whether it asks.
     OneOf(&'static [(&'static str, bool)]),
     Set,
 }
 
-use When::{Above, NotZero, OneOf, Set, True};
+use When::{Above, OneOf, Set, True};
 
 /// The keys with spaces between them, when they are refused, and why.
 pub(super) type Unsupported = (&'static str, When, &'static str);
 
-const REPLICATION: &str = "Ullage does not replicate";
-
 #[rustfmt::skip]
 pub(super) const BROKER: &[Unsupported] = &[
-    ("brokerRole", OneOf(&[("ASYNC_MASTER", false), ("SYNC_MASTER", true), ("SLAVE", true)]), REPLICATION),
-    ("brokerId", NotZero, REPLICATION),
-    ("enableDLegerCommitLog enableControllerMode duplicationEnable", True, REPLICATION),
-    ("inSyncReplicas minInSyncReplicas", Above(1), REPLICATION),
+    ("duplicationEnable", True, "Ullage replicates by brokerRole or enableControllerMode alone"),
     ("authenticationEnabled authorizationEnabled", True,
         "Ullage lacks RocketMQ 5's users and policies, and has aclEnable in their place"),
     ("fetchNamesrvAddrByAddressServer fetchNameSrvAddrByDnsLookup", True,
@@ -45,7 +39,6 @@ pub(super) const BROKER: &[Unsupported] = &[
 
 #[rustfmt::skip]
 pub(super) const NAME_SERVER: &[Unsupported] = &[
-    ("enableControllerInNamesrv", True, "Ullage has no controller"),
     ("supportActingMaster", True, "Ullage lets no slave act as a master"),
     ("clusterTest", True, "Ullage asks no other name server for routes"),
 ];
@@ -55,7 +48,6 @@ pub(super) fn refuse(file: &mut Reader, unsupported: &[Unsupported]) {
         let is_asking = |value: &mut Value| match when {
             True => boolean(value),
             Above(most) => Ok(integer(0..=i64::MAX)(value)? > most),
-            NotZero => Ok(integer(-1..=i32::MAX)(value)? != 0),
             OneOf(constants) => choice(constants)(value),
             Set => Ok(true),
         };

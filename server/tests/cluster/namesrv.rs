@@ -69,7 +69,7 @@ async fn routes_and_values_are_back_after_a_stop_or_a_kill() {
 }
 
 #[test]
-fn a_start_is_refused_for_a_file_in_use_a_damaged_one_or_a_controller() {
+fn a_start_is_refused_for_a_file_in_use_a_damaged_one_or_a_voter_without_peers() {
     let refusal = |mut server: NameServer| {
         assert!(!server.try_start());
         server.output()
@@ -83,7 +83,7 @@ fn a_start_is_refused_for_a_file_in_use_a_damaged_one_or_a_controller() {
     fs::write(&file, "{}").unwrap();
     assert!(refusal(second()).contains("is damaged"));
     let controller = name_server().with("enableControllerInNamesrv", true);
-    assert!(refusal(controller).contains("has no controller"));
+    assert!(refusal(controller).contains("set controllerDLegerPeers too"));
 }
 
 #[tokio::test]

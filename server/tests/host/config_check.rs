@@ -81,7 +81,7 @@ fn a_flag_and_a_variable_are_named_as_origins() {
 #[test]
 fn the_exit_code_says_whether_a_broker_would_accept_it() {
     let directory =
-        with_file("fileReservedTime=two days\nbrokerRole=SLAVE\nshards=8\nmemoryBudget=8M");
+        with_file("fileReservedTime=two days\nenableLmq=true\nshards=8\nmemoryBudget=8M");
     let report = ullage(directory.path(), "config check b.conf --json")
         .exits(1)
         .json();

@@ -2,6 +2,7 @@
 
 mod network;
 mod reference;
+mod replication;
 mod retention;
 mod security;
 mod syntax;

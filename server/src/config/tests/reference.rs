@@ -23,13 +23,15 @@ fn the_reference_of_settings_is_current() {
     for (heading, keys) in keys::BROKER {
         page += &format!("\n### {heading}\n\n{}", list(keys));
     }
-    let [(heading, keys), (shared, _)] = keys::NAME_SERVER else {
+    let [(heading, keys), (inbound, _), (outbound, _)] = keys::NAME_SERVER else {
         panic!("the name server has a new section");
     };
     page += &format!("\n## {heading}\n\n{}", list(keys));
-    page += &format!("\n`ullage namesrv` also takes the keys under \"{shared}\".\n");
+    page += &format!(
+        "\n`ullage namesrv` also takes the keys under \"{inbound}\" and \"{outbound}\".\n"
+    );
 
-    page += "\n## Refused keys\n\nThese stop the start; the last three are the name server's.\n\n";
+    page += "\n## Refused keys\n\nThese stop the start; the last two are the name server's.\n\n";
     let refused = unsupported::BROKER.iter().chain(unsupported::NAME_SERVER);
     page.extend(refused.map(refusal_line));
 
@@ -59,7 +61,6 @@ fn refusal_line((names, when, why): &Unsupported) -> String {
     let when = match when {
         When::True => "`true`".to_owned(),
         When::Above(most) => format!("above {most}"),
-        When::NotZero => "not 0".to_owned(),
         When::OneOf(constants) => {
             let asking = constants.iter().filter(|(_, is_asking)| *is_asking);
             Vec::from_iter(asking.map(|(name, _)| format!("`{name}`"))).join(" or ")

@@ -95,6 +95,16 @@ pub(super) fn of(code: i32) -> Option<Class> {
         | DELETE_TOPIC_IN_NAMESRV
         | PUT_KV_CONFIG
         | DELETE_KV_CONFIG => Class::Admin,
+
+        GET_BROKER_HA_STATUS | GET_BROKER_EPOCH_CACHE | ULLAGE_REPLICATE | ULLAGE_FORWARD => {
+            Class::Admin
+        }
+        CONTROLLER_ELECT_MASTER
+        | CONTROLLER_GET_METADATA_INFO
+        | CONTROLLER_GET_SYNC_STATE_DATA
+        | ULLAGE_RAFT
+        | ULLAGE_DESCRIBE_VOTER
+        | ULLAGE_ASK_CONTROLLER => Class::Admin,
         _ => return None,
     })
 }
