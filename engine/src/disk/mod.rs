@@ -40,7 +40,7 @@ pub const BLOCK_BYTES: usize = 4096;
 /// A torn write leaves each sector with either its old or its new bytes.
 pub(crate) const SECTOR_BYTES: usize = 512;
 /// No single write to the log is longer.
-pub const MAX_WRITE_BYTES: usize = 2 << 20;
+pub(crate) const MAX_WRITE_BYTES: usize = 2 << 20;
 /// A ring has room for this many reads and opens, beside its one write and one sync.
 pub(crate) const MAX_READS_IN_FLIGHT: usize = 126;
 

@@ -20,6 +20,12 @@ pub(crate) struct Indexed {
     pub(crate) runs: Vec<(QueueKey, Run)>,
 }
 
+impl Indexed {
+    pub(crate) fn records(&self) -> u32 {
+        self.runs.iter().map(|(_, run)| run.count).sum()
+    }
+}
+
 /// It is harmless to repeat. The queue index comes last: a file that has one is sealed.
 pub(crate) fn seal(
     volume: &Volume,
@@ -131,21 +137,43 @@ pub(crate) fn indexed_positions(
     start: FileStart,
     log: &dyn File,
 ) -> disk::Result<Vec<u32>> {
-    let mut positions = Vec::new();
+    let places = indexed_places(volume, start, log)?;
+    Ok(places.into_iter().map(|(position, _)| position).collect())
+}
+
+/// Returns how far the records that the file's queue index lists follow each other without a gap.
+pub(crate) fn gapless_bytes(
+    volume: &Volume,
+    start: FileStart,
+    log: &dyn File,
+) -> disk::Result<u32> {
+    let extend = |end, (position, size)| if position == end { end + size } else { end };
+    Ok(indexed_places(volume, start, log)?
+        .into_iter()
+        .fold(0, extend))
+}
+
+/// Returns the position and size of each record, in ascending order.
+fn indexed_places(
+    volume: &Volume,
+    start: FileStart,
+    log: &dyn File,
+) -> disk::Result<Vec<(u32, u32)>> {
+    let mut places = Vec::new();
     let read = load_queue_index(volume, start, log).and_then(|loaded| {
         let Some((loaded, _)) = loaded else {
             return Ok(None);
         };
         each_entry(&loaded, |_, _, entry| {
-            positions.push(entry.position);
+            places.push((entry.position, entry.size));
             Ok(())
         })
     });
     match read {
         Err(error) if !error.is_unreadable() => return Err(error),
-        _ => positions.sort_unstable(),
+        _ => places.sort_unstable(),
     }
-    Ok(positions)
+    Ok(places)
 }
 
 /// Also returns the fingerprint by which it was accepted.

@@ -206,6 +206,10 @@ impl FileIndex {
         &self.runs[run as usize].entries
     }
 
+    pub(crate) fn records(&self) -> u32 {
+        self.entries as u32
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries == 0
     }

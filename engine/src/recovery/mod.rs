@@ -234,7 +234,7 @@ impl Recovery<'_> {
             free_unused_space(self.volume.disk(), &path, indexed.summary.used_bytes());
         }
         self.segment_manager.adopt(&indexed)?;
-        self.volume.feed().publish_seal(start, indexed.summary);
+        self.volume.feed().note_recovered(start, &indexed);
         for (key, run) in indexed.runs {
             self.queue(key).insert(run);
         }

@@ -19,8 +19,6 @@ pub struct CatchUp {
     volume: Volume,
     feed: Feed,
     session: Session,
-    /// A crash can have torn so much at the end of a file that this leader has recovered.
-    torn_bytes: u32,
     /// The follower has so much of each file, and `None` of one that it has sealed.
     sent: BTreeMap<FileStart, Option<u32>>,
     /// This round is to bring it to these.
@@ -40,13 +38,12 @@ pub enum CatchUpStep {
 }
 
 impl CatchUp {
-    /// Returns the first packet too. `torn_bytes` is the length of the leader's longest write.
+    /// Returns the first packet too.
     pub fn begin(
         volume: &Volume,
         options: &Options,
         identity: &Identity,
         session: Session,
-        torn_bytes: usize,
     ) -> disk::Result<(Self, Packet)> {
         let feed = volume.feed().clone();
         let manifest = Manifest {
@@ -56,7 +53,7 @@ impl CatchUp {
             files: Vec::from_iter(
                 feed.extents()
                     .into_iter()
-                    .map(|(file, it)| (file, it.sealed)),
+                    .map(|(file, it)| (file, it.sealed.map(|summary| (summary, it.records)))),
             ),
         };
         let payload = match volume.has_import() {
@@ -67,7 +64,6 @@ impl CatchUp {
             volume: volume.clone(),
             feed,
             session,
-            torn_bytes: torn_bytes as u32,
             sent: BTreeMap::new(),
             goals: BTreeMap::new(),
             uncopied_bytes: 0,
@@ -98,14 +94,22 @@ impl CatchUp {
                     fingerprint,
                 } => (file, intact_bytes, fingerprint),
             };
-            let common = intact_bytes.min(self.feed.extent(file).unwrap_or_default().written);
-            let bytes = block_floor(common.saturating_sub(self.torn_bytes).into()) as u32;
+            let bytes = block_floor(intact_bytes.min(self.gapless_bytes(file)?).into()) as u32;
             if bytes > 0 && seal::fingerprint(&*self.open(file)?)? == fingerprint {
                 self.sent.insert(file, Some(bytes));
                 keep.push((file, bytes));
             }
         }
         Ok(Message::Keep(keep).into())
+    }
+
+    /// Up to its first gap, a file is the same on every replica that has it. Only a crash makes gaps.
+    fn gapless_bytes(&self, file: FileStart) -> disk::Result<u32> {
+        let extent = self.feed.extent(file).unwrap_or_default();
+        match extent.is_recovered {
+            true => seal::gapless_bytes(&self.volume, file, &*self.open(file)?),
+            false => Ok(extent.written),
+        }
     }
 
     pub fn step(&mut self) -> disk::Result<CatchUpStep> {

@@ -16,6 +16,7 @@ use super::packet::SealedFile;
 use super::{
     FollowerStatus, Message, Packet, Quorum, ReplicaId, ReplicaSet, Session, SetCommand, Shortage,
 };
+use crate::housekeeping::seal::Indexed;
 use crate::index::Summary;
 use crate::{AppendError, FileStart};
 
@@ -50,6 +51,22 @@ pub(super) struct Extent {
     /// The disk has the bytes before this.
     pub(super) written: u32,
     pub(super) sealed: Option<Summary>,
+    /// This counts the records of a sealed file.
+    pub(super) records: u32,
+    /// An earlier run wrote it, so it may have gaps.
+    pub(super) is_recovered: bool,
+}
+
+impl Extent {
+    fn sealed(summary: Summary, records: u32) -> Self {
+        Self {
+            published: summary.end,
+            written: summary.end,
+            sealed: Some(summary),
+            records,
+            is_recovered: false,
+        }
+    }
 }
 
 /// Says whether a name under `config/` is one that followers get.
@@ -221,18 +238,19 @@ impl Feed {
         self.0.state.lock().files.entry(file).or_default().written = written;
     }
 
+    /// Recovery calls this before any follower connects.
+    pub(crate) fn note_recovered(&self, file: FileStart, indexed: &Indexed) {
+        let extent = Extent {
+            is_recovered: true,
+            ..Extent::sealed(indexed.summary, indexed.records())
+        };
+        self.0.state.lock().files.insert(file, extent);
+    }
+
     /// After a failed write the file ends before what was published, and followers cut theirs.
-    pub(crate) fn publish_seal(&self, file: FileStart, summary: Summary) {
-        let (end, sealed) = (summary.end, Some(summary));
+    pub(crate) fn publish_seal(&self, file: FileStart, summary: Summary, records: u32) {
         self.change(|it| {
-            it.files.insert(
-                file,
-                Extent {
-                    published: end,
-                    written: end,
-                    sealed,
-                },
-            );
+            it.files.insert(file, Extent::sealed(summary, records));
             (it.followers).publish(0, || Message::Seal(SealedFile { file, summary }).into());
         });
     }

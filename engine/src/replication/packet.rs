@@ -57,8 +57,9 @@ pub struct Manifest {
     pub(super) log_id: u64,
     pub(super) epoch: u64,
     pub(super) file_bytes: u32,
-    /// A file that is still being written has no summary.
-    pub(super) files: Vec<(FileStart, Option<Summary>)>,
+    /// A sealed file comes with its summary and the number of its records. A power cut can take
+    /// records from a file's middle, and leave its summary as it was.
+    pub(super) files: Vec<(FileStart, Option<(Summary, u32)>)>,
 }
 
 #[derive(Debug, Deserialize, Eq, PartialEq, Serialize)]

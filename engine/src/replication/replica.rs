@@ -178,16 +178,15 @@ impl Replica {
         (self.whole, self.open, self.journals) = Default::default();
 
         let (own, mut inventory) = (self.files()?, Vec::new());
-        for (file, summary) in manifest
+        for (file, sealed) in manifest
             .files
             .into_iter()
             .filter(|(file, _)| own.contains(file))
         {
             let log = (self.volume.disk())
                 .open(&self.volume.path(Kind::Log, file), Access::DirectReadOnly)?;
-            if summary.is_some()
-                && seal::load(&self.volume, file, &*log)?.map(|it| it.summary) == summary
-            {
+            let describe = |it: seal::Indexed| (it.summary, it.records());
+            if sealed.is_some() && seal::load(&self.volume, file, &*log)?.map(describe) == sealed {
                 self.whole.insert(file);
                 inventory.push(Held::Whole(file));
             // A file with a second link is also someone else's, and must not be cut.

@@ -226,8 +226,8 @@ impl<A> Writer<A> {
             let task = match &log.segments[&file.start].index {
                 Index::Memory(index) if !index.is_empty() => {
                     self.unwritten_indexes.insert(file.start, file.index_bytes);
-                    self.feed
-                        .publish_seal(file.start, index.summary(file.acknowledged));
+                    let summary = index.summary(file.acknowledged);
+                    self.feed.publish_seal(file.start, summary, index.records());
                     Task::Seal {
                         start: file.start,
                         end: file.acknowledged,
