@@ -21,3 +21,4 @@ pub const CONSUMER_NOT_ONLINE: i32 = 206;
 pub const CONSUME_MSG_TIMEOUT: i32 = 207;
 pub const FLOW_CONTROL: i32 = 215;
 pub const ILLEGAL_OPERATION: i32 = 604;
+pub const CONTROLLER_NOT_LEADER: i32 = 2007;

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail};
 use serde::de::DeserializeOwned;
 use ullage_protocol::body::{BrokerData, ClusterInfo, PERM_READ, QueueData, TopicRoute};
 use ullage_protocol::client::{ClientError, Connection, Request};
-use ullage_protocol::request::SEARCH_OFFSET_BY_TIMESTAMP;
+use ullage_protocol::request::{SEARCH_OFFSET_BY_TIMESTAMP, ULLAGE_LIST_CONTROLLERS};
 use ullage_protocol::response::TOPIC_NOT_EXIST;
 
 use super::access::Access;
@@ -38,6 +38,10 @@ impl NameServers {
             none if none.is_empty() => vec![DEFAULT_ADDRESS.into()],
             addresses => addresses,
         }
+    }
+
+    pub(super) fn dialer(&self) -> anyhow::Result<Dialer> {
+        self.access.dialer()
     }
 
     pub(super) async fn connect(&self) -> anyhow::Result<Cluster> {
@@ -79,6 +83,15 @@ impl Cluster {
     pub(super) async fn members(&self) -> anyhow::Result<ClusterInfo> {
         let members = self.name_server.cluster().await;
         members.context("cannot list the brokers")
+    }
+
+    /// Only a name server of Ullage's that votes knows any, and it tells only an admin.
+    pub(super) async fn controllers(&self) -> Vec<String> {
+        let answer = self
+            .name_server
+            .ask(Request::new(ULLAGE_LIST_CONTROLLERS))
+            .await;
+        answer.and_then(|answer| answer.json()).unwrap_or_default()
     }
 
     pub(super) async fn topics(&self) -> anyhow::Result<Vec<String>> {

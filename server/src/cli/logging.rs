@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::anyhow;
 use tracing::Level;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlocking, NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 /// Lines that may wait for a stalled stderr. Later ones are dropped and counted.
@@ -46,7 +46,9 @@ fn filter(directives: &str) -> anyhow::Result<Targets> {
     let default = targets.default_level().unwrap_or(Level::INFO.into());
     // A quieter log keeps its audit trail, unless that is named.
     let audit = Targets::new().with_target(crate::audit::TARGET, Level::INFO);
-    Ok(audit.with_targets(targets).with_default(default))
+    // The voter reports what matters, where Raft would report every heartbeat that is lost.
+    let quiet = audit.with_target("openraft", LevelFilter::OFF);
+    Ok(quiet.with_targets(targets).with_default(default))
 }
 
 fn never_blocking(out: impl Write + Send + 'static) -> (NonBlocking, WorkerGuard) {

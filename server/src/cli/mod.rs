@@ -18,6 +18,7 @@ mod reading;
 mod reasons;
 #[cfg(test)]
 mod reference;
+mod replicas;
 mod retention;
 mod send;
 mod serve;
@@ -62,6 +63,7 @@ struct Cli {
 enum Command {
     Serve(serve::Serve),
     Namesrv(namesrv::Namesrv),
+    Cluster(replicas::Replicas),
     Send(send::Send),
     Consume(consume::Consume),
     Message(message::Message),
@@ -90,6 +92,7 @@ pub(crate) fn run() -> ExitCode {
     let outcome = match command {
         Command::Serve(serve) => serve.run(),
         Command::Namesrv(namesrv) => namesrv.run(),
+        Command::Cluster(cluster) => block_on(cluster.run()),
         Command::Send(send) => block_on(send.run()),
         Command::Consume(consume) => block_on(consume.run()),
         Command::Message(message) => block_on(message.run()),

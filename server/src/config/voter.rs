@@ -1,5 +1,6 @@
 //! The keys that make a name server, or a broker, one of the controller's voters.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -146,6 +147,12 @@ impl Peer {
             })
         });
         peer.ok_or_else(|| "write each voter as id-host:port, such as n0-10.0.0.5:9878".into())
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.name, self.address)
     }
 }
 

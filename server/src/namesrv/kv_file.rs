@@ -1,12 +1,13 @@
 //! The file at `kvConfigPath`, in which a name server that runs alone keeps its keys and values.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs::{File, TryLockError};
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, bail};
 
 use super::key_values::{KeyValueTable, KeyValues};
+use crate::files::{create_directory, replace};
 
 /// This is far above any real file, so that a wrong path cannot exhaust memory.
 const MAX_BYTES: u64 = 64 << 20;
@@ -38,24 +39,4 @@ pub(super) fn open(path: &Path) -> anyhow::Result<KeyValues> {
         let _held = &lock;
         replace(&directory, &path, bytes).with_context(|| format!("cannot save {path:?}"))
     }))
-}
-
-/// Makes the missing directories of an absolute path, so that they outlast a power loss.
-fn create_directory(path: &Path) -> io::Result<()> {
-    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else {
-        return Ok(());
-    };
-    create_directory(parent)?;
-    fs::create_dir_all(path)?;
-    File::open(parent)?.sync_all()
-}
-
-/// A crash leaves either the old content or the new.
-fn replace(directory: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_added_extension("tmp");
-    let mut file = File::create(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    File::open(directory)?.sync_all()
 }

@@ -3,7 +3,6 @@
 //! It has a thread, a listener and connections of its own, so a route never waits for a broker's
 //! work. It runs alone, or inside a broker of which it knows only [`LocalBroker`].
 
-mod connection;
 mod key_values;
 mod kv_file;
 mod registrations;
@@ -13,27 +12,25 @@ mod server;
 
 use std::io::{self, Write};
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::Context;
 use sd_notify::NotifyState;
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::spawn_local;
 
 pub(crate) use key_values::{KeyValueTable, KeyValues};
 pub(crate) use server::{LocalBroker, NameServer};
 
 use crate::config::NameServerSettings;
-use crate::process::{raise_open_files_limit, spawn, tell_systemd};
+use crate::controller::start_voter;
+use crate::dial::Dialer;
+use crate::process::{raise_open_files_limit, tell_systemd};
 use crate::serving::guards::Guards;
-use crate::serving::listener::{Capacity, Listener, bind};
-use connection::FrameRoom;
+use crate::serving::listener::{Capacity, bind};
+use crate::serving::thread::{ServerThread, block_on, listen};
 
+const THREAD: &str = "ullage-namesrv";
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Runs a name server by itself, until SIGTERM or SIGINT.
@@ -41,9 +38,15 @@ pub(crate) fn run_alone(settings: &NameServerSettings) -> anyhow::Result<()> {
     raise_open_files_limit();
     let guards = Guards::for_name_server(&settings.security)?;
     let socket = bind(settings.address, "listenPort")?;
-    let mut server = NameServer::new(guards, kv_file::open(&settings.kv_file)?);
+    let mut server = NameServer::new(guards.clone(), kv_file::open(&settings.kv_file)?);
     server.gives_order = settings.gives_order;
-    run(server, socket, Capacity::default(), async {
+    let voter = settings.voter.as_ref().map(|voter| {
+        server.controllers = Vec::from_iter(voter.peers.iter().map(|peer| peer.address.clone()));
+        start_voter(voter, guards, Dialer::new(&settings.security.outbound)?)
+    });
+    let voter = voter.transpose()?;
+    block_on(THREAD, async {
+        serve(server, socket, Capacity::default())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         print_banner(settings);
@@ -55,12 +58,15 @@ pub(crate) fn run_alone(settings: &NameServerSettings) -> anyhow::Result<()> {
         tell_systemd(NotifyState::Stopping);
         Ok(())
     })?;
+    drop(voter);
     tracing::info!("stopped");
     Ok(())
 }
 
 /// A name server on a thread of its own. Dropping this stops it.
-pub(crate) struct Embedded(Option<(oneshot::Sender<()>, JoinHandle<anyhow::Result<()>>)>);
+pub(crate) struct Embedded {
+    _thread: ServerThread,
+}
 
 impl Embedded {
     /// Returns once the server listens.
@@ -69,59 +75,19 @@ impl Embedded {
         socket: TcpSocket,
         capacity: Capacity,
     ) -> anyhow::Result<Self> {
-        let ((listening, is_listening), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
-        let until = async move {
-            listening.send(())?;
-            let _ = stopped.await;
+        let _thread = ServerThread::start(THREAD, async move |lifetime| {
+            serve(server, socket, capacity)?;
+            lifetime.wait().await;
             Ok(())
-        };
-        let thread = spawn("ullage-namesrv", || run(server, socket, capacity, until))?;
-        match is_listening.recv() {
-            Ok(()) => Ok(Self(Some((stop, thread)))),
-            Err(_) => (thread.join().expect("a panic aborts the process")).map(|()| Self(None)),
-        }
+        })?;
+        Ok(Self { _thread })
     }
 }
 
-impl Drop for Embedded {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
-    }
-}
-
-/// Serves on this thread for as long as `until` runs, which begins once the socket listens. A save
-/// that is under way then is finished.
-fn run(
-    server: NameServer,
-    socket: TcpSocket,
-    capacity: Capacity,
-    until: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .thread_name("ullage-ns-files")
-        .build()
-        .context("cannot start the name server's runtime")?;
-    let (server, room) = (Rc::new(server), Rc::new(FrameRoom::default()));
-    LocalSet::new().block_on(&runtime, async {
-        let mut listener = Listener::new(socket, capacity.clone())?;
-        spawn_local(expire_silent_brokers(Rc::clone(&server)));
-        spawn_local(async move {
-            for id in 0.. {
-                let accepted = listener.accept().await;
-                let (server, room) = (Rc::clone(&server), Rc::clone(&room));
-                let connections = Arc::clone(&capacity.connections);
-                spawn_local(async move {
-                    connection::serve(&server, &room, id, accepted).await;
-                    connections.fetch_sub(1, Relaxed);
-                });
-            }
-        });
-        until.await
-    })
+fn serve(server: NameServer, socket: TcpSocket, capacity: Capacity) -> anyhow::Result<()> {
+    let server = Rc::new(server);
+    spawn_local(expire_silent_brokers(Rc::clone(&server)));
+    listen(server, socket, capacity)
 }
 
 async fn expire_silent_brokers(server: Rc<NameServer>) {
@@ -136,6 +102,7 @@ fn print_banner(settings: &NameServerSettings) {
         address,
         kv_file,
         security,
+        voter,
         ..
     } = settings;
     let is_local = address.ip().to_canonical().is_loopback();
@@ -150,14 +117,21 @@ fn print_banner(settings: &NameServerSettings) {
         true => "this host only; set bindAddress to serve other machines",
         false => "other machines too",
     };
-    let lines = [
+    let mut lines = vec![
         format!("Ullage {}", env!("CARGO_PKG_VERSION")),
         format!("name server  {address}"),
         format!("reach        {reach}"),
         format!("security     {security}"),
         format!("values       {kv_file:?}"),
-        "ready\n".to_owned(),
     ];
+    if let Some(voter) = voter {
+        let (name, count, address) = (&voter.own.name, voter.peers.len(), voter.listen_address);
+        lines.push(format!(
+            "voter        {name} of {count}, at {address}, in {:?}",
+            voter.directory
+        ));
+    }
+    lines.push("ready\n".to_owned());
     // A closed stdout is no reason to stop serving.
     let _ = io::stdout().write_all(lines.join("\n").as_bytes());
 }

@@ -7,11 +7,12 @@ use ullage_protocol::body::{DataVersion, MASTER_ID, RegisterBroker, TopicConfig,
 use ullage_protocol::{Fields, json};
 
 use super::routes::{Member, Registration, name_taken};
-use super::server::{NameServer, ORDER_NAMESPACE, Outcome, Request};
+use super::server::{NameServer, ORDER_NAMESPACE};
 use crate::error::{RequestError, quote};
 use crate::human::counted;
 use crate::process::blocking;
 use crate::serving::answer::Answer;
+use crate::serving::service::{Outcome, Request};
 
 /// This is RocketMQ's limit. Brokers register every 30 seconds, and may ask for a shorter one.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
@@ -24,7 +25,11 @@ impl NameServer {
         let text = |field| short(field, fields.text(field)?).map(str::to_owned);
         let (name, address) = (text("brokerName")?, text("brokerAddr")?);
         let id = fields.parse("brokerId")?;
-        if let Some(local) = self.local_named(&name).map(|local| local.describe()) {
+        let local = self.local_named(&name);
+        if let Some(local) = local
+            .filter(|_| id == MASTER_ID)
+            .map(|local| local.describe())
+        {
             // A broker may know its own name server by a name that it does not recognise.
             return match local.master_address() {
                 Some(own) if own != address => Err(name_taken(&name, own)),
@@ -60,6 +65,9 @@ impl NameServer {
         let known = routes.hear(&name, &address, now);
         let topics = counted(table.topic_config_table.len() as u64, "topic");
         routes.register(registration, table)?;
+        if id == MASTER_ID {
+            self.master_registered.notify_waiters();
+        }
         if known != Some(version) {
             self.requester(request).has(format_args!(
                 "registered broker {} at {} with {topics}",
@@ -70,10 +78,15 @@ impl NameServer {
 
         // Brokers mark the topics that this lists as ordered.
         let answer = self.list_values(ORDER_NAMESPACE).unwrap_or_default();
-        Ok(match routes.master(&name).filter(|_| id != MASTER_ID) {
-            Some(master) => answer
-                .field("masterAddr", &master.address)
-                .field("haServerAddr", &master.ha_address),
+        let master = match local {
+            Some(local) => (local.describe().broker_addrs.remove(&MASTER_ID))
+                .map(|address| (address, local.ha_address().unwrap_or_default())),
+            None => (routes.master(&name)).map(|it| (it.address.clone(), it.ha_address.clone())),
+        };
+        Ok(match master.filter(|_| id != MASTER_ID) {
+            Some((address, ha_address)) => answer
+                .field("masterAddr", address)
+                .field("haServerAddr", ha_address),
             None => answer,
         })
     }
@@ -81,7 +94,9 @@ impl NameServer {
     pub(super) fn unregister_broker(&self, request: &Request<'_>) -> Outcome {
         let fields = &request.header.fields;
         let (name, address) = (fields.text("brokerName")?, fields.text("brokerAddr")?);
-        self.routes.borrow_mut().unregister(name, address);
+        self.routes
+            .borrow_mut()
+            .unregister(name, address, self.now());
         self.requester(request).has(format_args!(
             "unregistered broker {} at {}",
             quote(name),

@@ -8,9 +8,11 @@ use ullage_protocol::json;
 use ullage_protocol::request::*;
 
 use super::routes::routed_perm;
-use super::server::{LocalBroker, NameServer, ORDER_NAMESPACE, Outcome, Request};
+use super::server::{LocalBroker, NameServer, ORDER_NAMESPACE};
 use crate::error::{ErrorKind, RequestError, quote};
 use crate::serving::answer::Answer;
+use crate::serving::guards::Guards;
+use crate::serving::service::{Outcome, Request, Service};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,11 +23,19 @@ struct OrderedRoute {
     order_topic_conf: Option<String>,
 }
 
-impl NameServer {
-    pub(super) async fn handle(&self, request: &Request<'_>) -> Outcome {
+impl Service for NameServer {
+    fn guards(&self) -> &Guards {
+        &self.guards
+    }
+
+    fn disconnect(&self, connection: u64) {
+        self.routes.borrow_mut().disconnect(connection, self.now());
+    }
+
+    async fn handle(&self, request: &Request<'_>) -> Outcome {
         let (fields, done) = (&request.header.fields, Answer::success());
         match request.header.code {
-            GET_ROUTEINFO_BY_TOPIC => self.route(fields.text("topic")?),
+            GET_ROUTEINFO_BY_TOPIC => self.route(fields.text("topic")?).await,
             GET_BROKER_CLUSTER_INFO => Ok(self.cluster()),
             GET_ALL_TOPIC_LIST_FROM_NAMESERVER => Ok(self.topic_list(None)),
             GET_TOPICS_BY_CLUSTER => Ok(self.topic_list(Some(fields.text("cluster")?))),
@@ -50,18 +60,35 @@ impl NameServer {
                 Ok(done.field("value", self.key_values.get(namespace, key)?))
             }
             GET_KVLIST_BY_NAMESPACE => self.list_values(fields.text("namespace")?),
+            ULLAGE_LIST_CONTROLLERS => Ok(Answer::json(&self.controllers)),
             code => Err(RequestError::new(
                 ErrorKind::Unsupported,
                 format!("Ullage's name server does not support request {code}"),
             )),
         }
     }
+}
 
-    fn route(&self, topic: &str) -> Outcome {
+impl NameServer {
+    /// A client that is given a route without a master may not ask again for 30 seconds. The wait
+    /// counts from the master's loss, so queries behind this one do not each wait anew.
+    async fn wait_for_election(&self, topic: &str) {
+        let vacancy = || self.routes.borrow().vacant_until(topic, self.now());
+        let Some(end) = vacancy() else { return };
+        let elected = async {
+            while vacancy().is_some() {
+                self.master_registered.notified().await;
+            }
+        };
+        let _ = tokio::time::timeout(end.saturating_sub(self.now()), elected).await;
+    }
+
+    async fn route(&self, topic: &str) -> Outcome {
+        self.wait_for_election(topic).await;
         let local = self.local.as_ref().and_then(|local| {
             let mut queues = local.queues(topic)?;
             queues.perm = routed_perm(queues.perm, self.is_local_drained.get());
-            Some((local.describe(), queues))
+            Some((self.describe_local()?, queues))
         });
         let mut holders = Vec::from_iter(self.routes.borrow().holders(topic).chain(local));
         if holders.is_empty() {
@@ -83,8 +110,12 @@ impl NameServer {
 
     fn cluster(&self) -> Answer {
         let mut info = ClusterInfo::default();
-        let local = self.local.as_ref().map(|local| local.describe());
-        for broker in self.routes.borrow().brokers().chain(local) {
+        let local = self.describe_local();
+        let routes = self.routes.borrow();
+        let others = routes
+            .brokers()
+            .filter(|it| self.local_named(&it.broker_name).is_none());
+        for broker in others.chain(local) {
             let BrokerData {
                 cluster,
                 broker_name,

@@ -1,5 +1,6 @@
 //! The brokers that have registered with the name server, and their topics.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use crate::error::{RequestError, quote};
 const MAX_MEMBERS: usize = 1024;
 /// A topic counts once for each broker name that has it.
 const MAX_ROUTES: usize = 1 << 20;
+/// An election seldom takes longer, and clients give up on a route after three seconds.
+const ELECTION_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Routes {
@@ -26,6 +29,8 @@ struct ReplicaSet {
     /// These are as the master last told them. Slaves go on serving them when it has left.
     topics: BTreeMap<Box<str>, Queues>,
     is_drained: bool,
+    /// An elected master has left, and a successor is expected until this time.
+    vacant_until: Option<Duration>,
 }
 
 pub(super) struct Member {
@@ -73,9 +78,11 @@ impl Routes {
         }
         let known = self.by_name.get(&name);
         let holder = known.and_then(|set| set.members.get(&id));
-        if let Some(holder) = holder.filter(|holder| holder.address != member.address) {
-            return Err(name_taken(&name, &holder.address));
+        let rival = holder.filter(|holder| holder.address != member.address);
+        if let Some(rival) = rival {
+            check_takeover(&name, rival, &member)?;
         }
+        let rival = rival.map(|rival| rival.address.clone());
         let sets = || self.by_name.values();
         let is_new = holder.is_none();
         if is_new && sets().map(|set| set.members.len()).sum::<usize>() >= MAX_MEMBERS {
@@ -91,9 +98,13 @@ impl Routes {
             )));
         }
 
-        if is_new {
+        if is_new || rival.is_some() {
+            let now = member.last_heard;
+            self.remove("has been succeeded", now, |its_name, old| {
+                its_name == name && Some(&old.address) == rival.as_ref()
+            });
             // It may be a slave that has become the master, or a broker with a new name.
-            self.remove("has registered anew", |_, old| {
+            self.remove("has registered anew", now, |_, old| {
                 old.address == member.address
             });
             tracing::info!(
@@ -104,6 +115,7 @@ impl Routes {
         }
         let set = self.by_name.entry(name).or_default();
         set.cluster = cluster;
+        set.vacant_until.take_if(|_| id == MASTER_ID);
         set.members.insert(id, member);
         set.topics.extend(topics.into_iter().map(|(topic, config)| {
             let queues = Queues {
@@ -121,6 +133,24 @@ impl Routes {
         self.by_name.get(name)?.members.get(&MASTER_ID)
     }
 
+    pub(super) fn addresses(&self, name: &str) -> BTreeMap<u64, String> {
+        let set = self.by_name.get(name);
+        set.map(|set| set.describe(name).broker_addrs)
+            .unwrap_or_default()
+    }
+
+    /// If a broker of this topic is between two masters, says until when the next is expected.
+    pub(super) fn vacant_until(&self, topic: &str, now: Duration) -> Option<Duration> {
+        let vacant = self
+            .by_name
+            .values()
+            .filter(|set| set.vacant_until > Some(now));
+        vacant
+            .filter(|set| set.topics.contains_key(topic))
+            .filter_map(|set| set.vacant_until)
+            .max()
+    }
+
     /// Notes a sign of life, and returns the edition of the topics that this broker registered.
     pub(super) fn hear(&mut self, name: &str, address: &str, now: Duration) -> Option<DataVersion> {
         let mut members = self.by_name.get_mut(name)?.members.values_mut();
@@ -129,25 +159,26 @@ impl Routes {
         Some(member.version)
     }
 
-    pub(super) fn unregister(&mut self, name: &str, address: &str) {
-        self.remove("has left", |its_name, member| {
+    pub(super) fn unregister(&mut self, name: &str, address: &str, now: Duration) {
+        self.remove("has left", now, |its_name, member| {
             its_name == name && member.address == address
         });
     }
 
-    pub(super) fn disconnect(&mut self, connection: u64) {
-        self.remove("has lost its connection", |_, member| {
+    pub(super) fn disconnect(&mut self, connection: u64, now: Duration) {
+        self.remove("has lost its connection", now, |_, member| {
             member.connection == connection
         });
     }
 
     pub(super) fn expire(&mut self, now: Duration) {
-        self.remove("has gone silent", |_, member| {
+        self.remove("has gone silent", now, |_, member| {
             now > member.last_heard + member.timeout
         });
     }
 
-    fn remove(&mut self, why: &str, is_gone: impl Fn(&str, &Member) -> bool) {
+    fn remove(&mut self, why: &str, now: Duration, is_gone: impl Fn(&str, &Member) -> bool) {
+        let may_wait = self.by_name.len() <= MAX_MEMBERS;
         self.by_name.retain(|name, set| {
             for (id, member) in set
                 .members
@@ -159,8 +190,12 @@ impl Routes {
                     quote(&member.address)
                 );
                 set.is_drained &= id != MASTER_ID;
+                if id == MASTER_ID && member.version.state_version > 0 {
+                    set.vacant_until = Some(now + ELECTION_WAIT);
+                }
             }
-            !set.members.is_empty()
+            // A name without members is kept for its topics, so that their queries can be held.
+            !set.members.is_empty() || (may_wait && set.vacant_until > Some(now))
         });
     }
 
@@ -179,11 +214,17 @@ impl Routes {
     }
 
     pub(super) fn brokers(&self) -> impl Iterator<Item = BrokerData> {
-        self.by_name.iter().map(|(name, set)| set.describe(name))
+        self.inhabited().map(|(name, set)| set.describe(name))
+    }
+
+    fn inhabited(&self) -> impl Iterator<Item = (&String, &ReplicaSet)> {
+        self.by_name
+            .iter()
+            .filter(|(_, set)| !set.members.is_empty())
     }
 
     pub(super) fn holders(&self, topic: &str) -> impl Iterator<Item = (BrokerData, QueueData)> {
-        self.by_name.iter().filter_map(move |(name, set)| {
+        self.inhabited().filter_map(move |(name, set)| {
             let queues = set.topics.get(topic)?;
             let queues = QueueData {
                 broker_name: name.clone(),
@@ -197,7 +238,10 @@ impl Routes {
     }
 
     pub(super) fn topics(&self, cluster: Option<&str>) -> BTreeSet<&str> {
-        let sets = self.by_name.values().filter(|set| set.is_in(cluster));
+        let sets = self
+            .inhabited()
+            .map(|(_, set)| set)
+            .filter(|set| set.is_in(cluster));
         sets.flat_map(|set| set.topics.keys().map(|topic| &**topic))
             .collect()
     }
@@ -223,6 +267,20 @@ impl ReplicaSet {
 
 pub(super) fn routed_perm(perm: u32, is_drained: bool) -> u32 {
     if is_drained { perm & !PERM_WRITE } else { perm }
+}
+
+/// A replica registers with its epoch as the version's `stateVersion`, and the later epoch wins.
+fn check_takeover(name: &str, holder: &Member, new: &Member) -> Result<(), RequestError> {
+    let (held, claimed) = (holder.version.state_version, new.version.state_version);
+    match claimed.cmp(&held) {
+        Ordering::Greater => Ok(()),
+        Ordering::Less if claimed > 0 => Err(RequestError::failed(format!(
+            "the broker at {} has taken over {} in epoch {held}, so epoch {claimed} is over; follow it",
+            quote(&holder.address),
+            quote(name)
+        ))),
+        _ => Err(name_taken(name, &holder.address)),
+    }
 }
 
 /// Two stores under one name would each be given the other's offsets.

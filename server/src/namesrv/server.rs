@@ -2,20 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Mutex;
-use ullage_protocol::Header;
+use tokio::sync::{Mutex, Notify};
 use ullage_protocol::body::{BrokerData, QueueData};
 
 use super::key_values::KeyValues;
 use super::routes::Routes;
 use crate::audit::Requester;
-use crate::error::RequestError;
 use crate::serving::answer::Answer;
 use crate::serving::guards::Guards;
+use crate::serving::service::{Outcome, Request};
 
 /// Its keys are topics, and its values list their queues in order.
 pub(super) const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
@@ -32,6 +30,10 @@ pub(crate) struct NameServer {
     pub(super) gives_order: bool,
     /// Registrations are decoded one at a time, which bounds the memory that they take.
     pub(super) decoding: Mutex<()>,
+    /// This wakes the route queries that wait for a new master.
+    pub(super) master_registered: Notify,
+    /// If this name server votes, these are the addresses of all voters.
+    pub(super) controllers: Vec<String>,
     started: Instant,
 }
 
@@ -39,19 +41,12 @@ pub(crate) struct NameServer {
 /// its topics, so they are never out of date.
 pub(crate) trait LocalBroker: Send + Sync {
     fn describe(&self) -> BrokerData;
+    /// Where slaves connect, if it has a port for them.
+    fn ha_address(&self) -> Option<String>;
     fn queues(&self, topic: &str) -> Option<QueueData>;
     fn topic_names(&self) -> Vec<String>;
     fn system_topic_names(&self) -> Vec<String>;
 }
-
-pub(super) struct Request<'a> {
-    pub(super) connection: u64,
-    pub(super) from: SocketAddr,
-    pub(super) header: &'a Header<'a>,
-    pub(super) body: &'a [u8],
-}
-
-pub(super) type Outcome = Result<Answer, RequestError>;
 
 impl NameServer {
     pub(crate) fn new(guards: Guards, key_values: KeyValues) -> Self {
@@ -63,6 +58,8 @@ impl NameServer {
             is_local_drained: Cell::new(false),
             gives_order: false,
             decoding: Mutex::new(()),
+            master_registered: Notify::new(),
+            controllers: Vec::new(),
             started: Instant::now(),
         }
     }
@@ -78,6 +75,15 @@ impl NameServer {
 
     pub(super) fn local_named(&self, name: &str) -> Option<&dyn LocalBroker> {
         (self.local.as_deref()).filter(|local| local.describe().broker_name == name)
+    }
+
+    /// The local broker, with the slaves that have registered under its name.
+    pub(super) fn describe_local(&self) -> Option<BrokerData> {
+        let mut broker = self.local.as_ref()?.describe();
+        broker
+            .broker_addrs
+            .extend(self.routes.borrow().addresses(&broker.broker_name));
+        Some(broker)
     }
 
     pub(super) fn list_values(&self, namespace: &str) -> Outcome {

@@ -57,6 +57,14 @@ impl LocalBroker for OwnRoutes {
         }
     }
 
+    fn ha_address(&self) -> Option<String> {
+        let (port, address) = (
+            self.settings.initial.replication.ha_port?,
+            self.settings.advertised_address(),
+        );
+        Some(format!("{}:{port}", address.rsplit_once(':')?.0))
+    }
+
     fn queues(&self, topic: &str) -> Option<QueueData> {
         let (_, config) = self.view.topic(topic).ok()?;
         Some(QueueData {

@@ -1,8 +1,11 @@
-//! What the broker and the name server both need to serve RocketMQ's protocol. It knows neither.
+//! What the broker, the name server and a voter all need to serve RocketMQ's protocol. It knows none of them.
 
 pub(crate) mod acl;
 pub(crate) mod answer;
+mod connection;
 pub(crate) mod guards;
 pub(crate) mod listener;
 mod reload;
+pub(crate) mod service;
+pub(crate) mod thread;
 pub(crate) mod tls;

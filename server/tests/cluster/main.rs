@@ -1,9 +1,11 @@
 //! Ullage among other brokers: moving a store in and out, sharing topics, accounts and TLS.
 
 mod acl;
+mod controller;
 mod kit;
 mod migration;
 mod name_servers;
 mod namesrv;
 mod round_trip;
+mod takeover;
 mod tls;

@@ -104,7 +104,8 @@ pub(super) fn of(code: i32) -> Option<Class> {
         | CONTROLLER_GET_SYNC_STATE_DATA
         | ULLAGE_RAFT
         | ULLAGE_DESCRIBE_VOTER
-        | ULLAGE_ASK_CONTROLLER => Class::Admin,
+        | ULLAGE_ASK_CONTROLLER
+        | ULLAGE_LIST_CONTROLLERS => Class::Admin,
         _ => return None,
     })
 }

@@ -1,5 +1,5 @@
-//! One connection to the name server. It reads a request, answers it, and only then reads the next,
-//! so it holds one of each at most.
+//! One connection to a name server or a voter. It reads a request, answers it, and only then reads
+//! the next, so it holds one of each at most.
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -12,11 +12,12 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 use ullage_protocol::{Frame, Header, WireError};
 
-use super::server::{NameServer, Request};
+use super::answer::Answer;
+use super::guards::Guards;
+use super::service::{Request, Service};
+use super::tls::{Session, Unwelcome};
 use crate::account::log_refusal;
 use crate::error::RequestError;
-use crate::serving::answer::Answer;
-use crate::serving::tls::{Session, Unwelcome};
 
 /// This is RocketMQ's limit. Clients ask for their routes every 30 seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -62,8 +63,8 @@ enum End {
     Closed(#[from] io::Error),
 }
 
-struct Connection<'a> {
-    server: &'a NameServer,
+struct Connection<'a, S> {
+    server: &'a S,
     room: &'a FrameRoom,
     id: u64,
     from: SocketAddr,
@@ -79,7 +80,7 @@ struct Stream {
 }
 
 pub(super) async fn serve(
-    server: &NameServer,
+    server: &impl Service,
     room: &FrameRoom,
     id: u64,
     (socket, from): (std::net::TcpStream, SocketAddr),
@@ -90,7 +91,7 @@ pub(super) async fn serve(
             room,
             id,
             from,
-            stream: Stream::open(server, socket).await?,
+            stream: Stream::open(server.guards(), socket).await?,
             input: Vec::new(),
             was_refused: AtomicBool::new(false),
         };
@@ -101,10 +102,10 @@ pub(super) async fn serve(
         End::Silent | End::Closed(_) => tracing::debug!("the connection from {from} ended: {end}"),
         _ => tracing::warn!("closing the connection from {from}: {end}"),
     }
-    server.routes.borrow_mut().disconnect(id);
+    server.disconnect(id);
 }
 
-impl<'a> Connection<'a> {
+impl<'a, S: Service> Connection<'a, S> {
     async fn run(&mut self) -> Result<Infallible, End> {
         if let Some(session) = &self.stream.tls {
             session.take_received(&mut self.input);
@@ -126,7 +127,7 @@ impl<'a> Connection<'a> {
 
     /// Returns the room that the frame holds. Only what has really arrived is counted, never the
     /// length that a frame declares.
-    async fn receive_frame(&mut self) -> Result<impl Sized + use<'a>, End> {
+    async fn receive_frame(&mut self) -> Result<impl Sized + use<'a, S>, End> {
         let room = self.room;
         let mut deadline = Instant::now() + IDLE_TIMEOUT;
         let mut held = room
@@ -160,14 +161,14 @@ impl<'a> Connection<'a> {
     async fn answer(
         &self,
         frame: Frame<'_>,
-    ) -> Result<Option<(Vec<u8>, impl Sized + use<'a>)>, WireError> {
+    ) -> Result<Option<(Vec<u8>, impl Sized + use<'a, S>)>, WireError> {
         let (header, body) = (&Header::parse(frame.form, frame.header)?, frame.body);
         if header.is_response() {
             return Ok(None);
         }
         let outcome = async {
             let (connection, from) = (self.id, self.from);
-            if let Some(acl) = &self.server.guards.acl {
+            if let Some(acl) = &self.server.guards().acl {
                 acl.admit(from, &self.was_refused, header, body)?;
             }
             self.server
@@ -207,9 +208,9 @@ impl<'a> Connection<'a> {
 }
 
 impl Stream {
-    async fn open(server: &NameServer, socket: std::net::TcpStream) -> Result<Self, End> {
+    async fn open(guards: &Guards, socket: std::net::TcpStream) -> Result<Self, End> {
         let (mut socket, mut tls) = (TcpStream::from_std(socket)?, None);
-        if let Some(guard) = &server.guards.tls {
+        if let Some(guard) = &guards.tls {
             let mut first = [0];
             let peeked = timeout(IDLE_TIMEOUT, socket.peek(&mut first)).await;
             if peeked.map_err(|_| End::Silent)?? == 0 {
