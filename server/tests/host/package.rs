@@ -48,6 +48,8 @@ fn it_installs_runs_the_main_job_and_is_purged_without_its_store() {
     );
     assert_eq!(owner("etc/ullage"), (0, id("etc/group"), 0o750));
     for path in [
+        "etc/ullage/namesrv.conf",
+        "usr/lib/systemd/system/ullage-namesrv.service",
         "usr/share/bash-completion/completions/ullage",
         "usr/share/doc/ullage/docs/install.md",
         "usr/share/man/man1/ullage-serve.1.gz",
@@ -120,18 +122,28 @@ fn dpkg(root: &Path, action: &str, package: impl AsRef<OsStr>) -> Ran {
 }
 
 #[test]
-fn systemd_accepts_the_unit_and_finds_it_hardened() {
+fn systemd_accepts_the_units_and_finds_them_hardened() {
     if !needs(&[Need::Tool("systemd-analyze")]) {
         return;
     }
     let work = TempDir::new().unwrap();
-    let unit = work.path().join("ullage.service");
-    let text = include_str!("../../../packaging/ullage.service");
-    fs::write(&unit, text.replace("/usr/bin/ullage", ULLAGE)).unwrap();
-    let analyze =
-        |words: &[&str]| run(Command::new("systemd-analyze").args(words).arg(&unit)).exits(0);
-    let complaints = analyze(&["verify", "--man=no"]).err;
-    assert!(!complaints.contains("ullage.service"), "{complaints}");
-    // Of 100, where a unit with no hardening has 96.
-    analyze(&["security", "--offline=true", "--threshold=20"]);
+    for (name, text) in [
+        (
+            "ullage.service",
+            include_str!("../../../packaging/ullage.service"),
+        ),
+        (
+            "ullage-namesrv.service",
+            include_str!("../../../packaging/ullage-namesrv.service"),
+        ),
+    ] {
+        let unit = work.path().join(name);
+        fs::write(&unit, text.replace("/usr/bin/ullage", ULLAGE)).unwrap();
+        let analyze =
+            |words: &[&str]| run(Command::new("systemd-analyze").args(words).arg(&unit)).exits(0);
+        let complaints = analyze(&["verify", "--man=no"]).err;
+        assert!(!complaints.contains(name), "{complaints}");
+        // Of 100, where a unit with no hardening has 96.
+        analyze(&["security", "--offline=true", "--threshold=20"]);
+    }
 }

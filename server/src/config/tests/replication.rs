@@ -147,6 +147,21 @@ fn contradictions_are_refused_with_their_cure() {
 }
 
 #[test]
+fn the_packaged_file_is_accepted_with_and_without_its_voter() {
+    let file = include_str!("../../../../packaging/namesrv.conf");
+    let voting = file
+        .replace("\n#enable", "\nenable")
+        .replace("\n#controller", "\ncontroller");
+    for (file, votes) in [
+        (file, false),
+        (&voting.replace("192.0.2.10", "10.0.0.5"), true),
+    ] {
+        let Loaded { settings, warnings } = name_server(file).unwrap();
+        assert_eq!((settings.voter.is_some(), warnings), (votes, Vec::new()));
+    }
+}
+
+#[test]
 fn a_name_server_votes_only_where_its_peers_can_reach_it() {
     let file =
         |rest| format!("enableControllerInNamesrv=true\ncontrollerDLegerPeers={PEERS}\n{rest}");
