@@ -1,6 +1,8 @@
 //! The controller's voters, in name servers. The tests stand in for the replicas.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -8,6 +10,7 @@ use serde_json::{Value, json};
 use ullage_engine::replication::{ReplicaId, ReplicaSet, SetCommand, SetError};
 use ullage_protocol::client::{Connection, Request, Response};
 use ullage_protocol::request::*;
+use ullage_protocol::{Form, FrameWriter};
 use ullage_testkit::{NameServer, Need, Ran, Signal, mqadmin, needs, run, wait_until};
 
 use crate::kit::*;
@@ -15,8 +18,7 @@ use crate::kit::*;
 const ULLAGE: &str = env!("CARGO_BIN_EXE_ullage");
 const A: ReplicaId = ReplicaId(1);
 const B: ReplicaId = ReplicaId(2);
-/// Replicas have such addresses. Nothing listens there, since no test is given these ports.
-const HOST: &str = "127.0.0.1";
+const C: ReplicaId = ReplicaId(3);
 
 struct Voters(Vec<NameServer>);
 
@@ -61,6 +63,11 @@ impl Voters {
 
     fn address(&self, at: usize) -> String {
         format!("127.0.0.1:{}", self.0[at].address().port() + 1)
+    }
+
+    /// The port is this test's, and nothing listens there unless the test does.
+    fn replica(&self, id: ReplicaId) -> String {
+        format!("127.0.0.1:{}", self.0[0].address().port() + 1 + id.0 as u16)
     }
 
     fn peer(&self, at: usize) -> String {
@@ -137,7 +144,7 @@ impl Voters {
     }
 
     fn join(&self, name: &str, id: ReplicaId) -> ReplicaSet {
-        let address = format!("{HOST}:{}", id.0);
+        let address = self.replica(id);
         self.propose(
             name,
             SetCommand::Join {
@@ -324,7 +331,7 @@ fn a_silent_voter_delays_no_call_and_a_stopped_leader_hands_over() {
     assert!(!last.contains(&voters.peer(leader)), "{output}");
 
     // It takes connections and never answers, like a process that is frozen.
-    let _silent = std::net::TcpListener::bind(voters.address(leader)).unwrap();
+    let _silent = TcpListener::bind(voters.address(leader)).unwrap();
     let fastest = (0..3).map(|_| {
         let start = Instant::now();
         voters.cli("switch").exits(1).says("no broker has joined");
@@ -402,44 +409,75 @@ fn a_request_that_no_voter_would_send_is_refused() {
 }
 
 #[test]
+fn a_voter_whose_disk_fails_takes_no_command_and_says_why() {
+    let mut voters = Voters::started(1);
+    let agreed = voters.lead(A);
+    fs::create_dir(voters.file(0, "log.tmp")).unwrap();
+    voters
+        .cli("switch")
+        .exits(1)
+        .says("has stopped voting")
+        .says("cannot save");
+    voters
+        .cli("status")
+        .exits(1)
+        .says(&format!("{} failed", voters.address(0)));
+    voters.logs("repair the disk");
+    assert!(voters.0[0].stop(Signal::TERM).status.success());
+    fs::remove_dir(voters.file(0, "log.tmp")).unwrap();
+    voters.start(0);
+    assert_eq!(voters.read("broker-a"), agreed);
+}
+
+/// Answers the first request, as a leading broker answers `GET_BROKER_HA_STATUS`.
+fn report_lag(leader: &TcpListener, follower: &str) {
+    let (mut socket, mut answer) = (leader.accept().unwrap().0, Vec::new());
+    let status = json!({ "master": true, "haConnectionInfo": [{ "addr": follower, "diff": 3 << 20, "inSync": true }] });
+    assert_ne!(socket.read(&mut [0; 4096]).unwrap(), 0);
+    FrameWriter::response(&mut answer, Form::Json, 0, 0, None)
+        .finish(status.to_string().as_bytes());
+    socket.write_all(&answer).unwrap();
+}
+
+#[test]
 fn an_operator_sees_switches_forces_and_removes() {
     let voters = Voters::started(1);
+    let [a, b, c] = [A, B, C].map(|id| voters.replica(id));
     voters.lead(A);
-    voters.join("broker-a", ReplicaId(3));
+    voters.join("broker-a", C);
+    let (leader, follower) = (TcpListener::bind(&a).unwrap(), b.clone());
+    std::thread::spawn(move || report_lag(&leader, &follower));
     // The name server says where the controller is.
     let mut status = voters.command(&format!("status -n {}", voters.0[0].address()));
     run(status.env_remove("ULLAGE_CONTROLLER"))
         .exits(0)
         .says(&format!("n0 {} leader", voters.address(0)))
-        .says("broker-a: epoch 1, led by 127.0.0.1:1")
-        .says("127.0.0.1:2 2 follower yes unknown 127.0.0.1:3 3 follower no");
+        .says(&format!("broker-a: epoch 1, led by {a}"))
+        .says(&format!(
+            "{b} 2 follower yes 3.0 MiB {c} 3 follower no unknown"
+        ));
     let switched = voters.hand_over_during(|| voters.cli("switch"));
     switched
         .exits(0)
-        .says("127.0.0.1:2 leads broker-a in epoch 2");
-    voters.logs("asked that 127.0.0.1:2 lead broker");
+        .says(&format!("{b} leads broker-a in epoch 2"));
+    voters.logs(&format!("asked that {b} lead broker"));
 
-    voters
-        .cli("switch --to 127.0.0.1:3")
-        .exits(1)
-        .says("add --force");
-    voters
-        .cli("switch --to 127.0.0.1:4")
-        .exits(1)
-        .says("no replica at");
-    voters
-        .cli("remove 127.0.0.1:1")
-        .exits(1)
-        .says("leads or is in sync");
-    voters
-        .cli("switch --to 127.0.0.1:3 --force --timeout 50ms")
-        .exits(1)
-        .says("does not yet");
-    voters.logs("forced 127.0.0.1:3 to lead");
-    voters.cli("remove 127.0.0.1:1").exits(0);
+    for (words, cure) in [
+        (format!("switch --to {c}"), "add --force"),
+        ("switch --to nowhere".into(), "no replica at"),
+        (format!("remove {a}"), "leads or is in sync"),
+        (
+            format!("switch --to {c} --force --timeout 50ms"),
+            "does not yet",
+        ),
+    ] {
+        voters.cli(&words).exits(1).says(cure);
+    }
+    voters.logs(&format!("forced {c} to lead"));
+    voters.cli(&format!("remove {a}")).exits(0);
     assert_eq!(
         Vec::from_iter(voters.read("broker-a").members.into_keys()),
-        [B, ReplicaId(3)]
+        [B, C]
     );
 }
 
@@ -450,7 +488,7 @@ fn mqadmin_shows_the_controller_and_elects_a_master() {
     }
     let voters = Voters::started(3);
     voters.lead(A);
-    voters.join("broker-a", ReplicaId(3));
+    voters.join("broker-a", C);
     let leader = voters.leader(2);
     let (follower, server) = (voters.address((leader + 1) % 3), &voters.0[0]);
     let commands = [
@@ -463,14 +501,20 @@ fn mqadmin_shows_the_controller_and_elects_a_master() {
         .hand_over_during(|| mqadmin("mqadmin", server.directory(), server.address(), &commands));
     for (at, words) in [
         (0, &*format!("#Peer: n2:{}", voters.address(2))),
-        (1, "#MasterAddr 127.0.0.1:1 #MasterEpoch 1"),
+        (
+            1,
+            &format!("#MasterAddr {} #MasterEpoch 1", voters.replica(A)),
+        ),
         (1, "#SyncStateSetNums 2"),
         (
             1,
             "NotInSyncReplica: ReplicaIdentity{brokerName='broker-a', brokerId=3",
         ),
-        (2, "#BrokerMasterAddr 127.0.0.1:2 #MasterEpoch 2"),
-        (2, "#Broker 3 127.0.0.1:3"),
+        (
+            2,
+            &format!("#BrokerMasterAddr {} #MasterEpoch 2", voters.replica(B)),
+        ),
+        (2, &format!("#Broker 3 {}", voters.replica(C))),
     ] {
         assert!(
             printed[at].contains(words),

@@ -47,7 +47,7 @@ fn report(voters: &[Peer]) -> anyhow::Result<()> {
     let listed = Vec::from_iter(voters.iter().map(Peer::to_string)).join(";");
     say(format!("the voters are now {listed}"))?;
     note(
-        "Write that in each voter's list of peers, and their addresses in each controllerAddr. Nothing needs a restart.",
+        "Write that in each voter's list of peers, and their addresses in each controllerAddr. A broker finds the controller as long as one voter that it lists runs.",
     );
     Ok(())
 }
