@@ -189,6 +189,19 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// Makes a copy for another place, grown towards `size` by separators after its properties,
+    /// which every reader passes over. Only the body's checksum still holds.
+    pub fn padded(&self, offset: LogOffset, size: usize) -> Vec<u8> {
+        let others = self.bytes.len() - self.properties.len();
+        let limit = (others + MAX_PROPERTIES_BYTES).min(MAX_RECORD_BYTES);
+        let (size, mut bytes) = (size.min(limit).max(self.bytes.len()), self.bytes.to_vec());
+        bytes.resize(size, properties::SEPARATOR);
+        bytes[..at::MAGIC].copy_from_slice(&(size as u32).to_be_bytes());
+        bytes[at::LOG_OFFSET..at::SYS_FLAG].copy_from_slice(&offset.0.to_be_bytes());
+        bytes[others - 2..others].copy_from_slice(&((size - others) as u16).to_be_bytes());
+        bytes
+    }
+
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }

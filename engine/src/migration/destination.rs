@@ -156,7 +156,7 @@ impl Destination {
         self.log_directory().join(start.to_string())
     }
 
-    fn log_directory(&self) -> PathBuf {
+    pub(super) fn log_directory(&self) -> PathBuf {
         self.root.join(Kind::Log.directory())
     }
 

@@ -53,10 +53,12 @@ pub enum MigrationError {
     #[error("cannot read {0:?}; run this as root, or as RocketMQ's user")]
     Forbidden(PathBuf),
     #[error(
-        "{0:?} is a DLedger log, which Ullage cannot read; add an empty Ullage to the cluster, and \
-         drain this broker"
+        "DLedger's checkpoint or index in {0:?} is missing or damaged, so it is unknown what is \
+         committed; start RocketMQ with its peers and stop it once, or import another replica"
     )]
     DLedger(PathBuf),
+    #[error("{0:?} and {1:?} are both DLedger's; move away the one that is not dLegerSelfId's")]
+    TwoDLedgers(PathBuf, PathBuf),
     #[error("{0:?} and {1:?} are the same part of the log; give each directory once")]
     Twice(PathBuf, PathBuf),
     #[error("{path:?} is {found} bytes long, where the log's files have {expected}; restore it")]

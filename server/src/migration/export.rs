@@ -92,6 +92,7 @@ impl ExportPlan {
         let load = Load {
             log_bytes: self.export.stored_bytes(),
             open_bytes: 0,
+            is_rewritten: false,
             messages: self.export.messages(),
         };
         Ok(Vec::from_iter(load.shortfall(Room::measure(log, &file)?)))

@@ -105,7 +105,7 @@ impl ImportPlan {
 
     /// How much the import reads.
     pub(crate) fn log_bytes(&self) -> u64 {
-        self.store.log_bytes() * (1 + u64::from(self.store.lacks_queues()))
+        self.store.bytes_to_read()
     }
 
     /// `log` is where the new log goes.
@@ -114,10 +114,12 @@ impl ImportPlan {
         else {
             return Ok(Vec::new());
         };
-        let (room, log_bytes) = (Room::measure(log, &file)?, self.store.stored_bytes());
+        let (mut room, log_bytes) = (Room::measure(log, &file)?, self.store.stored_bytes());
+        room.links &= !self.store.is_dledger();
         let load = Load {
             log_bytes,
             open_bytes: log_bytes.saturating_sub(self.store.log_bytes() - u64::from(file_bytes)),
+            is_rewritten: self.store.is_dledger(),
             messages: self.store.queues().map(|(_, count)| count).sum(),
         };
         Ok(match load.shortfall(room) {
@@ -272,6 +274,14 @@ impl ImportPlan {
         }
         if self.config.join("tieredStoreMetadata.json").exists() {
             omissions.push("Messages that are only in tiered storage.".to_owned());
+        }
+        if self.store.may_have_uncommitted() {
+            omissions.push(
+                "DLedger's last entries, if this replica does not know them to be committed. To be \
+                 sure of all that was acknowledged, stop the producers, stop the leader cleanly, and \
+                 import its store."
+                    .to_owned(),
+            );
         }
         if self.store.was_killed() {
             omissions.push(

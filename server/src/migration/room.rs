@@ -18,6 +18,8 @@ pub(super) struct Load {
     pub(super) log_bytes: u64,
     /// What is copied even where files are linked.
     pub(super) open_bytes: u64,
+    /// No file can be linked, wherever the new log is.
+    pub(super) is_rewritten: bool,
     pub(super) messages: u64,
 }
 
@@ -32,7 +34,7 @@ impl Load {
 
     pub(super) fn shortfall(&self, room: Room) -> Option<String> {
         let (added, free) = (self.added_bytes(room), room.space.free_bytes);
-        let cure = match (room.links, room.has_source) {
+        let cure = match (room.links || self.is_rewritten, room.has_source) {
             (true, _) => "Free some space",
             (false, true) => "Run it as root, on a file system with ACLs, so that files are linked",
             (false, false) => {

@@ -1,5 +1,6 @@
 //! Adopts a RocketMQ store, in one pass over its log, or in two if it has no consume queues.
 
+mod dledger;
 mod rebuild;
 mod stock_store;
 mod walk;
@@ -66,6 +67,11 @@ impl StockStore {
         advance: Advance<'_>,
     ) -> Result<ImportedStore> {
         self.refuse_running()?;
+        let converted = destination.log_directory().join("converted");
+        let converts = self.is_dledger();
+        if converts {
+            self.convert_entry_files(destination, &converted, advance)?;
+        }
         if self.lacks_queues() {
             let is_wanted = |topic: &str| {
                 metadata.topics.contains_key(topic) || WAITING_TOPICS.contains(&topic)
@@ -95,6 +101,11 @@ impl StockStore {
         };
         import.take_log(&imported, advance)?;
         import.take_waiting(metadata, now)?;
+        if converts {
+            dledger::remove_converted(&converted)?;
+            let tally = &mut import.result.tally;
+            tally.copied_files += std::mem::take(&mut tally.linked_files);
+        }
         import.finish()
     }
 
@@ -116,7 +127,10 @@ impl StockStore {
         for (key, queue) in &self.queues {
             if let Some(starts) = queues.get_mut(&*key.topic) {
                 let first = Some(queue.index.get(queue.start)?).filter(|slot| slot.is_message());
-                starts.insert(key.id, first.map_or(undispatched, |slot| slot.at));
+                starts.insert(
+                    key.id,
+                    first.map_or(undispatched, |slot| self.place(slot.at)),
+                );
             }
         }
         let after_last = |last: &FileStart| FileStart(last.0 + u64::from(self.file_bytes));

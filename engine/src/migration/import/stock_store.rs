@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustix::fs::{FlockOperation, fcntl_lock};
 
+use super::dledger::{self, DLedger};
 use super::rebuild::Rebuilt;
 use crate::disk::linux::ReadOnlyDisk;
 use crate::disk::{self, Access, BLOCK_BYTES, Disk};
@@ -24,7 +25,7 @@ const CHECKPOINT_SLACK_MS: i64 = 3000;
 
 pub struct StockStore {
     root: PathBuf,
-    paths: BTreeMap<FileStart, PathBuf>,
+    pub(super) paths: BTreeMap<FileStart, PathBuf>,
     /// The empty files that RocketMQ makes ahead are left out.
     pub(super) files: Vec<FileStart>,
     pub(super) file_bytes: u32,
@@ -33,6 +34,11 @@ pub struct StockStore {
     pub(super) rebuilt: Option<Rebuilt>,
     /// Every record before this was put into its queue.
     pub(super) dispatched: LogOffset,
+    pub(super) dledger: Option<DLedger>,
+    /// These of the `files` are in DLedger's format, until they are converted.
+    pub(super) entry_files: Vec<FileStart>,
+    /// This has the new offset of each record that the conversion has moved.
+    pub(super) moved: BTreeMap<LogOffset, LogOffset>,
     /// RocketMQ cannot start while this is held.
     _lock: Option<File>,
     is_running: bool,
@@ -58,6 +64,16 @@ impl StockStore {
         let usual = [root.join("commitlog")];
         let logs = if logs.is_empty() { &usual } else { logs };
         refuse_unfit(root, logs)?;
+        let dledger = DLedger::find(root)?;
+        let mut logs = logs.to_vec();
+        if let Some(DLedger { data, .. }) = &dledger {
+            let real = |path: &PathBuf| path.canonicalize().ok();
+            logs.retain(|log| real(log) != real(data) && (log.is_dir() || *log != usual[0]));
+            logs.extend(Some(data.clone()).filter(|data| data.is_dir()));
+        }
+        if logs.is_empty() || !logs.iter().all(|log| log.is_dir()) {
+            return Err(MigrationError::NoStockStore(root.to_owned()));
+        }
         let (lock, is_running) = match lock(root) {
             Err(MigrationError::Running(_)) => (None, true),
             locked => (locked?, false),
@@ -72,8 +88,14 @@ impl StockStore {
             queues: BTreeMap::new(),
             rebuilt: None,
             dispatched: LogOffset(0),
+            dledger,
+            entry_files: Vec::new(),
+            moved: BTreeMap::new(),
         };
-        store.find_files(logs)?;
+        store.find_files(&logs)?;
+        if store.is_dledger() {
+            store.find_entry_files()?;
+        }
         // That file is RocksDB's. Any queues beside it are from before it was turned on.
         if !root.join("consumequeue/CURRENT").is_file() {
             store.find_queues()?;
@@ -101,6 +123,23 @@ impl StockStore {
 
     pub fn log_bytes(&self) -> u64 {
         self.files.len() as u64 * u64::from(self.file_bytes)
+    }
+
+    /// An import reads the log once, once more for DLedger, and once more for want of queues.
+    pub fn bytes_to_read(&self) -> u64 {
+        let converted = self.entry_files.len() as u64 * u64::from(self.file_bytes);
+        converted + self.log_bytes() * (1 + u64::from(self.lacks_queues()))
+    }
+
+    /// DLedger's files are rewritten, so they cannot be linked.
+    pub fn is_dledger(&self) -> bool {
+        self.dledger.is_some()
+    }
+
+    /// Whether DLedger may have entries here that this replica does not know to be committed.
+    pub fn may_have_uncommitted(&self) -> bool {
+        let dledger = self.dledger.as_ref().filter(|_| !self.is_running);
+        dledger.is_some_and(|it| it.has_uncommitted || self.was_killed())
     }
 
     /// The oldest file of the log.
@@ -159,6 +198,11 @@ impl StockStore {
         self.paths.get(&start).cloned().unwrap_or_default()
     }
 
+    /// Where the record is now that RocketMQ's index has at `listed`.
+    pub(super) fn place(&self, listed: LogOffset) -> LogOffset {
+        self.moved.get(&listed).copied().unwrap_or(listed)
+    }
+
     /// Whether RocketMQ's own index has the record where it was found.
     pub(super) fn lists(&self, record: &Record<'_>) -> disk::Result<bool> {
         if let Some(rebuilt) = &self.rebuilt {
@@ -168,7 +212,7 @@ impl StockStore {
             return Ok(false);
         };
         let slot = queue.index.get(record.queue_offset())?;
-        Ok(slot.is_message() && slot.at == record.log_offset())
+        Ok(slot.is_message() && self.place(slot.at) == record.log_offset())
     }
 
     pub(super) fn has_queue_of(&self, record: &Record<'_>) -> bool {
@@ -197,8 +241,9 @@ impl StockStore {
     fn begun_at(&self, start: FileStart) -> disk::Result<Option<Timestamp>> {
         let file = self.open_file(start)?;
         let mut window = Window::new(&*file, self.file_bytes)?;
-        let size = Header::parse(window.get(0, MAX_HEADER_BYTES)?).map_or(0, |it| it.size);
-        Ok(Record::parse(window.get(0, size)?).map(|it| it.stored_at()))
+        let at = usize::from(self.entry_files.contains(&start)) * dledger::HEAD_BYTES;
+        let size = Header::parse(window.get(at, MAX_HEADER_BYTES)?).map_or(0, |it| it.size);
+        Ok(Record::parse(window.get(at, size)?).map(|it| it.stored_at()))
     }
 
     /// Timers from this offset on are pending, and so are those that are due from this time on.
@@ -295,15 +340,7 @@ fn refuse_unfit(root: &Path, logs: &[PathBuf]) -> Result<()> {
     if has(NOTE_NAME) || root.join("config/queues.json").exists() {
         return Err(MigrationError::AlreadyOwn(root.to_owned()));
     }
-    // Its `commitlog`, if it has one, holds only what came before DLedger was turned on.
-    let mut names = names_in(root).unwrap_or_default().into_iter();
-    if let Some(name) = names.find(|name| name.starts_with("dledger-")) {
-        return Err(MigrationError::DLedger(root.join(name)));
-    }
-    match logs.iter().all(|log| log.is_dir()) {
-        true => Ok(()),
-        false => Err(MigrationError::NoStockStore(root.to_owned())),
-    }
+    Ok(())
 }
 
 /// Java's `FileChannel.tryLock` is a POSIX record lock.

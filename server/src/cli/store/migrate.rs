@@ -23,7 +23,7 @@ Examples:
 pub(super) struct Import {
     #[command(flatten)]
     route: Route,
-    /// RocketMQ's storePathCommitLog, if outside SRC; commas separate several
+    /// RocketMQ's storePathCommitLog or storePathDLedgerCommitLog, if outside SRC; commas separate several
     #[arg(long, value_name = "DIR", value_delimiter = ',')]
     src_commitlog: Vec<PathBuf>,
     /// Ullage's broker.conf, to judge the disk by its retention

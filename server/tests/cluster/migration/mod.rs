@@ -1,6 +1,7 @@
 //! Imports and exports that meet damage, interruptions and wrong directories. RocketMQ's stores
 //! are exports here, so most of these need no JVM.
 
+mod dledger;
 mod sources;
 mod users;
 

@@ -88,7 +88,7 @@ async fn no_message_stays_behind_without_a_word() {
     let import = || migrate("import", &stock, &source.directory().join("new"), &[]);
 
     fs::create_dir(stock.join("dledger-n0")).unwrap();
-    import().exits(2).says("DLedger");
+    import().exits(2).says("DLedger's checkpoint");
     fs::remove_dir(stock.join("dledger-n0")).unwrap();
 
     let [offsets, away] = ["config/consumerOffset.json", "away"].map(|it| stock.join(it));
