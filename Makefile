@@ -14,7 +14,7 @@ WORKSPACE := --workspace --features hwloc
 SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./fuzz/corpus -o -path ./store \) -prune -o -type f -print0 \
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
-.PHONY: deb faults fuzz reference mutations simulate test test-install test-stock lint lint-peers lint-rust peers tools
+.PHONY: deb faults fuzz reference mutations simulate simulate-failovers test test-install test-stock lint lint-peers lint-rust peers tools
 .DELETE_ON_ERROR:
 
 # Fetching the peers and most tests wait more than they compute, so two cores are given three jobs.
@@ -54,6 +54,10 @@ fuzz:
 SEEDS ?= $(shell date +%s)000..
 simulate:
 	SEEDS=$(SEEDS) cargo test --profile simulate -p ullage-engine --test simulation -- --nocapture every_promise_holds
+
+# The same for two or three replicas.
+simulate-failovers:
+	SEEDS=$(SEEDS) cargo test --profile simulate -p ullage-engine --test simulation -- --nocapture failovers_lose_nothing
 
 lint: lint-rust lint-peers
 

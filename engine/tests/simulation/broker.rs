@@ -9,12 +9,13 @@ use std::time::Duration;
 use ullage_engine::deferred::records::HALF_TOPIC;
 use ullage_engine::deferred::{self, CheckRules, Transactions};
 use ullage_engine::lifecycle::{self, LifecycleError, Rounds, SavedState, Saver, Service};
+use ullage_engine::replication::Feed;
 use ullage_engine::retention::{self, Early, Limits, Readers, Reason, Windows};
 use ullage_engine::*;
 
 use crate::clock::{AGES, SMALL_STEP};
 use crate::driver::OFFSETS_FILE;
-use crate::messages::{GROUPS, LEVEL_DELAYS, read_queues};
+use crate::messages::{DELETED_TOPIC, GROUPS, LEVEL_DELAYS, read_queues};
 use crate::node::Node;
 use crate::world::{ROOT, World};
 
@@ -35,19 +36,22 @@ pub(crate) enum Phase {
     Closed,
 }
 
+pub(crate) fn draw_options(world: &World) -> Options {
+    Options {
+        shards: world.pick(&[1, 2, 3, 4]),
+        file_bytes: world.file_bytes,
+        sync_flush: world.model().sync_flush,
+        max_message_bytes: 12 << 10,
+        shard_memory_bytes: world.pick(&[8 << 10, 256 << 10]),
+        max_open_time: Duration::from_secs(world.pick(&[1, 3600])),
+        limits: Limits::FreeBytes(32 << 10),
+    }
+}
+
 impl Broker {
-    pub(crate) fn open(world: &Rc<World>) -> Result<Self, OpenError> {
-        let limits = Limits::FreeBytes(32 << 10);
-        let options = Options {
-            shards: world.pick(&[1, 2, 3, 4]),
-            file_bytes: world.file_bytes,
-            sync_flush: world.model().sync_flush,
-            max_message_bytes: 12 << 10,
-            shard_memory_bytes: world.pick(&[8 << 10, 256 << 10]),
-            max_open_time: Duration::from_secs(world.pick(&[1, 3600])),
-            limits,
-        };
-        let volume = Volume::open(Arc::new(world.disk.clone()), Path::new(ROOT))?;
+    pub(crate) fn open(world: &Rc<World>, feed: Feed) -> Result<Self, OpenError> {
+        let options = draw_options(world);
+        let volume = Volume::open(Arc::new(world.disk.clone()), Path::new(ROOT))?.with_feed(feed);
         let saved = SavedState::load(&volume)?;
         let readers = SavedFile::new(&volume, OFFSETS_FILE).load_json(1)?;
         let (mut readers, mut committed): (Readers, _) = (readers.unwrap_or_default(), Vec::new());
@@ -83,7 +87,7 @@ impl Broker {
                 hours: vec![22],
                 zone: jiff::tz::TimeZone::UTC,
             },
-            limits,
+            limits: options.limits,
             early: if world.model().is_forced {
                 Early::Any
             } else {
@@ -123,7 +127,7 @@ impl Broker {
             floors.extend(ranges.iter().map(|(queue, it)| (queue.clone(), it.end)));
         });
         let is_dropped = dropping.await.is_ok();
-        if is_dropped {
+        if is_dropped && node.replicate().await {
             node.world.model().deleted(floors);
         }
         node.pause(node.world.span(500)).await;
@@ -134,6 +138,31 @@ impl Broker {
         let is_empty = !node.call_shards(is_empty).await.contains(&false);
         assert!(is_empty || !is_dropped, "a message outlives its topic");
         node.deleted_topics.borrow_mut().remove(topic);
+    }
+
+    /// Waits until every message that was accepted has come to its end.
+    pub(crate) async fn await_all_outcomes(&self) {
+        let node = &self.node;
+        // It takes ten seconds to confirm each bad block.
+        let max_seconds = 400 + 10 * node.world.model().hidden_records();
+        for second in 0.. {
+            node.pause(Duration::from_secs(1)).await;
+            match node.world.model().outstanding(&self.saver.losses().ledger) {
+                None if self.transactions().open_count() == 0 && second > 2 => break,
+                story => assert!(
+                    second < max_seconds,
+                    "lost while it waited, or still open: {story:?}"
+                ),
+            }
+        }
+        self.audit().await;
+    }
+
+    pub(crate) fn note_clean_stop(&self) {
+        let mut offsets = self.node.readers.borrow().clone();
+        // Its deletion may be under way.
+        offsets.remove(DELETED_TOPIC);
+        self.node.world.model().stopped(offsets);
     }
 
     /// Whatever their store times, the sealed files have expired once the reserved time has passed.

@@ -61,7 +61,13 @@ impl Broker {
     pub(crate) fn start_clients(self: &Rc<Self>) {
         for _ in 0..3 {
             let pause = self.node.world.pick(&[10, 50, 300]);
-            self.every(pause, async |broker| broker.produce());
+            self.every(pause, async |broker| {
+                let (node, now) = (&broker.node, broker.node.world.now().steady);
+                if node.world.model().lull_from.is_some_and(|from| from < now) {
+                    node.pause(node.world.span(1500)).await;
+                }
+                broker.produce();
+            });
         }
         self.every(3000, async |broker| broker.consume(1).await);
         self.every(8000, async |broker| {
@@ -148,7 +154,9 @@ impl Broker {
 
     fn check_back(self: &Rc<Self>, check: &CheckBack<'_>) -> bool {
         let number = number(&check.record).unwrap();
-        self.node.world.model().checked_back(number);
+        if !self.node.is_deposed() {
+            self.node.world.model().checked_back(number);
+        }
         if !self.node.world.one_in(3) {
             self.give_resolution(number, (check.id, check.log_offset));
         }
@@ -236,6 +244,9 @@ impl Broker {
             let mut found = self.pull(&queue, QueueOffset(0), 64).await;
             while found.next < found.bounds.end {
                 found = self.pull(&queue, found.next, 64).await;
+            }
+            if self.node.is_deposed() {
+                return;
             }
             self.node
                 .world

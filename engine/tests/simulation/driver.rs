@@ -124,7 +124,7 @@ impl LogReader for Log {
     }
 
     async fn read(&self, request: ReadRequest) -> Result<Found, ReadError> {
-        if self.is_for_timers && request.list_only {
+        if self.is_for_timers && request.list_only && !self.node.is_deposed() {
             self.node.world.model().timers_look();
         }
         self.node.fetch(request).await
@@ -133,7 +133,9 @@ impl LogReader for Log {
 
 impl LogAccess for Log {
     async fn append(&self, draft: Draft) -> Result<Appended, AppendError> {
-        self.node.world.model().copying(&draft);
+        if !self.node.is_deposed() {
+            self.node.world.model().copying(&draft);
+        }
         self.node.submit(draft, Origin::Broker).take().await
     }
 

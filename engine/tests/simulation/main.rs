@@ -4,6 +4,7 @@
 mod broker;
 mod clients;
 mod clock;
+mod cluster;
 mod driver;
 mod memory;
 mod messages;
@@ -22,6 +23,7 @@ use ullage_engine::disk::sim::Lie;
 use play::play;
 
 const FIXED_SEEDS: Range<u64> = 0..60;
+const FIXED_CLUSTER_SEEDS: Range<u64> = 0..24;
 /// A run ends once so many seeds have failed.
 const MAX_FAILURES: usize = 20;
 
@@ -39,6 +41,10 @@ struct Tally {
     /// Those of them that went early because every group had read them.
     read_files_retired: u64,
     harmed_files: u64,
+    /// Another host than the last leader has begun to serve.
+    failovers: u64,
+    catch_ups: u64,
+    compared_files: u64,
     /// Of every place and time at which a record was acknowledged or read.
     digest: u64,
 }
@@ -61,34 +67,37 @@ impl AddAssign for Tally {
         self.retired_files += other.retired_files;
         self.read_files_retired += other.read_files_retired;
         self.harmed_files += other.harmed_files;
+        self.failovers += other.failovers;
+        self.catch_ups += other.catch_ups;
+        self.compared_files += other.compared_files;
         self.note(other.digest);
     }
 }
 
 /// `SEEDS` is `7`, `0..5000` or `5000..`.
-fn seeds() -> Range<u64> {
+fn seeds(fixed: Range<u64>) -> Range<u64> {
     let text = std::env::var("SEEDS").unwrap_or_default();
     let number = |text: &str| {
         text.parse::<u64>()
             .expect("SEEDS is like 7, 0..5000 or 5000..")
     };
     match text.split_once("..") {
-        None if text.is_empty() => FIXED_SEEDS,
+        None if text.is_empty() => fixed,
         None => number(&text)..number(&text) + 1,
         Some((first, "")) => number(first)..u64::MAX,
         Some((first, end)) => number(first)..number(end),
     }
 }
 
-#[test]
-fn every_promise_holds() {
+/// `target` is the one with which `make` replays a seed.
+fn play_all(seeds: Range<u64>, target: &str, play: fn(u64) -> Tally) -> Tally {
     let (mut total, mut failed, mut reported) = (Tally::default(), Vec::new(), Instant::now());
     let report = |total: &Tally| println!("{} crashes: {total:?}", total.power_cuts + total.kills);
-    for seed in seeds() {
-        match catch_unwind(|| play(seed, None)) {
+    for seed in seeds {
+        match catch_unwind(|| play(seed)) {
             Ok(tally) => total += tally,
             Err(_) => {
-                println!("seed {seed} failed; replay it with: make simulate SEEDS={seed}");
+                println!("seed {seed} failed; replay it with: make {target} SEEDS={seed}");
                 failed.push(seed);
             }
         }
@@ -102,6 +111,12 @@ fn every_promise_holds() {
     }
     report(&total);
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    total
+}
+
+#[test]
+fn every_promise_holds() {
+    let total = play_all(seeds(FIXED_SEEDS), "simulate", |seed| play(seed, None));
     let work = [
         total.acknowledged / 100,
         total.deliveries / 10,
@@ -112,6 +127,31 @@ fn every_promise_holds() {
         total.seeds < 20 || work.iter().all(|&work| work > total.seeds),
         "too little happened to prove anything"
     );
+}
+
+#[test]
+fn failovers_lose_nothing() {
+    let total = play_all(
+        seeds(FIXED_CLUSTER_SEEDS),
+        "simulate-failovers",
+        cluster::play,
+    );
+    let work = [
+        total.acknowledged / 100,
+        total.failovers / 5,
+        total.compared_files / 10,
+    ];
+    assert!(
+        total.seeds < 20 || work.iter().all(|&work| work > total.seeds),
+        "too little happened to prove anything"
+    );
+}
+
+#[test]
+fn a_seed_of_a_cluster_replays_exactly() {
+    for seed in FIXED_CLUSTER_SEEDS.take(2) {
+        assert_eq!(cluster::play(seed), cluster::play(seed));
+    }
 }
 
 #[test]

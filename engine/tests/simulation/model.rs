@@ -14,7 +14,7 @@ use crate::Tally;
 use crate::clock::{AGES, Clock, Moment, SMALL_STEP};
 use crate::messages::{GROUPS, Kind, LEVEL_DELAYS, Letter, Number, number};
 
-const ASYNC_WINDOW: Duration = Duration::from_millis(500);
+pub(crate) const ASYNC_WINDOW: Duration = Duration::from_millis(500);
 
 type Place = (QueueKey, QueueOffset);
 
@@ -25,6 +25,11 @@ pub(crate) struct Model {
     pub(crate) is_forced: bool,
     pub(crate) clock: Clock,
     pub(crate) tally: Tally,
+    /// Producers send little after this time. A cluster spends long on timeouts, and wants its load
+    /// around the faults.
+    pub(crate) lull_from: Option<Duration>,
+    /// This counts the brokers that have opened a store.
+    pub(crate) runs: u64,
     stories: Vec<Story>,
     /// What each offset was said to hold, by an acknowledgement or by a read.
     queues: BTreeMap<QueueKey, BTreeMap<QueueOffset, Stored>>,
@@ -372,6 +377,7 @@ impl Model {
             assert_eq!(offsets[&topic], groups, "a clean stop has lost offsets");
         }
         self.delivered_in_run = Some(Vec::new());
+        self.runs += 1;
     }
 
     pub(crate) fn stopped(&mut self, offsets: Readers) {
@@ -452,6 +458,18 @@ impl Model {
                 story.arrivals.retain(|other| *other != place);
             }
         }
+    }
+
+    /// The last replica in sync has lost its power, with all synced that was known before `synced_until`.
+    pub(crate) fn last_copy_lost_power(&mut self, synced_until: Duration) {
+        (self.at_risk).retain(|(until, _)| *until >= synced_until + ASYNC_WINDOW);
+        self.syncs_stopped();
+        self.power_lost();
+    }
+
+    /// A deposed leader's late answers say nothing of what its successor has delivered.
+    pub(crate) fn heard_from_deposed(&mut self) {
+        self.delivered_in_run = None;
     }
 
     /// All within `bounds` has just been read. What lies before them was consumed or is on record.

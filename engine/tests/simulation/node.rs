@@ -29,6 +29,7 @@ type SegmentWork = Box<dyn FnOnce(&mut SegmentManager, &Node)>;
 pub(crate) struct Node {
     pub(crate) world: Rc<World>,
     pub(crate) options: Options,
+    run: u64,
     pub(crate) volume: Volume,
     pub(crate) catalog: Catalog,
     /// Each shard has its own.
@@ -64,7 +65,6 @@ enum Actor {
     Allocator,
     SegmentManager,
     Reclaimer,
-    Clock,
 }
 
 impl Node {
@@ -83,9 +83,11 @@ impl Node {
         let shard = |seed| Shard::new(seed, world.disk.ring(write_bytes));
         let shards = Vec::from_iter(store.shards.into_iter().map(shard));
         let machines = |shard: &Engine| Deferred::new(rules.clone(), progress, shard);
+        let run = world.model().runs;
         Rc::new_cyclic(|this| Self {
             world: Rc::clone(world),
             options,
+            run,
             volume: volume.clone(),
             catalog: store.catalog,
             machines: shards.iter().map(machines).collect(),
@@ -118,6 +120,29 @@ impl Node {
         }
     }
 
+    /// Says whether a later leader has opened its store. What this one acknowledges and serves must
+    /// still be true, but it cannot know what has happened since.
+    pub(crate) fn is_deposed(&self) -> bool {
+        self.run < self.world.model().runs
+    }
+
+    /// Waits for the followers, and says whether a failover would keep all that was saved so far.
+    pub(crate) async fn replicate(&self) -> bool {
+        let feed = self.volume.feed();
+        let probe = feed.probe();
+        while !feed.is_replicated(probe) {
+            if feed.is_closed() {
+                return false;
+            }
+            self.pause(Duration::from_millis(5)).await;
+        }
+        true
+    }
+
+    pub(crate) fn drive_shards(&self) {
+        (0..self.shards.len()).for_each(|shard| self.post(shard, |_, _| {}));
+    }
+
     pub(crate) fn spawn(&self, future: impl Future<Output = ()> + 'static) {
         self.spawned.borrow_mut().push(Task::new(future));
     }
@@ -133,8 +158,31 @@ impl Node {
         answer.take().await
     }
 
-    /// Lets one of those who have something to do take one turn.
+    /// Lets one of those who have something to do take one turn, or else the clock.
     pub(crate) fn step(&self, tasks: &mut Vec<Task>) {
+        let (ready, next) = self.ready(tasks);
+        let until = match ready.get(self.world.below(ready.len() as u64 + 1) as usize) {
+            Some(&actor) => return self.act(actor, tasks),
+            None if ready.is_empty() => self.first_alarm(next),
+            None => self.world.now().steady + Duration::from_millis(1),
+        };
+        self.world.pass_time(until);
+        self.wake_sleepers();
+    }
+
+    /// Like `step`, for a host that shares the clock. If nobody has anything to do, it says until when.
+    pub(crate) fn take_turn(&self, tasks: &mut Vec<Task>) -> Result<(), Duration> {
+        self.wake_sleepers();
+        let (ready, next) = self.ready(tasks);
+        if ready.is_empty() {
+            return Err(self.first_alarm(next));
+        }
+        self.act(self.world.pick(&ready), tasks);
+        Ok(())
+    }
+
+    /// Returns those who have something to do, and when the next of the others has.
+    fn ready(&self, tasks: &mut Vec<Task>) -> (Vec<Actor>, Duration) {
         let (world, now) = (&self.world, self.world.now());
         tasks.append(&mut self.spawned.borrow_mut());
         let has_completions = world.disk.is_busy() && !world.is_stalled();
@@ -170,8 +218,11 @@ impl Node {
                 .or(self.segment_manager_tick.get()),
         );
         offer(Actor::Reclaimer, self.reclaim_due.get());
-        ready.push(Actor::Clock);
-        match world.pick(&ready) {
+        (ready, next)
+    }
+
+    fn act(&self, actor: Actor, tasks: &mut Vec<Task>) {
+        match actor {
             Actor::Task(at) => {
                 if tasks[at].poll().is_ready() {
                     tasks.swap_remove(at);
@@ -180,19 +231,23 @@ impl Node {
             Actor::Shard(at) => self.run_shard(at),
             Actor::Allocator => self.run_allocator(),
             Actor::SegmentManager => self.run_segment_manager(),
-            Actor::Reclaimer => self.run_reclaimer(),
-            Actor::Clock if ready.len() > 1 => {
-                self.pass_time(now.steady + Duration::from_millis(1))
-            }
-            Actor::Clock => {
-                let alarms = self.sleepers.borrow().iter().map(|(due, _)| *due).min();
-                self.pass_time(alarms.map_or(next, |due| due.min(next)));
+            Actor::Reclaimer => {
+                let due = run_reclaimer(&self.world, &mut self.reclaim.borrow_mut());
+                self.reclaim_due.set(due);
             }
         }
     }
 
-    fn pass_time(&self, until: Duration) {
-        self.world.pass_time(until);
+    fn first_alarm(&self, at_latest: Duration) -> Duration {
+        let sleepers = self.sleepers.borrow();
+        sleepers
+            .iter()
+            .map(|(due, _)| *due)
+            .fold(at_latest, Ord::min)
+    }
+
+    fn wake_sleepers(&self) {
+        let until = self.world.now().steady;
         let sleepers = &mut *self.sleepers.borrow_mut();
         let due = sleepers.extract_if(.., |(due, _)| *due <= until);
         due.for_each(|(_, waker)| waker.wake());
@@ -208,6 +263,9 @@ impl Node {
         while let Some(event) = shard.poll_event() {
             match event {
                 Event::Appended((draft, origin, reply), outcome) => {
+                    if origin == Origin::Broker && outcome.is_ok() && self.is_deposed() {
+                        self.world.model().heard_from_deposed();
+                    }
                     match &outcome {
                         Ok(appended) => self.world.model().acknowledged(&draft, origin, *appended),
                         Err(error) if origin == Origin::Broker => {
@@ -269,20 +327,6 @@ impl Node {
         for reclaim_job in reclaim_jobs {
             self.reclaim.borrow_mut().push(reclaim_job);
             self.reclaim_due.set(Some(Duration::ZERO));
-        }
-    }
-
-    fn run_reclaimer(&self) {
-        let (disk, now) = (&self.world.disk, self.world.now().steady);
-        let reclaim = &mut *self.reclaim.borrow_mut();
-        let outcome = match reclaim.poll(Urgency::Prompt, Load::default(), now) {
-            Err(due) => return self.reclaim_due.set(due),
-            Ok(Step::Unlink(path)) => disk.remove(&path),
-            Ok(Step::PunchAndSync(path, range)) => disk.punch(&path, range),
-        };
-        match outcome {
-            Err(error) if !error.is_not_found() => reclaim.handle_failed(now),
-            _ => reclaim.handle_done(now),
         }
     }
 
@@ -348,7 +392,10 @@ impl Node {
 
     pub(crate) async fn fetch(&self, request: ReadRequest) -> Result<Found, ReadError> {
         let answer = Slot::new();
-        let floor = self.world.model().floor(&request.queue);
+        let floor = match self.is_deposed() {
+            true => QueueOffset(0),
+            false => self.world.model().floor(&request.queue),
+        };
         let token = (request.clone(), floor, Rc::clone(&answer));
         self.post(request.queue.shard(self.shards.len()), |shard, node| {
             if let Some((reading, outcome)) = shard.read(request, token) {
@@ -376,4 +423,19 @@ impl Node {
     pub(crate) fn abandon_tasks(&self) {
         self.spawned.take();
     }
+}
+
+/// Takes one step if one is due, and says when to call again.
+pub(crate) fn run_reclaimer(world: &World, reclaim: &mut Reclaim) -> Option<Duration> {
+    let (disk, now) = (&world.disk, world.now().steady);
+    let outcome = match reclaim.poll(Urgency::Prompt, Load::default(), now) {
+        Err(due) => return due,
+        Ok(Step::Unlink(path)) => disk.remove(&path),
+        Ok(Step::PunchAndSync(path, range)) => disk.punch(&path, range),
+    };
+    match outcome {
+        Err(error) if !error.is_not_found() => reclaim.handle_failed(now),
+        _ => reclaim.handle_done(now),
+    }
+    Some(now)
 }

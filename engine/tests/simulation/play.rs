@@ -2,15 +2,14 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Duration;
 
 use ullage_engine::disk::sim::Lie;
+use ullage_engine::replication::Feed;
 use ullage_engine::{SegmentManager, lifecycle};
 
 use crate::Tally;
 use crate::broker::Broker;
 use crate::memory::freed_by_dropping;
-use crate::messages::DELETED_TOPIC;
 use crate::tasks::Task;
 use crate::world::World;
 
@@ -81,7 +80,7 @@ fn go_down(world: &World, is_stopped: bool) {
 
 impl Life {
     fn open(world: &Rc<World>) -> Option<Self> {
-        match Broker::open(world) {
+        match Broker::open(world, Feed::default()) {
             Ok(broker) => {
                 world.model().all_synced();
                 Some(Self {
@@ -176,26 +175,7 @@ impl Life {
     fn finish(&mut self) {
         self.complete(async |broker| broker.audit().await);
         self.broker.start_machines();
-        self.complete(async |broker| {
-            let node = &broker.node;
-            // It takes ten seconds to confirm each bad block.
-            let max_seconds = 400 + 10 * node.world.model().hidden_records();
-            for second in 0.. {
-                node.pause(Duration::from_secs(1)).await;
-                match node
-                    .world
-                    .model()
-                    .outstanding(&broker.saver.losses().ledger)
-                {
-                    None if broker.transactions().open_count() == 0 && second > 2 => break,
-                    story => assert!(
-                        second < max_seconds,
-                        "lost while it waited, or still open: {story:?}"
-                    ),
-                }
-            }
-            broker.audit().await;
-        });
+        self.complete(async |broker| broker.await_all_outcomes().await);
     }
 
     fn end(self) {
@@ -215,10 +195,7 @@ impl Life {
 async fn stop(broker: Rc<Broker>) {
     let node = &broker.node;
     if lifecycle::stop(&broker.saver, &*broker).await.is_ok() {
-        let mut offsets = node.readers.borrow().clone();
-        // Its deletion may be under way.
-        offsets.remove(DELETED_TOPIC);
-        node.world.model().stopped(offsets);
+        broker.note_clean_stop();
     }
     if node.call_segment_manager(SegmentManager::tick).await {
         node.world.model().all_synced();

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use ullage_engine::disk::sim::{Faults, SimDisk};
@@ -17,14 +18,15 @@ use crate::model::Model;
 
 pub(crate) const ROOT: &str = "/store";
 const RECORD_MAGIC: [u8; 4] = 0xDAA3_20A7_u32.to_be_bytes();
-const MARKER_MAGIC: [u8; 4] = 0xCBD4_3194_u32.to_be_bytes();
+pub(crate) const MARKER_MAGIC: [u8; 4] = 0xCBD4_3194_u32.to_be_bytes();
 const ROOMY_BYTES: u64 = 8 << 20;
 
 pub(crate) struct World {
     pub(crate) disk: SimDisk,
     pub(crate) file_bytes: u32,
     random: RefCell<fastrand::Rng>,
-    model: RefCell<Model>,
+    /// The hosts of a cluster share it, and with it the clock.
+    model: Rc<RefCell<Model>>,
     /// Each seed has only some kinds of trouble, so that none always hides behind another.
     troubles: Vec<Trouble>,
     faults: Cell<Faults>,
@@ -50,16 +52,35 @@ impl World {
     pub(crate) fn new(seed: u64) -> Self {
         use Trouble::*;
         let mut random = fastrand::Rng::with_seed(seed);
-        let disk = SimDisk::new(random.u64(..));
-        disk.create_dir(Path::new(ROOT)).unwrap();
-        disk.sync_dir(Path::new("/")).unwrap();
-        disk.set_free_bytes(ROOMY_BYTES);
+        let disk = empty_disk(random.u64(..));
         let mut troubles = vec![Errors, FullDisk, Stall, ClockJump, FlippedBit, BadSector];
         troubles.retain(|_| random.bool());
+        let file_bytes = if random.bool() { 16 << 10 } else { 32 << 10 };
+        let model = Rc::new(Model::new(random.bool(), random.bool()).into());
+        Self::with(disk, file_bytes, model, random, troubles)
+    }
+
+    /// Returns a host of a cluster, with an empty disk. No stored byte is harmed on it, since the
+    /// model cannot say which replicas have the damage.
+    pub(crate) fn new_host(&self) -> Self {
+        let mut random = self.random.borrow_mut().fork();
+        let (disk, model) = (empty_disk(random.u64(..)), Rc::clone(&self.model));
+        let mut troubles = self.troubles.clone();
+        troubles.retain(|it| !matches!(it, Trouble::FlippedBit | Trouble::BadSector));
+        Self::with(disk, self.file_bytes, model, random, troubles)
+    }
+
+    fn with(
+        disk: SimDisk,
+        file_bytes: u32,
+        model: Rc<RefCell<Model>>,
+        random: fastrand::Rng,
+        troubles: Vec<Trouble>,
+    ) -> Self {
         Self {
             disk,
-            file_bytes: if random.bool() { 16 << 10 } else { 32 << 10 },
-            model: Model::new(random.bool(), random.bool()).into(),
+            file_bytes,
+            model,
             random: random.into(),
             troubles,
             faults: Cell::default(),
@@ -117,7 +138,11 @@ impl World {
         }
         model.clock.advance(span, self.is_stalled());
         model.time_passed();
-        if self.stalled_until.get().is_some_and(|end| end <= until) {
+        self.end_stall_by(until);
+    }
+
+    pub(crate) fn end_stall_by(&self, now: Duration) {
+        if self.stalled_until.get().is_some_and(|end| end <= now) {
             self.set_faults(self.faults.get());
         }
     }
@@ -271,6 +296,14 @@ impl World {
                 )
             })
     }
+}
+
+fn empty_disk(seed: u64) -> SimDisk {
+    let disk = SimDisk::new(seed);
+    disk.create_dir(Path::new(ROOT)).unwrap();
+    disk.sync_dir(Path::new("/")).unwrap();
+    disk.set_free_bytes(ROOMY_BYTES);
+    disk
 }
 
 fn log_file_start(path: &Path) -> Option<u64> {

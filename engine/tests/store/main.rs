@@ -7,6 +7,7 @@ mod inspection;
 mod interruptions;
 mod parsers;
 mod reading;
+mod replication;
 mod retention;
 mod rig;
 mod space;

@@ -8,12 +8,14 @@ use std::time::Duration;
 use ullage_engine::disk::Disk;
 use ullage_engine::disk::sim::SimDisk;
 use ullage_engine::record::{Draft, Message, Record};
+use ullage_engine::replication::Feed;
 use ullage_engine::*;
 
 pub(crate) const ROOT: &str = "/store";
 
 pub(crate) struct Rig {
     pub(crate) disk: SimDisk,
+    pub(crate) volume: Volume,
     pub(crate) now: Now,
     pub(crate) shards: Vec<Shard<u64, ()>>,
     pub(crate) segment_manager: SegmentManager,
@@ -89,7 +91,11 @@ impl Rig {
     }
 
     pub(crate) fn open(disk: SimDisk, options: Options) -> Result<Self, OpenError> {
-        let volume = Volume::open(Arc::new(disk.clone()), Path::new(ROOT))?;
+        Self::with_feed(disk, options, Feed::default())
+    }
+
+    pub(crate) fn with_feed(disk: SimDisk, options: Options, feed: Feed) -> Result<Self, OpenError> {
+        let volume = Volume::open(Arc::new(disk.clone()), Path::new(ROOT))?.with_feed(feed);
         let Store {
             shards,
             allocator,
@@ -104,6 +110,7 @@ impl Rig {
                 .map(|seed| Shard::new(seed, disk.ring(12 << 10)))
                 .collect(),
             disk,
+            volume,
             now: Now {
                 wall: Timestamp(1_700_000_000_000),
                 steady: Duration::ZERO,
