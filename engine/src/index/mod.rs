@@ -202,6 +202,21 @@ impl FileIndex {
         self.entries += 1;
     }
 
+    /// Forgets the records that end after `limit`, and returns where the others end. The latest store
+    /// time stays, which can only make the file seem younger. Runs are renumbered.
+    pub(crate) fn cut(&mut self, limit: u32) -> u32 {
+        let mut end = 0;
+        for MemoryRun { entries, .. } in &mut self.runs {
+            entries.truncate(entries.partition_point(|it| it.position + it.size <= limit));
+            end = end.max(entries.last().map_or(0, |it| it.position + it.size));
+        }
+        self.runs.retain(|run| !run.entries.is_empty());
+        self.keys.retain(|key| key.position < end);
+        self.entries = self.runs.iter().map(|run| run.entries.len()).sum();
+        self.times = self.times.filter(|_| end > 0);
+        end
+    }
+
     pub(crate) fn entries(&self, run: u32) -> &[Entry] {
         &self.runs[run as usize].entries
     }

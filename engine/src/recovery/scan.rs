@@ -418,6 +418,16 @@ impl Builder {
         }
     }
 
+    /// Forgets the records that end after `limit`, and returns where the others end.
+    pub(crate) fn cut(&mut self, limit: u32) -> u32 {
+        let end = self.index.cut(limit);
+        let runs = self.index.runs(FileStart(0)).into_iter();
+        self.runs = runs
+            .map(|(queue, run)| (queue, (run.at, run.end())))
+            .collect();
+        end
+    }
+
     pub(crate) fn add(&mut self, record: &Record<'_>, at: usize, is_verified: bool) {
         let (queue, offset) = (QueueRef::of(record), record.queue_offset());
         let mut entry = Entry::of(record, at as u32, |key| self.index.keys.push(key));

@@ -112,7 +112,7 @@ impl Feed {
 
     /// Publishes nothing but a number. Once that is replicated, this replica still led after the call.
     pub fn probe(&self) -> u64 {
-        self.change(|it| it.followers.publish(0, || Message::Mark(0).into()))
+        self.change(|it| it.followers.probe())
     }
 
     /// Returns `None` while the follower is in the in-sync set. Call it again after a proposal.

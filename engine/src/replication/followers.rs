@@ -305,9 +305,24 @@ impl Followers {
                 .filter(|id| id != leader)
                 .collect();
             self.possible = self.agreed.clone();
+            self.ask_outsiders_again();
             self.settle();
         }
         true
+    }
+
+    /// The new version may say that a follower has rebooted, and has lost what it had confirmed.
+    /// So one that is outside the set is proposed only after it has answered once more.
+    fn ask_outsiders_again(&mut self) {
+        let probe = self.probe();
+        for (_, follower) in (self.all.iter_mut()).filter(|(id, _)| !self.agreed.contains(id)) {
+            follower.counted_from = follower.counted_from.map(|_| probe);
+        }
+    }
+
+    /// Publishes nothing but a number, which the mark that follows it carries.
+    pub(super) fn probe(&mut self) -> u64 {
+        self.publish(0, || Message::Mark(0).into())
     }
 
     pub(super) fn close(&mut self) {

@@ -23,6 +23,8 @@ impl Identity {
     /// `place` must differ for a copy of the store, which holds the same log and is another replica.
     /// `random` becomes the ids that are new.
     pub fn load(volume: &Volume, place: &str, random: u64) -> Result<Self, SavedError> {
+        // What a killed process saved may be readable and yet not durable.
+        volume.disk().sync_dir(&volume.root().join("config"))?;
         let file = SavedFile::new(volume, NAME);
         let saved: Option<Self> = match file.was_ever_saved()? {
             true => file.load_json(VERSION)?,

@@ -3,15 +3,14 @@
 
 use std::sync::Arc;
 
+use super::indexer::Indexer;
 use crate::disk::{
     self, Access, BLOCK_BYTES, Blocks, File, MAX_WRITE_BYTES, block_ceil, block_floor,
 };
 use crate::housekeeping::{Kind, free_unused_space, seal};
 use crate::index::{Index, Segment, Summary};
-use crate::record::{
-    Checksum, MARKER_BYTES, MAX_RECORD_BYTES, MIN_RECORD_BYTES, Record, blank_marker,
-};
-use crate::recovery::scan::{Builder, Scanner};
+use crate::record::{MARKER_BYTES, blank_marker};
+use crate::recovery::scan::Scanner;
 use crate::{FileStart, Options, Volume};
 
 const AHEAD_BYTES: u64 = 32 << 20;
@@ -33,86 +32,16 @@ pub(super) struct Incoming {
     indexer: Indexer,
 }
 
-/// Follows a file's records from its start, until one is not intact.
-struct Indexer {
-    start: FileStart,
-    checksum: Checksum,
-    builder: Builder,
-    /// The intact records end here.
-    end: u32,
-    has_flaw: bool,
-}
-
-impl Indexer {
-    fn new(volume: &Volume, start: FileStart) -> Self {
-        Self {
-            start,
-            checksum: volume.checksum(start),
-            builder: Builder::default(),
-            end: 0,
-            has_flaw: false,
-        }
-    }
-
-    /// `bytes` begin at [`Self::end`]. A record that they hold only in part is left for the next call.
-    fn add(&mut self, mut bytes: &[u8]) {
-        while let Some(&size) = bytes.first_chunk().filter(|_| !self.has_flaw) {
-            let size = u32::from_be_bytes(size) as usize;
-            let is_plausible = (MIN_RECORD_BYTES as usize..=MAX_RECORD_BYTES).contains(&size);
-            if is_plausible && size > bytes.len() {
-                return;
-            }
-            let record = is_plausible
-                .then(|| Record::verified(bytes, self.start.at(self.end), self.checksum));
-            match record.flatten() {
-                Some(record) => self.builder.add(&record, self.end as usize, true),
-                None => return self.has_flaw = true,
-            }
-            (self.end, bytes) = (self.end + size as u32, &bytes[size..]);
-        }
-    }
-
-    /// Follows the stored records, up to `limit`.
-    fn read(&mut self, file: &dyn File, limit: u32) -> disk::Result<()> {
-        let mut len = MAX_WRITE_BYTES as u32;
-        loop {
-            let (from, to) = (self.end, limit.min(self.end.saturating_add(len)));
-            if self.has_flaw || from >= to {
-                return Ok(());
-            }
-            let (blocks, at) = Blocks::read(file, from.into()..to.into())?;
-            self.add(&blocks[at..][..(to - from) as usize]);
-            if to == limit {
-                return Ok(());
-            }
-            if self.end == from {
-                len *= 2;
-            }
-        }
-    }
-}
-
-/// Returns how far a file holds nothing but intact records.
-pub(super) fn intact_bytes(
-    volume: &Volume,
-    start: FileStart,
-    file: &dyn File,
-) -> disk::Result<u32> {
-    let mut indexer = Indexer::new(volume, start);
-    indexer.read(file, file.data_end()?.min(u32::MAX.into()) as u32)?;
-    Ok(indexer.end)
-}
-
 impl Incoming {
     /// Makes the file, or cuts it to `keep` bytes. Recovery keeps intact records after a gap, so the
     /// cut is durable before anything is written.
     pub(super) fn open(
         volume: &Volume,
-        start: FileStart,
+        mut indexer: Indexer,
         file_bytes: u32,
         keep: u32,
     ) -> disk::Result<Self> {
-        let disk = volume.disk();
+        let (disk, start) = (volume.disk(), indexer.start);
         for kind in [Kind::QueueIndex, Kind::KeyIndex] {
             if disk.exists(&volume.path(kind, start))? {
                 disk.remove(&volume.path(kind, start))?;
@@ -120,12 +49,8 @@ impl Incoming {
             }
         }
         let file = disk.create(&volume.path(Kind::Log, start), Access::Direct)?;
-        let mut indexer = Indexer::new(volume, start);
-        indexer.read(&*file, keep)?;
-        let from = match indexer.has_flaw {
-            true => block_floor(keep.into()),
-            false => block_floor(indexer.end.into()),
-        };
+        indexer.cut(keep);
+        let from = block_floor(indexer.end().into());
         let (blocks, _) = Blocks::read(&*file, from..keep.into())?;
         let buffer = blocks[..keep as usize - from as usize].to_vec();
         if file.stat()?.len > 0 {
@@ -148,6 +73,11 @@ impl Incoming {
             is_synced: true,
             indexer,
         })
+    }
+
+    /// Call it with all written. It spares the next session a reading of the file.
+    pub(super) fn into_indexer(self) -> Indexer {
+        self.indexer
     }
 
     pub(super) fn received(&self) -> u32 {
@@ -188,10 +118,10 @@ impl Incoming {
         (self.written, self.touched) = (self.received, self.touched.max(end));
 
         let mut still_needed = self.received;
-        if !self.indexer.has_flaw {
+        if !self.indexer.has_flaw() {
             self.indexer
-                .add(&self.buffer[self.indexer.end as usize - base..]);
-            still_needed = self.indexer.end;
+                .add(&self.buffer[self.indexer.end() as usize - base..]);
+            still_needed = self.indexer.end();
         }
         self.buffer
             .drain(..block_floor(still_needed.into()) as usize - base);
@@ -210,11 +140,11 @@ impl Incoming {
     /// Seals it where its records end, unless that takes a scan or there are none.
     pub(super) fn seal_early(mut self, volume: &Volume, options: &Options) -> disk::Result<()> {
         self.write()?;
-        let end = self.indexer.end;
-        if self.indexer.has_flaw || end == 0 {
+        let end = self.indexer.end();
+        if self.indexer.has_flaw() || end == 0 {
             return Ok(());
         }
-        let summary = self.indexer.builder.index.summary(end);
+        let summary = self.indexer.index().summary(end);
         self.seal(volume, options, summary)
     }
 
@@ -238,22 +168,24 @@ impl Incoming {
         blocks[at..][..MARKER_BYTES as usize].copy_from_slice(&blank_marker(self.file_bytes - end));
         self.file.write_at(&blocks, block_floor(end.into()))?;
         self.file.sync()?;
-        let index = match self.indexer.end == end && volume.imported(start).is_none() {
-            true => self.indexer.builder.index,
+        self.indexer.cut(end);
+        let scan;
+        let index = match self.indexer.end() == end && volume.imported(start).is_none() {
+            true => self.indexer.index(),
+            // A gap is a torn write to the leader's recovery, and must not be damage here.
             false => {
-                Scanner::new(&*self.file, start, options, true)?
-                    .of(volume)
-                    .run(&|_| None)?
-                    .index
+                let scanner = Scanner::new(&*self.file, start, options, false)?;
+                scan = scanner.of(volume).run(&|_| None)?;
+                &scan.index
             }
         };
         let segment = Segment {
             start,
             log: self.file,
-            checksum: self.indexer.checksum,
+            checksum: volume.checksum(start),
             index: Index::Memory(Arc::default()),
         };
-        seal::seal(volume, &segment, &index, summary, self.file_bytes)?;
+        seal::seal(volume, &segment, index, summary, self.file_bytes)?;
         free_unused_space(volume.disk(), segment.log.path(), summary.used_bytes());
         Ok(())
     }

@@ -12,6 +12,7 @@ mod feed;
 mod followers;
 mod identity;
 mod incoming;
+mod indexer;
 mod packet;
 mod replica;
 mod set;

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::feed::is_mirrored;
-use super::incoming::{Incoming, intact_bytes};
+use super::incoming::Incoming;
+use super::indexer::Indexer;
 use super::packet::{Held, Manifest, SealedFile};
 use super::{Identity, Message, Packet};
 use crate::disk::{self, Access, DiskError};
@@ -29,6 +30,8 @@ pub struct Replica {
     /// These are sealed as the leader's are.
     whole: BTreeSet<FileStart>,
     open: BTreeMap<FileStart, Incoming>,
+    /// These are the intact beginnings of the other files, until the leader has said what to keep.
+    offered: BTreeMap<FileStart, Indexer>,
     journals: BTreeMap<String, Journal>,
     /// The next answer promises durability.
     needs_sync: bool,
@@ -72,6 +75,7 @@ impl Replica {
             trash,
             whole: BTreeSet::new(),
             open: BTreeMap::new(),
+            offered: BTreeMap::new(),
             journals: BTreeMap::new(),
             needs_sync: false,
             synced_at: Duration::ZERO,
@@ -175,7 +179,10 @@ impl Replica {
             self.volume.adopt_import(import)?;
         }
         self.open.values_mut().try_for_each(Incoming::write)?;
-        (self.whole, self.open, self.journals) = Default::default();
+        let mut known = std::mem::take(&mut self.open);
+        (self.whole, self.offered, self.journals) = Default::default();
+        // A deletion that failed or was killed must end before its files' names are used again.
+        self.finish_deleting()?;
 
         let (own, mut inventory) = (self.files()?, Vec::new());
         for (file, sealed) in manifest
@@ -191,12 +198,16 @@ impl Replica {
                 inventory.push(Held::Whole(file));
             // A file with a second link is also someone else's, and must not be cut.
             } else if log.stat()?.links == 1 {
-                let intact_bytes = intact_bytes(&self.volume, file, &*log)?;
+                let indexer = match known.remove(&file) {
+                    Some(incoming) => incoming.into_indexer(),
+                    None => Indexer::read(&self.volume, file, &*log)?,
+                };
                 inventory.push(Held::Part {
                     file,
-                    intact_bytes,
+                    intact_bytes: indexer.end(),
                     fingerprint: seal::fingerprint(&*log)?,
                 });
+                self.offered.insert(file, indexer);
             }
         }
         self.is_following = true;
@@ -204,15 +215,16 @@ impl Replica {
     }
 
     fn keep(&mut self, kept: Vec<(FileStart, u32)>) -> Result<(), ReplicaError> {
-        let (mut unwanted, file_bytes) = (&self.files()? - &self.whole, self.options.file_bytes);
-        for (file, bytes) in kept {
-            if !unwanted.remove(&file) || bytes > file_bytes {
-                return Err(ReplicaError::OutOfOrder);
-            }
-            self.open
-                .insert(file, Incoming::open(&self.volume, file, file_bytes, bytes)?);
-        }
+        let (mut offered, mut unwanted) = (std::mem::take(&mut self.offered), self.files()?);
+        unwanted.retain(|file| !self.whole.contains(file) && kept.iter().all(|it| it.0 != *file));
+        // On a full disk only this makes room.
         self.delete(unwanted)?;
+        for (file, bytes) in kept {
+            let indexer = offered.remove(&file).filter(|it| bytes <= it.end());
+            let indexer = indexer.ok_or(ReplicaError::OutOfOrder)?;
+            let incoming = Incoming::open(&self.volume, indexer, self.options.file_bytes, bytes)?;
+            self.open.insert(file, incoming);
+        }
         Ok(self.volume.refill_reserve()?)
     }
 
@@ -252,29 +264,33 @@ impl Replica {
             if !is_named_well || self.whole.contains(&file) || self.open.len() >= MAX_OPEN_FILES {
                 return Err(ReplicaError::OutOfOrder);
             }
+            self.offered.remove(&file);
+            let indexer = Indexer::new(&self.volume, file);
             self.open
-                .insert(file, Incoming::open(&self.volume, file, file_bytes, 0)?);
+                .insert(file, Incoming::open(&self.volume, indexer, file_bytes, 0)?);
         }
         Ok(self.open.get_mut(&file).expect("it was just inserted"))
     }
 
     /// The reclaimer frees the files at its own pace, as on the leader.
     fn delete(&mut self, files: impl IntoIterator<Item = FileStart>) -> disk::Result<()> {
-        let mut has_deleted = false;
         for file in files {
             self.whole.remove(&file);
             self.open.remove(&file);
-            Kind::ALL
-                .into_iter()
-                .for_each(|kind| self.trash.throw_away(self.volume.path(kind, file)));
-            has_deleted = true;
+            for kind in Kind::ALL {
+                self.trash.throw_away(self.volume.path(kind, file));
+            }
         }
+        self.finish_deleting()
+    }
+
+    fn finish_deleting(&mut self) -> disk::Result<()> {
         self.trash.move_to_trash()?;
         // Another leader's file may get the same name, and must never meet these indexes.
-        let mut indexes = [Kind::QueueIndex, Kind::KeyIndex]
+        let sync = |kind| self.volume.disk().sync_dir(&self.volume.directory(kind));
+        [Kind::QueueIndex, Kind::KeyIndex]
             .into_iter()
-            .filter(|_| has_deleted);
-        indexes.try_for_each(|kind| self.volume.disk().sync_dir(&self.volume.directory(kind)))
+            .try_for_each(sync)
     }
 
     fn change_config(&mut self, message: Message, bytes: &[u8]) -> Result<(), ReplicaError> {
