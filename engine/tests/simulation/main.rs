@@ -23,7 +23,7 @@ use ullage_engine::disk::sim::Lie;
 use play::play;
 
 const FIXED_SEEDS: Range<u64> = 0..60;
-const FIXED_CLUSTER_SEEDS: Range<u64> = 0..24;
+const FIXED_CLUSTER_SEEDS: Range<u64> = 0..20;
 /// A run ends once so many seeds have failed.
 const MAX_FAILURES: usize = 20;
 

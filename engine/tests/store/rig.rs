@@ -94,7 +94,11 @@ impl Rig {
         Self::with_feed(disk, options, Feed::default())
     }
 
-    pub(crate) fn with_feed(disk: SimDisk, options: Options, feed: Feed) -> Result<Self, OpenError> {
+    pub(crate) fn with_feed(
+        disk: SimDisk,
+        options: Options,
+        feed: Feed,
+    ) -> Result<Self, OpenError> {
         let volume = Volume::open(Arc::new(disk.clone()), Path::new(ROOT))?.with_feed(feed);
         let Store {
             shards,

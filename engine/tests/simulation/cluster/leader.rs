@@ -130,6 +130,11 @@ impl Leader<'_> {
             .await;
         self.schedule.until(|| cluster.are_all_in_sync()).await;
         if self.stop().await {
+            // Retention goes on after a stop.
+            (self
+                .schedule
+                .until(|| self.feed.is_replicated(self.feed.published())))
+            .await;
             cluster.end();
         }
     }
@@ -184,10 +189,10 @@ impl Leader<'_> {
     async fn propose(&self) {
         loop {
             self.schedule.until(|| self.may_propose.take()).await;
-            if let Some(proposal) = self.feed.propose() {
-                if !self.ask(Some(proposal)).await {
-                    self.schedule.sleep(self.process.world.span(100)).await;
-                }
+            if let Some(proposal) = self.feed.propose()
+                && !self.ask(Some(proposal)).await
+            {
+                self.schedule.sleep(self.process.world.span(100)).await;
             }
         }
     }

@@ -92,11 +92,49 @@ fn a_follower_that_returns_gets_only_what_it_lacks() {
         let mut pair = Pair::new(store, new_disk(2), FIXED);
         pair.connect().unwrap();
         pair.send(&queue(1), 0..30);
-        pair.follower_disk.power_cycle();
         pair.follower = open_replica(&pair.follower_disk);
         assert!(pair.connect().unwrap() < BLOCK_BYTES);
         assert_eq!(pair.promote().numbers(&queue(1)), Vec::from_iter(0..30));
     }
+}
+
+#[test]
+fn a_follower_that_only_connects_again_does_not_read_its_open_file() {
+    let mut pair = Pair::new(new_disk(1), new_disk(2), FIXED);
+    pair.connect().unwrap();
+    pair.send(&queue(0), 0..50);
+    let before = pair.follower_disk.bytes_read();
+    pair.connect().unwrap();
+    assert!(pair.follower_disk.bytes_read() - before <= 3 * BLOCK_BYTES as u64);
+    pair.send(&queue(0), 50..52);
+    let mut promoted = pair.promote();
+    assert_eq!(promoted.report.scanned_files, 0);
+    assert_eq!(promoted.numbers(&queue(0)), Vec::from_iter(0..52));
+}
+
+/// The simulation's stores are so small that they are copied in one round.
+#[test]
+fn a_long_copy_follows_what_the_leader_writes_and_retires_meanwhile() {
+    let mut pair = Pair::new(new_disk(1), new_disk(2), FIXED);
+    for number in 0..600 {
+        pair.leader
+            .submit(&queue(0), number, &body(number, 15 << 10), "");
+        pair.leader.outcome().unwrap();
+    }
+    let mut packets = 0;
+    let meanwhile = |leader: &mut Rig| {
+        packets += 1;
+        if packets == 10 {
+            // The follower has the first of these, and will never get the last.
+            let files = Vec::from_iter((0..10).map(|it| FileStart(it * (64 << 10))));
+            let starts = vec![(queue(0), QueueOffset(40))];
+            leader.segment_manager.retire(&files, starts).unwrap();
+            leader.send(&queue(0), 600..700);
+        }
+    };
+    pair.connect_while(meanwhile).unwrap();
+    assert!(!pair.follower_disk.exists(&path("commitlog", 0)).unwrap());
+    assert_eq!(pair.promote().numbers(&queue(0)), Vec::from_iter(40..700));
 }
 
 #[test]

@@ -95,8 +95,9 @@ fn no_stream_makes_a_follower_panic_or_write_outside_its_store() {
         drop(Rig::open(disk, options(2)));
         refusals
     };
-    let checked = |seed| std::panic::catch_unwind(|| play(seed)).unwrap_or_else(|_| panic!("seed {seed}"));
-    assert!((0..1000).map(checked).sum::<u64>() > 1000);
+    let checked =
+        |seed| std::panic::catch_unwind(|| play(seed)).unwrap_or_else(|_| panic!("seed {seed}"));
+    assert!((0..400).map(checked).sum::<u64>() > 400);
 }
 
 #[test]

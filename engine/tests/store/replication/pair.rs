@@ -55,6 +55,14 @@ impl Pair {
 
     /// Returns how many bytes of the log had to be sent.
     pub(super) fn connect(&mut self) -> Result<usize, ReplicaError> {
+        self.connect_while(|_| {})
+    }
+
+    /// Calls `meanwhile` after each packet of the copy.
+    pub(super) fn connect_while(
+        &mut self,
+        mut meanwhile: impl FnMut(&mut Rig),
+    ) -> Result<usize, ReplicaError> {
         let (mut catch_up, manifest) = self.begin_catch_up();
         let Some(Message::Inventory(inventory)) = self.deliver(&manifest)? else {
             panic!("a manifest has no answer");
@@ -66,6 +74,7 @@ impl Pair {
                 log_bytes += packet.payload.len();
             }
             self.deliver(&packet)?;
+            meanwhile(&mut self.leader);
         }
         self.pump();
         Ok(log_bytes)

@@ -40,9 +40,13 @@ fn controlled() -> (Pair, ReplicaSet) {
 
 /// Sends one message, of which the follower hears nothing. Returns the answer, if one comes in ten seconds.
 fn send_unheard(pair: &mut Pair, number: u64) -> Result<Appended, AppendError> {
-    pair.leader.submit(&queue(0), number, &body(number, 100), "");
+    pair.leader
+        .submit(&queue(0), number, &body(number, 100), "");
     pair.leader.wait(Duration::from_secs(1));
-    assert!(pair.leader.appended.is_empty(), "the follower was not awaited");
+    assert!(
+        pair.leader.appended.is_empty(),
+        "the follower was not awaited"
+    );
     assert_eq!(pair.leader.numbers(&queue(0)), Vec::from_iter(0..number));
     pair.feed.take(pair.session.unwrap());
     for _ in 0..10 {
