@@ -29,7 +29,9 @@ const TIMEOUT: Duration = Duration::from_millis(1900);
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(20);
 /// The last known leader is alone in being asked for this long.
 const HEAD_START: Duration = Duration::from_millis(100);
-const RETRY_INTERVAL: Duration = Duration::from_millis(40);
+/// An election after a crash takes about as long as the first few of these. Each pause is a quarter
+/// of the time that has passed, so that a longer outage is not hammered.
+const RETRY_INTERVALS: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(50));
 
 /// Clones share their connections.
 #[derive(Clone)]
@@ -178,7 +180,8 @@ impl Client {
             };
             causes.insert(link.address.clone(), format!("{cause:#}"));
             if may_pass {
-                attempts.push(attempt(link, RETRY_INTERVAL));
+                let (least, most) = RETRY_INTERVALS;
+                attempts.push(attempt(link, (start.elapsed() / 4).clamp(least, most)));
             }
         }
     }

@@ -18,6 +18,7 @@ mod state;
 mod tools;
 mod types;
 mod upkeep;
+mod vacancy;
 mod voter;
 
 use std::rc::Rc;
@@ -59,6 +60,7 @@ pub(crate) fn start_voter(
         listen(Rc::clone(&voter), socket, Capacity::default())?;
         spawn_local(upkeep::report_changes(Rc::clone(&voter)));
         spawn_local(upkeep::keep_membership(Rc::clone(&voter)));
+        spawn_local(vacancy::replace_ended_leaders(Rc::clone(&voter)));
         lifetime.wait().await;
         voter.stop().await;
         Ok(())

@@ -18,6 +18,10 @@ impl Service for LocalVoter {
         &self.guards
     }
 
+    fn disconnect(&self, connection: u64) {
+        self.leader_connection.disconnect(connection);
+    }
+
     async fn handle(&self, request: &Request<'_>) -> Outcome {
         let outcome = match request.header.code {
             ULLAGE_RAFT => self.take_part(request).await,
@@ -72,6 +76,7 @@ impl LocalVoter {
         }
         match message {
             RaftMessage::Append(append) => {
+                self.leader_connection.hear(request.connection);
                 relay(raft.append_entries(append).await.map(Appended::from))
             }
             RaftMessage::PreVote(vote) => relay(raft.pre_vote(vote).await),

@@ -16,6 +16,7 @@ use super::machine::{self, Image, Machine};
 use super::messages::{Description, LEADER_FIELD};
 use super::network::Network;
 use super::types::{Types, VoterId};
+use super::vacancy::LeaderConnection;
 use crate::audit::Requester;
 use crate::config::{Peer, VoterSettings};
 use crate::dial::Dialer;
@@ -42,6 +43,7 @@ pub(super) struct LocalVoter {
     pub(super) machine: Machine,
     /// Whoever changes who votes holds this, since that takes several entries.
     pub(super) changing_voters: Mutex<()>,
+    pub(super) leader_connection: LeaderConnection,
 }
 
 /// Why a request was not carried out.
@@ -93,6 +95,7 @@ impl LocalVoter {
             dialer,
             machine,
             changing_voters: Mutex::new(()),
+            leader_connection: LeaderConnection::default(),
         })
     }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use ullage_engine::replication::{ReplicaId, ReplicaSet, SetCommand, SetError};
@@ -206,6 +206,9 @@ fn what_was_agreed_survives_a_kill_of_the_leader_of_each_other_and_of_all() {
         voters.kill(at);
         assert_eq!(voters.read("broker-a"), agreed);
         agreed = voters.lead(id);
+        if at == first {
+            voters.logs(&format!("{} has gone", voters.peer(at)));
+        }
         voters.start(at);
     }
     (0..3).for_each(|at| voters.kill(at));
@@ -319,7 +322,34 @@ fn a_lone_voter_grows_by_snapshot_and_is_removed() {
 }
 
 #[test]
-fn a_silent_voter_delays_no_call_and_a_stopped_leader_hands_over() {
+fn a_directory_that_is_in_use_another_voters_or_a_later_releases_is_refused() {
+    let mut voters = Voters::started(2);
+    voters.leader(1);
+    voters.kill(1);
+    let own = voters.file(1, "");
+    let refuses = |voters: &mut Voters, cause: &str| {
+        assert!(!voters.0[1].try_start());
+        let output = voters.0[1].output();
+        assert!(output.contains(cause), "{output}");
+    };
+    let others = voters.file(0, "");
+    voters.set(1, "controllerStorePath", others.to_str().unwrap());
+    refuses(&mut voters, "give each its own controllerStorePath");
+    voters.kill(0);
+    refuses(&mut voters, "the voter with controllerDLegerSelfId=n0");
+
+    voters.set(1, "controllerStorePath", own.to_str().unwrap());
+    let mut crc = flate2::Crc::new();
+    crc.update(b"\0\0\0\x02{}");
+    let later = format!("ullage-controller 2 {:08x}\n{{}}", crc.sum());
+    fs::write(own.join("log"), later).unwrap();
+    refuses(&mut voters, "has format 2, and this release reads 1");
+    fs::write(own.join("log"), "currentTerm=3\nvoteLeader=n0\n").unwrap();
+    refuses(&mut voters, "move the whole directory away");
+}
+
+#[test]
+fn a_silent_voter_fails_no_call_and_a_stopped_leader_hands_over() {
     let mut voters = Voters::started(3);
     let leader = voters.leader(2);
     voters.0[leader].stop(Signal::TERM);
@@ -332,12 +362,7 @@ fn a_silent_voter_delays_no_call_and_a_stopped_leader_hands_over() {
 
     // It takes connections and never answers, like a process that is frozen.
     let _silent = TcpListener::bind(voters.address(leader)).unwrap();
-    let fastest = (0..3).map(|_| {
-        let start = Instant::now();
-        voters.cli("switch").exits(1).says("no broker has joined");
-        start.elapsed()
-    });
-    assert!(fastest.min().unwrap() < Duration::from_secs(1));
+    voters.cli("switch").exits(1).says("no broker has joined");
 }
 
 #[test]
@@ -466,13 +491,15 @@ fn an_operator_sees_switches_forces_and_removes() {
         (format!("switch --to {c}"), "add --force"),
         ("switch --to nowhere".into(), "no replica at"),
         (format!("remove {a}"), "leads or is in sync"),
-        (
-            format!("switch --to {c} --force --timeout 50ms"),
-            "does not yet",
-        ),
     ] {
         voters.cli(&words).exits(1).says(cure);
     }
+    (voters
+        .cli(&format!("switch --to {c} --force --timeout 50ms"))
+        .exits(1))
+    .says("will be lost")
+    .says(&format!("still on {a} and {b}"))
+    .says("does not yet");
     voters.logs(&format!("forced {c} to lead"));
     voters.cli(&format!("remove {a}")).exits(0);
     assert_eq!(

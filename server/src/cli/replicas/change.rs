@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use ullage_engine::replication::{ReplicaId, ReplicaSet, SetCommand, SetError};
 
 use super::find::Found;
-use crate::cli::output::say;
+use crate::cli::output::{note, say};
 use crate::cli::time;
 use crate::controller::{Client, choose_successor};
 
@@ -59,12 +59,16 @@ impl Switch {
             format!("no follower of {name} is in sync; start one, and wait until `ullage cluster status` shows that it is")
         })?;
         let (address, start) = (&set.members[&id].address, Instant::now());
+        if self.force && !set.in_sync.contains(&id) {
+            note(describe_loss(set, name, address));
+        }
         let (mut now, outcome) = client
             .propose(
                 name,
                 SetCommand::Prefer {
                     id,
-                    force: self.force,
+                    // One that drops out meanwhile is not forced, since nobody was told of a loss.
+                    force: self.force && !set.in_sync.contains(&id),
                 },
             )
             .await?;
@@ -147,6 +151,20 @@ impl<'a> Chosen<'a> {
             }
         }
     }
+}
+
+fn describe_loss(set: &ReplicaSet, name: &str, address: &str) -> String {
+    let holders = set.in_sync.iter().filter_map(|id| set.members.get(id));
+    let holders = match Vec::from_iter(holders.map(|it| &*it.address)).join(" and ") {
+        holders if holders.is_empty() => "Another replica may hold them".into(),
+        holders => format!("They are still on {holders}"),
+    };
+    format!(
+        "{address} is not in sync. Whatever {name} has acknowledged since it last was will be lost: \
+         messages, topics, groups and consumer offsets, and new messages will get the same offsets.\n\
+         {holders}, but a replica deletes them as soon as it follows {address}. To keep them, copy \
+         its store before it is started again."
+    )
 }
 
 fn member_at(set: &ReplicaSet, address: &str) -> Option<ReplicaId> {

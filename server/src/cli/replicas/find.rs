@@ -1,4 +1,4 @@
-//! Finds the controllers, and the brokers that have none.
+//! Finds the controllers and the brokers.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -21,8 +21,8 @@ pub(super) struct Found {
     pub(super) dialer: Dialer,
     /// With DLedger's keys, each broker name has a controller of its own.
     pub(super) controllers: Vec<Controller>,
-    /// These have registered with the name server, and name no controller.
-    pub(super) others: Vec<BrokerData>,
+    /// These have registered with the name server. The flag says whether one names a controller.
+    pub(super) brokers: Vec<(BrokerData, bool)>,
 }
 
 pub(super) struct Controller {
@@ -38,7 +38,7 @@ impl Found {
         let mut found = Self {
             dialer: name_servers.dialer()?,
             controllers: Vec::new(),
-            others: Vec::new(),
+            brokers: Vec::new(),
         };
         if let Some(named) = named {
             found.add(split(named).map(String::from).collect());
@@ -53,9 +53,7 @@ impl Found {
         found.add(cluster.controllers().await.into_iter().collect());
         let theirs = join_all(brokers.values().map(|it| controller_of(&found.dialer, it))).await;
         for (broker, addresses) in brokers.into_values().zip(theirs) {
-            if addresses.is_empty() {
-                found.others.push(broker);
-            }
+            found.brokers.push((broker, !addresses.is_empty()));
             found.add(addresses);
         }
         Ok(found)

@@ -16,6 +16,9 @@ use crate::controller::Description;
 use crate::dial::Dialer;
 use crate::human::human_bytes;
 
+const FORGOTTEN: &str = "its controller has lost its state, so there is no failover; restart every \
+    replica, and then choose this leader again with `ullage cluster switch --to ADDRESS --force`";
+
 /// Show the voters, and each broker's leader, epoch and replicas
 ///
 /// A follower's lag is how many bytes of the leader's log it lacks. The command fails, after showing
@@ -53,7 +56,8 @@ struct VoterReport {
 struct BrokerReport {
     name: String,
     leader: Option<String>,
-    /// Fixed roles have none.
+    controlled: bool,
+    /// There is none where roles are fixed, or where no controller says.
     epoch: Option<u64>,
     successor: Option<String>,
     replicas: Vec<ReplicaReport>,
@@ -94,13 +98,14 @@ impl Status {
                     .map(|(name, set)| BrokerReport::controlled(name, &set)),
             );
         }
-        for broker in found.others {
-            if report
-                .brokers
-                .iter()
-                .all(|it| it.name != broker.broker_name)
-            {
-                report.brokers.push(BrokerReport::fixed(broker));
+        let have_answered = report.controllers.iter().all(|it| it.problem.is_none());
+        for (broker, is_controlled) in found.brokers {
+            if (report.brokers.iter()).all(|it| it.name != broker.broker_name) {
+                let mut broker = BrokerReport::registered(broker, is_controlled);
+                if is_controlled && have_answered {
+                    broker.problem = Some(FORGOTTEN.into());
+                }
+                report.brokers.push(broker);
             }
         }
         report.brokers.sort_by(|a, b| a.name.cmp(&b.name));
@@ -182,6 +187,7 @@ impl BrokerReport {
         Self {
             name,
             leader: set.leader_address().map(String::from),
+            controlled: true,
             epoch: Some(set.epoch),
             successor: (set.successor.and_then(|id| set.members.get(&id)))
                 .map(|it| it.address.clone()),
@@ -190,7 +196,7 @@ impl BrokerReport {
         }
     }
 
-    fn fixed(broker: BrokerData) -> Self {
+    fn registered(broker: BrokerData, controlled: bool) -> Self {
         let replicas = broker
             .broker_addrs
             .iter()
@@ -204,6 +210,7 @@ impl BrokerReport {
             leader: broker.master_address().map(String::from),
             replicas: replicas.collect(),
             name: broker.broker_name,
+            controlled,
             epoch: None,
             successor: None,
             problem: None,
@@ -244,9 +251,11 @@ impl BrokerReport {
     }
 
     fn text(&self) -> String {
-        let epoch = self
-            .epoch
-            .map_or("fixed roles".into(), |it| format!("epoch {it}"));
+        let epoch = match (self.epoch, self.controlled) {
+            (Some(epoch), _) => format!("epoch {epoch}"),
+            (None, true) => "epoch unknown".into(),
+            (None, false) => "fixed roles".into(),
+        };
         let leader = self
             .leader
             .as_ref()
