@@ -15,7 +15,19 @@ tests:
         values: 3600x40
       - series: ullage_disk_limit_reached_in_seconds{node_id="broker-a",action="refuse-sends"}
         values: 7200x40
+      - series: ullage_replica_leads{cluster="c",node_id="broker-a",instance="first"}
+        values: 1x4 0x5
+      - series: ullage_replica_leads{cluster="c",node_id="broker-a",instance="second"}
+        values: 0x10
     alert_rule_test:
+      - alertname: UllageNoLeader
+        eval_time: 4m
+      - alertname: UllageNoLeader
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: c, node_id: broker-a}
+            exp_annotations:
+              summary: "No replica of broker-a leads. Run `ullage cluster status`."
       - alertname: UllageDiskFilling
         eval_time: 35m
         exp_alerts:

@@ -14,7 +14,28 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.node_id }} has no room for sends. Run `ullage retention status`."
+          summary: "{{ $labels.node_id }} has no room or too few replicas for sends. Its status page says which."
+
+      - alert: UllageNoLeader
+        expr: max by (cluster, node_id) (ullage_replica_leads) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of {{ $labels.node_id }} leads. Run `ullage cluster status`."
+
+      - alert: UllageReplicaBehind
+        expr: ullage_follower_in_sync == 0 or ullage_replica_following == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica of {{ $labels.node_id }} is not in sync. Run `ullage cluster status`."
+
+      - alert: UllageNoFailover
+        expr: ullage_controllers_answer == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No majority of the controllers answers {{ $labels.node_id }}. Run `ullage cluster status`."
 
       - alert: UllageDiskFilling
         expr: ullage_disk_limit_reached_in_seconds{action=~"delete-unexpired|refuse-sends"} < 86400

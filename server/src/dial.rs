@@ -8,12 +8,18 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use ullage_protocol::client::{ClientError, Connection};
+use ullage_protocol::client::{ClientError, Connection, Request};
 use ullage_protocol::signature::Credentials;
 
 use crate::certificates;
 use crate::config::{ClientTls, Outbound};
+
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 #[derive(Clone, Default)]
 pub(crate) struct Dialer {
@@ -30,19 +36,34 @@ impl Dialer {
     }
 
     pub(crate) async fn connect(&self, address: &str) -> Result<Connection, ClientError> {
-        let connection = match &self.tls {
-            None => Connection::connect(address).await?,
-            Some(tls) => {
-                let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-                let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
-                let tls = tls.clone();
-                let secure = |socket| async move {
-                    tls.connect(name.map_err(io::Error::other)?, socket).await
-                };
-                Connection::connect_through(address, secure).await?
-            }
+        let connection =
+            Connection::connect_through(address, |socket| self.secure(address, socket));
+        Ok(connection.await?.with_credentials(self.credentials.clone()))
+    }
+
+    /// Connects for a stream that only begins with a request, which [`sign`](Self::sign) prepares.
+    pub(crate) async fn open(&self, address: &str) -> io::Result<Box<dyn Duplex>> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        self.secure(address, socket).await
+    }
+
+    pub(crate) fn sign(&self, request: Request) -> Request {
+        match &self.credentials {
+            Some(credentials) => request.signed(credentials),
+            None => request,
+        }
+    }
+
+    async fn secure(&self, address: &str, socket: TcpStream) -> io::Result<Box<dyn Duplex>> {
+        let Some(tls) = &self.tls else {
+            return Ok(Box::new(socket));
         };
-        Ok(connection.with_credentials(self.credentials.clone()))
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+        Ok(Box::new(
+            tls.connect(name.map_err(io::Error::other)?, socket).await?,
+        ))
     }
 }
 

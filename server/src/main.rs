@@ -19,6 +19,7 @@ mod names;
 mod namesrv;
 mod process;
 mod remoting;
+mod replication;
 mod serve;
 mod serving;
 mod sizing;

@@ -42,6 +42,9 @@ struct State {
     followers: Followers,
     files: BTreeMap<FileStart, Extent>,
     shortage: Option<Shortage>,
+    /// A write has begun since the last one succeeded, and this was first seen then.
+    is_writing: bool,
+    stalled_since: Option<Duration>,
 }
 
 /// How much of a log file there is.
@@ -151,6 +154,15 @@ impl Feed {
         });
     }
 
+    /// Says for how long the leader's own writes have failed or hung, as far as these calls show.
+    pub fn stall(&self, now: Duration) -> Duration {
+        let state = &mut *self.0.state.lock();
+        match state.is_writing {
+            true => now.saturating_sub(*state.stalled_since.get_or_insert(now)),
+            false => Duration::ZERO,
+        }
+    }
+
     /// Returns what the controllers should be asked for, if anything.
     pub fn propose(&self) -> Option<SetCommand> {
         self.change(|it| it.followers.propose())
@@ -221,6 +233,7 @@ impl Feed {
         is_durable: bool,
     ) -> u64 {
         self.change(|it| {
+            it.is_writing = true;
             let extent = it.files.entry(file).or_default();
             extent.published = extent.published.max(position + bytes.len() as u32);
             it.followers.publish(bytes.len(), || Packet {
@@ -235,7 +248,11 @@ impl Feed {
     }
 
     pub(crate) fn note_written(&self, file: FileStart, written: u32) {
-        self.0.state.lock().files.entry(file).or_default().written = written;
+        let state = &mut *self.0.state.lock();
+        let extent = state.files.entry(file).or_default();
+        if std::mem::replace(&mut extent.written, written) < written {
+            (state.is_writing, state.stalled_since) = (false, None);
+        }
     }
 
     /// Recovery calls this before any follower connects.

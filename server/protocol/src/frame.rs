@@ -26,12 +26,19 @@ pub struct Frame<'a> {
     pub body: &'a [u8],
 }
 
-impl<'a> Frame<'a> {
-    /// The frame that `input` begins with, or `None` while it is incomplete.
-    ///
+/// What the first bytes of a frame say about it.
+#[derive(Clone, Copy, Debug)]
+pub struct Prefix {
+    pub form: Form,
+    header_bytes: usize,
+    /// This includes the prefix.
+    pub frame_bytes: usize,
+}
+
+impl Prefix {
     /// A bad prefix is an error at once, so that no caller buffers a frame it would refuse.
     #[inline]
-    pub fn parse(input: &'a [u8]) -> Result<Option<Self>, WireError> {
+    pub fn parse(input: &[u8]) -> Result<Option<Self>, WireError> {
         let Some((length, rest)) = input.split_first_chunk() else {
             return Ok(None);
         };
@@ -62,9 +69,31 @@ impl<'a> Frame<'a> {
             return Err(WireError::FrameTooShort { bytes });
         }
 
-        Ok(input.get(PREFIX_BYTES..bytes).map(|content| {
-            let (header, body) = content.split_at(header_bytes);
-            Self { form, header, body }
+        Ok(Some(Self {
+            form,
+            header_bytes,
+            frame_bytes: bytes,
+        }))
+    }
+
+    /// Returns the header of the frame that `input` begins with, once all of it has arrived.
+    pub fn header(self, input: &[u8]) -> Option<&[u8]> {
+        input.get(PREFIX_BYTES..PREFIX_BYTES + self.header_bytes)
+    }
+}
+
+impl<'a> Frame<'a> {
+    /// The frame that `input` begins with, or `None` while it is incomplete.
+    #[inline]
+    pub fn parse(input: &'a [u8]) -> Result<Option<Self>, WireError> {
+        Ok(Prefix::parse(input)?.and_then(|prefix| {
+            let content = input.get(PREFIX_BYTES..prefix.frame_bytes)?;
+            let (header, body) = content.split_at(prefix.header_bytes);
+            Some(Self {
+                form: prefix.form,
+                header,
+                body,
+            })
         }))
     }
 

@@ -21,7 +21,7 @@ mod writer;
 
 pub use error::WireError;
 pub use fields::{FieldError, Fields, FromField};
-pub use frame::{Form, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES};
+pub use frame::{Form, Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES, Prefix};
 pub use header::Header;
 pub use language::Language;
 pub use send::SendFields;

@@ -2,6 +2,7 @@
 //! field names are a promise to users' scripts.
 
 pub(crate) mod lag;
+pub(crate) mod replication;
 pub(crate) mod retention;
 
 use serde::{Deserialize, Serialize};

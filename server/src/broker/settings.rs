@@ -51,14 +51,6 @@ impl LiveSettings {
         }
     }
 
-    /// What routes tell clients to connect to.
-    pub(crate) fn advertised_address(&self) -> String {
-        format!(
-            "{}:{}",
-            self.initial.advertised_host, self.initial.listen_port
-        )
-    }
-
     /// The permissions that a topic on this broker can have.
     pub(crate) fn perm_mask(&self) -> u32 {
         self.permission.load(Ordering::Relaxed) | PERM_INHERIT

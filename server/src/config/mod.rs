@@ -42,7 +42,7 @@ pub(crate) use properties::{decode, escape};
 pub(crate) use pulls::Pulls;
 use reader::Reader;
 pub(crate) use reader::{Findings, Note};
-pub(crate) use replication::{Replication, Role};
+pub(crate) use replication::Role;
 pub(crate) use security::{ClientTls, Identity, Outbound, Security, ServerTls};
 pub(crate) use settings::Settings;
 pub(crate) use voter::{MAX_VOTERS, Peer, VoterSettings};

@@ -79,6 +79,11 @@ const IO_BACKENDS: &[(&str, Option<Backend>)] = &[
 ];
 
 impl Settings {
+    /// Routes tell clients to connect to this.
+    pub(crate) fn advertised_address(&self) -> String {
+        format!("{}:{}", self.advertised_host, self.listen_port)
+    }
+
     #[rustfmt::skip]
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
         let listed = Listed::read(file);

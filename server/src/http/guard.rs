@@ -20,8 +20,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep};
 
-use super::Api;
 use super::failure;
+use crate::config::Settings;
 
 const MAX_CONNECTIONS: usize = 64;
 /// A connection that is sent nothing for this long gives up its place.
@@ -29,7 +29,11 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 /// With no token the API is on loopback, where the danger is a web page in the operator's browser:
 /// it can send requests here, also under a name of its own that it points at 127.0.0.1.
-pub(super) async fn admit(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+pub(super) async fn admit(
+    State(settings): State<Arc<Settings>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let headers = request.headers();
     let text = |name| {
         headers
@@ -45,7 +49,7 @@ pub(super) async fn admit(State(api): State<Arc<Api>>, request: Request, next: N
             "pages of another origin may not use the admin API",
         );
     }
-    match &api.settings.initial.admin_token {
+    match &settings.admin_token {
         Some(token) => {
             let given =
                 text(header::AUTHORIZATION).and_then(|value| token_in(value, request.method()));
@@ -62,9 +66,7 @@ pub(super) async fn admit(State(api): State<Arc<Api>>, request: Request, next: N
             );
         }
         // Whoever is kept from the broker's port must not delete its messages from here.
-        None if !request.method().is_safe()
-            && api.settings.initial.security.keeps_strangers_out() =>
-        {
+        None if !request.method().is_safe() && settings.security.keeps_strangers_out() => {
             return failure(
                 StatusCode::FORBIDDEN,
                 "this broker checks its clients, so a change needs a token too; set adminToken",

@@ -22,12 +22,12 @@ pub(super) async fn health(State(api): Shared) -> Reply {
     }
 }
 
-/// And there is room for sends. If not, a restart would not help.
+/// And sends are taken. If not, a restart would not help.
 pub(super) async fn readiness(api: Shared) -> Reply {
     match api.gate.refusal() {
         Some(_) => (
             StatusCode::SERVICE_UNAVAILABLE,
-            "sends are refused; see `ullage retention status`\n",
+            "sends are refused; see `ullage retention status` and `ullage cluster status`\n",
         ),
         None => health(api).await,
     }

@@ -6,22 +6,26 @@ use prometheus::TextEncoder;
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
+use ullage_engine::Now;
 
 use crate::admin::lag::Lag;
+use crate::admin::replication::Status;
 use crate::admin::retention::Action;
 use crate::broker::control::{Disk, Overview};
 use crate::broker::settings::LiveSettings;
 use crate::broker::traffic::{Latency, MAX_METERS, Sends};
-use crate::names;
+use crate::config::Settings;
+use crate::{clock, names};
 
 /// Stands for all that are beyond the limit on labels. No topic or group can have this name.
 const OTHERS: &str = "(others)";
 
-pub(super) fn render(settings: &LiveSettings, overview: &Overview) -> anyhow::Result<String> {
-    let mut metrics = Metrics {
-        settings,
-        families: Vec::new(),
-    };
+pub(super) fn render(
+    settings: &LiveSettings,
+    overview: &Overview,
+    replicas: &Status,
+) -> anyhow::Result<String> {
+    let mut metrics = Metrics::of_any_replica(&settings.initial, replicas, overview.now);
     metrics.broker(overview);
     metrics.traffic(overview);
     metrics.harm(overview);
@@ -31,12 +35,15 @@ pub(super) fn render(settings: &LiveSettings, overview: &Overview) -> anyhow::Re
     if let Ok(backlogs) = &overview.backlogs {
         metrics.backlogs(backlogs);
     }
-    metrics.process(overview);
-    Ok(TextEncoder::new().encode_to_string(&metrics.families)?)
+    metrics.encode()
+}
+
+pub(super) fn render_follower(settings: &Settings, replicas: &Status) -> anyhow::Result<String> {
+    Metrics::of_any_replica(settings, replicas, clock::now()).encode()
 }
 
 struct Metrics<'a> {
-    settings: &'a LiveSettings,
+    settings: &'a Settings,
     families: Vec<MetricFamily>,
 }
 
@@ -45,7 +52,6 @@ type Labels<'a> = Vec<(&'static str, &'a str)>;
 #[rustfmt::skip]
 impl Metrics<'_> {
     fn broker(&mut self, overview: &Overview) {
-        self.family("ullage_build_info", "Always 1.", [(vec![("version", env!("CARGO_PKG_VERSION"))], 1.0)]);
         let parts = [("disk", overview.disk.is_ok()), ("backlogs", overview.backlogs.is_ok())];
         self.family("ullage_scrape_complete", "1 if this part of the metrics was gathered in time.", parts.map(|(part, is_there)| (vec![("part", part)], f64::from(is_there))));
         self.one("rocketmq_topic_number", "Topics, with the broker's own.", overview.topics as f64);
@@ -72,7 +78,7 @@ impl Metrics<'_> {
 
     /// These begin at zero, or `increase` would miss the first of each.
     fn harm(&mut self, overview: &Overview) {
-        self.one("ullage_accepting_sends", "0 while sends are refused for lack of room.", overview.refusal.is_none().into());
+        self.one("ullage_accepting_sends", "0 while sends are refused for lack of room or of replicas.", overview.refusal.is_none().into());
         let refused = Sends::REASONS.into_iter().zip(overview.sends.refused);
         self.family("ullage_refused_sends_total", "Sends that were refused.", refused.map(|(reason, sends)| (vec![("reason", reason)], sends as f64)));
         let unseen = overview.unseen_refusals.iter().map(|&(request, total)| (vec![("request", request)], total as f64));
@@ -115,8 +121,23 @@ impl Metrics<'_> {
         self.one("rocketmq_storage_message_reserve_time", "The oldest message's age, in milliseconds.", age.as_millis() as f64);
     }
 
-    fn process(&mut self, overview: &Overview) {
-        self.one("process_start_time_seconds", "When the broker started, since 1970.", ((overview.now.wall - overview.now.steady).0 / 1000) as f64);
+    fn replicas(&mut self, status: &Status) {
+        self.one("ullage_replica_leads", "1 on the leader, and on a broker that has no replicas.", status.is_leader.into());
+        self.one("ullage_replica_epoch", "Counts the leaders; 0 where roles are fixed.", status.epoch as f64);
+        match status.is_leader {
+            true => self.one("ullage_replicas_in_sync", "Replicas that have every acknowledged message, with the leader.", (1 + status.followers_in_sync()) as f64),
+            false => self.one("ullage_replica_following", "1 while this follower keeps up with a leader.", status.trouble.is_none().into()),
+        }
+        let followers = status.followers.iter().map(|it| (vec![("follower", it.address.as_str())], it));
+        let stock_slaves = status.stock_slaves.iter().map(|it| (vec![("follower", it.as_str())], 0.0));
+        self.family("ullage_follower_in_sync", "0 while the follower is away or catching up, and for a slave that is RocketMQ's.", followers.clone().map(|(labels, it)| (labels, it.in_sync.into())).chain(stock_slaves));
+        self.family("ullage_follower_lag_bytes", "What the follower lacks.", followers.filter_map(|(labels, it)| Some((labels, it.lag_bytes? as f64))));
+        self.family("ullage_controllers_answer", "0 while there could be no failover.", status.controllers_answer.map(|answer| (Vec::new(), answer.into())));
+    }
+
+    fn process(&mut self, now: Now) {
+        self.family("ullage_build_info", "Always 1.", [(vec![("version", env!("CARGO_PKG_VERSION"))], 1.0)]);
+        self.one("process_start_time_seconds", "When the broker started, since 1970.", ((now.wall - now.steady).0 / 1000) as f64);
         if let Some((cpu_seconds, resident_bytes)) = usage() {
             self.one("process_cpu_seconds_total", "User and system time.", cpu_seconds);
             self.one("process_resident_memory_bytes", "Resident memory.", resident_bytes);
@@ -124,7 +145,21 @@ impl Metrics<'_> {
     }
 }
 
-impl Metrics<'_> {
+impl<'s> Metrics<'s> {
+    fn of_any_replica(settings: &'s Settings, replicas: &Status, now: Now) -> Self {
+        let mut metrics = Self {
+            settings,
+            families: Vec::new(),
+        };
+        metrics.process(now);
+        metrics.replicas(replicas);
+        metrics
+    }
+
+    fn encode(self) -> anyhow::Result<String> {
+        Ok(TextEncoder::new().encode_to_string(&self.families)?)
+    }
+
     fn one(&mut self, name: &str, help: &str, value: f64) {
         self.family(name, help, [(Vec::new(), value)]);
     }
@@ -175,7 +210,7 @@ impl Metrics<'_> {
     }
 
     fn labelled(&self, labels: Labels<'_>) -> Metric {
-        let settings = &self.settings.initial;
+        let settings = self.settings;
         let common = [
             ("cluster", &*settings.cluster_name),
             ("node_id", &settings.broker_name),

@@ -1,10 +1,13 @@
 //! The admin API's HTTP server. Its handlers only pass requests to the control state.
 
+mod follower;
 mod guard;
 mod health;
 mod metrics;
 mod page;
 mod watch;
+
+pub(crate) use follower::serve as serve_follower;
 
 use std::io;
 use std::net::SocketAddr;
@@ -20,21 +23,22 @@ use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::TcpSocket;
+use tokio::net::TcpListener;
 
-use crate::admin::{Failure, lag, retention};
+use crate::admin::{Failure, lag, replication, retention};
 use crate::audit::Requester;
 use crate::broker::control::{Broker, BrokerHandle};
 use crate::broker::gate::SendGate;
 use crate::broker::settings::LiveSettings;
 use crate::broker::shard::Shards;
+use crate::config::Settings;
 use crate::error::{ErrorKind, RequestError};
-
-const BACKLOG: u32 = 128;
+use crate::replication::Leader;
 
 /// What the routes are answered from.
 pub(crate) struct Api {
     pub(crate) broker: BrokerHandle,
+    pub(crate) leader: Arc<Leader>,
     pub(crate) settings: Arc<LiveSettings>,
     /// Probes use these two, so that they need nothing of the main thread's services.
     pub(crate) shards: Shards,
@@ -43,7 +47,10 @@ pub(crate) struct Api {
 
 type Shared = State<Arc<Api>>;
 
-pub(crate) fn serve(socket: TcpSocket, api: Api) -> io::Result<impl Future<Output = ()> + use<>> {
+pub(crate) fn serve(
+    socket: &std::net::TcpListener,
+    api: Api,
+) -> io::Result<impl Future<Output = ()> + use<>> {
     let api = Arc::new(api);
     let router = Router::new()
         .merge(watch::routes())
@@ -58,6 +65,10 @@ pub(crate) fn serve(socket: TcpSocket, api: Api) -> io::Result<impl Future<Outpu
                         .await)
                 })
             }),
+        )
+        .route(
+            replication::STATUS,
+            get(async |api: Shared| Json(api.leader.status())),
         )
         .route(
             retention::STATUS,
@@ -86,7 +97,27 @@ pub(crate) fn serve(socket: TcpSocket, api: Api) -> io::Result<impl Future<Outpu
                 },
             ),
         )
-        .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such route"))
+        .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such route"));
+    let probes = Router::new()
+        .route(health::HEALTH, get(health::health))
+        .route(health::READINESS, get(health::readiness));
+    let settings = api.settings.initial.clone();
+    listen(
+        socket,
+        settings,
+        router.with_state(Arc::clone(&api)),
+        probes.with_state(api),
+    )
+}
+
+/// The `probes` need no token.
+fn listen(
+    socket: &std::net::TcpListener,
+    settings: Settings,
+    guarded: Router,
+    probes: Router,
+) -> io::Result<impl Future<Output = ()> + use<>> {
+    let router = guarded
         .method_not_allowed_fallback(async || {
             failure(
                 StatusCode::METHOD_NOT_ALLOWED,
@@ -94,14 +125,12 @@ pub(crate) fn serve(socket: TcpSocket, api: Api) -> io::Result<impl Future<Outpu
             )
         })
         .layer(middleware::from_fn_with_state(
-            Arc::clone(&api),
+            Arc::new(settings),
             guard::admit,
         ))
-        .route(health::HEALTH, get(health::health))
-        .route(health::READINESS, get(health::readiness))
-        .with_state(api);
+        .merge(probes);
     // Of listeners other than its own, axum knows the clients' addresses only behind `tap_io`.
-    let listener = guard::Bounded::new(socket.listen(BACKLOG)?).tap_io(|_| {});
+    let listener = guard::Bounded::new(TcpListener::from_std(socket.try_clone()?)?).tap_io(|_| {});
     let server = axum::serve(
         listener,
         router.into_make_service_with_connect_info::<SocketAddr>(),

@@ -8,6 +8,7 @@ use ullage_protocol::{Fields, json};
 
 use super::routes::{Member, Registration, name_taken};
 use super::server::{NameServer, ORDER_NAMESPACE};
+use crate::admin::replication::stock_slave_warning;
 use crate::error::{RequestError, quote};
 use crate::human::counted;
 use crate::process::blocking;
@@ -17,6 +18,7 @@ use crate::serving::service::{Outcome, Request};
 /// This is RocketMQ's limit. Brokers register every 30 seconds, and may ask for a shorter one.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 const MAX_NAME_BYTES: usize = 300;
+const MAX_FOLLOWERS: usize = 16;
 const MAX_INFLATED_BYTES: u64 = 32 << 20;
 
 impl NameServer {
@@ -45,6 +47,12 @@ impl NameServer {
 
         let timeout = fields.optional("heartbeatTimeoutMillis")?;
         let ha_address = fields.get("haServerAddr").unwrap_or_default();
+        let followers = fields
+            .get("followers")
+            .unwrap_or_default()
+            .split_whitespace()
+            .take(MAX_FOLLOWERS);
+        let followers = followers.map(|it| short("a follower's address", it).map(str::to_owned));
         let (now, version) = (self.now(), table.data_version);
         let registration = Registration {
             cluster: text("clusterName")?,
@@ -53,6 +61,7 @@ impl NameServer {
             member: Member {
                 address: address.clone(),
                 ha_address: short("haServerAddr", ha_address)?.to_owned(),
+                followers: followers.collect::<Result<_, _>>()?,
                 connection: request.connection,
                 last_heard: now,
                 timeout: timeout
@@ -67,6 +76,9 @@ impl NameServer {
         routes.register(registration, table)?;
         if id == MASTER_ID {
             self.master_registered.notify_waiters();
+        }
+        if local.is_some() {
+            tracing::error!("{}", stock_slave_warning(&address));
         }
         if known != Some(version) {
             self.requester(request).has(format_args!(

@@ -37,6 +37,8 @@ pub(super) struct Member {
     pub(super) address: String,
     /// Where its slaves connect.
     pub(super) ha_address: String,
+    /// An Ullage leader names these. They serve nothing of their own, so no route lists them.
+    pub(super) followers: Vec<String>,
     /// The connection on which it registered.
     pub(super) connection: u64,
     pub(super) last_heard: Duration,
@@ -214,7 +216,16 @@ impl Routes {
     }
 
     pub(super) fn brokers(&self) -> impl Iterator<Item = BrokerData> {
-        self.inhabited().map(|(name, set)| set.describe(name))
+        self.inhabited().map(|(name, set)| {
+            let mut broker = set.describe(name);
+            let free_ids = (1..).filter(|id| !set.members.contains_key(id));
+            let followers = set
+                .members
+                .values()
+                .flat_map(|it| it.followers.iter().cloned());
+            broker.broker_addrs.extend(free_ids.zip(followers));
+            broker
+        })
     }
 
     fn inhabited(&self) -> impl Iterator<Item = (&String, &ReplicaSet)> {
@@ -309,6 +320,7 @@ mod tests {
         let member = Member {
             address: format!("{name}:{id}"),
             ha_address: String::new(),
+            followers: Vec::new(),
             connection: id,
             last_heard: Duration::ZERO,
             timeout: TIMEOUT,

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,11 +14,12 @@ use tokio::time::{Instant, sleep_until, timeout};
 use ullage_protocol::{Frame, Header, WireError};
 
 use super::FrontEnd;
-use super::dispatch::{Arrival, Wait, Waited};
+use super::dispatch::{Arrival, Departure, Next, Wait, Waited};
 use super::link::Link;
 use crate::broker::peer::Peer;
 use crate::broker::shard::{ControlCommand, Creation, ShardDriver};
 use crate::error::{ErrorKind, RequestError};
+use crate::serving::accepted::Accepted;
 use crate::serving::guards::Guards;
 use crate::serving::tls::Unwelcome;
 
@@ -97,37 +99,46 @@ impl Drop for LongFrame<'_> {
 pub(super) async fn serve(
     front_end: Arc<FrontEnd>,
     driver: Rc<ShardDriver>,
-    socket: std::net::TcpStream,
+    (mut accepted, is_new): (Accepted, bool),
     peer: Arc<Peer>,
 ) {
-    let end = match open(&front_end.guards, socket).await {
-        Err(end) => end,
-        Ok(link) => {
-            let (link, shared) = (Rc::new(link), INPUT.with(Rc::clone));
-            driver
-                .shard
-                .borrow_mut()
-                .outputs
-                .open(&peer, Rc::clone(&link) as _);
-            let mut connection = Connection {
-                front_end: &front_end,
-                driver: &driver,
-                shared: &shared,
-                link,
-                peer: &peer,
-                input: Vec::new(),
-                long_frame: None,
-                last_heard: Instant::now(),
-            };
-            let Err(end) = connection.run().await;
-            end
-        }
+    let (input, output) = (
+        std::mem::take(&mut accepted.input),
+        std::mem::take(&mut accepted.output),
+    );
+    let outcome = async {
+        let link = Rc::new(open(&front_end.guards, accepted, is_new).await?);
+        driver
+            .shard
+            .borrow_mut()
+            .outputs
+            .open(&peer, Rc::clone(&link) as _);
+        driver
+            .shard
+            .borrow_mut()
+            .outputs
+            .write(&peer, |out| out.extend(output));
+        driver.settle();
+        let shared = INPUT.with(Rc::clone);
+        let mut connection = Connection {
+            front_end: &front_end,
+            driver: &driver,
+            shared: &shared,
+            link,
+            peer: &peer,
+            input,
+            long_frame: None,
+            last_heard: Instant::now(),
+        };
+        let departure = connection.run().await?;
+        Ok::<_, End>(connection.depart(departure).await?)
     };
-    match end {
-        End::Malformed(_) | End::Unwelcome(_) | End::Slow | End::NotReading => {
+    match outcome.await {
+        Ok(()) => {}
+        Err(end @ (End::Malformed(_) | End::Unwelcome(_) | End::Slow | End::NotReading)) => {
             tracing::warn!("closing the connection from {}: {end}", peer.address)
         }
-        _ => tracing::debug!("the connection from {} ended: {end}", peer.address),
+        Err(end) => tracing::debug!("the connection from {} ended: {end}", peer.address),
     }
     driver.settle();
     peer.closed.store(true, Relaxed);
@@ -136,16 +147,13 @@ pub(super) async fn serve(
     (front_end.broker).spawn(async move |broker| broker.groups.disconnect(peer.id));
 }
 
-async fn open(guards: &Guards, socket: std::net::TcpStream) -> Result<Link, End> {
-    let (mut socket, mut tls) = (TcpStream::from_std(socket)?, None);
-    if let Some(guard) = &guards.tls {
-        let mut first = [0];
-        let peeked = timeout(IDLE_LIMIT, socket.peek(&mut first)).await;
-        if peeked.map_err(|_| End::Silent)?? == 0 {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-        }
-        (socket, tls) = guard.welcome(socket, first[0]).await?;
-    }
+async fn open(guards: &Guards, accepted: Accepted, is_new: bool) -> Result<Link, End> {
+    let (socket, tls) = match is_new {
+        true => timeout(IDLE_LIMIT, guards.welcome(accepted.socket))
+            .await
+            .map_err(|_| End::Silent)??,
+        false => (TcpStream::from_std(accepted.socket)?, accepted.tls),
+    };
     Ok(Link {
         socket,
         tls,
@@ -156,14 +164,47 @@ async fn open(guards: &Guards, socket: std::net::TcpStream) -> Result<Link, End>
 }
 
 impl<'a> Connection<'a> {
-    async fn run(&mut self) -> Result<std::convert::Infallible, End> {
+    /// Takes the connection off this shard, and gives it to whoever is to have it now.
+    async fn depart(mut self, departure: Departure) -> io::Result<()> {
+        let (front_end, mut heir) = (self.front_end, self.front_end.heir.subscribe());
+        self.long_frame = None;
+        if let Departure::HandOver = departure {
+            drop(heir.wait_for(Option::is_some).await);
+        }
+        let output = self.driver.shard.borrow_mut().outputs.close(self.peer);
+        let mut link = Rc::into_inner(self.link).expect("the outputs have let go of it");
+        let mut connection = Accepted {
+            socket: link.socket.as_fd().try_clone_to_owned()?.into(),
+            address: self.peer.address,
+            tls: link.tls.take(),
+            input: self.input,
+            output,
+        };
+        drop(link);
+        match departure {
+            Departure::Follow(hello) => front_end.leader.adopt(connection, hello),
+            Departure::Forward(client) => {
+                connection.address = client;
+                front_end.adopt(connection);
+            }
+            Departure::HandOver => heir
+                .borrow()
+                .as_ref()
+                .expect("it was waited for")
+                .adopt(connection),
+        }
+        Ok(())
+    }
+
+    /// Returns only if the connection is to go on elsewhere.
+    async fn run(&mut self) -> Result<Departure, End> {
         let link = Rc::clone(&self.link);
         if let Some(session) = &link.tls {
             session.take_received(&mut self.input);
         }
         let mut check = std::pin::pin!(sleep_until(self.last_heard + IDLE_LIMIT));
         // A client may leave right after its last one-way request, so only a read ends this.
-        loop {
+        while !self.front_end.is_paused.load(Relaxed) {
             let deadline = self
                 .long_frame
                 .as_ref()
@@ -205,13 +246,16 @@ impl<'a> Connection<'a> {
             if link.is_evicted.get() {
                 return Err(End::NotReading);
             }
-            self.handle_frames().await?;
+            if let Some(departure) = self.handle_frames().await? {
+                return Ok(departure);
+            }
             self.driver.settle();
             self.keep_rest().await;
             if has_read || has_frame {
                 tokio::task::yield_now().await;
             }
         }
+        Ok(Departure::HandOver)
     }
 
     /// Returns whether there may be more to read at once.
@@ -260,10 +304,11 @@ impl<'a> Connection<'a> {
         }
     }
 
-    async fn handle_frames(&mut self) -> Result<(), WireError> {
+    async fn handle_frames(&mut self) -> Result<Option<Departure>, WireError> {
         let (mut handled, mut waited, mut paused_at) = (0, Waited::default(), 0);
         self.driver.shard.borrow_mut().begin_batch();
         while !self.peer.is_behind()
+            && !self.front_end.is_paused.load(Relaxed)
             && let Some(frame) = Frame::parse(&self.input[handled..])?
         {
             let header = Header::parse(frame.form, frame.header)?;
@@ -274,10 +319,16 @@ impl<'a> Connection<'a> {
                 frame,
                 header: &header,
             };
-            let wait = arrival.dispatch(&mut self.driver.shard.borrow_mut(), so_far);
-            match wait {
-                None => handled += frame.wire_len(),
-                Some(wait) => {
+            let next = arrival.dispatch(&mut self.driver.shard.borrow_mut(), so_far);
+            match next {
+                Next::Frame => handled += frame.wire_len(),
+                Next::Depart(departure) => {
+                    let end = handled + frame.wire_len();
+                    drop(header);
+                    self.input.drain(..end);
+                    return Ok(Some(departure));
+                }
+                Next::Wait(wait) => {
                     waited = self.wait(wait, &header, frame.body).await;
                     // The silence was the broker's.
                     self.last_heard = Instant::now();
@@ -293,7 +344,7 @@ impl<'a> Connection<'a> {
             self.input.drain(..handled);
             self.long_frame = None;
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Later frames wait too, so that they keep their order.

@@ -1,5 +1,6 @@
 //! Parses each frame on its connection's shard, and hands it to that shard or to the main thread.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use crate::broker::produce::{BatchEntry, SendRequest};
 use crate::broker::response::Response;
 use crate::broker::shard::{EndTransaction, Phase, SendStep, Shard, ShardContext};
 use crate::error::RequestError;
+use crate::replication::Hello;
 
 /// The bits of a pull's `sysFlag`.
 const COMMITS: i32 = 1;
@@ -27,6 +29,23 @@ const MAY_WAIT: i32 = 2;
 const HAS_SUBSCRIPTION: i32 = 4;
 /// Anyone can send a heartbeat that is refused, so only a short one is looked into.
 const MAX_STRANGERS_HEARTBEAT_BYTES: usize = 64 << 10;
+
+/// What a connection does after a frame has been dispatched.
+pub(super) enum Next {
+    Frame,
+    Wait(Wait),
+    Depart(Departure),
+}
+
+/// Why a connection leaves its shard and goes on.
+pub(super) enum Departure {
+    /// It carries the stream to a follower from now on.
+    Follow(Hello),
+    /// It carries the requests of the client at this address, which came to a follower.
+    Forward(SocketAddr),
+    /// This broker stops leading.
+    HandOver,
+}
 
 /// What a connection waits for before it dispatches the same frame again.
 pub(super) enum Wait {
@@ -50,16 +69,42 @@ pub(super) struct Arrival<'a> {
 }
 
 impl Arrival<'_> {
-    /// Returns `None` once the frame has been dealt with.
-    pub(super) fn dispatch(&self, shard: &mut Shard, waited: Waited) -> Option<Wait> {
-        if self.header.is_response() {
-            RemotingClient::of(self.peer)?.take_reply(self.header, self.frame.body);
-            return None;
-        }
-        self.request(shard, waited).unwrap_or_else(|error| {
+    pub(super) fn dispatch(&self, shard: &mut Shard, waited: Waited) -> Next {
+        let outcome = match self.header.code {
+            _ if self.header.is_response() => {
+                (RemotingClient::of(self.peer).into_iter())
+                    .for_each(|it| it.take_reply(self.header, self.frame.body));
+                Ok(Next::Frame)
+            }
+            ULLAGE_REPLICATE | ULLAGE_FORWARD => self.welcome_replica(shard).map(Next::Depart),
+            _ => self
+                .request(shard, waited)
+                .map(|wait| wait.map_or(Next::Frame, Next::Wait)),
+        };
+        outcome.unwrap_or_else(|error| {
             shard.answer(&self.reply_to(), Err(error));
-            None
+            Next::Frame
         })
+    }
+
+    fn welcome_replica(&self, shard: &mut Shard) -> Result<Departure, RequestError> {
+        let (leader, fields) = (&self.front_end.leader, &self.header.fields);
+        self.authenticate()?;
+        let departure = if self.header.code == ULLAGE_REPLICATE {
+            let hello = Hello::parse(fields)?;
+            leader.check_hello(&hello)?;
+            Departure::Follow(hello)
+        } else if leader.feed().waits() || !leader.feed().followers().is_empty() {
+            let client = fields.text("client")?.parse();
+            Departure::Forward(client.map_err(|_| RequestError::invalid("client is no address"))?)
+        } else {
+            // Otherwise anyone could give a lone broker's audit trail a false address.
+            return Err(RequestError::forbidden(
+                "this broker has no follower that could forward",
+            ));
+        };
+        shard.answer(&self.reply_to(), Ok(Response::Done));
+        Ok(departure)
     }
 
     fn request(&self, shard: &mut Shard, waited: Waited) -> Result<Option<Wait>, RequestError> {

@@ -14,15 +14,19 @@ mod registrar;
 pub(crate) use registrar::start as start_registrar;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_local;
 use ullage_protocol::Header;
 
 use crate::audit::Requester;
 use crate::broker::control::BrokerHandle;
 use crate::broker::peer::Peer;
-use crate::broker::shard::{ShardCommand, ShardContext};
+use crate::broker::shard::{Shard, ShardCommand, ShardContext};
+use crate::replication::{Forwarder, Leader};
+use crate::serving::accepted::Accepted;
 use crate::serving::guards::Guards;
 use crate::serving::listener::Listener;
 use client::RemotingClient;
@@ -34,40 +38,96 @@ pub(crate) struct FrontEnd {
     guards: Guards,
     context: ShardContext,
     broker: BrokerHandle,
+    leader: Arc<Leader>,
+    /// No further request is read once this is set.
+    is_paused: AtomicBool,
+    /// Each paused connection waits here to learn who takes it.
+    heir: watch::Sender<Option<Arc<Forwarder>>>,
     /// Each of these is for a long answer that waits for its permit.
     waiting_answers: Semaphore,
 }
 
 impl FrontEnd {
-    pub(crate) fn new(guards: Guards, context: ShardContext, broker: BrokerHandle) -> Arc<Self> {
+    pub(crate) fn new(
+        guards: Guards,
+        context: ShardContext,
+        broker: BrokerHandle,
+        leader: Arc<Leader>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             guards,
             context,
             broker,
+            leader,
+            is_paused: AtomicBool::new(false),
+            heir: watch::Sender::new(None),
             waiting_answers: Semaphore::new(control::MAX_WAITING_ANSWERS),
         })
     }
 
     /// Deals new connections out to the shards in turn. It never returns.
     pub(crate) async fn accept(self: Arc<Self>, mut listener: Listener) {
+        loop {
+            let (socket, address) = listener.accept().await;
+            self.serve(Accepted::new(socket, address), true);
+        }
+    }
+
+    /// Serves a connection that has been in use elsewhere.
+    pub(crate) fn adopt(self: &Arc<Self>, connection: Accepted) {
+        self.context.counters.connections.fetch_add(1, Relaxed);
+        self.serve(connection, false);
+    }
+
+    /// The connection must have been counted. One that `is_new` may yet begin a TLS handshake.
+    fn serve(self: &Arc<Self>, connection: Accepted, is_new: bool) {
         let ShardContext {
             shards,
             settings,
             budget,
             ..
         } = &self.context;
-        loop {
-            let (socket, address) = listener.accept().await;
-            let client = Box::new(RemotingClient::new(settings, shards));
-            let peer = Arc::new(Peer::new(address, shards.count(), client, budget));
-            let (home, front_end) = (peer.home, Arc::clone(&self));
-            let serve = |driver| {
-                drop(spawn_local(connection::serve(
-                    front_end, driver, socket, peer,
-                )))
-            };
-            shards.post(home, vec![ShardCommand::Attach(Box::new(serve))]);
-        }
+        let client = Box::new(RemotingClient::new(settings, shards));
+        let peer = Arc::new(Peer::new(
+            connection.address,
+            shards.count(),
+            client,
+            budget,
+        ));
+        let (home, front_end) = (peer.home, Arc::clone(self));
+        let serve = move |driver| {
+            drop(spawn_local(connection::serve(
+                front_end,
+                driver,
+                (connection, is_new),
+                peer,
+            )))
+        };
+        shards.post(home, vec![ShardCommand::Attach(Box::new(serve))]);
+    }
+
+    /// Stops reading requests, so that none is refused while this broker stops leading.
+    pub(crate) async fn pause(&self) {
+        self.is_paused.store(true, Relaxed);
+        (self.context.shards)
+            .on_every_shard(|shard| shard.outputs.wake_connections())
+            .await;
+    }
+
+    /// Gives the paused connections away, each with its unread requests and its unsent answers.
+    pub(crate) async fn hand_over(&self, heir: &Arc<Forwarder>) {
+        self.context
+            .shards
+            .on_every_shard(Shard::dismiss_pulls)
+            .await;
+        // Those answers may have to cross to another shard.
+        self.context
+            .shards
+            .on_every_shard(Shard::post_outboxes)
+            .await;
+        self.context.shards.on_every_shard(|_| ()).await;
+        self.heir.send_replace(Some(Arc::clone(heir)));
+        self.heir.closed().await;
     }
 
     fn requester(&self, peer: &Peer, header: &Header<'_>, body: &[u8]) -> Requester {

@@ -14,6 +14,7 @@ use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::json;
 use ullage_protocol::request::{REGISTER_BROKER, UNREGISTER_BROKER};
 
+use crate::admin::replication::stock_slave_warning;
 use crate::broker::metadata::{MetadataView, NameMap};
 use crate::broker::routes::{Announcement, Routes};
 use crate::broker::settings::LiveSettings;
@@ -22,6 +23,7 @@ use crate::config::Origin;
 use crate::dial::Dialer;
 use crate::error::quote;
 use crate::process::spawn;
+use crate::replication::Leader;
 
 /// Name servers forget a broker after four of these.
 const RENEWAL: Duration = Duration::from_secs(30);
@@ -40,6 +42,7 @@ pub(crate) fn start(
     settings: &Arc<LiveSettings>,
     view: &MetadataView,
     routes: &Routes,
+    leader: &Arc<Leader>,
 ) -> anyhow::Result<()> {
     let addresses = &settings.initial.name_servers.outside;
     if addresses.is_empty() {
@@ -57,6 +60,7 @@ pub(crate) fn start(
             number,
             wanted: routes.watch(),
             routes: routes.clone(),
+            leader: Arc::clone(leader),
             complaint: None,
         });
     let tasks = futures_util::future::join_all(registrations.map(Registration::run));
@@ -76,6 +80,7 @@ struct Registration {
     number: usize,
     wanted: watch::Receiver<Announcement>,
     routes: Routes,
+    leader: Arc<Leader>,
     /// This was the last failure, which is not logged twice.
     complaint: Option<String>,
 }
@@ -119,9 +124,13 @@ impl Registration {
     /// Returns once the broker has left.
     async fn stay_registered(&mut self) -> anyhow::Result<()> {
         let connection = self.dialer.connect(&self.address).await?;
+        // A later epoch takes the name over from an earlier one. It is zero where roles are fixed.
+        let epoch = self.leader.term.epoch;
+        let mut followers_changed = self.leader.followers_changed.subscribe();
         let mut version = DataVersion {
             timestamp: clock::now().wall.0,
-            ..DataVersion::default()
+            state_version: epoch as i64,
+            counter: 0,
         };
         let mut told: Option<(Arc<NameMap<TopicConfig>>, u32)> = None;
         let mut renewal = Instant::now() + RENEWAL;
@@ -136,7 +145,9 @@ impl Registration {
                 }
                 return Ok(());
             }
-            name?;
+            if epoch == 0 {
+                name?;
+            }
             // RocketMQ's name server takes in the listed topics only under a new version, and that
             // undoes a wipeWritePerm for them. So only what has changed gets a new one.
             let (topics, mask) = (self.view.topics.load_full(), self.settings.perm_mask());
@@ -156,6 +167,10 @@ impl Registration {
                     self.register(&connection, version, part, mask).await?;
                 }
             }
+            if let Some(topic) = topics.values().next() {
+                self.look_for_stock_slaves(&connection, &topic.topic_name)
+                    .await;
+            }
             if told.replace((topics, mask)).is_none() {
                 tracing::info!("registered with name server {}", self.address);
                 self.complaint = None;
@@ -164,6 +179,7 @@ impl Registration {
             tokio::select! {
                 changed = self.wanted.changed() => changed?,
                 () = sleep_until(renewal) => {}
+                _ = followers_changed.changed() => renewal = Instant::now(),
                 request = connection.next_request() => ensure!(request.is_some(), "it closed the connection"),
             }
         }
@@ -179,12 +195,30 @@ impl Registration {
             .broker_addr_table
             .get(name)
             .and_then(|data| data.master_address());
-        if let Some(holder) = holder.filter(|&holder| holder != self.settings.advertised_address())
+        if let Some(holder) =
+            holder.filter(|&holder| holder != self.settings.initial.advertised_address())
         {
             let (holder, name) = (quote(holder).to_string(), name.clone());
             return Err(NameTaken { holder, name }.into());
         }
         Ok(())
+    }
+
+    /// Ullage's followers are in no route, so any slave there is RocketMQ's.
+    async fn look_for_stock_slaves(&self, connection: &Connection, topic: &str) {
+        let Ok(route) = connection.route(topic).await else {
+            return;
+        };
+        let own = (route.broker_datas.into_iter())
+            .filter(|it| it.broker_name == self.settings.initial.broker_name);
+        let slaves = own
+            .flat_map(|it| it.broker_addrs)
+            .filter(|(id, _)| *id != MASTER_ID);
+        let slaves = Vec::from_iter(slaves.map(|(_, address)| address));
+        let known = self.leader.stock_slaves.send_replace(slaves.clone());
+        for slave in slaves.iter().filter(|it| !known.contains(it)) {
+            tracing::error!("{}", stock_slave_warning(slave));
+        }
     }
 
     async fn register(
@@ -209,8 +243,15 @@ impl Registration {
                 topic_config_table: routed.collect(),
             },
         });
+        let followers = self
+            .leader
+            .feed()
+            .followers()
+            .into_iter()
+            .map(|it| it.address);
         let request = self
             .request(REGISTER_BROKER)
+            .field("followers", Vec::from_iter(followers).join(" "))
             .field("haServerAddr", "")
             .field("compressed", false)
             .field("bodyCrc32", 0);
@@ -222,7 +263,7 @@ impl Registration {
         Request::new(code)
             .field("clusterName", &self.settings.initial.cluster_name)
             .field("brokerName", &self.settings.initial.broker_name)
-            .field("brokerAddr", self.settings.advertised_address())
+            .field("brokerAddr", self.settings.initial.advertised_address())
             .field("brokerId", MASTER_ID)
     }
 }

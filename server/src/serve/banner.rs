@@ -8,10 +8,9 @@ use ullage_tuning::Medium;
 
 use super::layout::Layout;
 use super::medium;
-use crate::broker::settings::LiveSettings;
 use crate::config::{Origin, Settings};
 
-pub(super) fn print(live: &LiveSettings, layout: &Layout, report: &Report) {
+pub(super) fn print(settings: &Settings, layout: &Layout, report: Option<&Report>) {
     let Settings {
         broker_name,
         cluster_name,
@@ -19,43 +18,44 @@ pub(super) fn print(live: &LiveSettings, layout: &Layout, report: &Report) {
         listen_port,
         store_dir,
         ..
-    } = &live.initial;
+    } = settings;
     let at = |port: u16| SocketAddr::new(*bind_address, port);
     let store = match report {
-        Report { is_new: true, .. } => "new".to_owned(),
-        Report {
+        None => "a replica".to_owned(),
+        Some(Report { is_new: true, .. }) => "new".to_owned(),
+        Some(Report {
             files,
             scanned_files,
             ..
-        } => format!("log files: {files}, recovered: {scanned_files}"),
+        }) => format!("log files: {files}, recovered: {scanned_files}"),
     };
     let lines = [
         format!("Ullage {}", env!("CARGO_PKG_VERSION")),
-        format!("name server  {}", name_servers(&live.initial)),
+        format!("name server  {}", name_servers(settings)),
         format!(
             "broker       {} (VIP {}), {broker_name} in {cluster_name}, advertised as {}",
             at(*listen_port),
             listen_port - 2,
-            live.advertised_address()
+            settings.advertised_address()
         ),
-        format!("reach        {}", reach(&live.initial)),
-        format!("security     {}", live.initial.security),
-        format!("admin API    http://{}", live.initial.admin_address),
+        format!("reach        {}", reach(settings)),
+        format!("security     {}", settings.security),
+        format!("admin API    http://{}", settings.admin_address),
         format!("store        {store_dir:?} ({store})"),
         format!(
             "shards       {} on CPUs {:?}, {} MiB of memory each",
-            live.options.shards,
+            layout.placement.shard_cpus.len(),
             layout.placement.shard_cpus,
             layout.share_bytes() >> 20
         ),
-        format!("flush        {}", flush(&live.initial)),
+        format!("flush        {}", flush(settings)),
         format!(
             "retention    {}",
-            retention(&live.initial.retention.rules).join("\n             ")
+            retention(&settings.retention.rules).join("\n             ")
         ),
         "ready\n".to_owned(),
     ];
-    warn_of_open_doors(&live.initial);
+    warn_of_open_doors(settings);
     // A closed stdout is no reason to stop serving.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), lines.join("\n").as_bytes());
 }

@@ -1,10 +1,11 @@
 //! Binds the ports, and starts a front end on each.
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use tokio::net::TcpSocket;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use ullage_engine::Volume;
 
@@ -15,25 +16,49 @@ use crate::config::Settings;
 use crate::http::Api;
 use crate::namesrv::Embedded;
 use crate::remoting::FrontEnd;
+use crate::replication::Leader;
 use crate::serving::guards::Guards;
-use crate::serving::listener::{Capacity, Listener, bind};
+use crate::serving::listener::{Capacity, Listener, bind, listen};
 
-pub(super) struct Listeners {
-    remoting: [TcpSocket; 2],
-    admin: TcpSocket,
+pub(super) struct Ports {
+    pub(super) remoting: Vec<TcpListener>,
+    pub(super) admin: TcpListener,
     name_server: Option<TcpSocket>,
 }
 
-impl Listeners {
+/// The broker accepts connections for as long as this lives.
+pub(super) struct Serving {
+    pub(super) front_end: Arc<FrontEnd>,
+    name_server: Option<Embedded>,
+    _tasks: JoinSet<()>,
+}
+
+impl Serving {
+    pub(super) fn stop_accepting(self) -> (Arc<FrontEnd>, Option<Embedded>) {
+        (self.front_end, self.name_server)
+    }
+}
+
+impl Ports {
     /// Gives the embedded name server up if its port is taken and `namesrvAddr` names any.
-    pub(super) fn bind(settings: &mut Settings) -> anyhow::Result<Self> {
-        let (address, port) = (settings.bind_address, settings.listen_port);
+    pub(super) fn bind(settings: &mut Settings, runtime: &Handle) -> anyhow::Result<Self> {
+        let (address, port, _within) =
+            (settings.bind_address, settings.listen_port, runtime.enter());
         let bind_port = |port, key| bind(SocketAddr::new(address, port), key);
-        let remoting = [
-            bind_port(port, "listenPort")?,
-            bind_port(port - 2, "listenPort, which is 2 above this VIP port")?,
+        let ports = [
+            (port, "listenPort"),
+            (port - 2, "listenPort, which is 2 above this VIP port"),
         ];
-        let admin = bind(settings.admin_address, "adminListenAddress")?;
+        let ports = ports.into_iter().chain(
+            settings
+                .replication
+                .ha_port
+                .map(|port| (port, "haListenPort")),
+        );
+        let remoting = ports
+            .map(|(port, key)| listen(bind_port(port, key)?))
+            .collect::<Result<_, _>>()?;
+        let admin = listen(bind(settings.admin_address, "adminListenAddress")?)?;
         // This comes last, when what holds the port cannot be this broker's own last run.
         let name_server = (settings.name_servers.runs_embedded)
             .then(|| bind_port(settings.namesrv_port, "namesrvListenPort"));
@@ -57,32 +82,54 @@ impl Listeners {
         })
     }
 
-    /// The broker accepts until the returned tasks are dropped, and the name server runs until it is.
-    pub(super) fn accept(
+    /// A connection that comes between two users of the ports waits for the second.
+    pub(super) fn share(&self) -> std::io::Result<Self> {
+        Ok(Self {
+            remoting: self
+                .remoting
+                .iter()
+                .map(TcpListener::try_clone)
+                .collect::<Result<_, _>>()?,
+            admin: self.admin.try_clone()?,
+            name_server: None,
+        })
+    }
+
+    pub(super) fn serve(
         self,
         context: &ShardContext,
-        broker: BrokerHandle,
-        guards: Guards,
+        (broker, leader): (BrokerHandle, &Arc<Leader>),
+        guards: &Guards,
         volume: &Volume,
-    ) -> anyhow::Result<(JoinSet<()>, Option<Embedded>)> {
+    ) -> anyhow::Result<Serving> {
         let capacity = Capacity {
             connections: Arc::clone(&context.counters.connections),
             store_descriptors: context.settings.options.max_open_files() as u64,
         };
         let mut tasks = JoinSet::new();
-        let front_end = FrontEnd::new(guards.clone(), context.clone(), broker.clone());
-        for socket in self.remoting {
-            let listener = Listener::new(socket, capacity.clone())?;
+        let front_end = FrontEnd::new(
+            guards.clone(),
+            context.clone(),
+            broker.clone(),
+            Arc::clone(leader),
+        );
+        for socket in &self.remoting {
+            let listener = Listener::sharing(socket, capacity.clone())?;
             tasks.spawn_local(Arc::clone(&front_end).accept(listener));
         }
         let api = Api {
             broker,
+            leader: Arc::clone(leader),
             settings: Arc::clone(&context.settings),
             shards: context.shards.clone(),
             gate: Arc::clone(&context.gate),
         };
-        tasks.spawn_local(crate::http::serve(self.admin, api)?);
-        let start = |socket| name_server::start(context, guards, volume, socket, capacity);
-        Ok((tasks, self.name_server.map(start).transpose()?))
+        tasks.spawn_local(crate::http::serve(&self.admin, api)?);
+        let start = |socket| name_server::start(context, guards.clone(), volume, socket, capacity);
+        Ok(Serving {
+            front_end,
+            name_server: self.name_server.map(start).transpose()?,
+            _tasks: tasks,
+        })
     }
 }

@@ -53,14 +53,14 @@ impl LocalBroker for OwnRoutes {
         BrokerData {
             cluster: self.settings.initial.cluster_name.clone(),
             broker_name: self.settings.initial.broker_name.clone(),
-            broker_addrs: [(MASTER_ID, self.settings.advertised_address())].into(),
+            broker_addrs: [(MASTER_ID, self.settings.initial.advertised_address())].into(),
         }
     }
 
     fn ha_address(&self) -> Option<String> {
         let (port, address) = (
             self.settings.initial.replication.ha_port?,
-            self.settings.advertised_address(),
+            self.settings.initial.advertised_address(),
         );
         Some(format!("{}:{port}", address.rsplit_once(':')?.0))
     }

@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use tokio::net::TcpStream;
 use ullage_protocol::Header;
 
 use super::acl::{Acl, Rules};
-use super::tls::{self, Tls};
+use super::tls::{self, Session, Tls, Unwelcome};
 use crate::audit::Requester;
 use crate::config::{Findings, Note, Security, Settings};
 use crate::dial::Dialer;
@@ -32,6 +33,18 @@ impl Guards {
 
     pub(crate) fn for_name_server(security: &Security) -> anyhow::Result<Self> {
         Self::start(security, server_secrets(security).into(), None)
+    }
+
+    /// Completes the TLS handshake, if the client begins one. It waits for the first byte for as long as it takes.
+    pub(crate) async fn welcome(
+        &self,
+        socket: std::net::TcpStream,
+    ) -> Result<(TcpStream, Option<Box<Session>>), Unwelcome> {
+        let (socket, mut first) = (TcpStream::from_std(socket)?, [0]);
+        match &self.tls {
+            Some(tls) if socket.peek(&mut first).await? > 0 => tls.welcome(socket, first[0]).await,
+            _ => Ok((socket, None)),
+        }
     }
 
     /// An account is named only if it has signed this very request.

@@ -66,7 +66,20 @@ pub(crate) fn bind(address: SocketAddr, key: &str) -> io::Result<TcpSocket> {
     }
 }
 
+/// Returns a socket that listens for as long as it is kept, whoever accepts from it meanwhile.
+pub(crate) fn listen(socket: TcpSocket) -> io::Result<std::net::TcpListener> {
+    socket.listen(BACKLOG)?.into_std()
+}
+
 impl Listener {
+    pub(crate) fn sharing(socket: &std::net::TcpListener, capacity: Capacity) -> io::Result<Self> {
+        Ok(Self {
+            listener: TcpListener::from_std(socket.try_clone()?)?,
+            capacity,
+            warned_at: None,
+        })
+    }
+
     pub(crate) fn new(socket: TcpSocket, capacity: Capacity) -> io::Result<Self> {
         Ok(Self {
             listener: socket.listen(BACKLOG)?,

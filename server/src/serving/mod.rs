@@ -1,5 +1,6 @@
 //! What the broker, the name server and a voter all need to serve RocketMQ's protocol. It knows none of them.
 
+pub(crate) mod accepted;
 pub(crate) mod acl;
 pub(crate) mod answer;
 mod connection;

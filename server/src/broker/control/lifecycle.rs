@@ -20,6 +20,8 @@ use crate::broker::shard::{ControlCommand, Creation, Phase, Shard, ShardContext}
 use crate::clock;
 use crate::error::RequestError;
 
+/// A failover repeats what consumers have handled in about this long.
+const REPLICATED_SAVE_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Broker {
@@ -40,7 +42,14 @@ impl Broker {
 
         let (boundary, interval) = (
             Arc::clone(&context.recent),
-            context.settings.initial.offset_save_interval,
+            match context.gate.feed.waits() {
+                true => context
+                    .settings
+                    .initial
+                    .offset_save_interval
+                    .min(REPLICATED_SAVE_INTERVAL),
+                false => context.settings.initial.offset_save_interval,
+            },
         );
         self.spawn(async move |it| it.serve_shards(commands, recent, &boundary).await);
         self.spawn(async |it| it.saver.keep_saving_progress().await);
@@ -106,6 +115,9 @@ impl Broker {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             self.groups.expire();
+            if let Err(error) = self.saved_locks.save().await {
+                tracing::warn!("{error}; this will be tried again");
+            }
             self.first_offsets.expire(clock::steady());
         }
     }

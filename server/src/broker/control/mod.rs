@@ -16,6 +16,7 @@ mod readers;
 mod resets;
 mod retention;
 mod saved;
+mod saved_locks;
 mod settings;
 mod topics;
 
@@ -49,6 +50,7 @@ use queues::Queues;
 use readers::Readers;
 use resets::Resets;
 use retention::Retention;
+use saved_locks::SavedLocks;
 use settings::Configuration;
 use topics::Topics;
 
@@ -62,6 +64,7 @@ pub(crate) struct Broker {
     pub(crate) membership: Membership,
     pub(crate) resets: Rc<Resets>,
     pub(crate) lookups: Lookups,
+    pub(crate) saved_locks: SavedLocks,
     pub(crate) configuration: Configuration,
     pub(crate) backlogs: Rc<Backlogs>,
     pub(crate) metering: Rc<Metering>,
@@ -154,6 +157,7 @@ impl Broker {
                 shards: shards.clone(),
                 saver: Rc::clone(&saver),
             }),
+            saved_locks: SavedLocks::restore(volume, &groups)?,
             lookups: Lookups::new(shards, catalog),
             configuration: Configuration {
                 changed,

@@ -19,7 +19,7 @@ use crate::audit::Requester;
 use crate::broker::routes::Routes;
 use crate::broker::settings::LiveSettings;
 use crate::clock;
-use crate::config::{Settings, Texts};
+use crate::config::{Role, Settings, Texts};
 use crate::error::RequestError;
 use crate::process::blocking;
 
@@ -105,9 +105,13 @@ impl Configuration {
         let mut texts = settings.in_force.texts();
         let store = std::path::absolute(&settings.store_dir).unwrap_or_default();
         // What RocketMQ's tools expect beyond the settings, and paths that hold wherever they run.
+        let role = match settings.replication.role {
+            Role::AsyncMaster => "ASYNC_MASTER",
+            _ => "SYNC_MASTER",
+        };
         let resolved = [
             ("brokerId", "0".to_owned()),
-            ("brokerRole", "ASYNC_MASTER".to_owned()),
+            ("brokerRole", role.to_owned()),
             (
                 "storePathCommitLog",
                 store.join("commitlog").display().to_string(),

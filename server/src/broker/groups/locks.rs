@@ -16,7 +16,12 @@ const MAX_LOCKS: usize = 1 << 20;
 pub(crate) struct Locks {
     /// By group and queue: the holder, and when its lock ends.
     held: HashMap<(Arc<str>, QueueKey), (Arc<str>, Duration)>,
+    /// This counts the times that a queue has changed hands.
+    changes: u64,
 }
+
+/// A group, a queue and its holder.
+pub(crate) type HeldLock = (Arc<str>, QueueKey, Arc<str>);
 
 impl Locks {
     pub(crate) fn lock(
@@ -32,7 +37,8 @@ impl Locks {
             None => self.held.len() < MAX_LOCKS,
         };
         if is_free {
-            self.held.insert(key, (Arc::clone(client), now + LIFETIME));
+            let before = self.held.insert(key, (Arc::clone(client), now + LIFETIME));
+            self.changes += u64::from(before.is_none_or(|(holder, _)| holder != *client));
         }
         is_free
     }
@@ -45,6 +51,7 @@ impl Locks {
             .is_some_and(|(holder, _)| **holder == *client)
         {
             self.held.remove(&key);
+            self.changes += 1;
         }
     }
 
@@ -60,7 +67,20 @@ impl Locks {
     }
 
     pub(super) fn expire(&mut self, now: Duration) {
+        let before = self.held.len();
         self.held.retain(|_, (_, ends)| *ends > now);
+        self.changes += u64::from(self.held.len() < before);
+    }
+
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub(crate) fn all(&self) -> Vec<HeldLock> {
+        let each = self.held.iter();
+        Vec::from_iter(each.map(|((group, queue), (holder, _))| {
+            (Arc::clone(group), queue.clone(), Arc::clone(holder))
+        }))
     }
 }
 

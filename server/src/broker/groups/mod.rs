@@ -8,6 +8,7 @@ mod refused_heartbeats;
 mod remembered;
 mod subscription;
 
+pub(crate) use locks::HeldLock;
 pub(crate) use members::{Client, Join, TooManyMembers};
 pub(crate) use refused_heartbeats::RefusedHeartbeat;
 pub(crate) use remembered::FILE as SUBSCRIPTIONS_FILE;

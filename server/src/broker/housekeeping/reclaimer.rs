@@ -74,14 +74,14 @@ impl Reclaimer {
     }
 
     /// Finishes the step in flight. The next start picks up the rest.
-    pub(super) fn stop(self) {
+    pub(crate) fn stop(self) {
         let _ = self.handle.orders.send(Order::Stop);
         let _ = self.thread.join();
     }
 }
 
 impl ReclaimerHandle {
-    pub(super) fn push(&self, job: ReclaimJob) {
+    pub(crate) fn push(&self, job: ReclaimJob) {
         let _ = self.orders.send(Order::Job(job));
     }
 

@@ -70,8 +70,18 @@ impl Outputs {
         );
     }
 
-    pub(crate) fn close(&mut self, peer: &Peer) {
-        self.by_peer.remove(&peer.id);
+    /// Returns what has not been sent.
+    pub(crate) fn close(&mut self, peer: &Peer) -> Vec<u8> {
+        let output = self.by_peer.remove(&peer.id);
+        output
+            .map(|mut it| it.bytes.split_off(it.sent))
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn wake_connections(&self) {
+        self.by_peer
+            .values()
+            .for_each(|output| output.sink.note_flush(true));
     }
 
     pub(crate) fn is_blocked(&self, peer: &Peer) -> bool {
@@ -80,7 +90,7 @@ impl Outputs {
             .is_some_and(|output| output.blocked)
     }
 
-    pub(super) fn write(&mut self, peer: &Peer, write: impl FnOnce(&mut Vec<u8>)) {
+    pub(crate) fn write(&mut self, peer: &Peer, write: impl FnOnce(&mut Vec<u8>)) {
         if let Some(bytes) = self.touch(peer) {
             let before = bytes.len();
             write(bytes);

@@ -126,6 +126,19 @@ impl Shard {
         self.read_for(pull);
     }
 
+    /// Tells every waiting pull to come again, since its connection is leaving this broker.
+    pub(crate) fn dismiss_pulls(&mut self) {
+        while let Some(pull) = self.waiting.pop_expired(Duration::MAX) {
+            self.answer_with_nothing(&pull);
+        }
+    }
+
+    fn answer_with_nothing(&mut self, pull: &Pull) {
+        let ReadRequest { queue, from, .. } = &pull.request;
+        let bounds = self.engine.bounds(&queue.topic, queue.id);
+        self.answer_pull(pull, PullStatus::PullAgain, *from, bounds, &[]);
+    }
+
     pub(super) fn wake_pulls(&mut self, queue: &QueueKey) {
         for pull in self.waiting.take(queue) {
             self.resume_pull(pull);
@@ -266,11 +279,7 @@ impl Shard {
             pull.request.max_first_bytes = bytes as usize;
             log.post(log.number, move |shard| match pull.permit {
                 Some(_) => shard.resume_pull(pull),
-                None => {
-                    let ReadRequest { queue, from, .. } = &pull.request;
-                    let bounds = shard.engine.bounds(&queue.topic, queue.id);
-                    shard.answer_pull(&pull, PullStatus::PullAgain, *from, bounds, &[]);
-                }
+                None => shard.answer_with_nothing(&pull),
             });
         });
     }

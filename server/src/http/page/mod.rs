@@ -4,14 +4,17 @@ mod backlogs;
 mod chart;
 mod disk;
 mod figures;
+mod replicas;
 mod traffic;
 
 use maud::{DOCTYPE, Markup, html};
 use ullage_engine::retention::Reason;
 
+use crate::admin::replication::Status;
 use crate::broker::control::Overview;
 use crate::broker::settings::LiveSettings;
-use crate::clock::civil;
+use crate::clock::{self, civil};
+use crate::config::Settings;
 use crate::human::{counted, human_bytes};
 use figures::{count, latency, local, rate};
 
@@ -49,18 +52,56 @@ struct Notice {
     detail: String,
 }
 
-pub(super) fn render(live: &LiveSettings, overview: &Overview, is_paused: bool) -> String {
-    let (settings, notices) = (&live.initial, notices(overview));
+pub(super) fn render(
+    live: &LiveSettings,
+    overview: &Overview,
+    status: &Status,
+    is_paused: bool,
+) -> String {
+    let mut notices = notices(overview);
+    notices.extend(replicas::notices(status));
     let worst = notices
         .iter()
         .map(|notice| notice.tone)
         .chain([backlogs::worst(overview)])
         .max();
-    let (tone, state) = match worst {
+    let state = match worst {
         None | Some(Tone::Good) => (Tone::Good, "All is well"),
         Some(_) if overview.refusal.is_some() => (Tone::Bad, "Refusing sends"),
         Some(tone) => (tone, "Needs attention"),
     };
+    let sections = html! {
+        (summary(overview))
+        (backlogs::section(overview))
+        div.pair { (traffic::throughput(overview)) (traffic::send_latency(overview)) }
+        (replicas::section(status))
+        (disk::sections(overview))
+    };
+    let kind = counted(live.options.shards as u64, "shard");
+    frame((&live.initial, &kind), state, &notices, sections, is_paused)
+}
+
+pub(super) fn render_follower(settings: &Settings, status: &Status, is_paused: bool) -> String {
+    let notices = replicas::notices(status);
+    let worst = notices.iter().map(|notice| notice.tone).max();
+    let state = worst.map_or((Tone::Good, "Following"), |tone| (tone, "Needs attention"));
+    frame(
+        (settings, "follower"),
+        state,
+        &notices,
+        replicas::section(status),
+        is_paused,
+    )
+}
+
+fn frame(
+    (settings, kind): (&Settings, &str),
+    (tone, state): (Tone, &str),
+    notices: &[Notice],
+    sections: Markup,
+    is_paused: bool,
+) -> String {
+    let now = clock::now();
     let flush = if settings.sync_flush {
         "SYNC_FLUSH"
     } else {
@@ -84,23 +125,20 @@ pub(super) fn render(live: &LiveSettings, overview: &Overview, is_paused: bool) 
                         h1 { (settings.broker_name) }
                         p.quiet {
                             (settings.cluster_name) " · Ullage " (env!("CARGO_PKG_VERSION"))
-                            " · " (counted(live.options.shards as u64, "shard")) " · " (flush)
-                            " · up " (figures::seconds(overview.now.steady.as_secs()))
+                            " · " (kind) " · " (flush)
+                            " · up " (figures::seconds(now.steady.as_secs()))
                         }
                     }
                     p #state .pill.(tone.class()) { (state) }
                 }
                 main {
-                    @for Notice { tone, title, detail } in &notices {
+                    @for Notice { tone, title, detail } in notices {
                         p.notice.(tone.class()) role="alert" { strong { (title) } " " (detail) }
                     }
-                    (summary(overview))
-                    (backlogs::section(overview))
-                    div.pair { (traffic::throughput(overview)) (traffic::send_latency(overview)) }
-                    (disk::sections(overview))
+                    (sections)
                 }
                 footer.quiet {
-                    "As of " (local(civil(overview.now.wall), "%F %T %Z")) " · "
+                    "As of " (local(civil(now.wall), "%F %T %Z")) " · "
                     @if is_paused {
                         "paused · " a href="." { "Resume" }
                     } @else {

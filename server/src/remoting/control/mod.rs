@@ -3,6 +3,7 @@
 mod admin;
 mod clients;
 mod relay;
+mod replicas;
 mod replies;
 mod runtime;
 mod stats;
@@ -79,12 +80,23 @@ impl Request {
                 ))),
             }
         });
+        let outcome = match outcome {
+            Ok(answer) if must_outlast_failover(self.header.code) => {
+                self.confirm(broker).await.map(|()| answer)
+            }
+            outcome => outcome,
+        };
         if let Err(error) = &outcome {
             context.counters.unseen.note(reply, error);
         }
         if !reply.one_way {
             self.send(outcome.unwrap_or_else(Answer::from)).await;
         }
+    }
+
+    async fn confirm(&self, broker: &Broker) -> Result<(), RequestError> {
+        broker.saved_locks.save().await?;
+        self.front_end.leader.confirm().await
     }
 
     async fn send(&self, answer: Answer) {
@@ -194,6 +206,8 @@ impl Handler<'_> {
             QUERY_TOPIC_CONSUME_BY_WHO => Ok(self.groups_of(topic()?).await),
 
             GET_BROKER_RUNTIME_INFO => self.runtime_info().await,
+            GET_BROKER_HA_STATUS => self.ha_status().await,
+            GET_BROKER_EPOCH_CACHE => self.epochs().await,
             VIEW_BROKER_STATS_DATA => self.counter(fields).await,
             GET_ALL_PRODUCER_INFO => Ok(self.all_producers()),
             GET_BROKER_CONFIG => self.broker_config().await,
@@ -207,6 +221,21 @@ impl Handler<'_> {
             code => Err(unsupported(code)),
         }
     }
+}
+
+/// A lock's renewal is among these, so that a leader that has been replaced renews none.
+fn must_outlast_failover(code: i32) -> bool {
+    [
+        LOCK_BATCH_MQ,
+        UNLOCK_BATCH_MQ,
+        INVOKE_BROKER_TO_RESET_OFFSET,
+        UPDATE_AND_CREATE_TOPIC,
+        DELETE_TOPIC_IN_BROKER,
+        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP,
+        DELETE_SUBSCRIPTIONGROUP,
+        UPDATE_BROKER_CONFIG,
+    ]
+    .contains(&code)
 }
 
 /// Says whether the answer can be far longer than the request.
