@@ -14,7 +14,7 @@ WORKSPACE := --workspace --features hwloc
 SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./fuzz/corpus -o -path ./store \) -prune -o -type f -print0 \
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
-.PHONY: deb faults fuzz reference mutations simulate simulate-failovers test test-install test-stock lint lint-peers lint-rust peers tools
+.PHONY: deb failovers faults fuzz reference mutations simulate simulate-failovers test test-install test-stock lint lint-peers lint-rust peers tools
 .DELETE_ON_ERROR:
 
 # Fetching the peers and most tests wait more than they compute, so two cores are given three jobs.
@@ -41,7 +41,13 @@ test-install: tools
 KILLS := 200
 faults:
 	ULLAGE_FAULTS_KILLS="$(KILLS)" ULLAGE_FAULTS_SEED="$(SEED)" ULLAGE_FAULTS_BINARY="$(abspath $(ULLAGE))" \
-		cargo test -p ullage-server --test faults mixed -- --nocapture
+		cargo test -p ullage-server --test faults mixed_traffic -- --nocapture
+
+# make failovers [FAILOVERS=100] [SEED=1] [ULLAGE=FILE], for each of two kinds of cluster. See docs/testing.md.
+FAILOVERS := 100
+failovers: peers
+	CI=1 ULLAGE_TEST_ALL=1 ULLAGE_FAULTS_FAILOVERS="$(FAILOVERS)" ULLAGE_FAULTS_SEED="$(SEED)" \
+		ULLAGE_FAULTS_BINARY="$(abspath $(ULLAGE))" cargo test $(WORKSPACE) --test faults failovers -- --nocapture
 
 # Rewrites docs/reference from the code.
 reference:

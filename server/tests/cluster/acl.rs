@@ -15,7 +15,7 @@ use crate::kit::*;
 
 const SECRETS: &str = "secrets";
 const TOKEN: &str = "a-token-of-the-operator";
-const ACCOUNTS: &str = "\
+pub(crate) const ACCOUNTS: &str = "\
 accounts:
 - accessKey: operator
   secretKey: operator-secret

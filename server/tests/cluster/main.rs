@@ -6,6 +6,7 @@ mod kit;
 mod migration;
 mod name_servers;
 mod namesrv;
+mod replication;
 mod round_trip;
 mod takeover;
 mod tls;

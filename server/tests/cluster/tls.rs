@@ -10,7 +10,7 @@ use ullage_testkit::{Broker, Client, Need, broker, needs, wait_until};
 use crate::kit::SCRATCH;
 
 /// Writes an authority as `NAME.pem`, and what it signs as `HOLDER.pem` with `HOLDER.key`.
-fn issue(directory: &Path, name: &str, holders: &[&str]) {
+pub(crate) fn issue(directory: &Path, name: &str, holders: &[&str]) {
     let write = |file: String, kind: &str, der: &[u8]| {
         let text = BASE64_STANDARD.encode(der);
         let pem = format!("-----BEGIN {kind}-----\n{text}\n-----END {kind}-----\n");

@@ -25,15 +25,7 @@ pub(crate) async fn send_mixed(client: &Connection, queue: i32, count: usize) {
 
 /// The status and the body of an answer from the admin port.
 pub(crate) fn get(broker: &Broker, path: &str) -> (u16, String) {
-    let config = ureq::Agent::config_builder()
-        .proxy(None)
-        .http_status_as_error(false);
-    let url = format!("http://{}{path}", broker.admin_address());
-    let mut answer = ureq::Agent::from(config.build()).get(url).call().unwrap();
-    (
-        answer.status().as_u16(),
-        answer.body_mut().read_to_string().unwrap(),
-    )
+    broker.get(path).expect("the admin port does not answer")
 }
 
 /// The summary, the evidence and the remedy of a row of `ullage lag --json`.

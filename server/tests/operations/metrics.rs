@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use ullage_protocol::client::Pull;
-use ullage_testkit::{Broker, Need, needs, run};
+use ullage_testkit::{Broker, Cluster, NameServer, Need, needs, run};
 
 use crate::kit::*;
 
@@ -81,7 +81,11 @@ async fn the_figures_are_true_and_promtool_accepts_them() {
 
 #[tokio::test]
 async fn the_rules_and_the_dashboard_use_only_metrics_that_exist() {
-    let (broker, metrics) = after_some_traffic().await;
+    let (broker, mut metrics) = after_some_traffic().await;
+    let name_server = NameServer::new(env!("CARGO_BIN_EXE_ullage"), SCRATCH);
+    let cluster =
+        Cluster::controlled(vec![small_broker(), small_broker()], vec![name_server]).started();
+    metrics.extend(cluster.brokers.iter().map(|it| get(it, "/metrics").1));
     let read = |name| fs::read_to_string(format!("{MONITORING}/{name}")).unwrap();
     let (rules, dashboard) = (read("alerts.yml"), read("dashboard.json"));
     let both = format!("{rules}{dashboard}");

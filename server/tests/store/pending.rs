@@ -8,8 +8,8 @@ use std::path::Path;
 
 use ullage_protocol::client::{Message, Request};
 use ullage_protocol::request;
-use ullage_testkit::Broker;
 use ullage_testkit::talk::*;
+use ullage_testkit::{Broker, Cluster, NameServer};
 
 use crate::fixture::{archive, extract};
 use crate::kit::{dump, small_broker};
@@ -25,6 +25,28 @@ async fn what_release_0_1_0_left_pending_is_delivered() {
         assert_eq!(dump(&broker, &format!("--topic {topic}")).len(), records);
     }
     check(broker).await;
+}
+
+#[tokio::test]
+async fn that_store_becomes_a_leader_and_its_first_follower_can_take_its_place() {
+    let name_server = NameServer::new(env!("CARGO_BIN_EXE_ullage"), env!("CARGO_TARGET_TMPDIR"));
+    let cluster = Cluster::controlled(
+        vec![broker_with_levels(), broker_with_levels()],
+        vec![name_server],
+    );
+    extract(&cluster.brokers[1], "0.1.0-pending.tar.gz");
+    let mut cluster = cluster.started();
+    assert_eq!(cluster.await_sync(), 1);
+    assert!(cluster.assert_same_files() > 0);
+    cluster.brokers[1].kill();
+    cluster.await_successor(1);
+    let mut successor = cluster.brokers.remove(0);
+    successor.terminate();
+    for key in ["enableControllerMode", "controllerAddr", "namesrvAddr"] {
+        successor.unset(key);
+    }
+    let port = successor.name_server().port();
+    check(successor.with("namesrvListenPort", port)).await;
 }
 
 /// With `ULLAGE_TEST_FIXTURE` set, it also archives that store at the given path.

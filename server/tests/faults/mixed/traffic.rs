@@ -70,13 +70,14 @@ fn ask<T>(address: SocketAddr, ask: impl AsyncFnOnce(&Connection) -> Result<T, C
 }
 
 impl Traffic {
-    pub(super) fn start(address: SocketAddr, seed: u64) -> Self {
+    /// Each connection goes to any of the replicas.
+    pub(super) fn start(replicas: Arc<[SocketAddr]>, seed: u64) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let (shared, mut seeds) = (Arc::<Shared>::default(), Rng::with_seed(seed));
         let consumers = queues().flat_map(|queue| GROUPS.map(|group| Role::Consumer(group, queue)));
         let producers = (0..PRODUCERS).map(|_| Role::Producer);
         for role in producers.chain([Role::Checker]).chain(consumers) {
-            runtime.spawn(Arc::clone(&shared).play(role, address, seeds.fork()));
+            runtime.spawn(Arc::clone(&shared).play(role, Arc::clone(&replicas), seeds.fork()));
         }
         let (_running, stopped) = oneshot::channel();
         std::thread::spawn(move || runtime.block_on(stopped));
@@ -98,10 +99,10 @@ impl Shared {
         self.history.lock().unwrap()
     }
 
-    async fn play(self: Arc<Self>, role: Role, address: SocketAddr, mut rng: Rng) {
+    async fn play(self: Arc<Self>, role: Role, replicas: Arc<[SocketAddr]>, mut rng: Rng) {
         loop {
             let outcome = async {
-                let broker = Connection::connect(address).await?;
+                let broker = Connection::connect(replicas[rng.usize(..replicas.len())]).await?;
                 match role {
                     Role::Producer => self.produce(&broker, &mut rng).await,
                     Role::Checker => self.answer_checks(&broker).await,

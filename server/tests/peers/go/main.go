@@ -48,6 +48,7 @@ var scenarios = map[string]scenario{
 	"trace":               trace,
 	"namespaces":          namespaces,
 	"accounts":            accounts,
+	"switches":            switches,
 }
 
 func main() {

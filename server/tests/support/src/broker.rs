@@ -2,15 +2,20 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::Host;
 use crate::confine::Confinement;
 use crate::ports::Ports;
 use crate::process::{Exit, Process};
 use crate::settings::Settings;
 use crate::wait::WAIT_TIMEOUT;
+
+/// An admin port that is not on loopback needs a token.
+const HOST_TOKEN: &str = "the-token-of-a-test-host";
 
 /// `ullage serve` on loopback, with two shards, and with ports and a store that stay the same
 /// from one run to the next.
@@ -60,6 +65,15 @@ impl Broker {
     pub fn with(mut self, key: &str, value: impl Display) -> Self {
         self.set(key, value);
         self
+    }
+
+    pub fn on(mut self, host: &Host) -> Self {
+        self.ports.host = Some(host.clone());
+        let admin_address = self.admin_address();
+        self.with("brokerIP1", host.ip)
+            .with("bindAddress", host.ip)
+            .with("adminListenAddress", admin_address)
+            .with("adminToken", HOST_TOKEN)
     }
 
     /// Confines every later start.
@@ -173,6 +187,12 @@ impl Broker {
             .args(words.split(' '))
             .env("NAMESRV_ADDR", self.name_server().to_string())
             .env("ULLAGE_ADMIN", self.admin_address().to_string())
+            .envs(
+                self.ports
+                    .host
+                    .iter()
+                    .map(|_| ("ULLAGE_ADMIN_TOKEN", HOST_TOKEN)),
+            )
             .current_dir(self.directory());
         if let Some(filter @ (Confinement::NoIoUring | Confinement::BasicFileSystem)) =
             self.confinement
@@ -186,6 +206,34 @@ impl Broker {
     #[track_caller]
     pub fn cli(&self, words: &str) -> crate::Ran {
         crate::run(&mut self.command(words))
+    }
+
+    /// Returns the status and the body of an answer from the admin port, if one comes.
+    pub fn get(&self, path: &str) -> Option<(u16, String)> {
+        self.get_within(path, WAIT_TIMEOUT)
+    }
+
+    /// Returns its part among its replicas, unless it is down, paused or between two roles.
+    pub fn replication(&self) -> Option<serde_json::Value> {
+        let (_, body) = self.get_within("/v1/replication", Duration::from_secs(2))?;
+        serde_json::from_str(&body).ok()
+    }
+
+    fn get_within(&self, path: &str, limit: Duration) -> Option<(u16, String)> {
+        let config = ureq::Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .timeout_global(Some(limit));
+        let url = format!("http://{}{path}", self.admin_address());
+        let mut request = ureq::Agent::from(config.build()).get(url);
+        if self.ports.host.is_some() {
+            request = request.header("Authorization", format!("Bearer {HOST_TOKEN}"));
+        }
+        let mut answer = request.call().ok()?;
+        Some((
+            answer.status().as_u16(),
+            answer.body_mut().read_to_string().ok()?,
+        ))
     }
 
     pub fn vip_address(&self) -> SocketAddr {
@@ -202,6 +250,10 @@ impl Broker {
 
     pub fn admin_address(&self) -> SocketAddr {
         self.ports.address(5)
+    }
+
+    pub fn voter_address(&self) -> SocketAddr {
+        self.ports.address(6)
     }
 
     /// The broker's working directory, which is removed with this guard.
@@ -228,7 +280,8 @@ impl Broker {
         if let Some(confinement) = self.confinement {
             confinement.apply(&mut command, self.user());
         }
-        let process = Process::spawn(command, &self.directory().join("ullage.log"));
+        let log = self.directory().join("ullage.log");
+        let process = self.ports.inside(|| Process::spawn(command, &log));
         self.process
             .insert(process)
             .prints("the broker to be ready", |line| line.starts_with("ready"))

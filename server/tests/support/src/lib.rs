@@ -4,6 +4,7 @@
 //! dropped, and shows the process's output if the test is failing.
 
 mod broker;
+mod cluster;
 mod command;
 mod confine;
 mod disk;
@@ -20,12 +21,13 @@ pub mod talk;
 mod wait;
 
 pub use broker::Broker;
+pub use cluster::Cluster;
 pub use command::{Ran, run};
 pub use confine::Confinement;
 pub use disk::Disk;
 pub use name_server::NameServer;
 pub use needs::{Need, needs};
-pub use network::in_new_network;
+pub use network::{Host, in_new_network, lan};
 pub use peers::{Client, Running, mqadmin};
 pub use process::Exit;
 pub use reference::check_reference;

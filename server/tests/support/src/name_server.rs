@@ -6,6 +6,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::Host;
 use crate::confine::Confinement;
 use crate::ports::Ports;
 use crate::process::{Exit, Process};
@@ -42,6 +43,11 @@ impl NameServer {
         self
     }
 
+    pub fn on(mut self, host: &Host) -> Self {
+        self.ports.host = Some(host.clone());
+        self.with("bindAddress", host.ip)
+    }
+
     /// Returns true once it is ready, and false if it ends first.
     pub fn try_start(&mut self) -> bool {
         self.settings.write(&self.directory().join("namesrv.conf"));
@@ -51,7 +57,8 @@ impl NameServer {
             .env("HOME", self.directory())
             .current_dir(self.directory());
         Confinement::NoIoUring.apply(&mut command, 0);
-        let process = Process::spawn(command, &self.directory().join("namesrv.log"));
+        let log = self.directory().join("namesrv.log");
+        let process = self.ports.inside(|| Process::spawn(command, &log));
         let is_ready = |line: &str| line.starts_with("ready");
         (self.process.insert(process)).prints("the name server to be ready", is_ready)
     }
@@ -81,6 +88,10 @@ impl NameServer {
 
     pub fn address(&self) -> SocketAddr {
         self.ports.address(0)
+    }
+
+    pub fn voter_address(&self) -> SocketAddr {
+        self.ports.address(1)
     }
 
     pub fn directory(&self) -> &Path {

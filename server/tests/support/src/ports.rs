@@ -5,6 +5,8 @@ use std::os::unix::net::{self, UnixDatagram};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
+use crate::Host;
+
 const BLOCK: u16 = 8;
 const CANDIDATES: std::ops::Range<u16> = 20_000..65_000;
 
@@ -14,6 +16,8 @@ const CANDIDATES: std::ops::Range<u16> = 20_000..65_000;
 /// tests, in any process, are kept away by an abstract socket that dies with its holder.
 pub(crate) struct Ports {
     first: u16,
+    /// Without one they are on loopback.
+    pub(crate) host: Option<Host>,
     _claim: UnixDatagram,
 }
 
@@ -27,16 +31,30 @@ impl Ports {
                 let name = format!("ullage-test-ports-{first}");
                 let name = net::SocketAddr::from_abstract_name(name).ok()?;
                 let _claim = UnixDatagram::bind_addr(&name).ok()?;
-                (first..first + BLOCK)
-                    .all(is_free)
-                    .then_some(Self { first, _claim })
+                (first..first + BLOCK).all(is_free).then_some(Self {
+                    first,
+                    host: None,
+                    _claim,
+                })
             })
             .expect("no free ports outside net.ipv4.ip_local_port_range")
     }
 
     pub(crate) fn address(&self, index: u16) -> SocketAddr {
         assert!(index < BLOCK);
-        (Ipv4Addr::LOCALHOST, self.first + index).into()
+        let ip = self
+            .host
+            .as_ref()
+            .map_or(Ipv4Addr::LOCALHOST, |host| host.ip);
+        (ip, self.first + index).into()
+    }
+
+    /// Runs `work` in the network that the ports are in.
+    pub(crate) fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.host {
+            Some(host) => host.inside(work),
+            None => work(),
+        }
     }
 }
 

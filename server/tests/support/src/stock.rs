@@ -1,18 +1,15 @@
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Command;
-use std::{panic, thread};
 
 use rustix::process::Signal;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tempfile::TempDir;
 
-use crate::peers;
 use crate::process::Process;
 use crate::settings::Settings;
 use crate::wait::{WAIT_TIMEOUT, wait_until};
+use crate::{network, peers};
 
 /// Apache RocketMQ's name server and broker. They listen on every interface, so they run in a
 /// network namespace that has loopback alone; reach them through [`Stock::inside`].
@@ -97,13 +94,7 @@ impl Stock {
 
     /// Runs `work` on a thread in the namespace, as are the sockets and processes that it makes.
     pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let enter_and_work = || {
-            move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Network))
-                .expect("cannot enter the network namespace");
-            work()
-        };
-        thread::scope(|scope| scope.spawn(enter_and_work).join())
-            .unwrap_or_else(|failure| panic::resume_unwind(failure))
+        network::inside(&self.namespace, work)
     }
 
     fn boot_broker(&self, extra: &[(&str, &str)]) -> Process {

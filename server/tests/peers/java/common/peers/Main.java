@@ -30,6 +30,7 @@ public final class Main {
         scenarios.putAll(Access.SCENARIOS);
         scenarios.putAll(Backlogs.SCENARIOS);
         scenarios.putAll(TwoBrokers.SCENARIOS);
+        scenarios.putAll(Replicas.SCENARIOS);
         scenarios.putAll(Version.SCENARIOS);
 
         List<String> names = List.of(args).subList(Math.min(1, args.length), args.length);

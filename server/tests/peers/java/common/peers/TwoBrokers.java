@@ -71,7 +71,7 @@ final class TwoBrokers {
     }
 
     /** By default a client takes half a minute to notice a new route. */
-    private static <T extends ClientConfig> T watchful(T client) {
+    static <T extends ClientConfig> T watchful(T client) {
         client.setPollNameServerInterval(300);
         client.setHeartbeatBrokerInterval(500);
         return client;
