@@ -10,3 +10,4 @@ mod replication;
 mod round_trip;
 mod takeover;
 mod tls;
+mod trial;

@@ -13,7 +13,8 @@ use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal
 use crate::cli::output::say;
 
 const SETTINGS_FILE: &str = "ullage.conf";
-const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+/// A replica would go on forwarding its clients for half a minute, and a kill loses nothing.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Only so much of a log is read, from where this run's part begins.
 const LOG_BYTES: u64 = 64 << 10;

@@ -155,7 +155,7 @@ impl Try {
              adminListenAddress=127.0.0.1:{}\nnamesrvAddr={}\nenableControllerMode=true\n\
              controllerAddr={}\nstorePathRootDir=store\n\n\
              # These keep several brokers small enough for one machine.\n\
-             shards=1\nmemoryBudget=64MiB\nmappedFileSizeCommitLog=64MiB\ndiskMinFreeBytes=128MiB\n",
+             shards=1\nmemoryBudget=64MiB\nmappedFileSizeCommitLog=67108864\ndiskMinFreeBytes=128MiB\n",
             port - 1,
             self.addresses(0).join(";"),
             self.addresses(NAME_SERVERS).join(";"),

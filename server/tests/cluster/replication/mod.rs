@@ -4,6 +4,7 @@ mod clients;
 mod failover;
 mod fixed;
 mod guards;
+mod steering;
 mod watching;
 
 use ullage_protocol::client::Connection;

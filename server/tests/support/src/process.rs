@@ -20,7 +20,7 @@ pub struct Exit {
 }
 
 /// A child that does not outlive its guard, nor the test process if that is killed.
-pub(crate) struct Process {
+pub struct Process {
     child: Child,
     log: PathBuf,
     _release_parent: mpsc::Sender<()>,
@@ -28,7 +28,7 @@ pub(crate) struct Process {
 
 impl Process {
     /// Starts `command` with its stdout and stderr in the file `log`.
-    pub(crate) fn spawn(mut command: Command, log: &Path) -> Self {
+    pub fn spawn(mut command: Command, log: &Path) -> Self {
         let file = File::create(log).expect("cannot create the log");
         let copy = file
             .try_clone()
@@ -59,15 +59,15 @@ impl Process {
         self.child.id()
     }
 
-    pub(crate) fn output(&self) -> String {
+    pub fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
-    pub(crate) fn status(&mut self) -> Option<ExitStatus> {
+    pub fn status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().expect("cannot ask after the child")
     }
 
-    pub(crate) fn signal(&mut self, signal: Signal) {
+    pub fn signal(&mut self, signal: Signal) {
         // Once a child has been waited for, its pid may be someone else's.
         assert_eq!(self.status(), None, "the process had already ended");
         rustix::process::kill_process(Pid::from_child(&self.child), signal)
@@ -75,7 +75,7 @@ impl Process {
     }
 
     /// Waits for a line of output that passes `wanted`; false if the process ends without one.
-    pub(crate) fn prints(&mut self, what: &str, wanted: impl Fn(&str) -> bool) -> bool {
+    pub fn prints(&mut self, what: &str, wanted: impl Fn(&str) -> bool) -> bool {
         let mut printed = false;
         wait_until(what, || {
             let ended = self.status().is_some();
