@@ -7,6 +7,7 @@ mod drain;
 mod findings;
 mod process;
 mod replay;
+mod replicas;
 mod rocketmq;
 mod scale;
 mod targets;
@@ -39,6 +40,10 @@ enum Suite {
     Targets(targets::Options),
     /// RocketMQ and then Ullage under one load of your choice
     VersusRocketmq(versus_rocketmq::Options),
+    /// Two replicas of RocketMQ and then of Ullage: their rate, and how soon they fail over
+    ///
+    /// It needs Java, 6 GiB of memory, and disk space for 25 seconds of writing at full speed.
+    Replicas(replicas::Options),
     /// Two builds or two settings of Ullage, in alternating rounds
     VersusUllage(versus_ullage::Options),
     /// What producers feel while RocketMQ and Ullage delete three 1 GiB files
@@ -69,6 +74,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
             Suite::Deletion(deletion) => {
                 deletion.check_host().map(|()| deletion.uses_rocketmq())?
             }
+            Suite::Replicas(replicas) => !replicas.only_ullage,
             _ => false,
         };
         if uses_rocketmq {
@@ -79,6 +85,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let findings = match &options.suite {
         Suite::Targets(options) => targets::run(&mut bed, options),
         Suite::VersusRocketmq(options) => versus_rocketmq::run(&mut bed, options),
+        Suite::Replicas(options) => replicas::run(&bed, options),
         Suite::VersusUllage(options) => versus_ullage::run(&mut bed, options),
         Suite::Deletion(options) => deletion::run(&bed, options),
         Suite::Replay(options) => replay::run(&mut bed, options),

@@ -1,12 +1,13 @@
 //! Starts Apache RocketMQ on a testbed, and warms its JVM.
 
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
-use super::process::{Process, command, measure, run};
+use super::process::{Process, command, measure, run, wait_until};
 use super::testbed::{NAME_SERVER, Testbed};
 use crate::usage;
 
@@ -22,6 +23,7 @@ const SETTINGS: &str = "namesrvAddr=127.0.0.1:9876
 brokerFastFailureEnable=false
 osPageCacheBusyTimeOutMills=30000
 syncFlushTimeout=30000";
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(120);
 const WARM_UP_ROUND: Duration = Duration::from_secs(5);
 
 /// This needs the network, so it comes before the namespace.
@@ -30,28 +32,49 @@ pub(super) fn fetch(stock: &Path) -> Result<()> {
         stock.is_file(),
         "there is no {stock:?}; run this in Ullage's source, or give --stock"
     );
-    run(std::process::Command::new(stock.canonicalize()?).arg("fetch")).map(drop)
+    run(Command::new(stock.canonicalize()?).arg("fetch")).map(drop)
 }
 
 pub(super) fn start(bed: &Testbed, settings: &str) -> Result<Process> {
-    let stock = |cpus: &str, program: &str| {
-        let mut stock = command(&format!("taskset --cpu-list {cpus}"));
-        stock.arg(&bed.stock).env_remove(OPTIONS_VARIABLE);
-        stock.arg(program).arg(bed.work.join(program));
-        stock
-    };
-    let load_cpu = bed.load_cpu.to_string();
-    let has_booted = |log: &str| log.contains("boot success");
-    let name_server = bed.start("namesrv", &mut stock(&load_cpu, "namesrv"), has_booted)?;
-    let mut broker = stock(&bed.broker_cpus, "broker");
-    let jvm_options = env::var(OPTIONS_VARIABLE).unwrap_or(JVM_OPTIONS.into());
-    broker.arg(bed.write_conf(&format!("{SETTINGS}\n{settings}"))?);
-    broker.env(OPTIONS_VARIABLE, jvm_options);
+    let name_server = start_name_server(bed, &[])?;
+    let mut broker = start_broker(bed, ("broker", &bed.broker_cpus), settings)?;
     // A broker whose first registration timed out has booted all the same, and tries again later.
-    let is_ready = |log: &str| has_booted(log) && crate::cluster::knows_a_broker(NAME_SERVER);
-    let mut broker = bed.start("rocketmq", &mut broker, is_ready)?;
+    let is_known = || Ok(crate::cluster::knows_a_broker(NAME_SERVER));
+    wait_until("RocketMQ to register", REGISTRATION_TIMEOUT, is_known)?;
     broker.companion = Some(name_server.into());
     Ok(broker)
+}
+
+/// The `lines` go into its configuration.
+pub(super) fn start_name_server(bed: &Testbed, lines: &[String]) -> Result<Process> {
+    let mut server = stock(bed, "namesrv", ("namesrv", &bed.load_cpu.to_string()));
+    bed.start("namesrv", server.arg("9876").args(lines), has_booted)
+}
+
+/// Its home and its log are called `name`.
+pub(super) fn start_broker(
+    bed: &Testbed,
+    (name, cpus): (&str, &str),
+    settings: &str,
+) -> Result<Process> {
+    let mut broker = stock(bed, "broker", (name, cpus));
+    broker.arg(bed.write_conf(&format!("{SETTINGS}\n{settings}"))?);
+    broker.env(
+        OPTIONS_VARIABLE,
+        env::var(OPTIONS_VARIABLE).unwrap_or(JVM_OPTIONS.into()),
+    );
+    bed.start(name, &mut broker, has_booted)
+}
+
+fn stock(bed: &Testbed, program: &str, (name, cpus): (&str, &str)) -> Command {
+    let mut stock = command(&format!("taskset --cpu-list {cpus}"));
+    stock.arg(&bed.stock).env_remove(OPTIONS_VARIABLE);
+    stock.arg(program).arg(bed.work.join(name));
+    stock
+}
+
+fn has_booted(log: &str) -> bool {
+    log.contains("boot success")
 }
 
 /// Sends until the JVM's compilers are nearly idle, and says how that went. Among a dozen busy
