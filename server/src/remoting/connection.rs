@@ -19,6 +19,7 @@ use super::link::Link;
 use crate::broker::peer::Peer;
 use crate::broker::shard::{ControlCommand, Creation, ShardDriver};
 use crate::error::{ErrorKind, RequestError};
+use crate::replication::LastHeartbeat;
 use crate::serving::accepted::Accepted;
 use crate::serving::guards::Guards;
 use crate::serving::tls::Unwelcome;
@@ -80,6 +81,7 @@ struct Connection<'a> {
     input: Vec<u8>,
     long_frame: Option<LongFrame<'a>>,
     last_heard: Instant,
+    heartbeat: LastHeartbeat,
 }
 
 /// Only what has really arrived is counted, never the length that a frame declares.
@@ -129,6 +131,7 @@ pub(super) async fn serve(
             input,
             long_frame: None,
             last_heard: Instant::now(),
+            heartbeat: LastHeartbeat::default(),
         };
         let departure = connection.run().await?;
         Ok::<_, End>(connection.depart(departure).await?)
@@ -177,7 +180,7 @@ impl<'a> Connection<'a> {
             socket: link.socket.as_fd().try_clone_to_owned()?.into(),
             address: self.peer.address,
             tls: link.tls.take(),
-            input: self.input,
+            input: [self.heartbeat.frame(), &self.input].concat(),
             output,
         };
         drop(link);
@@ -306,6 +309,7 @@ impl<'a> Connection<'a> {
 
     async fn handle_frames(&mut self) -> Result<Option<Departure>, WireError> {
         let (mut handled, mut waited, mut paused_at) = (0, Waited::default(), 0);
+        let may_hand_over = self.front_end.leader.term.set.is_some();
         self.driver.shard.borrow_mut().begin_batch();
         while !self.peer.is_behind()
             && !self.front_end.is_paused.load(Relaxed)
@@ -321,7 +325,13 @@ impl<'a> Connection<'a> {
             };
             let next = arrival.dispatch(&mut self.driver.shard.borrow_mut(), so_far);
             match next {
-                Next::Frame => handled += frame.wire_len(),
+                Next::Frame => {
+                    if may_hand_over && !header.is_response() {
+                        let bytes = &self.input[handled..][..frame.wire_len()];
+                        self.heartbeat.note(header.code, Some(bytes));
+                    }
+                    handled += frame.wire_len();
+                }
                 Next::Depart(departure) => {
                     let end = handled + frame.wire_len();
                     drop(header);

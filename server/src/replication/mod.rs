@@ -6,6 +6,7 @@
 mod follower;
 mod forwarder;
 mod identity;
+mod last_heartbeat;
 mod leader;
 mod link;
 mod relay;
@@ -14,6 +15,7 @@ mod set_watch;
 pub(crate) use follower::{Follower, StreamEnd};
 pub(crate) use forwarder::{Forwarder, Target};
 pub(crate) use identity::{boot_id, load_identity};
+pub(crate) use last_heartbeat::LastHeartbeat;
 pub(crate) use leader::{Leader, Term};
 pub(crate) use link::Hello;
 pub(crate) use set_watch::SetWatch;

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use ullage_protocol::request::{LITE_PULL_MESSAGE, PULL_MESSAGE, ULLAGE_FORWARD, ULLAGE_REPLICATE};
 use ullage_protocol::{Form, Header, Prefix};
 
+use super::LastHeartbeat;
 use crate::dial::Duplex;
 use crate::error::RequestError;
 use crate::serving::accepted::AcceptedStream;
@@ -37,6 +38,7 @@ struct Unanswered {
     others: BTreeMap<i32, Form>,
     /// A pull may wait for half a minute, so the next leader is given its frame again.
     pulls: BTreeMap<i32, Vec<u8>>,
+    heartbeat: LastHeartbeat,
     /// The client has been sent only a part of a frame.
     is_mid_frame: bool,
 }
@@ -88,8 +90,8 @@ impl Relay {
         let (mut from_leader, mut to_leader) = tokio::io::split(leader);
         let (requests, unanswered) = (&mut self.requests, &self.unanswered);
         let asking = async {
-            let pulls = Vec::from_iter(unanswered.borrow().pulls.values().flatten().copied());
-            to_leader.write_all(&pulls).await?;
+            let repeated = unanswered.borrow().to_repeat();
+            to_leader.write_all(&repeated).await?;
             to_leader.flush().await?;
             let (mut replaced, mut changes) =
                 (std::pin::pin!(is_replaced()), unanswered.subscribe());
@@ -157,12 +159,8 @@ impl Relay {
 
     /// Returns the connection, and the requests of it that are yet to be handled.
     pub(super) fn into_parts(self) -> (AcceptedStream, Vec<u8>) {
-        let unanswered = self.unanswered.borrow();
-        let pulls = unanswered.pulls.values().flatten();
-        (
-            self.client,
-            Vec::from_iter(pulls.chain(&self.requests.buffer).copied()),
-        )
+        let repeated = self.unanswered.borrow().to_repeat();
+        (self.client, [&repeated, &self.requests.buffer[..]].concat())
     }
 
     async fn refuse_unanswered(&mut self, why: &str) -> std::io::Result<()> {
@@ -178,10 +176,18 @@ impl Relay {
 }
 
 impl Unanswered {
+    fn to_repeat(&self) -> Vec<u8> {
+        let pulls = self.pulls.values().flatten();
+        Vec::from_iter(self.heartbeat.frame().iter().chain(pulls).copied())
+    }
+
     /// `bytes` begin with the request.
     fn note_request(&mut self, head: &Head, bytes: &[u8]) {
         let is_pull = matches!(head.code, PULL_MESSAGE | LITE_PULL_MESSAGE);
         let frame = bytes.get(..head.prefix.frame_bytes);
+        if !head.is_response {
+            self.heartbeat.note(head.code, frame);
+        }
         match frame.filter(|it| is_pull && it.len() <= MAX_PULL_BYTES) {
             _ if !head.wants_answer => {}
             Some(pull) => drop(self.pulls.insert(head.opaque, pull.to_vec())),

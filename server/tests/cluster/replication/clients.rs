@@ -12,6 +12,9 @@ use crate::kit::*;
 async fn a_connection_to_any_replica_outlasts_switches_and_its_sends_keep_their_order() {
     let (cluster, leader, direct) = pair().await;
     let forwarded = connect(&cluster.brokers[1 - leader]).await;
+    for (client, id) in [(&direct, "direct"), (&forwarded, "forwarded")] {
+        client.heartbeat(&member(id, GROUP, "*")).await.unwrap();
+    }
     let switching = thread::spawn(move || {
         for _ in 0..4 {
             cluster.cli("cluster switch").exits(0);
@@ -32,6 +35,13 @@ async fn a_connection_to_any_replica_outlasts_switches_and_its_sends_keep_their_
     }
     // The first connection is back with the leader that it began with, and needs no other replica.
     let mut cluster = switching.join().unwrap();
+    eventually("both members to be known", async || {
+        direct
+            .members(GROUP)
+            .await
+            .is_ok_and(|it| it == ["direct", "forwarded"])
+    })
+    .await;
     cluster.brokers[1 - leader].kill();
     assert_eq!(read(&direct, TOPIC, 1).await.len() as u64, count);
 }
