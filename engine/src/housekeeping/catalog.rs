@@ -49,6 +49,16 @@ pub struct LogFile {
 /// [`Shard::ranges_in`](crate::Shard::ranges_in).
 pub struct Listing(pub(crate) Vec<(QueueKey, Run)>);
 
+impl Listed {
+    fn new(segment: Segment, summary: Option<Summary>) -> Self {
+        Self {
+            segment,
+            summary,
+            needs_rebuild: false,
+        }
+    }
+}
+
 impl Catalog {
     pub(crate) fn new(file_bytes: u32, next: FileStart, witness: Arc<dyn File>) -> Self {
         Self {
@@ -74,14 +84,17 @@ impl Catalog {
     }
 
     pub(crate) fn list(&self, segment: Segment, summary: Option<Summary>) {
-        self.lock().listed.insert(
-            segment.start,
-            Listed {
-                segment,
-                summary,
-                needs_rebuild: false,
-            },
-        );
+        (self.lock().listed).insert(segment.start, Listed::new(segment, summary));
+    }
+
+    /// Replaces the list in one step.
+    pub(crate) fn list_only(&self, sealed: Vec<(Segment, Summary)>) {
+        let entry = |(it, summary): (Segment, _)| (it.start, Listed::new(it, Some(summary)));
+        self.lock().listed = sealed.into_iter().map(entry).collect();
+    }
+
+    pub(crate) fn has(&self, start: FileStart) -> bool {
+        self.lock().listed.contains_key(&start)
     }
 
     fn snapshot(&self) -> Vec<Listed> {

@@ -30,6 +30,7 @@ pub(crate) use volume::{Kind, NOTE_NAME, Need, UNFINISHED_NAME};
 
 use crate::disk::{DiskError, File};
 use crate::index::{FileIndex, Run, Segment};
+use crate::replication::Settled;
 use crate::{Bounds, FileStart, QueueKey, QueueOffset};
 
 /// This is work that a shard hands off. A shard has at most one allocation and a few other jobs out.
@@ -71,6 +72,7 @@ pub struct SegmentEvent(pub(crate) SegmentChange);
 pub(crate) enum SegmentChange {
     Allocated(Result<Granted, Arc<DiskError>>),
     Indexed(Segment, Arc<[(QueueKey, Run)]>),
+    Repaired(Settled),
     /// These files have left the log, and the queues now start at these offsets.
     Retired(Arc<[FileStart]>, Arc<[(QueueKey, QueueOffset)]>),
 }

@@ -11,7 +11,7 @@ use crate::index::{
     FileIndex, Index, Run, Segment, StoredIndex, Summary, claimed_fingerprint, key_file, queue_file,
 };
 use crate::inspection::indexes::each_entry;
-use crate::record::{Checksum, MARKER_BYTES, blank_marker};
+use crate::record::{Checksum, Header, MARKER_BYTES, MAX_HEADER_BYTES, Record, blank_marker};
 
 /// This is a closed file with all that shards need to read it.
 pub(crate) struct Indexed {
@@ -176,6 +176,39 @@ fn indexed_places(
     Ok(places)
 }
 
+/// Returns the fingerprint that the file had when it was sealed.
+pub(crate) fn indexed_fingerprint(
+    volume: &Volume,
+    start: FileStart,
+    log: &dyn File,
+) -> disk::Result<Option<u32>> {
+    Ok(load_queue_index(volume, start, log)?.map(|(_, fingerprint)| fingerprint))
+}
+
+/// Says whether all records that begin in the first block are intact. If so, an index with another
+/// fingerprint is another file's.
+pub(crate) fn begins_intact(
+    volume: &Volume,
+    start: FileStart,
+    log: &dyn File,
+    file_bytes: u32,
+) -> disk::Result<bool> {
+    let mut position = 0;
+    while (position as usize) < disk::BLOCK_BYTES {
+        let read = |len| Blocks::read(log, position.into()..u64::from(position) + len as u64);
+        let (head, at) = read(MAX_HEADER_BYTES)?;
+        let Some(header) = Header::parse(&head[at..]) else {
+            return Ok(head[at..].starts_with(&blank_marker(file_bytes.saturating_sub(position))));
+        };
+        let (blocks, at) = read(header.size)?;
+        if Record::verified(&blocks[at..], start.at(position), volume.checksum(start)).is_none() {
+            return Ok(false);
+        }
+        position += header.size as u32;
+    }
+    Ok(true)
+}
+
 /// Also returns the fingerprint by which it was accepted.
 fn load_queue_index(
     volume: &Volume,
@@ -185,13 +218,11 @@ fn load_queue_index(
     let Some(file) = open_index(volume, Kind::QueueIndex, start)? else {
         return Ok(None);
     };
-    let (first, _) = Blocks::read(log, 0..1)?;
-    // A bad first block must not cost the index, which alone knows whose records it held.
-    let fingerprint = match is_bad(&first) {
-        true => claimed_fingerprint(&*file)?,
-        false => crc32fast::hash(&first),
-    };
-    let len = log.stat()?.len;
+    let (fingerprint, len) = (claimed_fingerprint(&*file)?, log.stat()?.len);
+    // A damaged first block must not cost the index, which alone knows whose records it held.
+    if fingerprint != self::fingerprint(log)? && begins_intact(volume, start, log, len as u32)? {
+        return Ok(None);
+    }
     let loaded = queue_file::load(file, start, fingerprint)?;
     let loaded = loaded.filter(|loaded| loaded.summary.fits(len));
     Ok(loaded.map(|loaded| (loaded, fingerprint)))
@@ -208,7 +239,8 @@ fn open_index(
     }
 }
 
-fn is_bad(block: &[u8]) -> bool {
+/// Says whether this is what a read gives for a bad block.
+pub(crate) fn is_bad(block: &[u8]) -> bool {
     block.iter().all(|&byte| byte == 0xFF)
 }
 

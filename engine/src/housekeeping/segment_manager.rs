@@ -1,5 +1,5 @@
-//! Looks after closed files: seals them, rebuilds their indexes, retires them, and saves the
-//! checkpoint. What fails is tried again at each tick.
+//! Looks after closed files: seals and repairs them, rebuilds their indexes, retires them, and saves
+//! the checkpoint. What fails is tried again at each tick.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -72,19 +72,7 @@ impl SegmentManager {
     /// Does all that is outstanding, and says whether it all succeeded. Call it after jobs, and
     /// every few seconds.
     pub fn tick(&mut self) -> bool {
-        let unfinished = |file: &&Listed| {
-            file.summary.is_some()
-                && (file.needs_rebuild || matches!(file.segment.index, Index::Memory(_)))
-        };
-        let files: Vec<Listed> = self
-            .catalog
-            .lock()
-            .listed
-            .values()
-            .filter(unfinished)
-            .cloned()
-            .collect();
-        let mut outcomes: Vec<_> = files.into_iter().map(|file| self.finish(file)).collect();
+        let mut outcomes = self.tend_files();
         outcomes.extend([
             self.save(),
             self.move_to_trash(),
@@ -100,6 +88,31 @@ impl SegmentManager {
         }
         self.failures = failures;
         self.failures.is_empty()
+    }
+
+    /// Repairs files, and writes the indexes that are missing or damaged. A follower does only this.
+    pub(crate) fn tend_files(&mut self) -> Vec<disk::Result<()>> {
+        for settled in (self.volume.feed().repairs()).work(&self.volume, &self.catalog) {
+            (self.output.events).push(SegmentEvent(SegmentChange::Repaired(settled)));
+        }
+        let unfinished = |file: &&Listed| {
+            file.summary.is_some()
+                && (file.needs_rebuild || matches!(file.segment.index, Index::Memory(_)))
+        };
+        let files: Vec<Listed> = self
+            .catalog
+            .lock()
+            .listed
+            .values()
+            .filter(unfinished)
+            .cloned()
+            .collect();
+        files.into_iter().map(|file| self.finish(file)).collect()
+    }
+
+    /// While this holds, ticks should come several times a second.
+    pub fn is_repairing(&self) -> bool {
+        self.volume.feed().repairs().awaits_peers()
     }
 
     pub fn take_output(&mut self) -> Output {

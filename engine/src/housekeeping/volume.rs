@@ -2,7 +2,7 @@
 //! disk.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -34,7 +34,8 @@ const USEFUL_PIECES: usize = 6;
 pub struct Volume {
     disk: Arc<dyn Disk>,
     root: Arc<Path>,
-    imported: Option<Arc<Imported>>,
+    /// A follower learns of an import only when it has clones already.
+    imported: Arc<OnceLock<Imported>>,
     /// The log is in a directory elsewhere, and has a trash of its own.
     has_log_trash: bool,
     /// While the reserve is whole, this is the size of its large pieces. It is held while they change.
@@ -95,10 +96,10 @@ impl Volume {
         root: &Path,
         imported: Imported,
     ) -> disk::Result<Self> {
-        let mut volume = Self::at(disk, root);
+        let volume = Self::at(disk, root);
         volume.make_directories()?;
         imported.save(&volume)?;
-        volume.imported = Some(Arc::new(imported));
+        volume.imported.get_or_init(|| imported);
         volume.write_note()?;
         Ok(volume)
     }
@@ -121,7 +122,7 @@ impl Volume {
         Self {
             disk,
             root: root.into(),
-            imported: None,
+            imported: Arc::default(),
             has_log_trash: false,
             reserve: Arc::default(),
             findings: None,
@@ -160,13 +161,13 @@ impl Volume {
     }
 
     /// The note stays with the log, so a lost `config/` cannot make its records look damaged.
-    fn load_import(&mut self, note_bytes: u64) -> Result<(), SavedError> {
+    fn load_import(&self, note_bytes: u64) -> Result<(), SavedError> {
         if note_bytes == (NOTE.len() + IMPORT_NOTE.len()) as u64
             || self
                 .disk
                 .exists(&self.root.join("config").join(imported::NAME))?
         {
-            self.imported = Some(Arc::new(Imported::load(self)?));
+            _ = self.imported.set(Imported::load(self)?);
         }
         Ok(())
     }
@@ -181,19 +182,19 @@ impl Volume {
     }
 
     /// Makes a follower's store one that began as an import, like its leader's.
-    pub(crate) fn adopt_import(&mut self, saved: &[u8]) -> Result<(), SavedError> {
+    pub(crate) fn adopt_import(&self, saved: &[u8]) -> Result<(), SavedError> {
         SavedFile::new(self, imported::NAME).save_bytes(saved, true)?;
-        self.imported = Some(Arc::new(Imported::load(self)?));
+        _ = self.imported.set(Imported::load(self)?);
         Ok(self.write_note()?)
     }
 
     pub(crate) fn has_import(&self) -> bool {
-        self.imported.is_some()
+        self.imported.get().is_some()
     }
 
     /// Returns `None` if Ullage wrote this log file.
     pub(crate) fn imported(&self, start: FileStart) -> Option<&Imported> {
-        self.imported.as_deref().filter(|it| start < it.below)
+        self.imported.get().filter(|it| start < it.below)
     }
 
     pub(crate) fn checksum(&self, start: FileStart) -> Checksum {

@@ -10,11 +10,11 @@ use std::ops::Range;
 use super::indexes::{self, Indexes, Sums};
 use super::paced::{self, Pace};
 use super::{Damage, Part};
-use crate::disk::{self, BLOCK_BYTES, Blocks, File, MAX_WRITE_BYTES};
+use crate::disk::{self, Blocks, File, MAX_WRITE_BYTES};
 use crate::housekeeping::{Kind, seal};
 use crate::index::queue_file::Loaded;
 use crate::index::{Entry, Run};
-use crate::record::{Header, MARKER_BYTES, MAX_HEADER_BYTES, Record, blank_marker};
+use crate::record::{MARKER_BYTES, Record, blank_marker};
 use crate::recovery::scan::{EndSoFar, Observation, Scanner};
 use crate::{FileStart, QueueKey, QueueOffset, Volume};
 
@@ -118,15 +118,8 @@ impl Check<'_> {
     /// The first block is not the one that an index knew. If the records that begin in it are all
     /// intact, that index is another file's.
     fn drop_foreign(&self, indexes: &mut Indexes, log: &dyn File, found: u32) -> disk::Result<()> {
-        let mut at = 0;
-        while at < BLOCK_BYTES {
-            let Some(size) = self.intact_size(log, at as u32)? else {
-                if self.has_marker(log, at as u32)? {
-                    break;
-                }
-                return Ok(());
-            };
-            at += size;
+        if !seal::begins_intact(self.volume, self.start, log, self.file_bytes)? {
+            return Ok(());
         }
         for (kind, _) in indexes.fingerprints.iter().filter(|it| it.1 != found) {
             match kind {
@@ -244,15 +237,6 @@ impl Check<'_> {
     fn has_marker(&self, log: &dyn File, position: u32) -> disk::Result<bool> {
         let (blocks, at) = read(log, position, MARKER_BYTES as usize)?;
         Ok(blocks[at..].starts_with(&blank_marker(self.file_bytes.saturating_sub(position))))
-    }
-
-    fn intact_size(&self, log: &dyn File, position: u32) -> disk::Result<Option<usize>> {
-        let (blocks, at) = read(log, position, MAX_HEADER_BYTES)?;
-        let Some(header) = Header::parse(&blocks[at..]) else {
-            return Ok(None);
-        };
-        let (blocks, at) = read(log, position, header.size)?;
-        Ok(self.verified(&blocks[at..], position).map(|_| header.size))
     }
 
     fn verified<'b>(&self, bytes: &'b [u8], position: u32) -> Option<Record<'b>> {

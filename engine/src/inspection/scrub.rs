@@ -9,11 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::log_file::Check;
 use super::{Damage, Pace, Part};
 use crate::index::Index;
+use crate::replication::Place;
 use crate::{Catalog, FileStart, SavedFile, Timestamp, Volume};
 
 const NAME: &str = "scrub.json";
 const VERSION: u32 = 1;
 const INTERVAL: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A replica reads a damaged file again this soon, since no peer may have been there to repair it.
+const DAMAGED_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 /// After this many findings in one file, only their number is logged.
 const FINDINGS_LOGGED: usize = 100;
 
@@ -57,20 +60,23 @@ impl Scrub {
         let Some(start) = self.next(now) else {
             return false;
         };
-        self.check(start, pace);
+        let needs_repair = self.check(start, pace);
         if !pace(0) {
             return false;
         }
-        self.progress.checked.insert(start, now);
+        let (files, checked) = (self.catalog.lock(), &mut self.progress.checked);
+        checked.retain(|start, _| files.listed.contains_key(start));
+        drop(files);
+        let backdated = now - (INTERVAL - DAMAGED_INTERVAL);
+        checked.insert(start, if needs_repair { backdated } else { now });
         if let Err(error) = self.saved.save_json(VERSION, &self.progress) {
             tracing::warn!("{error}; after a restart the scrub will read some files again");
         }
         true
     }
 
-    fn next(&mut self, now: Timestamp) -> Option<FileStart> {
-        let (files, checked) = (self.catalog.lock(), &mut self.progress.checked);
-        checked.retain(|start, _| files.listed.contains_key(start));
+    fn next(&self, now: Timestamp) -> Option<FileStart> {
+        let (files, checked) = (self.catalog.lock(), &self.progress.checked);
         let due = files.listed.iter().filter_map(|(&start, file)| {
             let is_sealed = matches!(file.segment.index, Index::Stored(_));
             let since = match checked.get(&start) {
@@ -86,12 +92,14 @@ impl Scrub {
 
     /// The check opens the files anew, so the reclaimer never waits for it. A file leaves the catalog
     /// before it is freed, so what was read while it was still listed is its real content.
-    fn check(&mut self, start: FileStart, pace: &Pace) {
+    /// Says whether the peers are being asked for a repair.
+    fn check(&mut self, start: FileStart, pace: &Pace) -> bool {
         let catalog = self.catalog.clone();
-        let is_listed = move || catalog.lock().listed.contains_key(&start);
+        let is_listed = move || catalog.has(start);
         let (outer, goes_on) = (Arc::clone(pace), is_listed.clone());
         let pace: Pace = Arc::new(move |bytes| outer(bytes) && goes_on());
         let (mut findings, mut needs_rebuild) = (0, false);
+        let (repairs, mut needs_repair) = (self.volume.feed().repairs(), false);
         let check = Check {
             volume: &self.volume,
             start,
@@ -105,6 +113,13 @@ impl Scrub {
                     needs_rebuild |= damage.part == Part::Index;
                     if findings <= FINDINGS_LOGGED {
                         tracing::error!("the scrub found damage: {damage}");
+                    }
+                    if let (Part::Log, Some(byte)) = (damage.part, damage.byte) {
+                        repairs.want_unless_near(Place {
+                            file: start,
+                            position: byte as u32,
+                        });
+                        needs_repair = repairs.is_replica();
                     }
                 }
             },
@@ -124,5 +139,6 @@ impl Scrub {
         if needs_rebuild {
             self.catalog.rebuild(start);
         }
+        needs_repair
     }
 }

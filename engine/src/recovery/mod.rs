@@ -20,6 +20,7 @@ use crate::housekeeping::seal::{self, Indexed};
 use crate::housekeeping::{Kind, free_unused_space};
 use crate::index::{Index, Segment};
 use crate::queue::QueueRef;
+use crate::replication::Identity;
 use crate::shard::Queues;
 use crate::{
     Allocator, Bounds, Catalog, FileStart, QueueKey, QueueOffset, SavedError, SegmentManager,
@@ -112,6 +113,9 @@ impl Store {
         options: Options,
         committed: impl IntoIterator<Item = (QueueKey, QueueOffset)>,
     ) -> Result<Self, OpenError> {
+        if Identity::is_saved(volume)? {
+            volume.feed().repairs().note_replica();
+        }
         let checkpoint = Checkpoint::load(volume)?;
         let names = volume.disk().list(&volume.directory(Kind::Log))?;
         let files: BTreeSet<FileStart> = names

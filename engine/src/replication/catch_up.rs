@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::feed::{Extent, is_mirrored};
 use super::packet::{Held, Manifest, SealedFile};
 use super::{Feed, Identity, Message, Packet, Session};
-use crate::disk::{self, Access, Blocks, block_floor};
+use crate::disk::{self, Access, BLOCK_BYTES, Blocks};
 use crate::housekeeping::{Kind, imported, seal};
 use crate::{FileStart, Journal, Options, SavedFile, Volume};
 
@@ -79,28 +79,39 @@ impl CatchUp {
         ))
     }
 
-    /// Decides how much of each file the follower may keep.
-    pub fn handle_inventory(&mut self, inventory: Vec<Held>) -> disk::Result<Packet> {
-        let mut keep = Vec::new();
+    /// Decides how much of each file the follower may keep. `first_blocks` is the inventory's payload.
+    pub fn handle_inventory(
+        &mut self,
+        inventory: Vec<Held>,
+        first_blocks: &[u8],
+    ) -> disk::Result<Packet> {
+        let (mut keep, mut first_blocks) = (Vec::new(), first_blocks.chunks_exact(BLOCK_BYTES));
         for held in inventory {
-            let (file, intact_bytes, fingerprint) = match held {
-                Held::Whole(file) => {
-                    self.sent.insert(file, None);
-                    continue;
+            match held {
+                Held::Whole(file) => drop(self.sent.insert(file, None)),
+                Held::Part { file, intact_bytes } => {
+                    let bytes = intact_bytes.min(self.gapless_bytes(file)?);
+                    if let Some(first_block) = first_blocks.next().filter(|_| bytes > 0)
+                        && self.begins_like(file, first_block, bytes)?
+                    {
+                        self.sent.insert(file, Some(bytes));
+                        keep.push((file, bytes));
+                    }
                 }
-                Held::Part {
-                    file,
-                    intact_bytes,
-                    fingerprint,
-                } => (file, intact_bytes, fingerprint),
-            };
-            let bytes = block_floor(intact_bytes.min(self.gapless_bytes(file)?).into()) as u32;
-            if bytes > 0 && seal::fingerprint(&*self.open(file)?)? == fingerprint {
-                self.sent.insert(file, Some(bytes));
-                keep.push((file, bytes));
             }
         }
         Ok(Message::Keep(keep).into())
+    }
+
+    /// Damage on this side must not cost the follower its good copy. Two leaders' files never differ
+    /// in just one bit, since their records have checksums.
+    fn begins_like(&self, file: FileStart, theirs: &[u8], bytes: u32) -> disk::Result<bool> {
+        let log = self.open(file)?;
+        let (ours, _) = Blocks::read(&*log, 0..1)?;
+        let pairs = ours.iter().zip(theirs).take(bytes as usize);
+        Ok(pairs.map(|(a, b)| (a ^ b).count_ones()).sum::<u32>() <= 1
+            || seal::indexed_fingerprint(&self.volume, file, &*log)?
+                == Some(crc32fast::hash(theirs)))
     }
 
     /// Up to its first gap, a file is the same on every replica that has it. Only a crash makes gaps.
@@ -166,7 +177,12 @@ impl CatchUp {
         if position >= wanted {
             return Ok(goal.sealed.map(|summary| {
                 self.sent.insert(file, None);
-                CatchUpStep::Send(Message::Seal(SealedFile { file, summary }).into())
+                let sealed = SealedFile {
+                    file,
+                    summary,
+                    records: goal.records,
+                };
+                CatchUpStep::Send(Message::Seal(sealed).into())
             }));
         }
         let end = wanted.min(now.written).min(position + READ_BYTES);

@@ -13,6 +13,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::followers::Followers;
 use super::packet::SealedFile;
+use super::repairs::Repairs;
 use super::{
     FollowerStatus, Message, Packet, Quorum, ReplicaId, ReplicaSet, Session, SetCommand, Shortage,
 };
@@ -35,6 +36,7 @@ struct Shared {
     /// The packets up to this one may be acknowledged.
     committed: AtomicU64,
     is_refusing: AtomicBool,
+    repairs: Repairs,
 }
 
 #[derive(Default)]
@@ -120,10 +122,12 @@ impl Feed {
 
     /// Returns `None` while the follower is in the in-sync set. Call it again after a proposal.
     pub fn connect(&self, id: ReplicaId, address: &str) -> Option<Session> {
+        self.0.repairs.note_replica();
         self.change(|it| it.followers.connect(id, address))
     }
 
     pub fn disconnect(&self, session: Session, why: &str) {
+        self.0.repairs.forget(session.serial);
         self.change(|it| it.followers.disconnect(session, why));
     }
 
@@ -135,11 +139,25 @@ impl Feed {
     /// Returns what to send a follower that has caught up, or `None` once its session is over. It
     /// always ends in a mark, so call it a few times a second to show that the leader is alive.
     pub fn take(&self, session: Session) -> Option<Vec<Arc<Packet>>> {
-        self.0.state.lock().followers.take(session)
+        // These are taken first and sent last, so that none overtakes the seal of its file.
+        let repairs = self.0.repairs.take(session.serial);
+        let Some(mut packets) = self.0.state.lock().followers.take(session) else {
+            self.0.repairs.forget(session.serial);
+            return None;
+        };
+        let mark = packets.pop();
+        packets.extend(repairs.into_iter().map(Arc::new).chain(mark));
+        Some(packets)
     }
 
-    pub fn handle_ack(&self, session: Session, mark: u64, now: Duration) {
+    /// Takes a packet of a follower that has caught up, and says whether it may send such a one.
+    #[must_use]
+    pub fn handle(&self, session: Session, packet: Packet, now: Duration) -> bool {
+        let Message::Ack(mark) = packet.message else {
+            return self.0.repairs.handle(session.serial, packet);
+        };
         self.change(|it| it.followers.handle_ack(session, mark, now));
+        true
     }
 
     /// Call this a few times a second.
@@ -208,6 +226,10 @@ impl Feed {
 
 /// The rest of the engine calls these.
 impl Feed {
+    pub(crate) fn repairs(&self) -> &Repairs {
+        &self.0.repairs
+    }
+
     pub(crate) fn committed(&self) -> u64 {
         self.0.committed.load(Ordering::Acquire)
     }
@@ -268,7 +290,12 @@ impl Feed {
     pub(crate) fn publish_seal(&self, file: FileStart, summary: Summary, records: u32) {
         self.change(|it| {
             it.files.insert(file, Extent::sealed(summary, records));
-            (it.followers).publish(0, || Message::Seal(SealedFile { file, summary }).into());
+            let sealed = SealedFile {
+                file,
+                summary,
+                records,
+            };
+            it.followers.publish(0, || Message::Seal(sealed).into());
         });
     }
 

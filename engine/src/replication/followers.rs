@@ -53,7 +53,7 @@ pub enum Shortage {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Session {
     id: ReplicaId,
-    serial: u64,
+    pub(super) serial: u64,
 }
 
 #[derive(Clone, Debug)]

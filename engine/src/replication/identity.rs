@@ -45,6 +45,11 @@ impl Identity {
         Ok(identity)
     }
 
+    /// A broker that has never had a peer has none.
+    pub(crate) fn is_saved(volume: &Volume) -> disk::Result<bool> {
+        SavedFile::new(volume, NAME).was_ever_saved()
+    }
+
     /// A leader calls this before it writes anything in its epoch.
     pub fn enter(&mut self, volume: &Volume, epoch: u64) -> disk::Result<()> {
         self.adopt(volume, self.log_id, epoch)

@@ -144,8 +144,9 @@ impl Incoming {
         if self.indexer.has_flaw() || end == 0 {
             return Ok(());
         }
-        let summary = self.indexer.index().summary(end);
-        self.seal(volume, options, summary)
+        let index = self.indexer.index();
+        let contents = (index.summary(end), index.records());
+        self.seal(volume, options, contents).map(drop)
     }
 
     /// `summary.end` must not lie beyond what was received.
@@ -153,8 +154,8 @@ impl Incoming {
         mut self,
         volume: &Volume,
         options: &Options,
-        summary: Summary,
-    ) -> disk::Result<()> {
+        (summary, records): (Summary, u32),
+    ) -> disk::Result<Segment> {
         let (start, end) = (self.start, summary.end);
         self.write()?;
         if self.received > end {
@@ -169,14 +170,22 @@ impl Incoming {
         self.file.write_at(&blocks, block_floor(end.into()))?;
         self.file.sync()?;
         self.indexer.cut(end);
-        let scan;
+        let scanned;
         let index = match self.indexer.end() == end && volume.imported(start).is_none() {
             true => self.indexer.index(),
-            // A gap is a torn write to the leader's recovery, and must not be damage here.
             false => {
-                let scanner = Scanner::new(&*self.file, start, options, false)?;
-                scan = scanner.of(volume).run(&|_| None)?;
-                &scan.index
+                let scan = |was_sealed| {
+                    let scanner = Scanner::new(&*self.file, start, options, was_sealed)?;
+                    scanner.of(volume).run(&|_| None).map(|scan| scan.index)
+                };
+                // A gap is a torn write if the leader has left records out, and otherwise damage.
+                scanned = match scan(false)? {
+                    index if index.records() >= records => index,
+                    index => Some(scan(true)?)
+                        .filter(|it| it.records() <= records)
+                        .unwrap_or(index),
+                };
+                &scanned
             }
         };
         let segment = Segment {
@@ -185,8 +194,8 @@ impl Incoming {
             checksum: volume.checksum(start),
             index: Index::Memory(Arc::default()),
         };
-        seal::seal(volume, &segment, index, summary, self.file_bytes)?;
+        let sealed = seal::seal(volume, &segment, index, summary, self.file_bytes)?;
         free_unused_space(volume.disk(), segment.log.path(), summary.used_bytes());
-        Ok(())
+        Ok(sealed.segment)
     }
 }

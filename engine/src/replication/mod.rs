@@ -8,19 +8,23 @@
 //! again first leaves the [`ReplicaSet`]'s in-sync set, and then goes through [`CatchUp`] like a new one.
 
 mod catch_up;
+mod excerpt;
 mod feed;
 mod followers;
 mod identity;
 mod incoming;
 mod indexer;
 mod packet;
+mod repairs;
 mod replica;
 mod set;
 
 pub use catch_up::{CatchUp, CatchUpStep};
+pub(crate) use excerpt::Place;
 pub use feed::Feed;
 pub use followers::{FollowerStatus, Quorum, Session, Shortage};
 pub use identity::Identity;
 pub use packet::{Message, Packet, PacketError};
+pub(crate) use repairs::Settled;
 pub use replica::{Replica, ReplicaError};
 pub use set::{Member, NextRole, ReplicaId, ReplicaSet, SetCommand, SetError};

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Place;
 use crate::FileStart;
 use crate::index::Summary;
 
@@ -25,7 +26,8 @@ pub struct Packet {
 pub enum Message {
     /// The leader begins with this. The payload is its `import.json`, if it has one.
     Manifest(Manifest),
-    /// The follower answers with what it has of those files.
+    /// The follower answers with what it has of those files. The payload has the first block of each
+    /// that is not whole, which tells it from another leader's file of the same name.
     Inventory(Vec<Held>),
     /// It is to keep so many bytes of each file that is not whole, and to delete all others.
     Keep(Vec<(FileStart, u32)>),
@@ -49,6 +51,10 @@ pub enum Message {
     /// The follower is to answer with this number once it has stored all that came before.
     Mark(u64),
     Ack(u64),
+    /// Either side has found damage here, and asks for the other's bytes.
+    Fetch(Place),
+    /// The payload answers that, and is empty if they cannot be had.
+    Excerpt(Place),
 }
 
 #[derive(Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -66,18 +72,14 @@ pub struct Manifest {
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Held {
     Whole(FileStart),
-    /// The checksum of its first block tells it from another leader's file of the same name.
-    Part {
-        file: FileStart,
-        intact_bytes: u32,
-        fingerprint: u32,
-    },
+    Part { file: FileStart, intact_bytes: u32 },
 }
 
 #[derive(Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct SealedFile {
     pub(super) file: FileStart,
     pub(super) summary: Summary,
+    pub(super) records: u32,
 }
 
 #[derive(Debug, thiserror::Error)]

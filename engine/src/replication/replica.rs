@@ -8,7 +8,7 @@ use super::incoming::Incoming;
 use super::indexer::Indexer;
 use super::packet::{Held, Manifest, SealedFile};
 use super::{Identity, Message, Packet};
-use crate::disk::{self, Access, DiskError};
+use crate::disk::{self, Access, Blocks, DiskError};
 use crate::housekeeping::{Kind, seal};
 use crate::record::MARKER_BYTES;
 use crate::{
@@ -20,15 +20,19 @@ use crate::{
 const SYNC_DELAY: Duration = Duration::from_millis(200);
 /// A leader has a few files open for each of its shards.
 const MAX_OPEN_FILES: usize = 1024;
+/// Repairs and damaged indexes are seen to at the first mark that comes this long after the last time.
+const TEND_INTERVAL: Duration = Duration::from_millis(100);
+/// A follower has only this peer.
+const LEADER: u64 = 0;
 
 pub struct Replica {
     volume: Volume,
     options: Options,
     identity: Identity,
-    /// Only its trash is used. The checkpoint that it would save comes from the leader.
-    trash: SegmentManager,
-    /// These are sealed as the leader's are.
-    whole: BTreeSet<FileStart>,
+    /// It deletes and repairs files. The checkpoint that it would save comes from the leader.
+    segments: SegmentManager,
+    /// This lists the files that are sealed as the leader's are.
+    whole: Catalog,
     open: BTreeMap<FileStart, Incoming>,
     /// These are the intact beginnings of the other files, until the leader has said what to keep.
     offered: BTreeMap<FileStart, Indexer>,
@@ -36,6 +40,7 @@ pub struct Replica {
     /// The next answer promises durability.
     needs_sync: bool,
     synced_at: Duration,
+    tended_at: Duration,
     /// A session has begun, and nothing has failed in it.
     is_following: bool,
 }
@@ -60,25 +65,28 @@ pub enum ReplicaError {
 impl Replica {
     /// This reads no log file and changes none, so the store can still be opened to lead.
     pub fn open(volume: &Volume, options: Options, identity: Identity) -> disk::Result<Self> {
-        let catalog = Catalog::new(options.file_bytes, FileStart(0), volume.witness());
-        let mut trash = SegmentManager::new(volume.clone(), catalog, options, Timestamp::default());
+        volume.feed().repairs().note_replica();
+        let whole = Catalog::new(options.file_bytes, FileStart(0), volume.witness());
+        let mut segments =
+            SegmentManager::new(volume.clone(), whole.clone(), options, Timestamp::default());
         for directory in volume.trashes() {
             volume.disk().sync_dir(&directory)?;
             for name in volume.disk().list(&directory)? {
-                trash.reclaim(directory.join(name), None)?;
+                segments.reclaim(directory.join(name), None)?;
             }
         }
         Ok(Self {
             volume: volume.clone(),
             options,
             identity,
-            trash,
-            whole: BTreeSet::new(),
+            segments,
+            whole,
             open: BTreeMap::new(),
             offered: BTreeMap::new(),
             journals: BTreeMap::new(),
             needs_sync: false,
             synced_at: Duration::ZERO,
+            tended_at: Duration::ZERO,
             is_following: false,
         })
     }
@@ -87,8 +95,16 @@ impl Replica {
         &self.identity
     }
 
+    /// It has no files until a leader has been heard.
+    pub fn catalog(&self) -> &Catalog {
+        &self.whole
+    }
+
     pub fn take_reclaim_jobs(&mut self) -> Vec<ReclaimJob> {
-        self.trash.take_output().reclaim_jobs
+        let mut jobs = self.segments.take_output().reclaim_jobs;
+        // By the time of a later punch, another leader's file may have the name.
+        jobs.retain(|job| job.unlink);
+        jobs
     }
 
     /// Says whether there is no message here that another log would replace.
@@ -96,13 +112,13 @@ impl Replica {
         Ok(self.files()?.is_empty() && !self.volume.has_import())
     }
 
-    /// Applies the packets that have arrived, and returns the answer if they ask for one. After an
-    /// error the session must end.
+    /// Applies the packets that have arrived, and returns those for the leader. After an error the
+    /// session must end.
     pub fn apply(
         &mut self,
         packets: Vec<Packet>,
         now: Duration,
-    ) -> Result<Option<Packet>, ReplicaError> {
+    ) -> Result<Vec<Packet>, ReplicaError> {
         let outcome = self.apply_all(packets, now);
         if outcome.is_err() {
             // What a failed write has left is unknown, so a promotion must scan those files.
@@ -127,12 +143,12 @@ impl Replica {
         &mut self,
         packets: Vec<Packet>,
         now: Duration,
-    ) -> Result<Option<Packet>, ReplicaError> {
+    ) -> Result<Vec<Packet>, ReplicaError> {
         let mut last_mark = None;
         for Packet { message, payload } in packets {
             match message {
                 Message::Manifest(manifest) => {
-                    return self.take_stock(manifest, &payload).map(Some);
+                    return Ok(vec![self.take_stock(manifest, &payload)?]);
                 }
                 _ if !self.is_following => return Err(ReplicaError::OutOfOrder),
                 Message::Mark(mark) => last_mark = last_mark.max(Some(mark)),
@@ -147,6 +163,14 @@ impl Replica {
                 }
                 Message::Seal(sealed) => self.seal(sealed)?,
                 Message::Retire(file) => self.delete([file])?,
+                Message::Fetch(_) | Message::Excerpt(_) => {
+                    let repairs = self.volume.feed().repairs();
+                    // The leader may ask before its first mark.
+                    repairs.join(LEADER);
+                    if !repairs.handle(LEADER, Packet { message, payload }) {
+                        return Err(ReplicaError::OutOfOrder);
+                    }
+                }
                 message => {
                     // A saved file must never be durable before the records that it names.
                     self.open.values_mut().try_for_each(Incoming::sync)?;
@@ -155,7 +179,7 @@ impl Replica {
             }
         }
         let Some(mark) = last_mark else {
-            return Ok(None);
+            return Ok(Vec::new());
         };
         // All files are written before any is synced, since one flush of the disk may do for all.
         self.open.values_mut().try_for_each(Incoming::write)?;
@@ -163,7 +187,16 @@ impl Replica {
             self.open.values_mut().try_for_each(Incoming::sync)?;
             (self.needs_sync, self.synced_at) = (false, now);
         }
-        Ok(Some(Message::Ack(mark).into()))
+        if now >= self.tended_at + TEND_INTERVAL {
+            self.tended_at = now;
+            self.segments
+                .tend_files()
+                .into_iter()
+                .try_for_each(|it| it)?;
+        }
+        let mut answers = vec![Message::Ack(mark).into()];
+        answers.extend(self.volume.feed().repairs().take(LEADER));
+        Ok(answers)
     }
 
     fn take_stock(&mut self, manifest: Manifest, import: &[u8]) -> Result<Packet, ReplicaError> {
@@ -180,11 +213,13 @@ impl Replica {
         }
         self.open.values_mut().try_for_each(Incoming::write)?;
         let mut known = std::mem::take(&mut self.open);
-        (self.whole, self.offered, self.journals) = Default::default();
+        (self.offered, self.journals) = Default::default();
+        self.volume.feed().repairs().forget(LEADER);
         // A deletion that failed or was killed must end before its files' names are used again.
         self.finish_deleting()?;
 
         let (own, mut inventory) = (self.files()?, Vec::new());
+        let (mut whole, mut first_blocks) = (Vec::new(), Vec::new());
         for (file, sealed) in manifest
             .files
             .into_iter()
@@ -192,9 +227,11 @@ impl Replica {
         {
             let log = (self.volume.disk())
                 .open(&self.volume.path(Kind::Log, file), Access::DirectReadOnly)?;
-            let describe = |it: seal::Indexed| (it.summary, it.records());
-            if sealed.is_some() && seal::load(&self.volume, file, &*log)?.map(describe) == sealed {
-                self.whole.insert(file);
+            if let Some(sealed) = sealed
+                && let Some(indexed) = seal::load(&self.volume, file, &*log)?
+                && (indexed.summary, indexed.records()) == sealed
+            {
+                whole.push((indexed.segment, indexed.summary));
                 inventory.push(Held::Whole(file));
             // A file with a second link is also someone else's, and must not be cut.
             } else if log.stat()?.links == 1 {
@@ -205,18 +242,22 @@ impl Replica {
                 inventory.push(Held::Part {
                     file,
                     intact_bytes: indexer.end(),
-                    fingerprint: seal::fingerprint(&*log)?,
                 });
+                first_blocks.extend_from_slice(&Blocks::read(&*log, 0..1)?.0);
                 self.offered.insert(file, indexer);
             }
         }
         self.is_following = true;
-        Ok(Message::Inventory(inventory).into())
+        self.whole.list_only(whole);
+        Ok(Packet {
+            message: Message::Inventory(inventory),
+            payload: first_blocks,
+        })
     }
 
     fn keep(&mut self, kept: Vec<(FileStart, u32)>) -> Result<(), ReplicaError> {
         let (mut offered, mut unwanted) = (std::mem::take(&mut self.offered), self.files()?);
-        unwanted.retain(|file| !self.whole.contains(file) && kept.iter().all(|it| it.0 != *file));
+        unwanted.retain(|file| !self.whole.has(*file) && kept.iter().all(|it| it.0 != *file));
         // On a full disk only this makes room.
         self.delete(unwanted)?;
         for (file, bytes) in kept {
@@ -244,15 +285,22 @@ impl Replica {
         Ok(incoming.push(bytes.get(known as usize..).unwrap_or_default())?)
     }
 
-    fn seal(&mut self, SealedFile { file, summary }: SealedFile) -> Result<(), ReplicaError> {
+    fn seal(
+        &mut self,
+        SealedFile {
+            file,
+            summary,
+            records,
+        }: SealedFile,
+    ) -> Result<(), ReplicaError> {
         if self.incoming(file)?.received() < summary.end
             || !summary.fits(self.options.file_bytes.into())
         {
             return Err(ReplicaError::OutOfOrder);
         }
         let incoming = self.open.remove(&file).expect("it was just opened");
-        incoming.seal(&self.volume, &self.options, summary)?;
-        self.whole.insert(file);
+        let segment = incoming.seal(&self.volume, &self.options, (summary, records))?;
+        self.whole.list(segment, Some(summary));
         Ok(())
     }
 
@@ -261,7 +309,7 @@ impl Replica {
         if !self.open.contains_key(&file) {
             let is_named_well =
                 file.0.is_multiple_of(file_bytes.into()) && file.0 < i64::MAX as u64;
-            if !is_named_well || self.whole.contains(&file) || self.open.len() >= MAX_OPEN_FILES {
+            if !is_named_well || self.whole.has(file) || self.open.len() >= MAX_OPEN_FILES {
                 return Err(ReplicaError::OutOfOrder);
             }
             self.offered.remove(&file);
@@ -275,17 +323,17 @@ impl Replica {
     /// The reclaimer frees the files at its own pace, as on the leader.
     fn delete(&mut self, files: impl IntoIterator<Item = FileStart>) -> disk::Result<()> {
         for file in files {
-            self.whole.remove(&file);
+            self.whole.lock().listed.remove(&file);
             self.open.remove(&file);
             for kind in Kind::ALL {
-                self.trash.throw_away(self.volume.path(kind, file));
+                self.segments.throw_away(self.volume.path(kind, file));
             }
         }
         self.finish_deleting()
     }
 
     fn finish_deleting(&mut self) -> disk::Result<()> {
-        self.trash.move_to_trash()?;
+        self.segments.move_to_trash()?;
         // Another leader's file may get the same name, and must never meet these indexes.
         let sync = |kind| self.volume.disk().sync_dir(&self.volume.directory(kind));
         [Kind::QueueIndex, Kind::KeyIndex]

@@ -8,6 +8,7 @@ mod open_file;
 mod queues;
 mod read;
 mod reader;
+mod repair_waits;
 mod spans;
 mod supply;
 mod tail;
@@ -121,8 +122,8 @@ impl<A, R> Shard<A, R> {
                 segments,
                 tail: Tail::new(options.tail_bytes()),
             },
-            writer: Writer::new(number, &options, feed, last_stored_at),
-            reader: Reader::new(options.cache_bytes(), witness),
+            writer: Writer::new(number, &options, feed.clone(), last_stored_at),
+            reader: Reader::new(options.cache_bytes(), witness, feed),
             ring: RetryingRing::new(ring),
             outbox: Outbox {
                 events: VecDeque::new(),
@@ -289,6 +290,7 @@ impl<A, R> Shard<A, R> {
                 self.writer.handle_allocated(outcome, now, &mut self.outbox)
             }
             SegmentChange::Indexed(segment, runs) => self.adopt_index(segment, &runs),
+            SegmentChange::Repaired(settled) => self.reader.handle_repaired(settled),
             SegmentChange::Retired(files, starts) => self.drop_files(&files, &starts),
         }
     }
@@ -320,6 +322,7 @@ impl<A, R> Shard<A, R> {
                 }
             }
         }
+        (reader.repair_waits.files()).for_each(|file| writer.close_if_open(file));
         let sealed = writer.drive(now, ring, log, outbox);
         reader.drive(ring, now.steady);
         self.head_start_ends = writer

@@ -73,6 +73,10 @@ pub enum ReadError {
     Busy,
     #[error("the index of log file {0} is damaged and is being rebuilt; try again shortly")]
     Rebuilding(FileStart),
+    #[error(
+        "a record in log file {0} is damaged and is being fetched from another replica; try again shortly"
+    )]
+    Repairing(FileStart),
     #[error(transparent)]
     Disk(Arc<DiskError>),
 }

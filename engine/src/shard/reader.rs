@@ -14,6 +14,7 @@ use super::cache::{Cache, LoadId, Lookup, Source};
 use super::descriptors::{Descriptors, DiskRead};
 use super::loads::{is_absent, is_near, load_neighbours, range_of};
 use super::queues::Queue;
+use super::repair_waits::RepairWaits;
 use super::unfold::Unfolded;
 use super::unreadable::{Damaged, PROBE_ID, Unreadable};
 use super::{Event, Found, Listed, Log, Outbox, ReadError, ReadRequest};
@@ -21,6 +22,7 @@ use crate::disk::{self, Blocks, DiskError, File, Ring};
 use crate::housekeeping::Task;
 use crate::index::{Entry, Index, Run, Segment};
 use crate::record::Record;
+use crate::replication::{Feed, Settled};
 use crate::{FileStart, QueueKey, QueueOffset, Timestamp};
 
 /// One read looks at no more than this, so that a rare tag cannot hold up the shard.
@@ -40,6 +42,7 @@ pub(super) struct Reader<R> {
     cache: Cache,
     descriptors: Descriptors,
     unreadable: Unreadable,
+    pub(super) repair_waits: RepairWaits,
     unfolded: Unfolded,
     waiting: BTreeMap<LoadId, Vec<Read<R>>>,
     waiting_records: BTreeMap<LoadId, Vec<RecordRead<R>>>,
@@ -68,6 +71,7 @@ struct Read<R> {
 pub(super) enum Pause {
     Wait(LoadId),
     DamagedIndex(FileStart),
+    DamagedRecord(FileStart),
 }
 
 /// These are consecutive entries of one queue.
@@ -78,11 +82,12 @@ struct Window<'a> {
 }
 
 impl<R> Reader<R> {
-    pub(super) fn new(cache_bytes: usize, witness: Arc<dyn File>) -> Self {
+    pub(super) fn new(cache_bytes: usize, witness: Arc<dyn File>, feed: Feed) -> Self {
         Self {
             cache: Cache::new(cache_bytes),
             descriptors: Descriptors::default(),
             unreadable: Unreadable::new(witness),
+            repair_waits: RepairWaits::new(feed),
             unfolded: Unfolded::default(),
             waiting: BTreeMap::new(),
             waiting_records: BTreeMap::new(),
@@ -131,13 +136,20 @@ impl<R> Reader<R> {
     /// Goes on with the reads that have left the cache's line, and with the probes.
     pub(super) fn drive(&mut self, ring: &mut dyn Ring, now: Duration) {
         self.descriptors.drive(ring);
+        self.repair_waits.drive(now);
         if let Some(probe) = self.unreadable.poll_probe(now) {
             self.descriptors.read(probe, ring);
         }
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.unreadable.deadline()
+        let deadlines = [self.unreadable.deadline(), self.repair_waits.deadline()];
+        deadlines.into_iter().flatten().min()
+    }
+
+    pub(super) fn handle_repaired(&mut self, settled: Settled) {
+        self.cache.forget(Source::Log(settled.place.file));
+        self.repair_waits.handle_settled(settled);
     }
 
     pub(super) fn handle_opened<A>(
@@ -250,6 +262,13 @@ impl<R> Reader<R> {
                 self.waiting.entry(id).or_default().push(read);
             }
             Err(Pause::DamagedIndex(file)) => self.rebuild(file, read, outbox),
+            Err(Pause::DamagedRecord(file)) if read.found.holes.is_empty() => {
+                read.stop(ReadError::Repairing(file), outbox);
+            }
+            // The reader must get past those, or it could wait for two places in turn for ever.
+            Err(Pause::DamagedRecord(_)) => outbox
+                .events
+                .push_back(Event::Read(read.token, Ok(read.found))),
         }
     }
 
@@ -396,8 +415,7 @@ impl<R> Reader<R> {
         let pieces = match log.tail.get(segment.start, entry.position, size) {
             Some(pieces) => pieces,
             None if read.is_unreadable(segment.start, entry) => {
-                read.found.add_hole(read.found.next..read.found.next + 1);
-                return Ok(());
+                return self.step_over(read, entry, segment);
             }
             None => match self.cache.get(Source::Log(segment.start), range_of(entry)) {
                 Lookup::Loading(id) if !read.narrow => return Err(Pause::Wait(id)),
@@ -424,8 +442,7 @@ impl<R> Reader<R> {
                         Some(record) => [record.bytes(), &[]],
                         None => {
                             read.scanned_bytes += size;
-                            read.found.add_hole(read.found.next..read.found.next + 1);
-                            return Ok(());
+                            return self.step_over(read, entry, segment);
                         }
                     }
                 }
@@ -448,6 +465,20 @@ impl<R> Reader<R> {
             true => found.messages += 1,
             false => found.records.truncate(start),
         }
+        Ok(())
+    }
+
+    /// Gives a damaged record up, unless another replica may yet supply it.
+    fn step_over(
+        &mut self,
+        read: &mut Read<R>,
+        entry: Entry,
+        segment: &Segment,
+    ) -> Result<(), Pause> {
+        if self.repair_waits.may_be_repaired(segment, range_of(entry)) {
+            return Err(Pause::DamagedRecord(segment.start));
+        }
+        read.found.add_hole(read.found.next..read.found.next + 1);
         Ok(())
     }
 

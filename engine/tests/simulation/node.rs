@@ -267,7 +267,10 @@ impl Node {
                         self.world.model().heard_from_deposed();
                     }
                     match &outcome {
-                        Ok(appended) => self.world.model().acknowledged(&draft, origin, *appended),
+                        Ok(appended) => {
+                            self.world.check_copies(appended.log_offset);
+                            self.world.model().acknowledged(&draft, origin, *appended);
+                        }
                         Err(error) if origin == Origin::Broker => {
                             self.world.model().refused(&draft, error)
                         }

@@ -1,7 +1,7 @@
 //! What outlives a broker: the disk, the clock, the model and the seed. And what goes wrong in it.
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use ullage_engine::disk::sim::{Faults, SimDisk};
 use ullage_engine::disk::{BLOCK_BYTES, Disk};
 use ullage_engine::record::Record;
-use ullage_engine::{LogOffset, Now, Timestamp};
+use ullage_engine::{FileStart, LogOffset, Now, Timestamp};
 
 use crate::clock::WILD_JUMP;
 use crate::driver::OFFSETS_FILE;
@@ -36,6 +36,8 @@ pub(crate) struct World {
     /// No file is harmed twice, nor is a saved file together with its backup.
     harmed: RefCell<BTreeSet<PathBuf>>,
     bad_blocks: RefCell<Vec<(PathBuf, usize)>>,
+    /// While this host leads and one copy is too few, this has how far a follower has got each file.
+    copies: RefCell<Option<BTreeMap<FileStart, u32>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +62,7 @@ impl World {
         Self::with(disk, file_bytes, model, random, troubles)
     }
 
-    /// Returns a host of a cluster, with an empty disk. No stored byte is harmed on it, since the
+    /// Returns a host of a cluster, with an empty disk. Its troubles harm no stored byte, since the
     /// model cannot say which replicas have the damage.
     pub(crate) fn new_host(&self) -> Self {
         let mut random = self.random.borrow_mut().fork();
@@ -89,6 +91,7 @@ impl World {
             failed_writes: 0.into(),
             harmed: RefCell::default(),
             bad_blocks: RefCell::default(),
+            copies: None.into(),
         }
     }
 
@@ -114,6 +117,25 @@ impl World {
 
     pub(crate) fn span(&self, most_millis: u64) -> Duration {
         Duration::from_millis(self.below(most_millis + 1))
+    }
+
+    pub(crate) fn expect_copies(&self, are_needed: bool) {
+        self.copies.replace(are_needed.then(BTreeMap::new));
+    }
+
+    pub(crate) fn note_copy(&self, file: FileStart, end: u32) {
+        if let Some(copies) = &mut *self.copies.borrow_mut() {
+            let known = copies.entry(file).or_default();
+            *known = end.max(*known);
+        }
+    }
+
+    pub(crate) fn check_copies(&self, record: LogOffset) {
+        if let Some(copies) = &*self.copies.borrow() {
+            let file = copies.range(..=FileStart(record.0)).next_back();
+            let is_copied = file.is_some_and(|(file, &end)| record < file.at(end));
+            assert!(is_copied, "{record:?} is acknowledged with too few copies");
+        }
     }
 
     pub(crate) fn is_stalled(&self) -> bool {

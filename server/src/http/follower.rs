@@ -2,6 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
@@ -15,6 +17,7 @@ use crate::config::Settings;
 struct Api {
     settings: Settings,
     status: Box<dyn Fn() -> Status + Send + Sync>,
+    scrub_findings: Arc<AtomicU64>,
 }
 
 type Shared = State<Arc<Api>>;
@@ -23,6 +26,7 @@ pub(crate) fn serve<F: Fn() -> Status + Send + Sync + 'static>(
     socket: &std::net::TcpListener,
     settings: &Settings,
     status: F,
+    scrub_findings: Arc<AtomicU64>,
 ) -> io::Result<impl Future<Output = ()> + use<F>> {
     let show_page = async |api: Shared, uri: Uri| {
         let page = page::render_follower(&api.settings, &(api.status)(), watch::is_paused(&uri));
@@ -31,7 +35,11 @@ pub(crate) fn serve<F: Fn() -> Status + Send + Sync + 'static>(
     let show_metrics = async |api: Shared| {
         watch::text(
             watch::METRICS,
-            metrics::render_follower(&api.settings, &(api.status)()),
+            metrics::render_follower(
+                &api.settings,
+                &(api.status)(),
+                api.scrub_findings.load(Relaxed),
+            ),
         )
     };
     let guarded = Router::new()
@@ -61,6 +69,7 @@ pub(crate) fn serve<F: Fn() -> Status + Send + Sync + 'static>(
     let api = Arc::new(Api {
         settings: settings.clone(),
         status: Box::new(status),
+        scrub_findings,
     });
     listen(
         socket,

@@ -38,8 +38,14 @@ pub(super) fn render(
     metrics.encode()
 }
 
-pub(super) fn render_follower(settings: &Settings, replicas: &Status) -> anyhow::Result<String> {
-    Metrics::of_any_replica(settings, replicas, clock::now()).encode()
+pub(super) fn render_follower(
+    settings: &Settings,
+    replicas: &Status,
+    scrub_findings: u64,
+) -> anyhow::Result<String> {
+    let mut metrics = Metrics::of_any_replica(settings, replicas, clock::now());
+    metrics.scrub(scrub_findings);
+    metrics.encode()
 }
 
 struct Metrics<'a> {
@@ -77,6 +83,10 @@ impl Metrics<'_> {
     }
 
     /// These begin at zero, or `increase` would miss the first of each.
+    fn scrub(&mut self, findings: u64) {
+        self.one("ullage_scrub_findings_total", "Damaged or unreadable places that the scrub has found.", findings as f64);
+    }
+
     fn harm(&mut self, overview: &Overview) {
         self.one("ullage_accepting_sends", "0 while sends are refused for lack of room or of replicas.", overview.refusal.is_none().into());
         let refused = Sends::REASONS.into_iter().zip(overview.sends.refused);
@@ -85,7 +95,7 @@ impl Metrics<'_> {
         self.family("ullage_unseen_refusals_total", "Refused requests whose senders may not notice.", unseen);
         let lost = Vec::from_iter(overview.lost.iter().map(|(reason, &messages)| (reason.to_string(), messages as f64)));
         self.family("ullage_lost_messages_total", "Messages that left before a group had read them, once for each group.", lost.iter().map(|(reason, messages)| (vec![("reason", reason.as_str())], *messages)));
-        self.one("ullage_scrub_findings_total", "Damaged or unreadable places that the scrub has found.", overview.scrub_findings as f64);
+        self.scrub(overview.scrub_findings);
 
         let readers = overview.delivered.iter().filter_map(|(reader, _)| Some((&*reader.as_ref()?.0, 0)));
         let letters = overview.sent.iter().filter_map(|(topic, flow)| Some((topic.as_ref()?.strip_prefix(names::DEAD_LETTER_PREFIX)?, flow.messages)));

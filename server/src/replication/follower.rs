@@ -68,14 +68,15 @@ impl Follower {
             (self.replica.take_reclaim_jobs().into_iter()).for_each(|job| self.reclaimer.push(job));
             match outcome {
                 Err(error) => return StreamEnd::OwnFault(error.into()),
-                Ok(None) => {}
-                Ok(Some(answer)) => {
+                Ok(answers) if answers.is_empty() => {}
+                Ok(answers) => {
                     if let Some(tell) =
-                        on_caught_up.take_if(|_| matches!(answer.message, Message::Ack(_)))
+                        on_caught_up.take_if(|_| matches!(answers[0].message, Message::Ack(_)))
                     {
                         tell();
                     }
-                    if let Err(error) = send(&mut stream, &[answer.into()]).await {
+                    let answers = Vec::from_iter(answers.into_iter().map(Into::into));
+                    if let Err(error) = send(&mut stream, &answers).await {
                         return StreamEnd::Broken(error.into());
                     }
                 }

@@ -9,7 +9,9 @@ use anyhow::{Context, bail};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
-use ullage_engine::replication::{CatchUp, CatchUpStep, Feed, Identity, Member, Message, Session};
+use ullage_engine::replication::{
+    CatchUp, CatchUpStep, Feed, Identity, Member, Message, Packet, Session,
+};
 use ullage_engine::{Options, Volume};
 
 use super::link::{Inbound, send};
@@ -269,10 +271,9 @@ impl Leader {
             let mut count = 0_u8;
             loop {
                 for packet in inbound.receive(&mut reader, CATCH_UP_TIMEOUT).await? {
-                    let Message::Ack(mark) = packet.message else {
+                    if !feed.handle(session, packet, clock::steady()) {
                         bail!("it has sent a packet out of turn");
-                    };
-                    feed.handle_ack(session, mark, clock::steady());
+                    }
                 }
                 // The first answers are mostly those that put it in sync.
                 if count < 4 {
@@ -307,14 +308,19 @@ impl Leader {
             .receive(stream, CATCH_UP_TIMEOUT)
             .await
             .context("see its log")?;
-        let Some(Message::Inventory(inventory)) = answer.into_iter().next().map(|it| it.message)
+        let Some(Packet {
+            message: Message::Inventory(inventory),
+            payload,
+        }) = answer.into_iter().next()
         else {
             bail!("it has sent a packet out of turn");
         };
         let mut step;
         (step, catch_up) = blocking(move || {
             (
-                catch_up.handle_inventory(inventory).map(CatchUpStep::Send),
+                catch_up
+                    .handle_inventory(inventory, &payload)
+                    .map(CatchUpStep::Send),
                 catch_up,
             )
         })

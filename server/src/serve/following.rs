@@ -1,6 +1,7 @@
 //! One spell as a follower: stores the leader's stream, and forwards the clients that come here.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -11,7 +12,7 @@ use ullage_engine::replication::Replica;
 use super::host::Host;
 use super::listen::Ports;
 use crate::admin::replication::Status;
-use crate::broker::housekeeping::Reclaimer;
+use crate::broker::housekeeping::{Reclaimer, Scrubber};
 use crate::replication::{Follower, Forwarder, Hello, SetWatch, StreamEnd, load_identity};
 use crate::serving::listener::Listener;
 
@@ -23,6 +24,7 @@ pub(super) struct Following<'a> {
     host: &'a Host,
     follower: Follower,
     reclaimer: Reclaimer,
+    scrubber: Option<Scrubber>,
     status: watch::Sender<Status>,
     /// The next try to follow waits so long, so that a leader or a disk that fails is not hammered.
     pause: Duration,
@@ -47,6 +49,13 @@ impl<'a> Following<'a> {
             reclaimer: reclaimer.handle(),
             dialer: forwarder.dialer.clone(),
         };
+        let scrub_findings = Arc::<AtomicU64>::default();
+        let scrubber = Scrubber::start_on_follower(
+            settings.scrub_bytes_per_second,
+            &follower.volume,
+            follower.replica.catalog(),
+            &scrub_findings,
+        )?;
         let status = watch::Sender::new(Status {
             trouble: Some("it has just started".into()),
             ..Status::default()
@@ -65,11 +74,13 @@ impl<'a> Following<'a> {
             &ports.admin,
             settings,
             describe,
+            scrub_findings,
         )?);
         Ok(Self {
             host,
             follower,
             reclaimer,
+            scrubber,
             status,
             pause: Duration::ZERO,
             _accepting: accepting,
@@ -126,6 +137,7 @@ impl<'a> Following<'a> {
     /// With an `epoch` that this replica has won, it also prepares the store for that.
     pub(super) fn stop(self, epoch: Option<u64>) -> anyhow::Result<()> {
         drop(self._accepting);
+        self.scrubber.into_iter().for_each(Scrubber::stop);
         self.reclaimer.stop();
         if let Some(epoch) = epoch {
             self.follower.replica.prepare_to_lead(epoch)?;

@@ -285,6 +285,10 @@ impl<A> Writer<A> {
         self.files.iter_mut().for_each(|file| file.closing = true);
     }
 
+    pub(super) fn close_if_open(&mut self, start: FileStart) {
+        (self.files.iter_mut()).for_each(|file| file.closing |= file.start == start);
+    }
+
     pub(super) fn close(&mut self) {
         self.closing = true;
     }

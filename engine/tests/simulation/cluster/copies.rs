@@ -22,6 +22,7 @@ pub(super) fn compare_stores(one: &World, other: &World) {
     let [ours, theirs] = [one, other].map(|world| {
         let mut paths = files_in(world, "config");
         paths.retain(|it| it.extension() == Some("json".as_ref()) && !it.ends_with("replica.json"));
+        paths.retain(|it| !it.ends_with("scrub.json"));
         let read = |path: PathBuf| (String::from_utf8(world.disk.peek(&path)), path);
         Vec::from_iter(paths.into_iter().map(read))
     });
@@ -35,7 +36,7 @@ fn files_in(world: &World, directory: &str) -> BTreeSet<PathBuf> {
         .collect()
 }
 
-fn sealed_files(world: &World) -> BTreeSet<PathBuf> {
+pub(super) fn sealed_files(world: &World) -> BTreeSet<PathBuf> {
     let log_of = |index: PathBuf| {
         Path::new(ROOT)
             .join("commitlog")

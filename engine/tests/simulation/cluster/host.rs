@@ -4,10 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
+use ullage_engine::inspection::{Pace, Scrub};
 use ullage_engine::replication::ReplicaId;
+use ullage_engine::{Catalog, Timestamp, Volume};
 
 use super::Cluster;
 use super::network::Connection;
@@ -31,6 +34,8 @@ pub(super) struct Host {
     /// The process dies within one of its disk's next operations, or else at this time.
     doom: Cell<Option<(Death, Duration)>>,
     starts_at: Cell<Duration>,
+    /// These are of the role that the process has.
+    store: RefCell<Option<(Volume, Catalog)>>,
     process: RefCell<Option<Pin<Box<dyn Future<Output = ()>>>>>,
 }
 
@@ -63,6 +68,7 @@ impl Host {
             callers: RefCell::default(),
             doom: None.into(),
             starts_at: Cell::default(),
+            store: None.into(),
             process: None.into(),
         }
     }
@@ -95,6 +101,19 @@ impl Host {
         drop(process);
         if has_ended || !world.disk.has_power() {
             self.die(cluster, self.doom.get().map_or(Death::Kill, |it| it.0));
+        }
+    }
+
+    pub(super) fn offer_to_scrub(&self, volume: &Volume, catalog: &Catalog) {
+        self.store.replace(Some((volume.clone(), catalog.clone())));
+    }
+
+    /// Reads all sealed files. To the scrub, each millisecond is a fortnight.
+    pub(super) fn scrub(&self, now: Duration) {
+        if let Some((volume, catalog)) = self.store.borrow().clone() {
+            let (mut scrub, pace) = (Scrub::new(volume, catalog), Arc::new(|_| true) as Pace);
+            let now = Timestamp(0) + now * 14 * 24 * 3_600_000;
+            while scrub.check_next(now, &pace) {}
         }
     }
 
@@ -135,7 +154,7 @@ impl Host {
     }
 
     pub(super) fn end_process(&self) {
-        drop((self.process.take(), self.callers.take()));
+        drop((self.process.take(), self.callers.take(), self.store.take()));
         self.doom.set(None);
         self.paused_until.take();
         self.is_listening.set(false);

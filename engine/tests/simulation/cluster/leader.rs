@@ -60,6 +60,9 @@ impl Process {
             is_stopping: false.into(),
         };
         self.world.model().all_synced();
+        self.world.expect_copies(self.cluster.min_copies > 1);
+        let node = &leader.broker.node;
+        self.host().offer_to_scrub(&node.volume, &node.catalog);
         self.host().is_told_to_stop.set(false);
         race(leader.run_engine(), leader.serve()).await;
         // The rings are gone, with the reads that they had in flight.
@@ -265,7 +268,10 @@ impl Leader<'_> {
         let Message::Inventory(inventory) = answer.message else {
             panic!("a follower answers a manifest with {answer:?}");
         };
-        process.send(connection, &catch_up.handle_inventory(inventory)?);
+        process.send(
+            connection,
+            &catch_up.handle_inventory(inventory, &answer.payload)?,
+        );
         let max_pause_millis = process.world.pick(&[0, 0, 3, 100]);
         loop {
             let mut pause = process.world.span(max_pause_millis);
@@ -290,10 +296,8 @@ impl Leader<'_> {
 
     async fn receive_acks(&self, connection: &Connection, session: Session) {
         while let Ok((answer, _)) = connection.receive(Duration::from_secs(3600)).await {
-            let Message::Ack(mark) = answer.message else {
-                panic!("a follower answers a mark with {answer:?}");
-            };
-            self.feed.handle_ack(session, mark, self.schedule.now());
+            let is_in_turn = self.feed.handle(session, answer, self.schedule.now());
+            assert!(is_in_turn || self.feed.take(session).is_none());
             self.after_news();
         }
     }

@@ -6,6 +6,7 @@
 
 mod controller;
 mod copies;
+mod damage;
 mod faults;
 mod host;
 mod leader;
@@ -68,6 +69,9 @@ pub(crate) fn play(seed: u64) -> Tally {
         cluster.run_until(span, |_| false);
         if world.one_in(4) {
             cluster.compare(copies::compare_sealed_files);
+        }
+        if world.one_in(80) {
+            cluster.damage_and_await_repair();
         }
         cluster.inflict(world.pick(&faults));
     }

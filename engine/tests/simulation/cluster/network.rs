@@ -103,6 +103,10 @@ impl Network {
 }
 
 impl Connection {
+    pub(super) fn peer(&self) -> usize {
+        self.ends.1
+    }
+
     pub(super) fn send(&self, packet: &Packet) {
         self.push(Some([&packet.head(), &packet.payload[..]].concat()));
     }

@@ -74,6 +74,7 @@ impl Process {
                 has_joined = self.join(id).await;
             }
             let mut replica = Replica::open(&volume, draw_options(&self.world), identity)?;
+            self.host().offer_to_scrub(&volume, replica.catalog());
             let set = self.follow_until_elected(&mut replica).await;
             let identity = replica.prepare_to_lead(set.epoch)?;
             self.lead(&identity, &set).await?;
@@ -177,6 +178,12 @@ impl Process {
             let more = std::iter::from_fn(|| connection.try_receive()?.ok());
             batch.extend(more.take(world.pick(&[0, 2, 100])));
             schedule.until(|| !world.is_stalled()).await;
+            for (Packet { message, payload }, _) in &batch {
+                if let Message::Log { file, position, .. } = *message {
+                    let leader = self.cluster.hosts[connection.peer()].world();
+                    leader.note_copy(file, position + payload.len() as u32);
+                }
+            }
             let is_mark = |it: &&(Packet, _)| matches!(it.0.message, Message::Mark(1..));
             let marked_at = batch.iter().rfind(is_mark).map(|(_, sent_at)| *sent_at);
             let (packets, now) = (batch.into_iter().map(|it| it.0).collect(), schedule.now());

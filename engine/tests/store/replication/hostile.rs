@@ -106,9 +106,13 @@ fn no_inventory_makes_a_leader_panic() {
     for _ in 0..300 {
         let (mut catch_up, manifest) = pair.begin_catch_up();
         let answer = pair.follower.apply(vec![manifest], Duration::ZERO);
-        let inventory = distorted(&answer.unwrap().unwrap().message, &mut random);
-        if let Some(Message::Inventory(inventory)) = inventory {
-            catch_up.handle_inventory(inventory).unwrap();
+        let Packet { message, payload } = answer.unwrap().remove(0);
+        if let Some(Message::Inventory(inventory)) = distorted(&message, &mut random) {
+            let first_blocks = &payload[..random
+                .choice([0, 100, payload.len()])
+                .unwrap()
+                .min(payload.len())];
+            catch_up.handle_inventory(inventory, first_blocks).unwrap();
             while let CatchUpStep::Send(_) = catch_up.step().unwrap() {}
         }
     }
@@ -118,6 +122,7 @@ fn no_inventory_makes_a_leader_panic() {
 fn an_answer_to_a_mark_that_was_never_sent_confirms_nothing() {
     let pair = busy_pair();
     let probe = pair.feed.probe();
-    (pair.feed).handle_ack(pair.session.unwrap(), u64::MAX, Duration::ZERO);
+    let answer = Message::Ack(u64::MAX).into();
+    assert!((pair.feed).handle(pair.session.unwrap(), answer, Duration::ZERO));
     assert!(!pair.feed.is_replicated(probe));
 }

@@ -4,3 +4,4 @@ mod catch_up;
 mod hostile;
 mod pair;
 mod quorum;
+mod repair;

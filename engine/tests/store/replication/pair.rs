@@ -17,15 +17,23 @@ pub(super) struct Pair {
     pub(super) feed: Feed,
     pub(super) follower: Replica,
     pub(super) follower_disk: SimDisk,
+    pub(super) follower_volume: Volume,
     pub(super) session: Option<Session>,
     /// These are all frames that the follower has been given.
     pub(super) frames: Vec<Vec<u8>>,
 }
 
 pub(super) fn open_replica(disk: &SimDisk) -> Replica {
+    open_with_volume(disk).0
+}
+
+fn open_with_volume(disk: &SimDisk) -> (Replica, Volume) {
     let volume = Volume::open(Arc::new(disk.clone()), Path::new(ROOT)).unwrap();
     let identity = Identity::load(&volume, "follower", FOLLOWER.0).unwrap();
-    Replica::open(&volume, options(1), identity).unwrap()
+    (
+        Replica::open(&volume, options(1), identity).unwrap(),
+        volume,
+    )
 }
 
 pub(super) fn decode(frame: &[u8]) -> Packet {
@@ -36,12 +44,14 @@ impl Pair {
     pub(super) fn new(leader_disk: SimDisk, follower_disk: SimDisk, quorum: Quorum) -> Self {
         let feed = Feed::new(quorum, 64 << 10);
         let leader = Rig::with_feed(leader_disk, options(2), feed.clone()).unwrap();
+        let (follower, follower_volume) = open_with_volume(&follower_disk);
         Self {
             identity: Identity::load(&leader.volume, "leader", 1).unwrap(),
             leader,
             feed,
-            follower: open_replica(&follower_disk),
+            follower,
             follower_disk,
+            follower_volume,
             session: None,
             frames: Vec::new(),
         }
@@ -64,10 +74,14 @@ impl Pair {
         mut meanwhile: impl FnMut(&mut Rig),
     ) -> Result<usize, ReplicaError> {
         let (mut catch_up, manifest) = self.begin_catch_up();
-        let Some(Message::Inventory(inventory)) = self.deliver(&manifest)? else {
+        let Some(Packet {
+            message: Message::Inventory(inventory),
+            payload,
+        }) = self.deliver(&manifest)?.pop()
+        else {
             panic!("a manifest has no answer");
         };
-        self.deliver(&catch_up.handle_inventory(inventory)?)?;
+        self.deliver(&catch_up.handle_inventory(inventory, &payload)?)?;
         let mut log_bytes = 0;
         while let CatchUpStep::Send(packet) = catch_up.step()? {
             if let Message::Log { .. } = packet.message {
@@ -80,19 +94,19 @@ impl Pair {
         Ok(log_bytes)
     }
 
-    fn deliver(&mut self, packet: &Packet) -> Result<Option<Message>, ReplicaError> {
+    fn deliver(&mut self, packet: &Packet) -> Result<Vec<Packet>, ReplicaError> {
         let frame = [&packet.head(), &packet.payload[..]].concat();
-        let answer = (self.follower).apply(vec![decode(&frame)], self.leader.now.steady)?;
+        let answers = (self.follower).apply(vec![decode(&frame)], self.leader.now.steady)?;
         self.frames.push(frame);
-        Ok(answer.map(|it| it.message))
+        Ok(answers)
     }
 
     /// Gives the follower what is new, and the leader its answers.
     pub(super) fn pump(&mut self) {
         let session = self.session.unwrap();
         for packet in self.feed.take(session).unwrap() {
-            if let Some(Message::Ack(mark)) = self.deliver(&packet).unwrap() {
-                self.feed.handle_ack(session, mark, self.leader.now.steady);
+            for answer in self.deliver(&packet).unwrap() {
+                assert!(self.feed.handle(session, answer, self.leader.now.steady));
             }
         }
     }

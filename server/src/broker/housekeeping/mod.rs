@@ -21,6 +21,8 @@ use crate::process::spawn;
 
 /// How often the segment manager tries again what failed.
 const TICK: Duration = Duration::from_secs(2);
+/// It looks this often for the bytes that it has asked other replicas for.
+const REPAIR_TICK: Duration = Duration::from_millis(100);
 
 /// In both, `None` asks the thread to stop.
 #[derive(Clone)]
@@ -144,6 +146,7 @@ fn manage_segments(
         }
         segment_manager.tick();
         publish(&mut segment_manager);
-        first = inbox.recv_timeout(TICK).ok();
+        let is_repairing = segment_manager.is_repairing();
+        first = (inbox.recv_timeout(if is_repairing { REPAIR_TICK } else { TICK })).ok();
     }
 }

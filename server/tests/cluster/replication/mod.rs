@@ -4,6 +4,7 @@ mod clients;
 mod failover;
 mod fixed;
 mod guards;
+mod repair;
 mod steering;
 mod watching;
 
