@@ -7,6 +7,7 @@
 //! A follower that is in sync has had one unbroken session since it caught up. One that connects
 //! again first leaves the [`ReplicaSet`]'s in-sync set, and then goes through [`CatchUp`] like a new one.
 
+mod candidate;
 mod catch_up;
 mod excerpt;
 mod feed;
@@ -19,6 +20,7 @@ mod repairs;
 mod replica;
 mod set;
 
+pub use candidate::{Candidate, MARK_INTERVAL, NextRole, SILENCE_LIMIT, Vacancy};
 pub use catch_up::{CatchUp, CatchUpStep};
 pub(crate) use excerpt::Place;
 pub use feed::Feed;
@@ -27,4 +29,4 @@ pub use identity::Identity;
 pub use packet::{Message, Packet, PacketError};
 pub(crate) use repairs::Settled;
 pub use replica::{Replica, ReplicaError};
-pub use set::{Member, NextRole, ReplicaId, ReplicaSet, SetCommand, SetError};
+pub use set::{Member, ReplicaId, ReplicaSet, SetCommand, SetError};

@@ -80,30 +80,7 @@ pub enum SetError {
     Full,
 }
 
-/// What a replica that does not lead is to do next.
-#[derive(Debug, Eq, PartialEq)]
-pub enum NextRole<'a> {
-    /// One that is not the first choice gives the others a moment before it claims the lead.
-    Claim {
-        is_first_choice: bool,
-    },
-    Follow(&'a str),
-    Wait,
-}
-
 impl ReplicaSet {
-    /// `lost_epoch` is that of a leader which this replica has tried in vain to reach.
-    pub fn next_role(&self, id: ReplicaId, lost_epoch: Option<u64>) -> NextRole<'_> {
-        let leader = self.leader_address().filter(|_| self.leader != Some(id));
-        if self.may_lead(id) && (leader.is_none() || lost_epoch == Some(self.epoch)) {
-            // A leader that has stopped or crashed is more likely than its followers to do so again.
-            let has_led = self.leader == Some(id) && self.in_sync.len() > 1;
-            let is_first_choice = self.successor.map_or(!has_led, |successor| successor == id);
-            return NextRole::Claim { is_first_choice };
-        }
-        leader.map_or(NextRole::Wait, NextRole::Follow)
-    }
-
     /// A command that is refused changes nothing.
     pub fn apply(&mut self, command: SetCommand) -> Result<(), SetError> {
         match command {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ullage_engine::Volume;
-use ullage_engine::replication::{Message, Packet, Replica};
+use ullage_engine::replication::{Message, Packet, Replica, SILENCE_LIMIT};
 use ullage_engine::retention::{Level, Limits, Urgency};
 
 use super::Hello;
@@ -12,8 +12,6 @@ use crate::broker::housekeeping::ReclaimerHandle;
 use crate::clock;
 use crate::dial::Dialer;
 
-/// The leader sends a mark five times a second.
-const SILENCE_LIMIT: Duration = Duration::from_secs(2);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Follower {

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use ullage_engine::replication::{
-    CatchUp, CatchUpStep, Feed, Identity, Member, Message, Packet, Session,
+    CatchUp, CatchUpStep, Feed, Identity, MARK_INTERVAL, Member, Message, Packet, Session,
 };
 use ullage_engine::{Options, Volume};
 
@@ -23,8 +23,6 @@ use crate::error::{RequestError, quote};
 use crate::process::blocking;
 use crate::serving::accepted::{Accepted, AcceptedStream};
 
-/// Followers take ten missed marks for a dead leader.
-const MARK_INTERVAL: Duration = Duration::from_millis(200);
 const TICK: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(5);
 /// This allows for dropping a follower that has gone silent.

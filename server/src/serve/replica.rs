@@ -8,7 +8,7 @@ use sd_notify::NotifyState;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use ullage_engine::replication::{NextRole, Quorum, ReplicaSet, SetCommand};
+use ullage_engine::replication::{Candidate, NextRole, Quorum, ReplicaSet};
 
 use super::following::Following;
 use super::host::Host;
@@ -24,10 +24,7 @@ use crate::serving::listener::Capacity;
 /// Clients ask for routes every 30 seconds, so by then none sends here any more.
 const LINGER: Duration = Duration::from_secs(35);
 const RETRY: Duration = Duration::from_millis(100);
-/// The replica that should lead has this long to claim that.
-const SECOND_CHOICE_DELAY: Duration = Duration::from_secs(1);
-/// An empty replica leaves the very first turn to one that has data, if both start together.
-const EMPTY_DELAY: Duration = Duration::from_secs(2);
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(1);
 /// Each forwarded connection needs a second descriptor, which the listener does not count.
 const STORE_DESCRIPTORS: u64 = 1024;
 
@@ -179,74 +176,44 @@ impl<'a> Seat<'a> {
                 .spawn(async move { set.propose(command).await });
             proposal.await.expect("a panic aborts the process")
         };
-        let (mut changes, mut lost_epoch, mut has_joined) = (set.subscribe(), None, false);
+        let (mut changes, mut candidate) =
+            (set.subscribe(), Candidate::new(id, address, boot.clone()));
         loop {
             let now = changes.borrow_and_update().clone();
-            // A late command of an earlier run, or an operator's, may have undone the last join.
-            let is_listed =
-                (now.members.get(&id)).is_some_and(|it| it.address == address && it.boot == *boot);
-            if !has_joined || !is_listed {
-                let (address, boot) = (address.clone(), boot.clone());
-                let joined = propose(SetCommand::Join { id, address, boot }).await;
-                has_joined = joined
-                    .inspect_err(|error| following.report(format!("cannot join: {error:#}")))
-                    .is_ok();
-                if !has_joined {
-                    sleep(RETRY).await;
-                }
-                continue;
-            }
             let leader = now.leader_address().filter(|_| now.leader != Some(id));
             self.forwarder.leader.send_if_modified(|known| {
                 let target = leader.map_or(Target::Unknown, |it| Target::At(it.to_owned()));
                 std::mem::replace(known, target).address() != leader
             });
             let is_stopping = *self.stop.borrow();
-            match now.next_role(id, lost_epoch.filter(|_| !is_stopping)) {
+            match candidate.next_role(&now, following.replica(), is_stopping) {
+                NextRole::Join(command) => match propose(command).await {
+                    Ok(_) => candidate.handle_joined(),
+                    Err(error) => {
+                        following.report(format!("cannot join: {error:#}"));
+                        sleep(RETRY).await;
+                    }
+                },
                 NextRole::Follow(address) => tokio::select! {
-                    is_lost = following.follow(address, now.epoch) => lost_epoch = is_lost.then_some(now.epoch),
+                    is_lost = following.follow(address, now.epoch) => candidate.handle_stream_end(now.epoch, is_lost),
                     _ = changes.wait_for(|set| (set.epoch, set.leader_address()) != (now.epoch, Some(address))) => {}
                 },
-                NextRole::Claim { .. }
-                    if now.epoch == 0 && following.replica().identity().epoch > 0 =>
-                {
-                    following.report(
-                        "the controllers have lost their state, and cannot say which replica is newest; \
-                         choose one with `ullage cluster switch --to ADDRESS --force`".into(),
-                    );
-                    let _ = changes.changed().await;
-                }
-                NextRole::Claim { is_first_choice } if !is_stopping => {
-                    let delay =
-                        match now.epoch == 0 && following.replica().is_empty().unwrap_or(false) {
-                            true => EMPTY_DELAY,
-                            false if is_first_choice => Duration::ZERO,
-                            false => SECOND_CHOICE_DELAY,
-                        };
+                NextRole::Claim(command, delay) => {
                     if !delay.is_zero() && timeout(delay, changes.changed()).await.is_ok() {
                         continue;
                     }
-                    match propose(SetCommand::Claim {
-                        id,
-                        version: now.version,
-                    })
-                    .await
-                    {
+                    match propose(command).await {
                         Ok(won) => return won,
                         Err(error) => following.report(format!("cannot take the lead: {error:#}")),
                     }
-                    // While the controllers are away, the leader may come back.
                     if set.newest().version == now.version {
-                        lost_epoch = None;
+                        candidate.handle_unanswered_claim();
                         sleep(RETRY).await;
                     }
                 }
-                NextRole::Claim { .. } | NextRole::Wait => {
+                NextRole::Wait(vacancy) => {
                     if !is_stopping {
-                        following.report(
-                            "no replica that is in sync is there to lead; start one, or accept a loss with \
-                             `ullage cluster switch --to ADDRESS --force`".into(),
-                        );
+                        following.report(vacancy.to_string());
                     }
                     let _ = changes.changed().await;
                 }
@@ -265,7 +232,7 @@ impl<'a> Seat<'a> {
                     .cluster()
                     .await
             };
-            if let Ok(Ok(cluster)) = timeout(SECOND_CHOICE_DELAY, cluster).await
+            if let Ok(Ok(cluster)) = timeout(LOOK_UP_TIMEOUT, cluster).await
                 && let Some(address) = (cluster.broker_addr_table.get(&settings.broker_name))
                     .and_then(|it| it.master_address())
             {

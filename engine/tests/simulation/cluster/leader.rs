@@ -16,12 +16,11 @@ use ullage_engine::{SegmentManager, disk, lifecycle};
 
 use super::host::Caller;
 use super::network::Connection;
-use super::process::{POLL_INTERVAL, Process, SILENCE_TIMEOUT};
+use super::process::{POLL_INTERVAL, Process};
 use super::schedule::{Schedule, race};
 use crate::broker::Broker;
 
 const TICK: Duration = Duration::from_millis(100);
-const HEARTBEAT: Duration = Duration::from_millis(200);
 /// A healthy disk has synced what was written this many ticks ago.
 const TICKS_TO_SYNC: usize = 8;
 
@@ -262,7 +261,7 @@ impl Leader<'_> {
         let (mut catch_up, manifest) =
             CatchUp::begin(&node.volume, &node.options, self.identity, session)?;
         process.send(connection, &manifest);
-        let Ok((answer, _)) = connection.receive(5 * SILENCE_TIMEOUT).await else {
+        let Ok((answer, _)) = connection.receive(5 * SILENCE_LIMIT).await else {
             return Ok(false);
         };
         let Message::Inventory(inventory) = answer.message else {
@@ -290,7 +289,7 @@ impl Leader<'_> {
         while let Some(packets) = self.feed.take(session) {
             (packets.iter()).for_each(|packet| self.process.send(connection, packet));
             let news = || self.feed.has_news(session, Waker::noop()).then_some(());
-            self.schedule.within(HEARTBEAT, news).await;
+            self.schedule.within(MARK_INTERVAL, news).await;
         }
     }
 

@@ -22,8 +22,6 @@ use crate::model::ASYNC_WINDOW;
 use crate::node::run_reclaimer;
 use crate::world::{ROOT, World};
 
-pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(2);
-const SECOND_CHOICE_DELAY: Duration = Duration::from_secs(1);
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -63,16 +61,12 @@ impl Process {
     }
 
     async fn take_roles(&self) -> Result<Infallible, Box<dyn Error>> {
-        let mut has_joined = false;
         loop {
             let volume = Volume::open(Arc::new(self.world.disk.clone()), Path::new(ROOT))?;
             let identity = Identity::load(&volume, "here", self.world.below(u64::MAX))?;
             let id = identity.id;
             let earlier = self.host().id.replace(Some(id));
             assert!(earlier.is_none_or(|it| it == id), "a store has lost its id");
-            while !has_joined {
-                has_joined = self.join(id).await;
-            }
             let mut replica = Replica::open(&volume, draw_options(&self.world), identity)?;
             self.host().offer_to_scrub(&volume, replica.catalog());
             let set = self.follow_until_elected(&mut replica).await;
@@ -86,52 +80,40 @@ impl Process {
         (!self.world.model().sync_flush).then_some(boot)
     }
 
-    async fn join(&self, id: ReplicaId) -> bool {
-        let (address, boot) = (self.number.to_string(), self.boot());
-        let join = SetCommand::Join { id, address, boot };
-        self.client.ask(&self.cluster, Some(join)).await.is_some()
-    }
-
-    /// An operator, or a late `Join` of an earlier run, can undo this one's.
-    fn is_member(&self, id: ReplicaId) -> bool {
-        let set = self.client.set.borrow();
-        (set.members.get(&id)).is_some_and(|it| it.boot == self.boot())
-    }
-
     /// Returns the set as this replica's claim left it.
     async fn follow_until_elected(&self, replica: &mut Replica) -> ReplicaSet {
         let (cluster, id) = (&*self.cluster, replica.identity().id);
-        let (mut lost_epoch, mut reclaim) = (None, Reclaim::new(self.world.one_in(2)));
+        let mut candidate = Candidate::new(id, self.number.to_string(), self.boot());
+        let mut reclaim = Reclaim::new(self.world.one_in(2));
         loop {
-            if !self.is_member(id) {
-                self.join(id).await;
-                continue;
-            }
             let set = self.client.set.borrow().clone();
-            match set.next_role(id, lost_epoch) {
-                NextRole::Claim { is_first_choice } => {
-                    if !is_first_choice {
-                        cluster.schedule.sleep(SECOND_CHOICE_DELAY).await;
+            match candidate.next_role(&set, replica, false) {
+                NextRole::Join(join) => {
+                    if self.client.ask(cluster, Some(join)).await.is_some() {
+                        candidate.handle_joined();
                     }
-                    let version = set.version;
-                    let claim = SetCommand::Claim { id, version };
+                    continue;
+                }
+                NextRole::Claim(claim, delay) => {
+                    cluster.schedule.sleep(delay).await;
                     if let Some(set) = self.client.ask(cluster, Some(claim)).await {
                         return set;
                     }
-                    // The leader may be well, and only the controller away.
-                    lost_epoch = lost_epoch.filter(|_| self.world.one_in(2));
+                    if self.client.set.borrow().version == set.version {
+                        candidate.handle_unanswered_claim();
+                    }
                     continue;
                 }
                 NextRole::Follow(address) => {
                     let connection = self.call(address.parse().unwrap(), id, set.epoch);
                     let following = self.follow(&connection, replica, &mut reclaim);
-                    let is_lost = race(following, self.await_change(id, set.epoch)).await;
-                    lost_epoch = is_lost.then_some(set.epoch);
+                    let is_lost = race(following, self.await_change(&candidate, set.epoch)).await;
+                    candidate.handle_stream_end(set.epoch, is_lost);
                     if !is_lost || set.may_lead(id) {
                         continue;
                     }
                 }
-                NextRole::Wait => {}
+                NextRole::Wait(_) => {}
             }
             cluster.schedule.sleep(self.world.span(100)).await;
             self.client.ask(cluster, None).await;
@@ -151,8 +133,9 @@ impl Process {
         own
     }
 
-    async fn await_change(&self, id: ReplicaId, epoch: u64) -> bool {
-        while self.client.set.borrow().epoch == epoch && self.is_member(id) {
+    async fn await_change(&self, candidate: &Candidate, epoch: u64) -> bool {
+        let is_unchanged = |set: &ReplicaSet| set.epoch == epoch && candidate.is_member(set);
+        while is_unchanged(&self.client.set.borrow()) {
             self.cluster.schedule.sleep(POLL_INTERVAL).await;
             self.client.ask(&self.cluster, None).await;
         }
@@ -169,7 +152,7 @@ impl Process {
         let (world, schedule) = (&self.world, &self.cluster.schedule);
         let (mut was_accepted, mut answered_marks) = (false, VecDeque::new());
         loop {
-            let mut batch = match connection.receive(SILENCE_TIMEOUT).await {
+            let mut batch = match connection.receive(SILENCE_LIMIT).await {
                 Ok(first) => vec![first],
                 Err(Break::Closed) => return !was_accepted,
                 Err(Break::Silent) => return true,
