@@ -4,7 +4,7 @@
 use std::path::{self, Path};
 use std::{fs, io};
 
-use super::volume::NOTE_NAME;
+use super::volume::{MIRROR_NAME, NOTE_NAME};
 use super::{Kind, Volume};
 use crate::OpenError;
 use crate::disk::linux::{ReadOnlyDisk, create_dir_durably, sync_dir, wait_for_lock};
@@ -16,7 +16,11 @@ use crate::disk::{Disk, DiskError};
 /// A log that is elsewhere is outside the store's lock, so it gets one of its own, which is returned.
 pub fn prepare_directories(root: &Path, log: Option<&Path>) -> Result<Option<fs::File>, OpenError> {
     let (disk, link) = (ReadOnlyDisk::unlocked(), root.join(Kind::Log.directory()));
-    Volume::refuse_foreign(&disk, root)?;
+    // Only a takeover makes a store of a mirror, and `Volume::open` refuses it until then.
+    let has_mirror = disk.exists(&link.join(MIRROR_NAME))?;
+    if !has_mirror {
+        Volume::refuse_foreign(&disk, root)?;
+    }
     if let Some(log) = log.filter(|log| !is_same(&link, log)) {
         if Volume::holds_foreign_log(&disk, log)? {
             return Err(OpenError::ForeignLog(log.to_owned()));
@@ -30,7 +34,7 @@ pub fn prepare_directories(root: &Path, log: Option<&Path>) -> Result<Option<fs:
         return Ok(None);
     };
     // Starting would move every queue past its messages, for good.
-    if !disk.exists(&link.join(NOTE_NAME))? && Volume::is_own(&disk, root)? {
+    if !has_mirror && !disk.exists(&link.join(NOTE_NAME))? && Volume::is_own(&disk, root)? {
         return Err(OpenError::LogAway(log));
     }
     let lock = fs::File::open(&link).map_err(|cause| DiskError::new("open", &log, cause))?;

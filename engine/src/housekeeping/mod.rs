@@ -26,7 +26,7 @@ pub use saved_file::{SavedError, SavedFile, Unreadable};
 pub use segment_manager::SegmentManager;
 pub(crate) use unused::free_unused_space;
 pub use volume::Volume;
-pub(crate) use volume::{Kind, NOTE_NAME, Need, UNFINISHED_NAME};
+pub(crate) use volume::{Kind, MIRROR_NAME, NOTE_NAME, Need, UNFINISHED_NAME};
 
 use crate::disk::{DiskError, File};
 use crate::index::{FileIndex, Run, Segment};

@@ -21,6 +21,8 @@ const NOTE: &str =
 const IMPORT_NOTE: &str = "Its first log files were imported, and need config/import.json.\n";
 /// This is in `commitlog/` while an import or an export is making the store. It too keeps RocketMQ out.
 pub(crate) const UNFINISHED_NAME: &str = "UNFINISHED";
+/// This directory is in `commitlog/` while the broker follows a RocketMQ master.
+pub(crate) const MIRROR_NAME: &str = "mirror";
 
 const RESERVE_BYTES: std::ops::RangeInclusive<u64> = 2 << 20..=128 << 20;
 /// Each piece is a file in `reserve/`. A large one is a sixteenth of it, and at most holds a full ledger.

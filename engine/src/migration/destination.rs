@@ -5,19 +5,22 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
 use super::ownership::Owner;
 use super::{MigrationError, Result, failed, names_in};
 use crate::FileStart;
 use crate::disk::linux::{LinuxDisk, create_dir_durably};
 use crate::disk::{self, Access, Disk, Space};
-use crate::housekeeping::{Kind, UNFINISHED_NAME, link_log};
+use crate::housekeeping::{Kind, MIRROR_NAME, UNFINISHED_NAME, link_log};
 
 const MARKER: &str = "An import or an export into this store did not finish. Run it again.\n";
 /// All that either command makes beside the log.
 const MADE: [&str; 5] = ["abort", "config", "consumequeue", "index", "trash"];
 /// What a directory may hold and still count as empty.
 const HARMLESS: [&str; 2] = ["lock", "lost+found"];
+/// A broker that follows RocketMQ has these in its log's directory.
+const OF_SLAVE: [&str; 2] = [MIRROR_NAME, "trash"];
 
 pub struct Destination {
     pub(super) disk: LinuxDisk,
@@ -25,6 +28,8 @@ pub struct Destination {
     /// The marker is locked, to keep a second run out.
     _marker: File,
     owner: Owner,
+    /// A broker that takes over has locked its store already.
+    store_lock: Option<Arc<LinuxDisk>>,
 }
 
 /// The file system that the new log would be on.
@@ -61,11 +66,20 @@ impl Destination {
                 refuse_nested(inner, &source.join(Kind::Log.directory()))?;
             }
         }
+        Self::check_empty(root, log, &[])
+    }
+
+    /// Checks that a takeover will not find the store in use for something else.
+    pub fn check_around_mirror(root: &Path) -> Result<()> {
+        Self::check_empty(root, None, &OF_SLAVE)
+    }
+
+    fn check_empty(root: &Path, log: Option<&Path>, allowed_in_log: &[&str]) -> Result<()> {
         let link = root.join(Kind::Log.directory());
         let path = log.unwrap_or(&link).join(UNFINISHED_NAME);
         if !path.exists() {
             refuse_content(root, &[Kind::Log.directory()])?;
-            refuse_content(log.unwrap_or(&link), &[])?;
+            refuse_content(log.unwrap_or(&link), allowed_in_log)?;
         } else if !link.join(UNFINISHED_NAME).exists() {
             // The log's directory was left by a try with another root.
             refuse_content(root, &[])?;
@@ -75,6 +89,16 @@ impl Destination {
 
     pub fn claim(root: &Path, log: Option<&Path>, sources: &[PathBuf]) -> Result<Self> {
         Self::check(root, log, sources)?;
+        Self::mark(root, log, None)
+    }
+
+    /// Claims the store whose mirror is the source. `lock` holds that store's lock.
+    pub fn around_mirror(root: &Path, lock: Arc<LinuxDisk>) -> Result<Self> {
+        Self::check_around_mirror(root)?;
+        Self::mark(root, None, Some(lock))
+    }
+
+    fn mark(root: &Path, log: Option<&Path>, store_lock: Option<Arc<LinuxDisk>>) -> Result<Self> {
         let owner = Owner::within(&nearest_existing(root)?)?;
         for directory in [Some(root), log].into_iter().flatten() {
             create_for(owner, directory)?;
@@ -103,6 +127,7 @@ impl Destination {
             root: root.to_owned(),
             _marker: marker,
             owner,
+            store_lock,
         };
         destination.clear()?;
         Ok(destination)
@@ -148,6 +173,13 @@ impl Destination {
         Ok(is_shared)
     }
 
+    pub(super) fn lock_store(&self) -> Result<Arc<LinuxDisk>> {
+        match &self.store_lock {
+            Some(lock) => Ok(Arc::clone(lock)),
+            None => Ok(Arc::new(LinuxDisk::lock(&self.root)?)),
+        }
+    }
+
     pub(super) fn root(&self) -> &Path {
         &self.root
     }
@@ -165,6 +197,7 @@ impl Destination {
         let log = self.log_directory();
         let mut in_log = names_in(&log)?;
         in_log.retain(|name| name != UNFINISHED_NAME && !HARMLESS.contains(&name.as_str()));
+        in_log.retain(|name| self.store_lock.is_none() || !OF_SLAVE.contains(&name.as_str()));
         let in_log = in_log.into_iter().map(|name| log.join(name));
         for path in in_log.chain(MADE.map(|name| self.root.join(name))) {
             match fs::symlink_metadata(&path) {

@@ -15,6 +15,7 @@ mod destination;
 mod export;
 mod import;
 mod log_copy;
+mod mirror;
 mod new_files;
 mod numbering;
 mod ownership;
@@ -29,6 +30,7 @@ use serde::Serialize;
 pub use destination::{Destination, Room};
 pub use export::{Export, Exported};
 pub use import::{ImportedStore, Ingest, StockMetadata, StockStore};
+pub use mirror::{Mirror, MirrorFiles, Stage};
 
 use crate::disk::linux::{HostError, ReadOnlyDisk};
 use crate::disk::{self, Access, Disk, DiskError, File};
@@ -82,6 +84,19 @@ pub enum MigrationError {
     Unindexed(PathBuf),
     #[error("the store names a topic {0:?}, which cannot be a directory; restore its config/")]
     Topic(String),
+    #[error(
+        "the copy of the master's log has files of {0} bytes; set mappedFileSizeCommitLog to that"
+    )]
+    MirrorFileSize(u32),
+    #[error("{0:?} is damaged; empty the store, and the master's log is copied anew")]
+    MirrorDamaged(PathBuf),
+    #[error("its piece at offset {0} does not continue the copy here, as after an expiry")]
+    Misplaced(u64),
+    #[error(
+        "its log differs from the copy here, at offset {0} or soon after; empty this store, and it \
+         is copied anew"
+    )]
+    Diverged(u64),
     #[error(transparent)]
     Open(#[from] OpenError),
     #[error(transparent)]

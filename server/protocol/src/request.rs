@@ -84,6 +84,9 @@ pub const QUERY_DATA_VERSION: i32 = 322;
 pub const BROKER_HEARTBEAT: i32 = 904;
 
 // Between replicas, and about them. RocketMQ has no codes from 9100 on.
+pub const GET_ALL_CONSUMER_OFFSET: i32 = 43;
+pub const GET_ALL_DELAY_OFFSET: i32 = 45;
+pub const GET_TIMER_CHECK_POINT: i32 = 60;
 pub const GET_BROKER_HA_STATUS: i32 = 907;
 pub const GET_BROKER_EPOCH_CACHE: i32 = 1007;
 pub const ULLAGE_REPLICATE: i32 = 9100;

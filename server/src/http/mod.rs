@@ -5,9 +5,11 @@ mod guard;
 mod health;
 mod metrics;
 mod page;
+mod takeover;
 mod watch;
 
 pub(crate) use follower::serve as serve_follower;
+pub(crate) use takeover::{TakeoverApi, TakeoverRequest};
 
 use std::io;
 use std::net::SocketAddr;

@@ -10,7 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC};
 use ullage_engine::migration::{Advance, Destination, Room, StockMetadata, StockStore};
 use ullage_engine::retention::Rules;
-use ullage_engine::{QueueOffset, SavedFile, Timestamp};
+use ullage_engine::{QueueKey, QueueOffset, SavedFile, Timestamp};
 use ullage_protocol::body::{GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
@@ -29,6 +29,12 @@ const SYSTEM_PREFIX: &str = "rmq_sys_";
 const BROADCAST_SUFFIX: &str = "@broadcast";
 const LIGHT_PREFIX: &str = "%LMQ%";
 const POP_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
+
+pub(super) const DELAYS_FILE: &str = "delayOffset.json";
+/// Only a mirror has this file, in place of RocketMQ's consume queues.
+pub(super) const ENDS_FILE: &str = "queueEnds.json";
+/// This has the next offset of each topic and queue.
+pub(super) type QueueEnds = BTreeMap<String, BTreeMap<u32, u64>>;
 
 /// RocksDB keeps these directories under `config/`, in place of the JSON files.
 const ROCKS_DB_TABLES: [&str; 2] = ["consumerOffsets", "rdb"];
@@ -56,6 +62,8 @@ struct Levels {
 #[serde(default, rename_all = "camelCase")]
 struct Unsupported {
     topic_queue_mapping_info_map: BTreeMap<String, IgnoredAny>,
+    /// A master's answer has the mappings among its topics, under this name.
+    topic_queue_mapping_detail_map: BTreeMap<String, IgnoredAny>,
     forbidden_table: BTreeMap<String, IgnoredAny>,
 }
 
@@ -75,7 +83,7 @@ impl ImportPlan {
             topics.is_some() || store.first_file().is_none(),
             "{config:?} has no topics.json; restore it"
         );
-        let levels: Option<Levels> = load(&config, "delayOffset.json")?;
+        let levels: Option<Levels> = load(&config, DELAYS_FILE)?;
         let mut plan = Self {
             topics: topics.unwrap_or_default(),
             groups: load(&config, GROUPS_FILE)?.unwrap_or_default(),
@@ -162,7 +170,13 @@ impl ImportPlan {
         let next_half = progress.iter().find(|it| &*it.queue.topic == HALF_TOPIC);
         let table = &mut self.topics.topic_config_table;
         let queues = |topic: &TopicConfig| topic.read_queue_nums.max(topic.write_queue_nums);
+        let ends: QueueEnds = load(&self.config, ENDS_FILE)?.unwrap_or_default();
+        let ends = ends.iter().filter(|it| table.contains_key(it.0));
+        let ends = ends.flat_map(|(topic, queues)| {
+            (queues.iter()).map(|(&id, &end)| (QueueKey::new(&**topic, id), QueueOffset(end)))
+        });
         let carried = StockMetadata {
+            ends: ends.collect(),
             topics: (table.iter())
                 .map(|(name, topic)| (name.clone(), queues(topic).min(names::MAX_QUEUES_OF_TOPIC)))
                 .collect(),
@@ -254,8 +268,12 @@ impl ImportPlan {
     fn list_features(&mut self) -> anyhow::Result<()> {
         let mapped: Unsupported = load(&self.config, "topicQueueMapping.json")?.unwrap_or_default();
         let barred: Unsupported = load(&self.config, GROUPS_FILE)?.unwrap_or_default();
-        let omissions = &mut self.omissions;
-        omissions.extend(mapped.topic_queue_mapping_info_map.keys().map(|topic| {
+        let told: Unsupported = load(&self.config, TOPICS_FILE)?.unwrap_or_default();
+        let (omissions, mapped) = (&mut self.omissions, mapped.topic_queue_mapping_info_map);
+        let mapped = mapped
+            .keys()
+            .chain(told.topic_queue_mapping_detail_map.keys());
+        omissions.extend(mapped.map(|topic| {
             format!("The mapping of static topic {topic:?}: it becomes an ordinary topic.")
         }));
         omissions.extend(barred.forbidden_table.keys().map(|group| {
@@ -295,7 +313,7 @@ impl ImportPlan {
 }
 
 /// A system topic's records are not an application's messages, or are also in another topic.
-fn is_system_topic(name: &str) -> bool {
+pub(super) fn is_system_topic(name: &str) -> bool {
     name.starts_with(SYSTEM_PREFIX)
         || name.starts_with(LIGHT_PREFIX)
         || names::is_internal_topic(name)

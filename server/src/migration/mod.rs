@@ -4,6 +4,7 @@
 mod export;
 mod import;
 mod linked;
+pub(crate) mod live;
 mod room;
 
 pub(crate) use export::ExportPlan;
@@ -15,6 +16,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use ullage_engine::migration::Tally;
 
+use crate::human::counted;
+
+const SHOWN_TOPICS: usize = 10;
 /// RocketMQ keeps its progress through half messages and resolutions as this group's offsets.
 const TRANSACTION_GROUP: &str = "CID_RMQ_SYS_TRANS";
 
@@ -30,4 +34,43 @@ pub(crate) struct Moved {
     pub(crate) renumbered: Vec<String>,
     /// This counts each topic's records that stay behind because their queue is gone.
     pub(crate) unlisted: BTreeMap<String, u64>,
+}
+
+impl Moved {
+    /// Says what has moved, what waits and what stayed behind.
+    pub(crate) fn sentences(&self) -> Vec<String> {
+        let tally = &self.tally;
+        let mut lines = vec![
+            format!(
+                "Moved {}, {} and {}. Log files: {} linked and {} copied.",
+                counted(tally.messages, "message"),
+                counted(self.topics, "topic"),
+                counted(self.groups, "group"),
+                tally.linked_files,
+                tally.copied_files,
+            ),
+            format!(
+                "Still waiting: {}, {} and {}.",
+                counted(tally.pending_delays, "delayed message"),
+                counted(tally.pending_timers, "timer"),
+                counted(tally.open_transactions, "half message"),
+            ),
+        ];
+        if tally.lost_messages > 0 {
+            let lost = counted(tally.lost_messages, "message");
+            lines.push(format!(
+                "Left behind, as damaged or missing in the source: {lost}."
+            ));
+        }
+        let unlisted = self.unlisted.iter().take(SHOWN_TOPICS);
+        lines.extend(unlisted.map(|(topic, &count)| {
+            let count = counted(count, "record");
+            format!("Left behind, as deleted with their queue in RocketMQ: {count} of {topic:?}.")
+        }));
+        if self.unlisted.len() > SHOWN_TOPICS {
+            let count = counted((self.unlisted.len() - SHOWN_TOPICS) as u64, "more topic");
+            lines.push(format!("The same goes for {count}."));
+        }
+        lines
+    }
 }

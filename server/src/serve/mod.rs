@@ -8,6 +8,7 @@ mod leading;
 mod listen;
 mod medium;
 mod modes;
+mod moving_in;
 mod name_server;
 mod replica;
 
@@ -24,7 +25,10 @@ use crate::replication::Term;
 use host::Host;
 
 pub(crate) fn run(settings: Settings) -> anyhow::Result<()> {
-    let host = Host::prepare(settings)?;
+    let mut host = Host::prepare(settings)?;
+    if !moving_in::run(&mut host)? {
+        return Ok(());
+    }
     let (replication, term) = (&host.settings.replication, Term::default());
     let min_copies = replication.min_in_sync;
     match &replication.role {

@@ -16,7 +16,6 @@ use super::{Advance, Destination, Result, Tally};
 use crate::deferred::Progress;
 use crate::deferred::records::{self, HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, only_queue};
 use crate::disk::Access;
-use crate::disk::linux::LinuxDisk;
 use crate::housekeeping::checkpoint::{Checkpoint, SavedQueue};
 use crate::housekeeping::imported::Imported;
 use crate::housekeeping::seal;
@@ -39,6 +38,8 @@ pub struct StockMetadata {
     pub levels: BTreeMap<u32, QueueOffset>,
     /// RocketMQ has finished with the halves before this one, or has appended them again.
     pub next_half: QueueOffset,
+    /// A queue of which neither the log nor an index has a trace ends here.
+    pub ends: BTreeMap<QueueKey, QueueOffset>,
 }
 
 /// A store that lacks only RocketMQ's JSON files.
@@ -85,7 +86,7 @@ impl StockStore {
             next_file: imported.below,
             ..Checkpoint::default()
         };
-        let disk = Arc::new(LinuxDisk::lock(destination.root())?);
+        let disk = destination.lock_store()?;
         let volume = Volume::for_import(disk, destination.root(), imported.clone())?;
         let mut import = Import {
             store: self,
@@ -100,6 +101,14 @@ impl StockStore {
             checkpoint,
         };
         import.take_log(&imported, advance)?;
+        for (key, &end) in &metadata.ends {
+            let (start, known) = (end, import.result.bounds.entry(key.clone()));
+            known.or_insert(Bounds {
+                start,
+                end,
+                ..Bounds::default()
+            });
+        }
         import.take_waiting(metadata, now)?;
         if converts {
             dledger::remove_converted(&converted)?;

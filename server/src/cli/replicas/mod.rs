@@ -4,6 +4,7 @@ mod change;
 mod child;
 mod find;
 mod status;
+mod takeover;
 mod trial;
 mod voters;
 
@@ -16,7 +17,8 @@ Examples:
   ullage cluster status                       See who leads, and how far behind the others are
   ullage cluster switch --to 10.0.0.6:10911   Hand the lead to that replica
   ullage cluster remove 10.0.0.5:10911        Forget a replica that is gone for good
-  ullage cluster add-voter n3-10.0.0.8:9878   Let a further name server vote";
+  ullage cluster add-voter n3-10.0.0.8:9878   Let a further name server vote
+  ullage cluster takeover                     Take the place of a stopped RocketMQ master";
 
 /// See and change who leads each broker, and who votes
 #[derive(clap::Args)]
@@ -44,6 +46,7 @@ enum Action {
     Remove(change::Remove),
     AddVoter(voters::AddVoter),
     RemoveVoter(voters::RemoveVoter),
+    Takeover(takeover::Takeover),
     Try(trial::Try),
 }
 
@@ -56,6 +59,7 @@ impl Replicas {
             Action::Remove(remove) => remove.run(find.await?).await,
             Action::AddVoter(add) => add.run(find.await?).await,
             Action::RemoveVoter(remove) => remove.run(find.await?).await,
+            Action::Takeover(takeover) => takeover.run(),
             Action::Try(trial) => trial.run().await,
         }
     }

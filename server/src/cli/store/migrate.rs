@@ -6,11 +6,9 @@ use serde::Serialize;
 use ullage_engine::Timestamp;
 use ullage_engine::migration::{Advance, Destination};
 
-use crate::cli::output::{self, counted};
+use crate::cli::output;
 use crate::config;
 use crate::migration::{ExportPlan, ImportPlan, Moved};
-
-const SHOWN_TOPICS: usize = 10;
 
 const IMPORT_EXAMPLES: &str = "\
 Examples:
@@ -178,39 +176,8 @@ impl Route {
     }
 
     fn summary(&self, broker: &str, moved: &Moved, owner: u32) -> String {
-        let tally = &moved.tally;
-        let mut lines = vec![
-            format!(
-                "Moved {}, {} and {}. Log files: {} linked and {} copied.",
-                counted(tally.messages, "message"),
-                counted(moved.topics, "topic"),
-                counted(moved.groups, "group"),
-                tally.linked_files,
-                tally.copied_files,
-            ),
-            format!(
-                "Still waiting: {}, {} and {}.",
-                counted(tally.pending_delays, "delayed message"),
-                counted(tally.pending_timers, "timer"),
-                counted(tally.open_transactions, "half message"),
-            ),
-        ];
-        if tally.lost_messages > 0 {
-            let lost = counted(tally.lost_messages, "message");
-            lines.push(format!(
-                "Left behind, as damaged or missing in the source: {lost}."
-            ));
-        }
-        let unlisted = moved.unlisted.iter().take(SHOWN_TOPICS);
-        lines.extend(unlisted.map(|(topic, &count)| {
-            let count = counted(count, "record");
-            format!("Left behind, as deleted with their queue in RocketMQ: {count} of {topic:?}.")
-        }));
-        if moved.unlisted.len() > SHOWN_TOPICS {
-            let count = counted((moved.unlisted.len() - SHOWN_TOPICS) as u64, "more topic");
-            lines.push(format!("The same goes for {count}."));
-        }
-        if broker == "RocketMQ" && tally.pending_timers > 0 {
+        let mut lines = moved.sentences();
+        if broker == "RocketMQ" && moved.tally.pending_timers > 0 {
             lines.push("Only RocketMQ 5 delivers timers.".to_owned());
         }
         lines.extend(moved.renumbered.iter().map(|queue| {

@@ -69,6 +69,13 @@ async fn write(stock: &Stock) -> (Vec<Sent>, Sent) {
     send(&client, 1, crowded).await;
     let batch = [message("batch-0"), message("batch-1")];
     client.send_batch(TOPIC, 1, &batch).await.unwrap();
+    let stored = message_at(&client, TOPIC, 1, 1).await;
+    let pairs = stored.properties();
+    let stored: usize = pairs.map(|(name, it)| name.len() + it.len() + 2).sum();
+    assert!(
+        stored + 48 > i16::MAX as usize,
+        "{stored} leave room to grow"
+    );
     send(&client, 1, delayed("delayed", 1)).await;
     send(&client, 1, timer("tomorrow", now_ms() + 86_400_000)).await;
     let mut sent = Vec::new();
