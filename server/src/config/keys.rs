@@ -84,7 +84,7 @@ const REPLICATION: &[Key] = &[
     key("brokerRole", Some("ASYNC_MASTER"),
         "A fixed role. A `SYNC_MASTER` waits for its slaves, and an `ASYNC_MASTER` does not. A `SLAVE` \
          runs no name server."),
-    key("brokerId", Some("0"), "0 for a master, and a number of its own for each slave."),
+    key("brokerId", Some("0"), "0 for a master, and any higher number for a slave."),
     key("haMasterAddress", None, "A slave's master, as `host:port`. Unset: the name servers say."),
     key("haListenPort", None, "The port that slaves connect to. A `SYNC_MASTER` has `listenPort` + 1."),
     key("enableControllerMode", Some("false"),

@@ -17,8 +17,6 @@ const HOOK_KEY: &str = "promotionHook";
 #[derive(Clone, Debug)]
 pub(crate) struct Replication {
     pub(crate) role: Role,
-    /// A slave is listed in routes under this number. It is zero in every other role.
-    pub(crate) broker_id: u64,
     /// With fewer copies than this, the leader's own included, sends are refused.
     pub(crate) min_in_sync: usize,
     /// There is one only if it was stated, or for a `SYNC_MASTER`.
@@ -87,7 +85,6 @@ impl Replication {
             .checked_add(1)
             .filter(|_| role == Role::SyncMaster);
         Self {
-            broker_id: if is_slave { id.max(1) as u64 } else { 0 },
             min_in_sync: min_in_sync(file, &role),
             ha_port: stated_port.or(usual_port),
             promotion_hook,

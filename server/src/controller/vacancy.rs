@@ -16,7 +16,8 @@ use super::voter::LocalVoter;
 
 /// The other voters may notice a moment later. After these tries it is left to Raft's timers.
 const TRIES: u32 = 10;
-const TRY_INTERVAL: Duration = Duration::from_millis(30);
+/// Each pause is this much longer than the last, so that distant voters can answer too.
+const PAUSE_STEP: Duration = Duration::from_millis(5);
 
 /// The connection on which a leader last sent entries or a heartbeat.
 #[derive(Default)]
@@ -57,7 +58,7 @@ pub(super) async fn replace_ended_leaders(voter: Rc<LocalVoter>) {
             let _ = voter.raft.handle_transfer_leader(release).await;
             // A pre-vote fails while a majority hears the leader, so a lone doubt disturbs nobody.
             let _ = voter.raft.trigger().elect(true).await;
-            sleep(TRY_INTERVAL).await;
+            sleep(PAUSE_STEP * (tried + 1)).await;
         }
     }
 }

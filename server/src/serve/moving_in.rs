@@ -74,7 +74,7 @@ pub(super) fn run(host: &mut Host) -> anyhow::Result<bool> {
             in_force,
             ..
         } = &mut host.settings;
-        (replication.role, replication.broker_id) = (Role::AsyncMaster, 0);
+        replication.role = Role::AsyncMaster;
         in_force.settle("brokerRole", "ASYNC_MASTER");
         in_force.settle("brokerId", 0);
     }
