@@ -125,11 +125,10 @@ fn merge(
             at += size;
         } else if let Some(size) = intact_size(theirs, at) {
             // A block that cannot be read is written whole, with its other records.
-            for block in at / BLOCK_BYTES..(at + size).div_ceil(BLOCK_BYTES) {
+            let blocks = at / BLOCK_BYTES..(at + size).div_ceil(BLOCK_BYTES);
+            for block in blocks.filter(|&block| is_unreadable[block]) {
                 let bytes = block * BLOCK_BYTES..(block + 1) * BLOCK_BYTES;
-                if is_unreadable[block] {
-                    ours[bytes.clone()].copy_from_slice(&theirs[bytes]);
-                }
+                ours[bytes.clone()].copy_from_slice(&theirs[bytes]);
             }
             ours[at..at + size].copy_from_slice(&theirs[at..at + size]);
             (at, records) = (at + size, records + 1);

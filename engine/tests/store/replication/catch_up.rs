@@ -52,6 +52,7 @@ fn imported_store() -> SimDisk {
         topics: [("orders".to_owned(), 1)].into(),
         levels: [].into(),
         next_half: QueueOffset(0),
+        ends: [].into(),
     };
     let destination = Destination::claim(&target, None, std::slice::from_ref(&source)).unwrap();
     let mut stock = StockStore::open(&source, &[]).unwrap();
