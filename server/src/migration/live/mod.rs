@@ -168,10 +168,13 @@ impl<'a> StockSlave<'a> {
     /// Records something that was seen, and logs the trouble that it begins or ends.
     fn note(&self, event: impl FnOnce(&mut Evidence)) {
         let mut evidence = self.evidence.borrow_mut();
+        let earlier = evidence.stream_trouble.clone();
         event(&mut evidence);
         let now = evidence.readiness(self.mirror.borrow().end());
         if self.readiness.send_replace(now.clone()).trouble != now.trouble {
             match now.trouble {
+                // A master that is back only uncovers why its last stream ended.
+                Some(trouble) if earlier.as_ref() == Some(&trouble) => {}
                 Some(trouble) => tracing::warn!("{trouble}"),
                 None => tracing::info!("following the RocketMQ master as its slave"),
             }

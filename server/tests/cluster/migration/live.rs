@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ullage_protocol::body::GroupConfig;
-use ullage_protocol::client::{Connection, Request, Sent};
+use ullage_protocol::client::{Connection, Sent};
+use ullage_protocol::response;
 use ullage_protocol::signature::Credentials;
-use ullage_protocol::{request, response};
 use ullage_testkit::{Broker, Need, Signal, Stock, needs, wait_until};
 
 use super::numbers;
@@ -152,12 +152,11 @@ async fn leave_things_waiting(stock: &Stock, slave: &Broker) -> Sent {
     send(&client, 1, timer("tomorrow", now_ms() + 86_400_000)).await;
     let open = send(&client, 0, half("open")).await;
 
-    let progress = ask(&client, Request::new(request::GET_ALL_DELAY_OFFSET)).await;
     let saved = slave
         .store()
         .join("commitlog/mirror/config/delayOffset.json");
-    wait_until("the next poll", || {
-        fs::read(&saved).unwrap() == progress.body
+    wait_until("the progress of the first delay level", || {
+        fs::read_to_string(&saved).unwrap().contains("1:1")
     });
     client.send("newest", 1, &message("last")).await.unwrap();
     open
