@@ -80,6 +80,23 @@ impl<D: Driver> Saver<D> {
         self.save_ledger().await
     }
 
+    /// Records where each queue ends on a replica that leads although it was behind. Call it before
+    /// anything is appended.
+    pub async fn record_forced_failover(&self) -> disk::Result<()> {
+        let now = self.driver.now().wall;
+        let losses =
+            super::gather(&*self.driver, move |shard| {
+                let ends = shard
+                    .all_bounds()
+                    .map(|(queue, bounds)| (queue.clone(), bounds.end));
+                Vec::from_iter(ends.map(|(queue, end)| {
+                    Loss::new(None, queue, end..end, Reason::ForcedFailover, now)
+                }))
+            });
+        self.record(losses.await);
+        self.save_ledger().await
+    }
+
     pub(super) async fn save_ledger(&self) -> disk::Result<()> {
         (self.losses.borrow_mut()).warn_of_unlisted(self.driver.now().steady);
         let _saving = self.saving_ledger.lock().await;

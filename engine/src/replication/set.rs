@@ -29,6 +29,8 @@ pub struct ReplicaSet {
     pub members: BTreeMap<ReplicaId, Member>,
     /// An operator wants the leader to hand over to this replica.
     pub successor: Option<ReplicaId>,
+    /// In this epoch an operator last chose a replica that was not in sync.
+    pub forced_epoch: u64,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -121,6 +123,7 @@ impl ReplicaSet {
                 } else if force {
                     (self.leader, self.in_sync, self.successor) = (None, [id].into(), None);
                     self.epoch += 1;
+                    self.forced_epoch = self.epoch;
                 } else {
                     return Err(SetError::NotInSync);
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::loss::{Loss, Subject};
+use super::loss::{Loss, Reason, Subject};
 use crate::{QueueKey, QueueOffset, SavedError, SavedFile, Volume, disk};
 
 const NAME: &str = "losses.json";
@@ -83,7 +83,7 @@ impl Ledger {
     /// repeated pull, and for another reason; offsets are never reused, so it never counts twice.
     /// What a reset or a group's deletion skips is still in the log, and counts each time.
     pub fn record(&mut self, mut losses: Vec<Loss>) -> Vec<Loss> {
-        losses.retain(|loss| loss.from < loss.to);
+        losses.retain(|loss| loss.from < loss.to || loss.reason == Reason::ForcedFailover);
         let mut news = Vec::new();
         for loss in Loss::merged(losses) {
             if loss.is_final() {

@@ -31,6 +31,9 @@ pub enum Reason {
     GroupDeleted,
     /// They are half messages that were neither committed nor rolled back.
     Undecided,
+    /// An operator made a replica lead that was behind. What it lacks begins at `from`, and nobody
+    /// knows where that ended, so the range is empty.
+    ForcedFailover,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -101,7 +104,7 @@ pub fn unread(
 }
 
 impl Reason {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Expired,
         Self::DiskPressure,
         Self::RetentionBytes,
@@ -112,13 +115,18 @@ impl Reason {
         Self::Reset,
         Self::GroupDeleted,
         Self::Undecided,
+        Self::ForcedFailover,
     ];
 
     /// Says whether someone asked for such a loss, by a command or by a topic's lifetime.
     pub fn is_intended(self) -> bool {
         matches!(
             self,
-            Self::TopicDeleted | Self::TtlExpired | Self::Reset | Self::GroupDeleted
+            Self::TopicDeleted
+                | Self::TtlExpired
+                | Self::Reset
+                | Self::GroupDeleted
+                | Self::ForcedFailover
         )
     }
 }
@@ -164,7 +172,11 @@ impl Loss {
     /// Says whether each of its offsets is lost for good, so that a second report of one is no news. A
     /// group can be moved back over what it skipped, and then lose it again.
     pub(super) fn is_final(&self) -> bool {
-        self.undelivered.is_none() && !matches!(self.reason, Reason::Reset | Reason::GroupDeleted)
+        self.undelivered.is_none()
+            && !matches!(
+                self.reason,
+                Reason::Reset | Reason::GroupDeleted | Reason::ForcedFailover
+            )
     }
 
     pub(super) fn subject(&self) -> Subject {
@@ -211,7 +223,10 @@ impl fmt::Display for Loss {
             Some(group) => write!(f, "group {} lost", group.escape_debug())?,
             None => write!(f, "no group will see")?,
         }
-        write!(f, " {} ", self.messages())?;
+        match self.reason {
+            Reason::ForcedFailover => write!(f, " any ")?,
+            _ => write!(f, " {} ", self.messages())?,
+        }
         match &self.undelivered {
             Some(Undelivered { topic, .. }) => {
                 write!(f, "messages for {} that waited in", topic.escape_debug())?;
@@ -228,6 +243,13 @@ impl fmt::Display for Loss {
             Reason::Missing => "their log files are missing",
             Reason::Reset => "its offset was reset past them",
             Reason::GroupDeleted => "the group was deleted",
+            Reason::ForcedFailover => {
+                let (queue, from) = (&self.queue, self.from);
+                return write!(
+                    f,
+                    " {queue} from {from} on: a replica that was behind was made to lead"
+                );
+            }
             Reason::Undecided => {
                 "they were neither committed nor rolled back, and are in TRANS_CHECK_MAX_TIME_TOPIC"
             }

@@ -40,6 +40,8 @@ const MAX_STREAMS: usize = 32;
 #[derive(Clone, Default)]
 pub(crate) struct Term {
     pub(crate) epoch: u64,
+    /// An operator has made it lead although it was behind.
+    pub(crate) is_forced: bool,
     /// There is none where roles are fixed.
     pub(crate) set: Option<SetWatch>,
 }

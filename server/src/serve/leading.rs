@@ -163,6 +163,9 @@ pub(super) fn lead(
             changes,
         )
         .await?;
+        if term.is_forced {
+            broker.record_forced_failover().await?;
+        }
         broker.start(&context, &catalog, commands).await?;
         let serving = ports.serve(&context, (BrokerHandle::new(&broker), &leader), &host.guards, &volume)?;
         let aim_forwarder = |target| drop(standing.map(|(_, it)| it.leader.send_replace(target)));

@@ -8,7 +8,7 @@ use sd_notify::NotifyState;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use ullage_engine::replication::{Candidate, NextRole, Quorum, ReplicaSet};
+use ullage_engine::replication::{Candidate, Identity, NextRole, Quorum, ReplicaSet};
 
 use super::following::Following;
 use super::host::Host;
@@ -90,9 +90,19 @@ pub(super) fn take_turns(
                 won = seat.await_turn(&mut following, &set, &boot) => Some(won),
             }
         });
-        let leader = following.replica().identity().id;
+        let Identity {
+            id: leader,
+            epoch: last_epoch,
+            ..
+        } = *following.replica().identity();
         following.stop(won.as_ref().map(|won| won.epoch))?;
-        let Some(ReplicaSet { epoch, version, .. }) = won else {
+        let Some(ReplicaSet {
+            epoch,
+            version,
+            forced_epoch,
+            ..
+        }) = won
+        else {
             return Ok(());
         };
         seat.forwarder.leader.send_replace(Target::Unknown);
@@ -105,6 +115,8 @@ pub(super) fn take_turns(
         };
         let term = Term {
             epoch,
+            // The first to lead after the force is the one that was forced.
+            is_forced: forced_epoch > last_epoch,
             set: Some(set.clone()),
         };
         leading::lead(host, quorum, &term, Some((&seat.ports, &seat.forwarder)))?;

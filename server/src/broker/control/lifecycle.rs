@@ -68,6 +68,11 @@ impl Broker {
         Ok(())
     }
 
+    /// Call this before [`start`](Self::start).
+    pub(crate) async fn record_forced_failover(&self) -> anyhow::Result<()> {
+        Ok(self.saver.record_forced_failover().await?)
+    }
+
     fn spawn(self: &Rc<Self>, work: impl AsyncFnOnce(Rc<Self>) + 'static) {
         spawn_local(work(Rc::clone(self)));
     }

@@ -1,5 +1,7 @@
 //! The ledger of what left unread.
 
+use ullage_engine::retention::Reason;
+
 use super::text;
 use crate::admin::retention::{self as admin, Loss};
 use crate::cli::api::Api;
@@ -65,14 +67,18 @@ fn table(losses: &[Loss]) -> String {
         Left("REASON"),
     ]);
     for loss in losses {
+        let known = |number: u64| match loss.reason {
+            Reason::ForcedFailover => "?".to_owned(),
+            _ => number.to_string(),
+        };
         table.push([
             &text::local(loss.time),
             &text::group(loss),
             &loss.topic,
             &loss.queue,
             &loss.from,
-            &loss.to,
-            &loss.messages,
+            &known(loss.to),
+            &known(loss.messages),
             &reason(loss),
         ]);
     }

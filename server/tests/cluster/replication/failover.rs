@@ -151,6 +151,8 @@ async fn a_replica_that_is_behind_leads_only_when_forced() {
     cluster.cli(&format!("{switch} --force")).exits(0);
     let client = connect(&cluster.brokers[cluster.await_successor(old)]).await;
     assert_eq!(bodies(&read(&client, TOPIC, 0).await), ["on both"]);
+    let losses = cluster.brokers[1 - old].cli("retention losses --topic orders");
+    losses.says("orders 0 1 ? ? forced-failover");
     cluster.brokers[old].start();
     assert_eq!(cluster.await_sync(), 1 - old);
 }
