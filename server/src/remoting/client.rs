@@ -3,9 +3,9 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
@@ -17,6 +17,7 @@ use ullage_protocol::{
     Form, FrameWriter, Header, Language, MAX_FRAME_BYTES, MessageId, json, request, response,
 };
 
+use crate::audit::Requester;
 use crate::broker::peer::{Peer, Protocol};
 use crate::broker::response::{
     ConsumerStatus, Notice, PullStatus, Pulled, QueueStatus, RequestId, Response, TopicStatus,
@@ -36,6 +37,10 @@ pub(super) struct RemotingClient {
     pub(super) is_cpp: AtomicBool,
     /// Requests with long answers take turns, so that each sees what the last left unread.
     pub(super) turn: tokio::sync::Mutex<()>,
+    /// So many of its requests wait for their turn on the main thread.
+    pub(super) in_line: AtomicUsize,
+    /// Without access control, all its requests have the same requester.
+    pub(super) anonymous: OnceLock<Requester>,
     calls: Mutex<Calls>,
 }
 
@@ -126,6 +131,8 @@ impl RemotingClient {
             shards: shards.clone(),
             is_cpp: AtomicBool::new(false),
             turn: tokio::sync::Mutex::new(()),
+            in_line: AtomicUsize::new(0),
+            anonymous: OnceLock::new(),
             calls: Mutex::default(),
         }
     }

@@ -16,6 +16,7 @@ use ullage_protocol::{Frame, Header, WireError};
 use super::FrontEnd;
 use super::dispatch::{Arrival, Departure, Next, Wait, Waited};
 use super::link::Link;
+use crate::broker::control::Pace;
 use crate::broker::peer::Peer;
 use crate::broker::shard::{ControlCommand, Creation, ShardDriver};
 use crate::error::{ErrorKind, RequestError};
@@ -147,7 +148,11 @@ pub(super) async fn serve(
     peer.closed.store(true, Relaxed);
     driver.shard.borrow_mut().outputs.close(&peer);
     front_end.context.counters.connections.fetch_sub(1, Relaxed);
-    (front_end.broker).spawn(async move |broker| broker.groups.disconnect(peer.id));
+    front_end
+        .broker
+        .spawn_at(Pace::InTurn, async move |broker| {
+            broker.groups.disconnect(peer.id).await
+        });
 }
 
 async fn open(guards: &Guards, accepted: Accepted, is_new: bool) -> Result<Link, End> {

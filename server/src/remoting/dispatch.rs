@@ -15,6 +15,7 @@ use super::client::{RemotingClient, request_id};
 use super::control::{self, Request};
 use crate::account::Account;
 use crate::broker::consume::{Claim, PullFilter, PullRequest};
+use crate::broker::control::Pace;
 use crate::broker::deferred::SendBack;
 use crate::broker::peer::{Peer, ReplyTo, RequestCost, RequestKind, RequestPermit};
 use crate::broker::produce::{BatchEntry, SendRequest};
@@ -29,6 +30,8 @@ const MAY_WAIT: i32 = 2;
 const HAS_SUBSCRIPTION: i32 = 4;
 /// Anyone can send a heartbeat that is refused, so only a short one is looked into.
 const MAX_STRANGERS_HEARTBEAT_BYTES: usize = 64 << 10;
+/// A first heartbeat up to this length names a group or two, and costs little more than a renewal.
+const SHORT_HEARTBEAT_BYTES: usize = 1 << 10;
 
 /// What a connection does after a frame has been dispatched.
 pub(super) enum Next {
@@ -217,12 +220,21 @@ impl Arrival<'_> {
                     front_end: Arc::clone(self.front_end),
                     _permit: admitted.1,
                 };
-                self.front_end
-                    .broker
-                    .spawn(async |broker| request.serve(&broker).await);
+                request.post(self.pace());
             }
         }
         Ok(())
+    }
+
+    /// After a restart all clients join all their groups at once, and members must not wait for that.
+    fn pace(&self) -> Pace {
+        let is_long_join = self.header.code == HEART_BEAT
+            && self.frame.body.len() > SHORT_HEARTBEAT_BYTES
+            && self.peer.filters.load().is_empty();
+        match is_long_join {
+            true => Pace::InTurn,
+            false => Pace::Prompt,
+        }
     }
 
     fn send(&self, shard: &mut Shard, reply: ReplyTo) -> Result<Option<Wait>, RequestError> {

@@ -131,7 +131,10 @@ impl FrontEnd {
     }
 
     fn requester(&self, peer: &Peer, header: &Header<'_>, body: &[u8]) -> Requester {
-        self.guards
-            .requester((peer.address, PORT_NAME), header, body)
+        let describe = || (self.guards).requester((peer.address, PORT_NAME), header, body);
+        match RemotingClient::of(peer).filter(|_| self.guards.acl.is_none()) {
+            Some(client) => client.anonymous.get_or_init(describe).clone(),
+            None => describe(),
+        }
     }
 }

@@ -20,7 +20,7 @@ mod saved_locks;
 mod settings;
 mod topics;
 
-pub(crate) use handle::BrokerHandle;
+pub(crate) use handle::{BrokerHandle, Pace};
 pub(crate) use lookups::KeyQuery;
 pub(crate) use membership::Heartbeat;
 pub(crate) use offsets::OffsetTable;

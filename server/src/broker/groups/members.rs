@@ -13,6 +13,8 @@ use super::subscription::{Subscriptions, Wants, wants};
 /// This is RocketMQ's limit: four missed heartbeats.
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 const MAX_MEMBERSHIPS: usize = 1 << 18;
+/// A connection that has ended leaves so many groups in one step.
+const LEAVES_AT_ONCE: usize = 512;
 /// A group up to this size is told of every change at once.
 const SMALL_GROUP: usize = 16;
 /// A larger one rests between two rounds of notices, for this long for each member.
@@ -206,16 +208,18 @@ impl<C: Clone> Members<C> {
             .extend(left.map(|it| (it.client, name)));
     }
 
-    pub(super) fn disconnect(&mut self, connection: u64, now: Duration) {
-        for name in self
-            .by_connection
-            .get(&connection)
-            .cloned()
-            .unwrap_or_default()
-        {
-            self.leave(&name, connection, now);
+    /// Takes a connection out of some of its groups, and returns whether it is in none any more.
+    pub(super) fn disconnect(&mut self, connection: u64, now: Duration) -> bool {
+        let names = self.by_connection.get(&connection).into_iter().flatten();
+        let names = Vec::from_iter(names.take(LEAVES_AT_ONCE).cloned());
+        for name in &names {
+            self.leave(name, connection, now);
         }
-        self.by_connection.remove(&connection);
+        let is_done = names.len() < LEAVES_AT_ONCE;
+        if is_done {
+            self.by_connection.remove(&connection);
+        }
+        is_done
     }
 
     pub(super) fn expire(&mut self, now: Duration) {
@@ -489,6 +493,26 @@ mod tests {
         join(&mut members, 1, Some(&[("a", "z", 92)]), MS);
         members.disconnect(2, MS);
         assert_subscribes(&members, &[("a", "z", 92)]);
+    }
+
+    #[test]
+    fn a_member_of_many_groups_leaves_them_in_steps() {
+        let mut members = Members::default();
+        join(&mut members, 1, Some(&[]), MS);
+        let client = members.groups["g"].members[&1].client.clone();
+        for number in 0..2 * LEAVES_AT_ONCE {
+            let join = Join {
+                group: number.to_string().into(),
+                client: client.clone(),
+                subscriptions: None,
+                is_broadcast: false,
+                polls: false,
+            };
+            members.join(join, Subscriptions::new).unwrap();
+        }
+        let steps = [(); 3].map(|()| (members.disconnect(1, MS), members.groups.len()));
+        assert_eq!(steps, [(false, LEAVES_AT_ONCE + 1), (false, 1), (true, 0)]);
+        assert!(members.by_connection.is_empty());
     }
 
     #[test]

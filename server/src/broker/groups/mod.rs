@@ -127,10 +127,12 @@ impl Groups {
         self.change(|members| members.leave(group, connection, clock::steady()));
     }
 
-    pub(crate) fn disconnect(&self, connection: u64) {
+    pub(crate) async fn disconnect(&self, connection: u64) {
         self.refused_heartbeats.borrow_mut().forget(connection);
         self.producers.borrow_mut().disconnect(connection);
-        self.change(|members| members.disconnect(connection, clock::steady()));
+        while !self.change(|members| members.disconnect(connection, clock::steady())) {
+            tokio::task::yield_now().await;
+        }
     }
 
     pub(crate) fn expire(&self) {
@@ -207,9 +209,9 @@ impl Groups {
                     return (!self.remembered.note_offline(&name, now)).then_some((name, None));
                 };
                 let (subscriptions, is_broadcast) = (&group.subscriptions, group.is_broadcast);
-                self.remembered
-                    .note_online(&name, subscriptions, is_broadcast);
-                Some((name, Some(self.compile(subscriptions, is_broadcast))))
+                // The shards have a remembered group's filters already.
+                let is_same = (self.remembered).note_online(&name, subscriptions, is_broadcast);
+                (!is_same).then(|| (name, Some(self.compile(subscriptions, is_broadcast))))
             });
             publish(&self.filters, each);
         }
@@ -235,6 +237,10 @@ fn publish(
     table: &Published<Filters>,
     groups: impl IntoIterator<Item = (Arc<str>, Option<Arc<Filters>>)>,
 ) {
+    let mut groups = groups.into_iter().peekable();
+    if groups.peek().is_none() {
+        return;
+    }
     let mut new = NameMap::clone(&table.load());
     for (name, filters) in groups {
         new.set(&name, filters);

@@ -102,12 +102,13 @@ impl RememberedGroups {
         to_map(&self.groups.borrow())
     }
 
+    /// Returns whether the group was remembered with just these filters.
     pub(super) fn note_online(
         &self,
         name: &Arc<str>,
         subscriptions: &Subscriptions,
         broadcast: bool,
-    ) {
+    ) -> bool {
         let versions = subscriptions.iter();
         let new = Remembered {
             topics: wants(subscriptions),
@@ -119,14 +120,18 @@ impl RememberedGroups {
         };
         let old = self.get(name);
         if old.as_deref() == Some(&new) {
-            return;
+            return true;
         }
+        let is_same = old.as_ref().is_some_and(|old| {
+            (&old.topics, &old.versions, old.broadcast) == (&new.topics, &new.versions, broadcast)
+        });
         let others = self.bytes.get() - old.as_ref().map_or(0, |old| old.bytes(name));
         let new = Some(new).filter(|new| others + new.bytes(name) <= MAX_BYTES);
         if old.as_ref().map(|old| &old.topics) != new.as_ref().map(|new| &new.topics) {
             self.new_filters.borrow_mut().insert(Arc::clone(name));
         }
         self.set(name, new.map(Arc::new));
+        is_same
     }
 
     /// Returns whether the group is remembered.

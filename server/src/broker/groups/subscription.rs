@@ -35,7 +35,8 @@ impl Subscription {
         let tags = BTreeSet::from_iter(tags.filter(|tag| !tag.is_empty()));
         let expression = match kind {
             "TAG" if text.is_empty() => "*".into(),
-            "TAG" if !tags.is_empty() => Vec::from_iter(tags).join(" || ").into(),
+            // Between bars, a star is a tag like any other.
+            "TAG" if tags.iter().any(|&tag| tag != "*") => Vec::from_iter(tags).join(" || ").into(),
             _ => text.into(),
         };
         let kind = kind.into();

@@ -12,6 +12,7 @@ pub(super) use clients::note_refused_heartbeat;
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use ullage_protocol::request::*;
 use ullage_protocol::{Header, json};
@@ -22,7 +23,7 @@ use crate::account::Account;
 use crate::admin::retention::Run;
 use crate::audit::Requester;
 use crate::broker::budget::LONG_ANSWER_BYTES;
-use crate::broker::control::Broker;
+use crate::broker::control::{Broker, Pace};
 use crate::broker::peer::{ReplyTo, RequestPermit};
 use crate::broker::settings::LiveSettings;
 use crate::broker::shard::ShardContext;
@@ -52,7 +53,20 @@ struct Handler<'a> {
 }
 
 impl Request {
-    pub(super) async fn serve(self, broker: &Broker) {
+    /// Hands it to the main thread, where a connection's requests begin in the order of their arrival.
+    pub(super) fn post(self, pace: Pace) {
+        let (broker, in_line) = (self.front_end.broker.clone(), &self.client().in_line);
+        if pace == Pace::Prompt && in_line.load(SeqCst) == 0 {
+            return broker.spawn(async |broker| self.serve(&broker).await);
+        }
+        in_line.fetch_add(1, SeqCst);
+        broker.spawn_at(Pace::InTurn, async |broker| {
+            self.client().in_line.fetch_sub(1, SeqCst);
+            self.serve(&broker).await
+        });
+    }
+
+    async fn serve(self, broker: &Broker) {
         let (context, reply) = (&self.front_end.context, &self.reply);
         let handler = Handler {
             broker,
