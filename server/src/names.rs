@@ -53,7 +53,7 @@ pub(crate) fn retry_topic(group: &str) -> Result<String, RequestError> {
         MAX_TOPIC_BYTES - RETRY_PREFIX.len(),
     )
     .map_err(RequestError::invalid)?;
-    Ok(format!("{RETRY_PREFIX}{group}"))
+    Ok([RETRY_PREFIX, group].concat())
 }
 
 pub(crate) fn reply_topic(cluster: &str) -> String {

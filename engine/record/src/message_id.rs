@@ -42,7 +42,7 @@ fn hex_pair(byte: u8) -> [u8; 2] {
 
 impl fmt::Display for MessageId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = String::new();
+        let mut text = String::with_capacity(2 * MAX_BYTES);
         self.write_to(&mut text);
         formatter.pad(&text)
     }

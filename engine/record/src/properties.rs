@@ -6,6 +6,8 @@ pub const UNIQUE_KEY: &str = "UNIQ_KEY";
 pub(super) const CHECKSUM: &str = "__CRC32#";
 
 pub const SEPARATOR: u8 = 2;
+/// A list has room for the few properties that the broker adds, so that it need not grow.
+pub const SPARE_BYTES: usize = 128;
 
 /// Each name with its value. Like RocketMQ, passes over what lacks either.
 pub fn pairs(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -25,9 +27,14 @@ pub fn pairs(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 
 /// The last value given for `name`, which is the one that clients see.
 pub fn get<'a>(properties: &'a [u8], name: &str) -> Option<&'a str> {
-    let (_, value) = pairs(properties)
-        .filter(|(key, _)| *key == name.as_bytes())
-        .last()?;
+    let mut end = properties.len();
+    let starts = memchr::memrchr_iter(SEPARATOR, properties).map(|at| at + 1);
+    let value = starts.chain([0]).find_map(|start| {
+        let pair = &properties[start..end];
+        end = start.saturating_sub(1);
+        let value = pair.get(name.len()..)?.strip_prefix(&[1])?;
+        (!value.is_empty() && pair.starts_with(name.as_bytes())).then_some(value)
+    })?;
     str::from_utf8(value).ok()
 }
 
@@ -40,7 +47,7 @@ pub fn push(properties: &mut Vec<u8>, name: impl AsRef<[u8]>, value: impl AsRef<
 
 /// A copy that lacks the given names.
 pub fn without(properties: &[u8], names: &[&str]) -> Vec<u8> {
-    let mut kept = Vec::with_capacity(properties.len());
+    let mut kept = Vec::with_capacity(properties.len() + SPARE_BYTES);
     for (name, value) in pairs(properties) {
         if !names.iter().any(|unwanted| unwanted.as_bytes() == name) {
             push(&mut kept, name, value);

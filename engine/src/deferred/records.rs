@@ -76,8 +76,9 @@ impl Wait {
         message: &Message<'_>,
         lists: &[&[u8]],
     ) -> Result<(), Illegal> {
-        let mut replaced = vec![REAL_TOPIC, REAL_QUEUE, HALF_ORIGIN, CARRIED_LEVEL];
-        let mut added = Vec::new();
+        let mut replaced = Vec::with_capacity(8);
+        replaced.extend([REAL_TOPIC, REAL_QUEUE, HALF_ORIGIN, CARRIED_LEVEL]);
+        let mut added = Vec::with_capacity(properties::SPARE_BYTES);
         match self {
             Self::Level(level) => {
                 replaced.push(DELAY_LEVEL);
@@ -100,11 +101,11 @@ impl Wait {
                 }
             }
         }
-        let kept: Vec<u8> = lists
+        let kept = (lists
             .iter()
-            .flat_map(|list| properties::without(list, &replaced))
-            .collect();
-        self.draft_as_it_is(draft, message, [&kept, &added])
+            .map(|list| properties::without(list, &replaced)))
+        .reduce(|all, more| [all, more].concat());
+        self.draft_as_it_is(draft, message, [&kept.unwrap_or_default(), &added])
     }
 
     fn draft_as_it_is(
@@ -113,7 +114,7 @@ impl Wait {
         message: &Message<'_>,
         [kept, added]: [&[u8]; 2],
     ) -> Result<(), Illegal> {
-        let mut address = Vec::new();
+        let mut address = Vec::with_capacity(properties::SPARE_BYTES);
         properties::push(&mut address, REAL_TOPIC, message.topic);
         properties::push(&mut address, REAL_QUEUE, message.queue_id.to_string());
         let (topic, queue_id) = self.queue();
@@ -187,8 +188,8 @@ pub(super) fn released(
     record: &Record<'_>,
     added: &[(&str, String)],
 ) -> Result<Draft, Illegal> {
-    let mut dropped = vec![HALF_ORIGIN, CARRIED_LEVEL];
-    dropped.extend(added.iter().map(|(name, _)| *name));
+    let names = added.iter().map(|(name, _)| *name);
+    let mut dropped = Vec::from_iter(names.chain([HALF_ORIGIN, CARRIED_LEVEL]));
     let mut list = properties::without(record.properties(), &dropped);
     for (name, value) in added {
         properties::push(&mut list, name, value);

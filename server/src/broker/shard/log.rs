@@ -97,8 +97,7 @@ impl ShardLog {
         &self,
         offset: LogOffset,
     ) -> Result<Option<HeldRecord>, ReadError> {
-        let file = offset.0 / u64::from(self.context.settings.options.file_bytes);
-        let Some(reader) = self.reader_of(file, offset).await else {
+        let Some(reader) = self.reader_of(offset).await else {
             return Ok(None);
         };
         let read = |max_bytes| {
@@ -115,7 +114,7 @@ impl ShardLog {
             found = read(size as usize).await?;
         }
         let Some(claim) = Record::parse(&found.records) else {
-            self.file_readers.borrow_mut().remove(&file);
+            self.file_readers.borrow_mut().remove(&self.file_of(offset));
             return Ok(None);
         };
         // A body can imitate a record, so the queue that it names must agree.
@@ -129,11 +128,19 @@ impl ShardLog {
         }))
     }
 
+    fn file_of(&self, offset: LogOffset) -> u64 {
+        offset.0 / u64::from(self.context.settings.options.file_bytes)
+    }
+
+    pub(super) fn known_reader_of(&self, offset: LogOffset) -> Option<usize> {
+        (self.file_readers.borrow().get(&self.file_of(offset))).copied()
+    }
+
     /// Only its writer can read an open file. A sealed one is read by this shard.
-    async fn reader_of(&self, file: u64, offset: LogOffset) -> Option<usize> {
+    async fn reader_of(&self, offset: LogOffset) -> Option<usize> {
         let shards = self.context.shards.count();
         for shard in (0..shards).map(|nth| (self.number + nth) % shards) {
-            if let Some(&known) = self.file_readers.borrow().get(&file) {
+            if let Some(known) = self.known_reader_of(offset) {
                 return Some(known);
             }
             let has_file = self.call(shard, move |shard, reply| {
@@ -144,7 +151,7 @@ impl ShardLog {
                 if known.len() >= MAX_KNOWN_FILES {
                     known.clear();
                 }
-                known.insert(file, shard);
+                known.insert(self.file_of(offset), shard);
                 return Some(shard);
             }
         }

@@ -1,5 +1,5 @@
-//! A consumer sends a message back, and a producer recalls its timer. Each is a task on its
-//! connection's shard, and the main thread only makes a group or a topic that is missing.
+//! A consumer sends a message back, and a producer recalls its timer. Each is a task on a
+//! shard, and the main thread only makes a group or a topic that is missing.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use ullage_engine::QueueKey;
 use ullage_engine::deferred::LogAccess;
 use ullage_engine::record::Draft;
 
-use super::Shard;
 use super::context::{ControlCommand, Creation, ShardContext};
 use super::log::ShardLog;
+use super::{Shard, ShardCommand};
 use crate::account::{Account, SUB};
 use crate::audit::Requester;
 use crate::broker::deferred::{RecallHandle, Retry, SendBack};
@@ -28,13 +28,31 @@ const STORE_PAUSE: Duration = Duration::from_millis(100);
 
 impl Shard {
     pub(crate) fn send_back(
-        &self,
+        &mut self,
         admitted: (ReplyTo, RequestPermit),
         request: SendBack,
         by: Requester,
         account: Option<Arc<Account>>,
     ) -> Result<(), RequestError> {
         (admitted.0).check_access(account.as_deref(), |it| it.check_group(&request.group))?;
+        // The request moves to the record, which costs less than to fetch that from another shard.
+        match self.log.known_reader_of(request.offset) {
+            Some(reader) if reader != self.number => {
+                let begin = |shard: &mut Self| shard.begin_retry(admitted, request, by, account);
+                self.route(reader, ShardCommand::Call(Box::new(begin)));
+            }
+            _ => self.begin_retry(admitted, request, by, account),
+        }
+        Ok(())
+    }
+
+    fn begin_retry(
+        &self,
+        admitted: (ReplyTo, RequestPermit),
+        request: SendBack,
+        by: Requester,
+        account: Option<Arc<Account>>,
+    ) {
         let deadline = self.now.steady + STORE_TIMEOUT;
         self.answer_later(admitted, async move |log, reply| {
             let is_denied = Cell::new(false);
@@ -56,7 +74,6 @@ impl Shard {
                 }
             }
         });
-        Ok(())
     }
 
     pub(crate) fn recall(
