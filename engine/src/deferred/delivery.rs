@@ -30,7 +30,11 @@ impl CopyBatch {
         source: &Record<'_>,
         copy: Result<Draft, Reason>,
     ) {
-        let (queue, offset) = (QueueKey::of(source), source.queue_offset());
+        // A batch comes from one queue as a rule, and a clone of its key allocates nothing.
+        let last = self.unsent.last().map(|(_, queue, _)| queue);
+        let same = last.filter(|it| (&*it.topic, it.id) == (source.topic(), source.queue_id()));
+        let queue = same.map_or_else(|| QueueKey::of(source), QueueKey::clone);
+        let offset = source.queue_offset();
         match copy {
             Ok(copy) => self.unsent.push((copy, queue, offset)),
             Err(reason) => lose_one(log, (queue, offset), records::real_topic(source), reason),

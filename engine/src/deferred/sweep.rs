@@ -2,16 +2,26 @@
 //!
 //! Timers lie in the log as they arrived, so reading them by due time costs a request to the disk
 //! for each. Where more are overdue than one batch holds, a sweep takes those of one second in the
-//! order of the log.
+//! order of the log. If it would read much of what the rest of that second must read again, it waits
+//! for most of the rest.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use super::delivery::BATCH_BYTES;
 use super::records::SWEEP_SPAN;
+use crate::disk::BLOCK_BYTES;
 use crate::{QueueOffset, Timestamp};
 
 /// Reading across a gap of this length costs less than another request to the disk.
 const MAX_GAP_BYTES: u64 = 8 << 10;
+/// A read loads its records piece by piece, so a longer run is split and its parts load side by side.
+const MAX_RUN_OFFSETS: u64 = 512;
+/// No timer waits for a wave to save less reading than this.
+const MIN_SAVED_BYTES: u64 = 32 << 20;
+/// While fewer than one in so many of a wave's timers are due, they are cheap to read by themselves.
+const SPARSE: usize = 16;
+/// The last of so many parts of a wave is not waited for, since that would make the first too late.
+const WAVE_PARTS: usize = 6;
 
 /// This is a timer's due time and offset.
 pub(super) type Key = (Timestamp, QueueOffset);
@@ -72,6 +82,50 @@ impl Sweep {
     }
 }
 
+/// Returns when most timers of the next sweep's span are due, if one sweep in place of two saves a
+/// third of a pass over their records.
+pub(super) fn wave_end(
+    soonest: &BTreeMap<Key, u32>,
+    sweep_from: QueueOffset,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let span_end = soonest.first_key_value()?.0.0 + SWEEP_SPAN;
+    let timers = soonest.iter().map(|(&key, &size)| (key, size));
+    let in_span = timers.take_while(|&((due, _), _)| due < span_end);
+    let overdue = in_span.clone().take_while(|&((due, _), _)| due <= now);
+    let most_saved = overdue
+        .clone()
+        .map(|(_, size)| u64::from(size) + MAX_GAP_BYTES);
+    if most_saved.sum::<u64>() < MIN_SAVED_BYTES {
+        return None;
+    }
+    let most = overdue.count() * SPARSE;
+    let mut wave = Vec::from_iter(in_span.take(most));
+    let end = wave.get(wave.len() - wave.len().div_ceil(WAVE_PARTS))?.0.0;
+    if end <= now || wave.len() == most {
+        return None;
+    }
+    wave.sort_unstable_by_key(|&((_, offset), _)| offset);
+    let part = |is_due| read_bytes(wave.iter().filter(|((due, _), _)| (*due <= now) == is_due));
+    let whole = read_bytes(wave.iter());
+    let saved = (part(true) + part(false)).saturating_sub(whole);
+    let may_sweep = wave[0].0.1 >= sweep_from;
+    (may_sweep && saved >= MIN_SAVED_BYTES.max(whole / 3)).then_some(end)
+}
+
+/// Estimates what is read for timers that ascend by offset.
+fn read_bytes<'a>(timers: impl Iterator<Item = &'a (Key, u32)> + Clone) -> u64 {
+    let each = (timers.clone().zip(timers.skip(1)))
+        .map(|(one, next)| u64::from(one.1) + short_gap(one, next).unwrap_or(BLOCK_BYTES as u64));
+    each.sum()
+}
+
+/// Returns the bytes between two timers, if they are close enough for one read. The timers between
+/// them are assumed to be as long as the first.
+fn short_gap(&((_, one), size): &(Key, u32), &((_, next), _): &(Key, u32)) -> Option<u64> {
+    Some((next - one - 1).saturating_mul(size.into())).filter(|&gap| gap <= MAX_GAP_BYTES)
+}
+
 impl Batch {
     pub(super) fn take(timers: &mut impl Iterator<Item = (Key, u32)>, most: usize) -> Self {
         let (mut taken, mut bytes) = (Vec::new(), 0);
@@ -94,11 +148,11 @@ impl Batch {
         self.0.iter().map(|&(key, _)| key)
     }
 
-    /// Groups the offsets that are close enough for one read. The timers between two of them are
-    /// assumed to be as long as the first.
+    /// Groups the offsets that are close enough for one read.
     pub(super) fn runs(&self) -> impl Iterator<Item = Vec<QueueOffset>> {
-        let runs = self.0.chunk_by(|&((_, one), size), &((_, next), _)| {
-            (next - one - 1).saturating_mul(size.into()) <= MAX_GAP_BYTES
+        let stretch = |&((_, offset), _): &(Key, u32)| offset.0 / MAX_RUN_OFFSETS;
+        let runs = (self.0).chunk_by(move |one, next| {
+            short_gap(one, next).is_some() && stretch(one) == stretch(next)
         });
         runs.map(|run| run.iter().map(|&((_, offset), _)| offset).collect())
     }
@@ -136,6 +190,21 @@ mod tests {
             [(vec![1, 2], 3), (vec![3], 4)]
         );
         assert_eq!(batches(&[4000, 2000, 0], 5000), [(vec![1, 2], 3)]);
+    }
+
+    #[test]
+    fn only_a_large_wave_in_mixed_order_is_waited_for() {
+        let end = |count: u64, due: fn(u64) -> u64, now| {
+            let key = |offset| (Timestamp(due(offset) as i64), QueueOffset(offset));
+            let soonest = (0..count).map(|offset| (key(offset), 2048)).collect();
+            wave_end(&soonest, QueueOffset(0), Timestamp(now)).map(|end| end.0)
+        };
+        let mixed: fn(u64) -> u64 = |offset| offset * 383 % 1000;
+        assert_eq!(end(40_000, mixed, 400), Some(833));
+        assert_eq!(end(40_000, mixed, 20), None);
+        assert_eq!(end(40_000, mixed, 833), None);
+        assert_eq!(end(4000, mixed, 400), None);
+        assert_eq!(end(40_000, |offset| offset / 40, 400), None);
     }
 
     #[test]

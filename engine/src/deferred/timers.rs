@@ -9,8 +9,8 @@ use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::delivery::{self, BATCH_MESSAGES, CopyBatch};
-use super::records::{self, CANCEL_REACH, TIMER_CANCELS, TIMER_TOPIC};
-use super::sweep::{Batch, Key, Sweep};
+use super::records::{self, CANCEL_REACH, SWEEP_SPAN, TIMER_CANCELS, TIMER_TOPIC};
+use super::sweep::{self, Batch, Key, Sweep};
 use super::{LogAccess, RetryableError};
 use crate::record::{Draft, Record, properties};
 use crate::retention::Reason;
@@ -56,6 +56,8 @@ struct State {
     /// If some did not fit, this has the first key and the lowest offset among those.
     left_out: Option<(Key, QueueOffset)>,
     sweep: Option<Sweep>,
+    /// The next sweep waits until then for more of a wave.
+    wave_end: Option<Timestamp>,
     /// These are the records of the sweep's next batch, which were read while the last one was written.
     read_ahead: Option<Vec<Vec<u8>>>,
     copies: CopyBatch,
@@ -64,6 +66,9 @@ struct State {
 
 impl TimerProgress {
     pub(super) fn cancels(&self, timer: &Record<'_>, due: Timestamp) -> bool {
+        if self.cancellations.is_empty() {
+            return false;
+        }
         let topic = records::unwrap(timer).map_or("", |message| message.topic);
         let key = timer.property(properties::UNIQUE_KEY);
         key.and_then(|key| self.cancellations.get(&records::timer_name(topic, key)))
@@ -97,6 +102,7 @@ impl Timers {
             capacity,
             left_out: None,
             sweep: None,
+            wave_end: None,
             read_ahead: None,
             copies: CopyBatch::default(),
             settled_at: Timestamp::default(),
@@ -127,6 +133,13 @@ impl Timers {
             state.scan(log).await?;
             let (now, most) = (log.now(), state.batch_messages());
             let sweep_from = *state.progress.sweep_from.get_or_insert(state.scanned);
+            // A clock that is set back must not prolong the wait.
+            state.wave_end = (state.wave_end)
+                .filter(|end| now < *end && *end < now + SWEEP_SPAN)
+                .or_else(|| sweep::wave_end(&state.soonest, sweep_from, now));
+            if state.wave_end.is_some() {
+                return Ok(state.wave_end);
+            }
             state.sweep = Sweep::plan(&state.soonest, sweep_from, state.scanned, now, most);
         }
         let is_firing = state.sweep.is_some();
@@ -285,13 +298,13 @@ impl State {
 
     fn fire_one(&mut self, log: &impl LogAccess, time: Timestamp, record: &Record<'_>) {
         let cancellations = &mut self.progress.cancellations;
-        let topic = records::unwrap(record).map_or("", |message| message.topic);
         if let Some(target) = record.property(TIMER_CANCELS) {
             if cancellations.len() >= MAX_CANCELLATIONS {
                 return tracing::error!(
                     "a timer is not cancelled: {MAX_CANCELLATIONS} others are due within seconds of it"
                 );
             }
+            let topic = records::unwrap(record).map_or("", |message| message.topic);
             let (topic, unique_key) = target.split_once('+').unwrap_or((topic, target));
             cancellations.insert(
                 records::timer_name(topic, unique_key),
