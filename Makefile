@@ -23,7 +23,7 @@ test: tools
 	ULLAGE_TEST_ALL=1 cargo test $(WORKSPACE) --no-fail-fast -- --test-threads=$$(($$(nproc) + 1))
 	$(MAKE) mutations
 
-# Checks that the simulation fails without each of the engine's safeguards. See docs/durability.md.
+# Checks that the simulation fails without each of the engine's safeguards. See docs/testing.md.
 mutations:
 	engine/tests/simulation/mutations $(WORKSPACE)
 

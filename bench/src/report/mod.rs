@@ -1,4 +1,4 @@
-//! A run's result, as text and as JSON. docs/performance.md describes the fields.
+//! A run's result, as text and as JSON. docs/testing.md describes the fields.
 
 pub(crate) mod deletion;
 mod host;

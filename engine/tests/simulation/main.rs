@@ -1,5 +1,5 @@
 //! The deterministic simulation: the whole engine on a disk and a clock that misbehave, checked
-//! against a model of its promises. See docs/durability.md.
+//! against a model of its promises. See docs/testing.md.
 
 mod broker;
 mod clients;
