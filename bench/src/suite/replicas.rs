@@ -211,7 +211,7 @@ impl<'a> Pair<'a> {
         );
         let mut time = |signal| {
             let each = (0..rounds).map(|_| self.time_failover(signal));
-            anyhow::Ok(median(each.collect::<Result<Vec<_>>>()?.into_iter()))
+            anyhow::Ok(median(each.collect::<Result<Vec<_>>>()?))
         };
         Ok(Figures {
             rate: results.messages_per_second,

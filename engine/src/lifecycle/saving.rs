@@ -80,9 +80,12 @@ impl<D: Driver> Saver<D> {
         self.save_ledger().await
     }
 
-    /// Records where each queue ends on a replica that leads although it was behind. Call it before
-    /// anything is appended.
-    pub async fn record_forced_failover(&self) -> disk::Result<()> {
+    /// Records where each queue ends on a replica that leads although it was behind, unless the
+    /// force of that epoch is on record. Call it before anything is appended.
+    pub async fn record_forced_failover(&self, epoch: u64) -> disk::Result<()> {
+        if !self.losses.borrow_mut().ledger.note_forced_epoch(epoch) {
+            return Ok(());
+        }
         let now = self.driver.now().wall;
         let losses =
             super::gather(&*self.driver, move |shard| {
@@ -94,6 +97,7 @@ impl<D: Driver> Saver<D> {
                 }))
             });
         self.record(losses.await);
+        self.losses.borrow_mut().is_unsaved = true;
         self.save_ledger().await
     }
 

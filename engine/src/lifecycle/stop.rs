@@ -15,6 +15,9 @@ const COMMIT_POLL: Duration = Duration::from_millis(20);
 /// The steps of a stop that concern a broker's clients, in the order in which they are taken.
 #[expect(async_fn_in_trait, reason = "it is used on one thread")]
 pub trait Service {
+    /// Says whether another broker gets the requests that end open transactions.
+    fn has_heir(&self) -> bool;
+
     /// Refuses new sends, and still takes the requests that finish earlier ones.
     async fn drain(&self);
 
@@ -34,7 +37,10 @@ pub trait Service {
 /// Afterwards the segment manager needs one more tick, which seals the last files.
 pub async fn stop<D: Driver>(saver: &Saver<D>, service: &impl Service) -> disk::Result<()> {
     service.drain().await;
-    join(service.unregister(), await_commits(saver)).await;
+    match service.has_heir() {
+        true => service.unregister().await,
+        false => drop(join(service.unregister(), await_commits(saver)).await),
+    }
     service.halt().await;
     let halt = |shard| (saver.driver).on_machines(shard, async |it, _| it.halt().await);
     join_all((0..saver.options.shards).map(halt)).await;

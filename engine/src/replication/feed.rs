@@ -44,9 +44,9 @@ struct State {
     followers: Followers,
     files: BTreeMap<FileStart, Extent>,
     shortage: Option<Shortage>,
-    /// A write has begun since the last one succeeded, and this was first seen then.
-    is_writing: bool,
-    stalled_since: Option<Duration>,
+    /// Each of these files has a write that hangs or has failed, if it stays here. It has the time
+    /// at which that was first seen.
+    unwritten: BTreeMap<FileStart, Option<Duration>>,
 }
 
 /// How much of a log file there is.
@@ -175,10 +175,13 @@ impl Feed {
     /// Says for how long the leader's own writes have failed or hung, as far as these calls show.
     pub fn stall(&self, now: Duration) -> Duration {
         let state = &mut *self.0.state.lock();
-        match state.is_writing {
-            true => now.saturating_sub(*state.stalled_since.get_or_insert(now)),
-            false => Duration::ZERO,
-        }
+        let times = state
+            .unwritten
+            .values_mut()
+            .map(|it| *it.get_or_insert(now));
+        times
+            .min()
+            .map_or(Duration::ZERO, |since| now.saturating_sub(since))
     }
 
     /// Returns what the controllers should be asked for, if anything.
@@ -255,7 +258,7 @@ impl Feed {
         is_durable: bool,
     ) -> u64 {
         self.change(|it| {
-            it.is_writing = true;
+            it.unwritten.entry(file).or_default();
             let extent = it.files.entry(file).or_default();
             extent.published = extent.published.max(position + bytes.len() as u32);
             it.followers.publish(bytes.len(), || Packet {
@@ -273,7 +276,7 @@ impl Feed {
         let state = &mut *self.0.state.lock();
         let extent = state.files.entry(file).or_default();
         if std::mem::replace(&mut extent.written, written) < written {
-            (state.is_writing, state.stalled_since) = (false, None);
+            state.unwritten.remove(&file);
         }
     }
 
@@ -289,6 +292,7 @@ impl Feed {
     /// After a failed write the file ends before what was published, and followers cut theirs.
     pub(crate) fn publish_seal(&self, file: FileStart, summary: Summary, records: u32) {
         self.change(|it| {
+            it.unwritten.remove(&file);
             it.files.insert(file, Extent::sealed(summary, records));
             let sealed = SealedFile {
                 file,
@@ -301,6 +305,7 @@ impl Feed {
 
     pub(crate) fn publish_retirement(&self, file: FileStart) {
         self.change(|it| {
+            it.unwritten.remove(&file);
             if it.files.remove(&file).is_some() {
                 it.followers.publish(0, || Message::Retire(file).into());
             }

@@ -43,8 +43,8 @@ pub enum Shortage {
     )]
     TooFewCopies { copies: usize, needed: usize },
     #[error(
-        "a follower is gone, and no majority of the controllers answers to let this broker go on \
-         without it; bring the follower or the controllers back"
+        "the stream to a follower has broken, and no majority of the controllers answers to let this \
+         broker go on; bring the controllers back"
     )]
     NoMajority,
 }

@@ -23,6 +23,21 @@ impl Identity {
     /// `place` must differ for a copy of the store, which holds the same log and is another replica.
     /// `random` becomes the ids that are new.
     pub fn load(volume: &Volume, place: &str, random: u64) -> Result<Self, SavedError> {
+        Self::load_or_renew(volume, place, random, |log_id| log_id)
+    }
+
+    /// The same for a master with a fixed role. A copy may be an old backup, so it begins another log,
+    /// for which no slave gives up what it has.
+    pub fn load_as_master(volume: &Volume, place: &str, random: u64) -> Result<Self, SavedError> {
+        Self::load_or_renew(volume, place, random, |_| random)
+    }
+
+    fn load_or_renew(
+        volume: &Volume,
+        place: &str,
+        random: u64,
+        log_of_copy: impl Fn(u64) -> u64,
+    ) -> Result<Self, SavedError> {
         // What a killed process saved may be readable and yet not durable.
         volume.disk().sync_dir(&volume.root().join("config"))?;
         let file = SavedFile::new(volume, NAME);
@@ -32,7 +47,7 @@ impl Identity {
         };
         let (log_id, epoch) = match saved {
             Some(saved) if saved.place == place => return Ok(saved),
-            Some(copied) => (copied.log_id, copied.epoch),
+            Some(copied) => (log_of_copy(copied.log_id), copied.epoch),
             None => (random, 0),
         };
         let identity = Self {

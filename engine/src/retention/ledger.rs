@@ -36,6 +36,9 @@ pub struct Ledger {
 #[serde(rename_all = "camelCase")]
 pub struct LedgerContents {
     forgotten_messages: u64,
+    /// The last forced failover that has its entries was that of this epoch.
+    #[serde(default)]
+    forced_epoch: u64,
     entries: Vec<Loss>,
 }
 
@@ -54,6 +57,7 @@ impl Ledger {
     fn of(contents: LedgerContents) -> Self {
         let mut ledger = Self::default();
         ledger.contents.forgotten_messages = contents.forgotten_messages;
+        ledger.contents.forced_epoch = contents.forced_epoch;
         for entry in contents.entries {
             ledger.push(entry);
         }
@@ -77,6 +81,11 @@ impl Ledger {
     /// Returns the messages in entries that have given way to newer ones.
     pub fn forgotten_messages(&self) -> u64 {
         self.contents.forgotten_messages
+    }
+
+    /// Says whether that failover is news. An epoch of zero stands for none.
+    pub(crate) fn note_forced_epoch(&mut self, epoch: u64) -> bool {
+        epoch != 0 && std::mem::replace(&mut self.contents.forced_epoch, epoch) != epoch
     }
 
     /// Returns what was not on record already. A range can be reported again, after a crash or by a

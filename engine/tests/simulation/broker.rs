@@ -183,6 +183,10 @@ impl Broker {
 }
 
 impl Service for Broker {
+    fn has_heir(&self) -> bool {
+        false
+    }
+
     async fn drain(&self) {
         self.phase.set(Phase::Draining);
     }

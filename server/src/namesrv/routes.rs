@@ -284,7 +284,7 @@ pub(super) fn routed_perm(perm: u32, is_drained: bool) -> u32 {
 fn check_takeover(name: &str, holder: &Member, new: &Member) -> Result<(), RequestError> {
     let (held, claimed) = (holder.version.state_version, new.version.state_version);
     match claimed.cmp(&held) {
-        Ordering::Greater => Ok(()),
+        Ordering::Greater if held > 0 => Ok(()),
         Ordering::Less if claimed > 0 => Err(RequestError::failed(format!(
             "the broker at {} has taken over {} in epoch {held}, so epoch {claimed} is over; follow it",
             quote(&holder.address),

@@ -211,7 +211,7 @@ impl<'a> Connection<'a> {
             session.take_received(&mut self.input);
         }
         let mut check = std::pin::pin!(sleep_until(self.last_heard + IDLE_LIMIT));
-        // A client may leave right after its last one-way request, so only a read ends this.
+        // A client may leave right after its last one-way request, so a failed write does not end this.
         while !self.front_end.is_paused.load(Relaxed) {
             let deadline = self
                 .long_frame

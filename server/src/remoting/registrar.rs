@@ -145,9 +145,24 @@ impl Registration {
                 }
                 return Ok(());
             }
-            if epoch == 0 {
-                name?;
-            }
+            // An earlier leader may still be listed, and only a fellow replica is taken over from.
+            let members = self
+                .leader
+                .term
+                .set
+                .iter()
+                .flat_map(|set| set.newest().members);
+            let fellows = Vec::from_iter(members.map(|(_, it)| quote(&it.address).to_string()));
+            let is_fellow = |error: &anyhow::Error| {
+                (error.downcast_ref()).is_some_and(|it: &NameTaken| fellows.contains(&it.holder))
+            };
+            name.or_else(|error| {
+                if is_fellow(&error) {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })?;
             // RocketMQ's name server takes in the listed topics only under a new version, and that
             // undoes a wipeWritePerm for them. So only what has changed gets a new one.
             let (topics, mask) = (self.view.topics.load_full(), self.settings.perm_mask());

@@ -12,6 +12,8 @@ use crate::broker::housekeeping::ReclaimerHandle;
 use crate::clock;
 use crate::dial::Dialer;
 
+/// A long answer fills the socket of a leader that has died.
+const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Follower {
@@ -45,7 +47,7 @@ impl Follower {
             Err(error) => return StreamEnd::LeaderLost(error),
         };
         let (mut inbound, mut on_caught_up, mut next_survey) =
-            (Inbound::default(), Some(on_caught_up), Duration::ZERO);
+            (Inbound::new(usize::MAX), Some(on_caught_up), Duration::ZERO);
         loop {
             let packets = match inbound.receive(&mut stream, SILENCE_LIMIT).await {
                 Ok(packets) => packets,
@@ -74,7 +76,9 @@ impl Follower {
                         tell();
                     }
                     let answers = Vec::from_iter(answers.into_iter().map(Into::into));
-                    if let Err(error) = send(&mut stream, &answers).await {
+                    let sent =
+                        tokio::time::timeout(SEND_TIMEOUT, send(&mut stream, &answers)).await;
+                    if let Err(error) = sent.unwrap_or_else(|late| Err(late.into())) {
                         return StreamEnd::Broken(error.into());
                     }
                 }

@@ -7,7 +7,8 @@ use anyhow::Context;
 use ullage_engine::Volume;
 use ullage_engine::replication::Identity;
 
-pub(crate) fn load_identity(volume: &Volume) -> anyhow::Result<Identity> {
+/// A replica that has followed is no copy any more, so `is_leader` matters only for a fixed role.
+pub(crate) fn load_identity(volume: &Volume, is_leader: bool) -> anyhow::Result<Identity> {
     // A store that was copied or restored has other inodes, and so counts as another replica.
     let directory = std::fs::metadata(volume.root().join("config"))?;
     let made = directory
@@ -19,11 +20,12 @@ pub(crate) fn load_identity(volume: &Volume) -> anyhow::Result<Identity> {
         directory.ino(),
         made.unwrap_or_default().as_nanos()
     );
-    Ok(Identity::load(
-        volume,
-        &place,
-        RandomState::new().hash_one(&place),
-    )?)
+    let load = if is_leader {
+        Identity::load_as_master
+    } else {
+        Identity::load
+    };
+    Ok(load(volume, &place, RandomState::new().hash_one(&place))?)
 }
 
 pub(crate) fn boot_id() -> anyhow::Result<String> {

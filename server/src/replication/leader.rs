@@ -33,6 +33,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(600);
 /// A disk that takes no write for this long has failed, and a follower will do better.
 const STALL_LIMIT: Duration = Duration::from_secs(10);
+/// A follower sends nothing longer than a list of its files, or the surroundings of one record.
+const MAX_FOLLOWER_PACKET_BYTES: usize = 20 << 20;
 /// A further follower is refused. Each may have an old connection that has yet to time out.
 const MAX_STREAMS: usize = 32;
 
@@ -40,8 +42,8 @@ const MAX_STREAMS: usize = 32;
 #[derive(Clone, Default)]
 pub(crate) struct Term {
     pub(crate) epoch: u64,
-    /// An operator has made it lead although it was behind.
-    pub(crate) is_forced: bool,
+    /// An operator last forced a failover in this epoch.
+    pub(crate) forced_epoch: u64,
     /// There is none where roles are fixed.
     pub(crate) set: Option<SetWatch>,
 }
@@ -61,8 +63,9 @@ pub(crate) struct Leader {
     wake_shards: Box<dyn Fn() + Send + Sync>,
     progress: watch::Sender<()>,
     membership_changed: Notify,
-    /// The registrar tells the name servers of the first, and learns of the second there.
+    /// The registrar then tells the name servers.
     pub(crate) followers_changed: watch::Sender<()>,
+    /// The registrar finds these in the routes.
     pub(crate) stock_slaves: watch::Sender<Vec<String>>,
 }
 
@@ -251,7 +254,7 @@ impl Leader {
         mut stream: AcceptedStream,
         session: Session,
     ) -> anyhow::Result<std::convert::Infallible> {
-        let (feed, mut inbound) = (self.feed(), Inbound::default());
+        let (feed, mut inbound) = (self.feed(), Inbound::new(MAX_FOLLOWER_PACKET_BYTES));
         self.catch_up(&mut stream, &mut inbound, session).await?;
         let (mut reader, mut writer) = tokio::io::split(stream);
         let sending = async {
@@ -344,7 +347,7 @@ impl Leader {
         if let Some(identity) = self.identity.get() {
             return Ok(identity);
         }
-        let identity = load_identity(&self.volume)?;
+        let identity = load_identity(&self.volume, true)?;
         Ok(self.identity.get_or_init(|| identity))
     }
 
@@ -374,9 +377,10 @@ impl Leader {
             feed.handle_set(&newest);
             if feed.stall(clock::steady()) > STALL_LIMIT && newest.in_sync.len() > 1 {
                 tracing::error!(
-                    "giving up the lead, since the disk has taken no write for {STALL_LIMIT:?}; check it"
+                    "ending, so that a follower leads: the disk has taken no write for {STALL_LIMIT:?}; check it"
                 );
-                feed.close();
+                // A clean stop would wait for that disk, and this is as safe as `kill -9`.
+                std::process::exit(1);
             }
             self.note_progress();
             if !feed.is_closed() && std::mem::replace(&mut in_sync, newest.in_sync.len()) != in_sync

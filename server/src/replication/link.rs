@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
-use ullage_engine::replication::{Packet, ReplicaId};
+use ullage_engine::replication::{Packet, PacketError, ReplicaId};
 use ullage_protocol::client::Request;
 use ullage_protocol::request::ULLAGE_REPLICATE;
 use ullage_protocol::{Fields, Form, Frame, Header, response};
@@ -114,14 +114,23 @@ pub(super) async fn send(
 }
 
 /// Holds what has arrived of a packet.
-#[derive(Default)]
-pub(super) struct Inbound(Vec<u8>);
+pub(super) struct Inbound {
+    bytes: Vec<u8>,
+    max_packet_bytes: usize,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("it has been silent for {0:?}")]
 pub(super) struct Silence(Duration);
 
 impl Inbound {
+    pub(super) fn new(max_packet_bytes: usize) -> Self {
+        Self {
+            bytes: Vec::new(),
+            max_packet_bytes,
+        }
+    }
+
     /// Returns all packets that have arrived, and one at least.
     pub(super) async fn receive(
         &mut self,
@@ -129,27 +138,33 @@ impl Inbound {
         patience: Duration,
     ) -> anyhow::Result<Vec<Packet>> {
         loop {
-            self.0.reserve(READ_BYTES);
-            let read = timeout(patience, stream.read_buf(&mut self.0)).await;
+            self.bytes.reserve(READ_BYTES);
+            let read = timeout(patience, stream.read_buf(&mut self.bytes)).await;
             ensure!(
                 read.map_err(|_| Silence(patience))?? > 0,
                 "it closed the connection"
             );
             // TLS gives one record at a time, and each batch costs a write to the disk.
-            while self.0.len() < READ_BYTES
-                && matches!(stream.read_buf(&mut self.0).now_or_never(), Some(Ok(1..)))
-            {
-            }
+            while self.bytes.len() < READ_BYTES
+                && matches!(
+                    stream.read_buf(&mut self.bytes).now_or_never(),
+                    Some(Ok(1..))
+                )
+            {}
             let (mut packets, mut used) = (Vec::new(), 0);
-            while let Some((packet, len)) = Packet::decode(&self.0[used..])? {
+            while let Some((packet, len)) = Packet::decode(&self.bytes[used..])? {
                 packets.push(packet);
                 used += len;
             }
             if !packets.is_empty() {
-                self.0.drain(..used);
-                self.0.shrink_to(self.0.len() + 2 * READ_BYTES);
+                self.bytes.drain(..used);
+                self.bytes.shrink_to(self.bytes.len() + 2 * READ_BYTES);
                 return Ok(packets);
             }
+            ensure!(
+                self.bytes.len() <= self.max_packet_bytes,
+                PacketError::TooLong
+            );
         }
     }
 }

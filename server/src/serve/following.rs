@@ -43,7 +43,7 @@ impl<'a> Following<'a> {
         let reclaimer = Reclaimer::start(host.disk.clone(), backend, settings.retention.paced)?;
         let options = host.layout.store_options(settings)?;
         let follower = Follower {
-            replica: Replica::open(&volume, options, load_identity(&volume)?)?,
+            replica: Replica::open(&volume, options, load_identity(&volume, false)?)?,
             volume,
             limits: options.limits,
             reclaimer: reclaimer.handle(),

@@ -86,7 +86,7 @@ impl Host {
             ask.send_replace(true);
             interrupt.recv().await;
             // This is as safe as `kill -9`, and the way out when a disk hangs.
-            eprintln!("not waiting for the disk; the next start will recover the store");
+            eprintln!("not waiting any longer; the next start recovers the store if it must");
             std::process::exit(130)
         });
         Ok(self.stop.get_or_init(|| stop).clone())

@@ -163,9 +163,7 @@ pub(super) fn lead(
             changes,
         )
         .await?;
-        if term.is_forced {
-            broker.record_forced_failover().await?;
-        }
+        broker.record_forced_failover(term.forced_epoch).await?;
         broker.start(&context, &catalog, commands).await?;
         let serving = ports.serve(&context, (BrokerHandle::new(&broker), &leader), &host.guards, &volume)?;
         let aim_forwarder = |target| drop(standing.map(|(_, it)| it.leader.send_replace(target)));
@@ -194,7 +192,7 @@ pub(super) fn lead(
             front_end.pause().await;
         }
         let outcome = tokio::select! {
-            outcome = broker.stop(&context, &routes) => outcome,
+            outcome = broker.stop(&context, &routes, heir.is_some()) => outcome,
             never = give_up_on_missing_replicas(&leader) => match never {},
         };
         if let Some((_, forwarder)) = heir {

@@ -8,7 +8,7 @@ use sd_notify::NotifyState;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use ullage_engine::replication::{Candidate, Identity, NextRole, Quorum, ReplicaSet};
+use ullage_engine::replication::{Candidate, NextRole, Quorum, ReplicaSet};
 
 use super::following::Following;
 use super::host::Host;
@@ -18,14 +18,14 @@ use crate::config::VoterSettings;
 use crate::controller;
 use crate::dial::Dialer;
 use crate::process::{spawn, tell_systemd};
-use crate::replication::{Forwarder, SetWatch, Target, Term, boot_id};
+use crate::replication::{Forwarder, Room, SetWatch, Target, Term, boot_id};
 use crate::serving::listener::Capacity;
 
 /// Clients ask for routes every 30 seconds, so by then none sends here any more.
 const LINGER: Duration = Duration::from_secs(35);
 const RETRY: Duration = Duration::from_millis(100);
 const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(1);
-/// Each forwarded connection needs a second descriptor, which the listener does not count.
+/// A follower keeps so many descriptors free for its files and for its connections to the leader.
 const STORE_DESCRIPTORS: u64 = 1024;
 
 /// What a replica keeps from one role to the next.
@@ -90,11 +90,7 @@ pub(super) fn take_turns(
                 won = seat.await_turn(&mut following, &set, &boot) => Some(won),
             }
         });
-        let Identity {
-            id: leader,
-            epoch: last_epoch,
-            ..
-        } = *following.replica().identity();
+        let leader = following.replica().identity().id;
         following.stop(won.as_ref().map(|won| won.epoch))?;
         let Some(ReplicaSet {
             epoch,
@@ -115,11 +111,13 @@ pub(super) fn take_turns(
         };
         let term = Term {
             epoch,
-            // The first to lead after the force is the one that was forced.
-            is_forced: forced_epoch > last_epoch,
+            forced_epoch,
             set: Some(set.clone()),
         };
         leading::lead(host, quorum, &term, Some((&seat.ports, &seat.forwarder)))?;
+        if *seat.stop.borrow() && !seat.forwarder.has_clients() {
+            return Ok(());
+        }
         following = Following::start(host, &seat.ports, &seat.forwarder, Some(&set))?;
     }
 }
@@ -133,6 +131,7 @@ impl<'a> Seat<'a> {
                 store_descriptors: STORE_DESCRIPTORS,
                 ..Capacity::default()
             },
+            room: Room::default(),
             peers: host.peers.clone(),
             leader: watch::Sender::new(Target::Unknown),
         };
@@ -208,7 +207,7 @@ impl<'a> Seat<'a> {
                 },
                 NextRole::Follow(address) => tokio::select! {
                     is_lost = following.follow(address, now.epoch) => candidate.handle_stream_end(now.epoch, is_lost),
-                    _ = changes.wait_for(|set| (set.epoch, set.leader_address()) != (now.epoch, Some(address))) => {}
+                    _ = changes.wait_for(|set| (set.epoch, set.leader_address()) != (now.epoch, Some(address)) || !set.members.contains_key(&id)) => {}
                 },
                 NextRole::Claim(command, delay) => {
                     if !delay.is_zero() && timeout(delay, changes.changed()).await.is_ok() {

@@ -69,8 +69,8 @@ impl Broker {
     }
 
     /// Call this before [`start`](Self::start).
-    pub(crate) async fn record_forced_failover(&self) -> anyhow::Result<()> {
-        Ok(self.saver.record_forced_failover().await?)
+    pub(crate) async fn record_forced_failover(&self, epoch: u64) -> anyhow::Result<()> {
+        Ok(self.saver.record_forced_failover(epoch).await?)
     }
 
     fn spawn(self: &Rc<Self>, work: impl AsyncFnOnce(Rc<Self>) + 'static) {
@@ -127,11 +127,17 @@ impl Broker {
         }
     }
 
-    pub(crate) async fn stop(&self, context: &ShardContext, routes: &Routes) -> anyhow::Result<()> {
+    pub(crate) async fn stop(
+        &self,
+        context: &ShardContext,
+        routes: &Routes,
+        has_heir: bool,
+    ) -> anyhow::Result<()> {
         let stopping = Stopping {
             broker: self,
             context,
             routes,
+            has_heir,
             copy_places: Cell::default(),
         };
         Ok(lifecycle::stop(&self.saver, &stopping).await?)
@@ -142,6 +148,7 @@ struct Stopping<'a> {
     broker: &'a Broker,
     context: &'a ShardContext,
     routes: &'a Routes,
+    has_heir: bool,
     /// All of them are held to the end, so that no further resolution or send-back begins.
     copy_places: Cell<Option<MemoryPermit>>,
 }
@@ -157,6 +164,10 @@ impl Stopping<'_> {
 }
 
 impl Service for Stopping<'_> {
+    fn has_heir(&self) -> bool {
+        self.has_heir
+    }
+
     async fn drain(&self) {
         self.enter(Phase::Draining).await;
     }

@@ -46,8 +46,7 @@ impl ChangedSettings {
     /// Also returns the settings to start with.
     pub(crate) fn restore(volume: &Volume, written: Settings) -> anyhow::Result<(Self, Settings)> {
         let (file, mut changes) = (SavedFile::new(volume, FILE), load(volume)?);
-        let saved = changes.len();
-        drop_outdated(&mut changes, &written);
+        let outdated = drop_outdated(&mut changes, &written);
         let settings = written.changed(&values(&changes)).map_err(|fault| {
             anyhow!(
                 "{:?} does not fit broker.conf: {fault}; remove it and its .bak to undo what \
@@ -55,7 +54,12 @@ impl ChangedSettings {
                 file.path()
             )
         })?;
-        if changes.len() < saved {
+        for (key, Change { value, .. }) in &outdated {
+            tracing::warn!(
+                "{key}={value:?} of updateBrokerConfig holds no more, since that key differs in this broker.conf"
+            );
+        }
+        if !outdated.is_empty() {
             file.save_json(VERSION, &changes)?;
         }
         for (key, Change { value, .. }) in &changes {
@@ -176,9 +180,12 @@ fn load(volume: &Volume) -> Result<Changes, SavedError> {
     Ok(file.load_json(VERSION)?.unwrap_or_default())
 }
 
-fn drop_outdated(changes: &mut Changes, written: &Settings) {
+/// Returns those that were dropped.
+fn drop_outdated(changes: &mut Changes, written: &Settings) -> Changes {
     let texts = written.in_force.texts();
-    changes.retain(|key, change| texts.get(key) == change.replaced.as_ref());
+    Changes::from_iter(
+        changes.extract_if(.., |key, change| texts.get(key) != change.replaced.as_ref()),
+    )
 }
 
 fn values(changes: &Changes) -> Texts {

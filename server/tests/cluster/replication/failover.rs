@@ -215,6 +215,18 @@ async fn a_leader_whose_disk_fails_gives_the_lead_up_and_the_hook_runs() {
     });
 }
 
+#[test]
+fn an_empty_replica_does_not_take_the_name_of_a_broker_that_runs_alone() {
+    let mut cluster = Cluster::controlled(brokers(2), name_server());
+    assert!(cluster.name_servers[0].try_start());
+    cluster.brokers[0].unset("enableControllerMode").start();
+    cluster.brokers[1].start();
+    let refusal = format!("\"{}\" is already called", cluster.brokers[0].address());
+    wait_until("the refusal", || {
+        cluster.brokers[1].output().contains(&refusal)
+    });
+}
+
 /// Says whether this member of [`GROUP`] gets the first queue.
 async fn lock(client: &Connection, member: &str) -> bool {
     let queue = MessageQueue {

@@ -1,9 +1,10 @@
 //! A master and its slaves, with no controller.
 
 use std::fs;
+use std::process::Command;
 
 use ullage_protocol::response::SERVICE_NOT_AVAILABLE;
-use ullage_testkit::{Cluster, wait_until};
+use ullage_testkit::{Cluster, Signal, run, wait_until};
 
 use super::{brokers, name_server, with_leader};
 use crate::kit::*;
@@ -96,4 +97,25 @@ async fn a_store_that_holds_another_log_is_left_as_it_is() {
     });
     assert_eq!(fingerprint(&log), before);
     assert_eq!(stranger.get("/readyz").unwrap().0, 503);
+}
+
+#[tokio::test]
+async fn a_master_that_is_restored_from_a_backup_takes_nothing_from_its_slave() {
+    let (mut cluster, _, client) = with_leader(Cluster::fixed(brokers(2), name_server())).await;
+    let (store, backup) = (
+        cluster.brokers[0].store(),
+        cluster.brokers[0].directory().join("backup"),
+    );
+    cluster.brokers[0].signal(Signal::STOP);
+    run(Command::new("cp").arg("-a").args([&store, &backup])).exits(0);
+    cluster.brokers[0].signal(Signal::CONT);
+    send(&client, 0, message("after the backup")).await;
+    cluster.brokers[0].kill();
+    fs::remove_dir_all(&store).unwrap();
+    fs::rename(backup, store).unwrap();
+    cluster.brokers[0].start();
+    let slave = &cluster.brokers[1];
+    wait_until("the refusal", || {
+        slave.output().contains("holds another log")
+    });
 }

@@ -2,6 +2,14 @@
 //!
 //! Clients ask for routes only every 30 seconds, so for that long this hides a change of leader.
 
+mod inflow;
+mod last_heartbeat;
+mod relay;
+mod unanswered;
+
+pub(crate) use inflow::Room;
+pub(crate) use last_heartbeat::LastHeartbeat;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,11 +22,11 @@ use ullage_protocol::client::Request;
 use ullage_protocol::request::ULLAGE_FORWARD;
 
 use super::link::dial;
-use super::relay::{LEADER_TIMEOUT, Relay};
 use crate::dial::{Dialer, Duplex};
 use crate::serving::accepted::Accepted;
 use crate::serving::guards::Guards;
 use crate::serving::listener::{Capacity, Listener};
+use relay::{LEADER_TIMEOUT, Relay};
 
 const RETRY: Duration = Duration::from_millis(20);
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -27,6 +35,7 @@ pub(crate) struct Forwarder {
     pub(crate) guards: Guards,
     pub(crate) dialer: Dialer,
     pub(crate) capacity: Capacity,
+    pub(crate) room: Room,
     pub(crate) peers: Handle,
     pub(crate) leader: watch::Sender<Target>,
 }
@@ -94,7 +103,7 @@ impl Forwarder {
 
     async fn forward(&self, connection: Accepted) -> anyhow::Result<()> {
         let client = connection.address;
-        let mut relay = Relay::new(timeout(IDLE_LIMIT, connection.resume()).await??);
+        let mut relay = Relay::new(timeout(IDLE_LIMIT, connection.resume()).await??, &self.room);
         loop {
             // Passed on, a replica's request would make this one look like the leader.
             if timeout(IDLE_LIMIT, relay.await_request()).await?? {
