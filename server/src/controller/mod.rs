@@ -6,6 +6,7 @@
 
 mod client;
 mod disk;
+mod leader_connection;
 mod link;
 mod log;
 mod machine;

@@ -3,12 +3,10 @@
 //! Raft waits about a second for a leader that may only be slow. With DLedger's keys the broker's
 //! leader often ends with it, and its sends would wait that long too.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use openraft::raft::TransferLeaderRequest;
-use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::link::Link;
@@ -19,28 +17,9 @@ const TRIES: u32 = 10;
 /// Each pause is this much longer than the last, so that distant voters can answer too.
 const PAUSE_STEP: Duration = Duration::from_millis(5);
 
-/// The connection on which a leader last sent entries or a heartbeat.
-#[derive(Default)]
-pub(super) struct LeaderConnection {
-    id: Cell<Option<u64>>,
-    closed: Notify,
-}
-
-impl LeaderConnection {
-    pub(super) fn hear(&self, connection: u64) {
-        self.id.set(Some(connection));
-    }
-
-    pub(super) fn disconnect(&self, connection: u64) {
-        if self.id.get() == Some(connection) {
-            self.closed.notify_one();
-        }
-    }
-}
-
 pub(super) async fn replace_ended_leaders(voter: Rc<LocalVoter>) {
     loop {
-        voter.leader_connection.closed.notified().await;
+        voter.leader_connection.closed().await;
         let vote = voter.metrics().vote;
         let Some(leader) = voter.leader().filter(|_| !voter.raft.is_leader()) else {
             continue;

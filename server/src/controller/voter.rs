@@ -11,12 +11,12 @@ use tokio::time::timeout;
 use ullage_protocol::response::CONTROLLER_NOT_LEADER;
 
 use super::disk::Directory;
+use super::leader_connection::LeaderConnection;
 use super::log::{self, Content, Log};
 use super::machine::{self, Image, Machine};
 use super::messages::{Description, LEADER_FIELD};
 use super::network::Network;
 use super::types::{Types, VoterId};
-use super::vacancy::LeaderConnection;
 use crate::audit::Requester;
 use crate::config::{Peer, VoterSettings};
 use crate::dial::Dialer;
