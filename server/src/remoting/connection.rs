@@ -138,7 +138,8 @@ pub(super) async fn serve(
         Ok::<_, End>(connection.depart(departure).await?)
     };
     match outcome.await {
-        Ok(()) => {}
+        // A slave begins with zeros, to learn whether this is RocketMQ.
+        Ok(()) | Err(End::Malformed(WireError::FrameTooShort { bytes: 4 })) => {}
         Err(end @ (End::Malformed(_) | End::Unwelcome(_) | End::Slow | End::NotReading)) => {
             tracing::warn!("closing the connection from {}: {end}", peer.address)
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 use ullage_engine::replication::{Packet, PacketError, ReplicaId};
 use ullage_protocol::client::Request;
@@ -92,6 +93,22 @@ pub(super) async fn dial(
     timeout(DIAL_TIMEOUT, exchange)
         .await
         .context("it does not answer")?
+}
+
+/// RocketMQ's port for slaves takes any eight bytes for an offset that is stored, so a request there
+/// would have its master acknowledge falsely. Zeros claim nothing, and only Ullage hangs up on them.
+pub(crate) async fn check_not_stock(address: &str) -> anyhow::Result<()> {
+    let probe = async {
+        let mut socket = TcpStream::connect(address).await?;
+        socket.write_all(&[0; 8]).await?;
+        std::io::Result::Ok(socket.read_u8().await.is_err())
+    };
+    let has_hung_up = timeout(DIAL_TIMEOUT, probe).await.unwrap_or(Ok(false));
+    ensure!(
+        has_hung_up.with_context(|| format!("cannot reach haMasterAddress {address:?}"))?,
+        "no Ullage answers at haMasterAddress {address:?}; to follow RocketMQ, set namesrvAddr and start with an empty store"
+    );
+    Ok(())
 }
 
 pub(super) async fn send(

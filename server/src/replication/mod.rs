@@ -14,5 +14,5 @@ pub(crate) use follower::{Follower, StreamEnd};
 pub(crate) use forwarding::{Forwarder, LastHeartbeat, Room, Target};
 pub(crate) use identity::{boot_id, load_identity};
 pub(crate) use leader::{Leader, Term};
-pub(crate) use link::Hello;
+pub(crate) use link::{Hello, check_not_stock};
 pub(crate) use set_watch::SetWatch;

@@ -18,7 +18,7 @@ use crate::config::VoterSettings;
 use crate::controller;
 use crate::dial::Dialer;
 use crate::process::{spawn, tell_systemd};
-use crate::replication::{Forwarder, Room, SetWatch, Target, Term, boot_id};
+use crate::replication::{Forwarder, Room, SetWatch, Target, Term, boot_id, check_not_stock};
 use crate::serving::listener::Capacity;
 
 /// Clients ask for routes every 30 seconds, so by then none sends here any more.
@@ -45,7 +45,7 @@ pub(super) fn follow_master(host: &Host, master_address: Option<&str>) -> anyhow
     let follow = async {
         loop {
             let found = match master_address {
-                Some(address) => Ok(address.to_owned()),
+                Some(address) => check_not_stock(address).await.map(|()| address.to_owned()),
                 None => seat.look_master_up().await,
             };
             match found {
@@ -56,6 +56,7 @@ pub(super) fn follow_master(host: &Host, master_address: Option<&str>) -> anyhow
                     following.follow(&address, 0).await;
                 }
                 Err(error) => {
+                    seat.forwarder.leader.send_replace(Target::Unknown);
                     following.report(format!("{error:#}"));
                     sleep(RETRY).await;
                 }

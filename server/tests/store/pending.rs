@@ -38,7 +38,8 @@ async fn that_store_becomes_a_leader_and_its_first_follower_can_take_its_place()
     let mut cluster = cluster.started();
     assert_eq!(cluster.await_sync(), 1);
     assert!(cluster.assert_same_files() > 0);
-    cluster.brokers[1].kill();
+    // A kill could have a delayed message delivered twice.
+    cluster.brokers[1].terminate();
     cluster.await_successor(1);
     let mut successor = cluster.brokers.remove(0);
     successor.terminate();

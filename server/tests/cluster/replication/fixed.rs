@@ -1,6 +1,8 @@
 //! A master and its slaves, with no controller.
 
 use std::fs;
+use std::io::Read;
+use std::net::TcpListener;
 use std::process::Command;
 
 use ullage_protocol::response::SERVICE_NOT_AVAILABLE;
@@ -117,5 +119,27 @@ async fn a_master_that_is_restored_from_a_backup_takes_nothing_from_its_slave() 
     let slave = &cluster.brokers[1];
     wait_until("the refusal", || {
         slave.output().contains("holds another log")
+    });
+}
+
+#[test]
+fn a_slave_claims_no_offset_at_a_port_like_rocketmqs_and_follows_ullage_at_its_own() {
+    let stock = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut slave = small_broker()
+        .with("brokerRole", "SLAVE")
+        .with("brokerId", 1)
+        .with("haMasterAddress", stock.local_addr().unwrap())
+        .started();
+    let (mut socket, mut claimed) = (stock.accept().unwrap().0, Vec::new());
+    socket.read_to_end(&mut claimed).unwrap();
+    assert_eq!(claimed, [0; 8]);
+    wait_until("the cure", || slave.output().contains("to follow RocketMQ"));
+
+    let master = small_broker().with("brokerRole", "SYNC_MASTER").started();
+    let ha_address = format!("127.0.0.1:{}", master.address().port() + 1);
+    slave.set("haMasterAddress", ha_address).restart();
+    wait_until("it to follow", || slave.output().contains("INFO following"));
+    wait_until("a send", || {
+        master.cli("send orders copied").code == Some(0)
     });
 }
