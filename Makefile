@@ -14,18 +14,22 @@ WORKSPACE := --workspace --features hwloc
 SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./fuzz/corpus -o -path ./store \) -prune -o -type f -print0 \
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
-.PHONY: deb failovers faults fuzz reference mutations simulate simulate-failovers test test-install test-stock lint lint-peers lint-rust peers tools
+.PHONY: deb failovers faults fuzz reference mutations simulate simulate-failovers suites test test-install test-stock lint lint-peers lint-rust peers tools
 .DELETE_ON_ERROR:
 
-# Fetching the peers and most tests wait more than they compute, so two cores are given three jobs.
+# Fetching the peers and most tests wait more than they compute, so two cores are given three jobs, and
+# the mutations take what is left.
 test: tools
 	$(MAKE) --jobs=2 --output-sync lint-rust lint-peers
+	cargo test $(WORKSPACE) --no-run
+	$(MAKE) --jobs=2 --keep-going --output-sync suites mutations
+
+suites:
 	ULLAGE_TEST_ALL=1 cargo test $(WORKSPACE) --no-fail-fast -- --test-threads=$$(($$(nproc) + 1))
-	$(MAKE) mutations
 
 # Checks that the simulation fails without each of the engine's safeguards. See docs/testing.md.
 mutations:
-	engine/tests/simulation/mutations $(WORKSPACE)
+	nice -n 19 engine/tests/simulation/mutations $(WORKSPACE)
 
 test-stock: peers
 	CI=1 ULLAGE_TEST_ALL=1 ULLAGE_TEST_STOCK=1 cargo test -p ullage-server --test clients
