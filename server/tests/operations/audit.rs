@@ -134,6 +134,7 @@ async fn a_refusal_that_its_sender_cannot_see_is_logged_and_counted() {
     let sent = send(&client, 0, message("not a half")).await;
     let commit = Request::new(UPDATE_CONSUMER_OFFSET)
         .field("consumerGroup", GROUP)
+        .field("commitOffset", 0)
         .field("topic", "absent");
     for (request, kind, cause) in [
         (message("m").request(TOPIC, 9), "send", "no queue 9"),

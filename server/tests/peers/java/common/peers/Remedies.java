@@ -64,6 +64,8 @@ final class Remedies {
         clients.producer.send(new Message("across-restart", new byte[] {'a'}), queues.get(0));
         clients.awaitCommitted(queues, 1);
         System.out.println("restart now");
+        // Version 4 gives up a pull on a closed connection only after half a minute.
+        inbox.await(Check.PATIENCE.multipliedBy(2), List.of("after"));
         inbox.expect(List.of("a", "after"));
     }
 }
