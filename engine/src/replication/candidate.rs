@@ -41,8 +41,8 @@ pub enum Vacancy {
     )]
     NoneInSync,
     #[error(
-        "the controllers have lost their state, and cannot say which replica is newest; choose one \
-         with `ullage cluster switch --to ADDRESS --force`"
+        "the controllers do not know this broker, so brokerName has changed or they have lost their state; \
+         restore the name, or choose the newest replica with `ullage cluster switch --to ADDRESS --force`"
     )]
     StateLost,
 }

@@ -44,9 +44,9 @@ struct State {
     followers: Followers,
     files: BTreeMap<FileStart, Extent>,
     shortage: Option<Shortage>,
-    /// Each of these files has a write that hangs or has failed, if it stays here. It has the time
-    /// at which that was first seen.
-    unwritten: BTreeMap<FileStart, Option<Duration>>,
+    /// These files have a write under way, each with the time at which that was first seen. `None`
+    /// stands for a write that has failed, until any other succeeds.
+    unwritten: BTreeMap<Option<FileStart>, Option<Duration>>,
 }
 
 /// How much of a log file there is.
@@ -258,7 +258,7 @@ impl Feed {
         is_durable: bool,
     ) -> u64 {
         self.change(|it| {
-            it.unwritten.entry(file).or_default();
+            it.unwritten.entry(Some(file)).or_default();
             let extent = it.files.entry(file).or_default();
             extent.published = extent.published.max(position + bytes.len() as u32);
             it.followers.publish(bytes.len(), || Packet {
@@ -276,7 +276,9 @@ impl Feed {
         let state = &mut *self.0.state.lock();
         let extent = state.files.entry(file).or_default();
         if std::mem::replace(&mut extent.written, written) < written {
-            state.unwritten.remove(&file);
+            state
+                .unwritten
+                .retain(|other, _| other.is_some_and(|it| it != file));
         }
     }
 
@@ -292,7 +294,9 @@ impl Feed {
     /// After a failed write the file ends before what was published, and followers cut theirs.
     pub(crate) fn publish_seal(&self, file: FileStart, summary: Summary, records: u32) {
         self.change(|it| {
-            it.unwritten.remove(&file);
+            if let Some(since) = it.unwritten.remove(&Some(file)) {
+                it.unwritten.entry(None).or_insert(since);
+            }
             it.files.insert(file, Extent::sealed(summary, records));
             let sealed = SealedFile {
                 file,
@@ -305,7 +309,6 @@ impl Feed {
 
     pub(crate) fn publish_retirement(&self, file: FileStart) {
         self.change(|it| {
-            it.unwritten.remove(&file);
             if it.files.remove(&file).is_some() {
                 it.followers.publish(0, || Message::Retire(file).into());
             }

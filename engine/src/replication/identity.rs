@@ -40,12 +40,7 @@ impl Identity {
     ) -> Result<Self, SavedError> {
         // What a killed process saved may be readable and yet not durable.
         volume.disk().sync_dir(&volume.root().join("config"))?;
-        let file = SavedFile::new(volume, NAME);
-        let saved: Option<Self> = match file.was_ever_saved()? {
-            true => file.load_json(VERSION)?,
-            false => None,
-        };
-        let (log_id, epoch) = match saved {
+        let (log_id, epoch) = match Self::saved(volume)? {
             Some(saved) if saved.place == place => return Ok(saved),
             Some(copied) => (log_of_copy(copied.log_id), copied.epoch),
             None => (random, 0),
@@ -58,6 +53,18 @@ impl Identity {
         };
         identity.save(volume)?;
         Ok(identity)
+    }
+
+    /// Says whether a controller has last chosen this store's leader.
+    pub fn is_controlled(volume: &Volume) -> Result<bool, SavedError> {
+        Ok(Self::saved(volume)?.is_some_and(|it| it.epoch > 0))
+    }
+
+    fn saved(volume: &Volume) -> Result<Option<Self>, SavedError> {
+        match Self::is_saved(volume)? {
+            true => SavedFile::new(volume, NAME).load_json(VERSION),
+            false => Ok(None),
+        }
     }
 
     /// A broker that has never had a peer has none.

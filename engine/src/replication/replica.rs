@@ -48,8 +48,8 @@ pub struct Replica {
 #[derive(Debug, thiserror::Error)]
 pub enum ReplicaError {
     #[error(
-        "this store holds another log than the leader's, and was left as it is; if the leader is \
-         the right one, move this store away and start again"
+        "this store holds another log than the leader's, and was left as it is; if this one has the \
+         right messages, stop that leader and make this broker lead, and otherwise move this store away"
     )]
     OtherLog,
     #[error("the leader's log files are {0} bytes long; set mappedFileSizeCommitLog to that")]
@@ -258,6 +258,15 @@ impl Replica {
     fn keep(&mut self, kept: Vec<(FileStart, u32)>) -> Result<(), ReplicaError> {
         let (mut offered, mut unwanted) = (std::mem::take(&mut self.offered), self.files()?);
         unwanted.retain(|file| !self.whole.has(*file) && kept.iter().all(|it| it.0 != *file));
+        let kept_bytes: u64 = kept.iter().map(|it| u64::from(it.1)).sum();
+        let offered_bytes: u64 = offered.values().map(|it| u64::from(it.end())).sum();
+        if offered_bytes > kept_bytes || !unwanted.is_empty() {
+            tracing::info!(
+                "dropping what the leader does not have: {} log files, and {} bytes of those that it knows",
+                unwanted.len(),
+                offered_bytes.saturating_sub(kept_bytes)
+            );
+        }
         // On a full disk only this makes room.
         self.delete(unwanted)?;
         for (file, bytes) in kept {

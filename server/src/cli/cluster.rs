@@ -102,7 +102,17 @@ impl Cluster {
     /// Returns `None` if there is no such topic.
     pub(super) async fn find_route(&self, topic: &str) -> anyhow::Result<Option<TopicRoute>> {
         match self.name_server.route(topic).await {
-            Err(error) if error.code() == Some(TOPIC_NOT_EXIST) => Ok(None),
+            Err(error) if error.code() == Some(TOPIC_NOT_EXIST) => {
+                let is_deserted = self
+                    .members()
+                    .await
+                    .is_ok_and(|it| it.broker_addr_table.is_empty());
+                anyhow::ensure!(
+                    !is_deserted,
+                    "no broker is registered with the name server; see `ullage cluster status`"
+                );
+                Ok(None)
+            }
             route => route.map(Some).context(
                 "cannot get a route; check that -n names a name server, and whether it wants --tls \
                  or --tls-cert",

@@ -143,7 +143,7 @@ impl Client {
                 match attempts.is_empty() {
                     true => bail!("no controller takes the request: {causes}"),
                     false => bail!(
-                        "the controller has no majority, or it cannot be reached: {causes}; start the voters that are down"
+                        "the controller has no majority, or it cannot be reached: {causes}; start the voters that are down, and check their addresses"
                     ),
                 }
             }

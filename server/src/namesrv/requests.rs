@@ -61,6 +61,10 @@ impl Service for NameServer {
             }
             GET_KVLIST_BY_NAMESPACE => self.list_values(fields.text("namespace")?),
             ULLAGE_LIST_CONTROLLERS => Ok(Answer::json(&self.controllers)),
+            ULLAGE_ASK_CONTROLLER => Err(RequestError::new(
+                ErrorKind::Unsupported,
+                "this is a name server's port; controllerAddr takes the ports in controllerDLegerPeers",
+            )),
             code => Err(RequestError::new(
                 ErrorKind::Unsupported,
                 format!("Ullage's name server does not support request {code}"),

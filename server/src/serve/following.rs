@@ -13,11 +13,13 @@ use super::host::Host;
 use super::listen::Ports;
 use crate::admin::replication::Status;
 use crate::broker::housekeeping::{Reclaimer, Scrubber};
+use crate::dial::Dialer;
 use crate::replication::{Follower, Forwarder, Hello, SetWatch, StreamEnd, load_identity};
 use crate::serving::listener::Listener;
 
 /// A leader that is starting refuses for a moment, and must get its followers soon after.
 const LOST_PAUSE: Duration = Duration::from_millis(50);
+const NAME_SERVER_INTERVAL: Duration = Duration::from_secs(60);
 const FAULT_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Following<'a> {
@@ -65,6 +67,10 @@ impl<'a> Following<'a> {
             let listener = Listener::sharing(socket, forwarder.capacity.clone())?;
             accepting.spawn(Arc::clone(forwarder).accept(listener));
         }
+        accepting.spawn(watch_name_servers(
+            settings.name_servers.outside.clone(),
+            forwarder.dialer.clone(),
+        ));
         let (known, set) = (status.subscribe(), set.cloned());
         let describe = move || Status {
             controllers_answer: set.as_ref().map(SetWatch::is_answered),
@@ -143,5 +149,20 @@ impl<'a> Following<'a> {
             self.follower.replica.prepare_to_lead(epoch)?;
         }
         Ok(())
+    }
+}
+
+/// A follower registers nowhere, so a wrong address would otherwise show only once it leads.
+async fn watch_name_servers(addresses: Vec<String>, dialer: Dialer) {
+    loop {
+        for address in &addresses {
+            let answer = async { dialer.connect(address).await?.cluster().await };
+            if let Err(error) = answer.await {
+                tracing::warn!(
+                    "if this replica led, clients of name server {address} would not find it: {error:#}; check namesrvAddr"
+                );
+            }
+        }
+        tokio::time::sleep(NAME_SERVER_INTERVAL).await;
     }
 }

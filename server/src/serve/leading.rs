@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::LocalSet;
 use ullage_engine::Store;
 use ullage_engine::disk::Rings;
-use ullage_engine::replication::{Feed, Quorum, ReplicaSet};
+use ullage_engine::replication::{Feed, Identity, Quorum, ReplicaSet};
 
 use super::banner;
 use super::host::Host;
@@ -44,6 +44,13 @@ pub(super) fn lead(
         (&host.layout, &host.layout.placement, host.settings.clone());
     let feed = Feed::new(quorum, FOLLOWER_QUEUE_BYTES);
     let volume = host.open_volume()?.with_feed(feed.clone());
+    // Its sends would be deleted once it follows again.
+    anyhow::ensure!(
+        term.set.is_some() || !Identity::is_controlled(&volume)?,
+        "this store is a replica under a controller, and another may lead; put enableControllerMode or \
+         enableDLegerCommitLog back, or leave for good by removing {:?} and its .bak",
+        settings.store_dir.join("config/replica.json")
+    );
     let rings = Rings::start(
         &host.disk,
         &volume.note(),

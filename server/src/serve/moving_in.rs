@@ -27,7 +27,7 @@ use crate::serving::listener::{bind, listen};
 const MARK_NAME: &str = "TAKEN_OVER";
 const MARK: &str = "Format version 1. This broker has taken over from a RocketMQ master. While this file \
                     exists, it leads even if its broker.conf says SLAVE.\n";
-const RETRY: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_secs(1);
 
 struct Move<'a> {
     host: &'a Host,

@@ -43,9 +43,18 @@ async fn that_store_becomes_a_leader_and_its_first_follower_can_take_its_place()
     cluster.await_successor(1);
     let mut successor = cluster.brokers.remove(0);
     successor.terminate();
-    for key in ["enableControllerMode", "controllerAddr", "namesrvAddr"] {
+    for key in ["enableControllerMode", "controllerAddr"] {
         successor.unset(key);
     }
+    let refusal = successor.start_fails();
+    assert!(
+        refusal.output.contains("replica under a controller"),
+        "{refusal:?}"
+    );
+    for name in ["replica.json", "replica.json.bak"] {
+        std::fs::remove_file(successor.store().join("config").join(name)).unwrap();
+    }
+    successor.unset("namesrvAddr");
     let port = successor.name_server().port();
     check(successor.with("namesrvListenPort", port)).await;
 }

@@ -14,6 +14,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Hand a broker's lead to another replica, and wait until that leads
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage cluster switch broker-a")]
 pub(super) struct Switch {
     /// The broker's name; needed only if there are several and --to is not given
     broker: Option<String>,
@@ -32,6 +33,7 @@ pub(super) struct Switch {
 ///
 /// Stop it first. If it is started again, it joins again.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage cluster remove 10.0.0.5:10911")]
 pub(super) struct Remove {
     /// The replica, as `status` lists it
     address: String,

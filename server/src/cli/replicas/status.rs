@@ -22,8 +22,9 @@ const FORGOTTEN: &str = "its controller has lost its state, so there is no failo
 /// Show the voters, and each broker's leader, epoch and replicas
 ///
 /// A follower's lag is how many bytes of the leader's log it lacks. The command fails, after showing
-/// what it can, if a controller has no majority.
+/// what it can, if a controller has no majority or a broker no leader that answers.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage cluster status --json")]
 pub(super) struct Status {
     /// Print one JSON object
     #[arg(long)]
@@ -56,6 +57,7 @@ struct VoterReport {
 struct BrokerReport {
     name: String,
     leader: Option<String>,
+    leader_answers: bool,
     controlled: bool,
     /// There is none where roles are fixed, or where no controller says.
     epoch: Option<u64>,
@@ -121,8 +123,14 @@ impl Status {
         } else {
             report.text()
         })?;
-        match report.controllers.iter().find_map(|it| it.problem.as_ref()) {
-            Some(problem) => bail!("{problem}"),
+        if let Some(problem) = report.controllers.iter().find_map(|it| it.problem.as_ref()) {
+            bail!("{problem}");
+        }
+        match report.brokers.iter().find(|it| !it.leader_answers) {
+            Some(broker) => bail!(
+                "broker {:?} has no leader that answers; start a replica that is in sync, and read its log",
+                broker.name
+            ),
             None => Ok(()),
         }
     }
@@ -187,6 +195,7 @@ impl BrokerReport {
         Self {
             name,
             leader: set.leader_address().map(String::from),
+            leader_answers: false,
             controlled: true,
             epoch: Some(set.epoch),
             successor: (set.successor.and_then(|id| set.members.get(&id)))
@@ -210,6 +219,7 @@ impl BrokerReport {
             leader: broker.master_address().map(String::from),
             replicas: replicas.collect(),
             name: broker.broker_name,
+            leader_answers: false,
             controlled,
             epoch: None,
             successor: None,
@@ -220,6 +230,7 @@ impl BrokerReport {
     async fn ask_leader(&mut self, dialer: &Dialer) {
         let Some(leader) = &self.leader else { return };
         let answer = ask_broker(dialer, leader, GET_BROKER_HA_STATUS).await;
+        self.leader_answers = answer.is_ok();
         match answer.and_then(|answer| Ok(answer.json::<HaStatus>()?)) {
             Ok(status) => (status.ha_connection_info.into_iter()).for_each(|it| self.enter(it)),
             Err(error) => {
@@ -324,7 +335,7 @@ impl Report {
         let mut parts =
             Vec::from_iter(controllers.chain(self.brokers.iter().map(BrokerReport::text)));
         if self.brokers.is_empty() && self.controllers.iter().all(|it| it.problem.is_none()) {
-            parts.push("No broker has joined.\n".into());
+            parts.push("No broker is registered. One with a fixed role is listed only while its master runs.\n".into());
         }
         parts.join("\n")
     }

@@ -19,6 +19,7 @@ const RETRY: Duration = Duration::from_millis(50);
 /// Run it on the slave's host. It refuses while the master runs, and if anything may be missing. A
 /// takeover that has begun goes on without this command, also after a restart.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage cluster takeover --dry-run")]
 pub(super) struct Takeover {
     /// Only show how far behind the slave is, and what stands in the way
     #[arg(long)]

@@ -28,6 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A process that is killed is started again five seconds later. The messages stay in the directory
 /// for the next run, which needs the same --port.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage cluster try --replicas 3")]
 pub(super) struct Try {
     /// Where the settings, logs and stores go
     #[arg(long, value_name = "DIR", default_value = "ullage-cluster")]
@@ -98,6 +99,15 @@ impl Try {
         }
         let is_whole = async || {
             let set = client.read(BROKER_NAME).await;
+            for address in self.addresses(0) {
+                let cluster = async { Dialer::default().connect(&address).await?.cluster().await };
+                if !cluster
+                    .await
+                    .is_ok_and(|it| it.broker_addr_table.contains_key(BROKER_NAME))
+                {
+                    return false;
+                }
+            }
             set.is_ok_and(|it| {
                 it.leader.is_some() && it.in_sync.len() >= usize::from(self.replicas)
             })
@@ -148,8 +158,13 @@ impl Try {
         Child::start(dir, format!("namesrv-{number}"), "namesrv", port, &settings)
     }
 
+    /// Its admin port is the one before, and its VIP port the one before that.
+    fn broker_port(&self, number: u16) -> u16 {
+        self.port + 2 * NAME_SERVERS + PORTS_PER_BROKER * number + 2
+    }
+
     fn start_broker(&self, dir: &Path, number: u16) -> anyhow::Result<Child> {
-        let port = self.port + 2 * NAME_SERVERS + PORTS_PER_BROKER * number + 2;
+        let port = self.broker_port(number);
         let settings = format!(
             "brokerName={BROKER_NAME}\nbindAddress=127.0.0.1\nlistenPort={port}\n\
              adminListenAddress=127.0.0.1:{}\nnamesrvAddr={}\nenableControllerMode=true\n\
@@ -174,9 +189,16 @@ impl Try {
                 &log.display(),
             ]);
         }
+        let page = |number| {
+            format!(
+                "  broker-{number}  http://127.0.0.1:{}\n",
+                self.broker_port(number) - 1
+            )
+        };
+        let pages = String::from_iter((0..self.replicas).map(page));
         print_aside(&format!(
             "{}\nIn another terminal:\n  export NAMESRV_ADDR='{}'\n  ullage send orders hello\n  \
-             ullage cluster status\n\nready; Ctrl-C stops them all\n",
+             ullage cluster status\n\nStatus pages, and the --admin of `ullage lag` on the leader:\n{pages}\nready; Ctrl-C stops them all\n",
             table.take_lines(),
             self.addresses(0).join(";"),
         ))

@@ -11,6 +11,7 @@ use crate::config::Peer;
 /// Start it first, with an empty directory and with the present voters and itself as its peers. A
 /// voter that has only lost its disk needs no command: it takes its old place by itself.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage cluster add-voter n3-10.0.0.8:9878")]
 pub(super) struct AddVoter {
     /// The new voter, as its list of peers has it
     #[arg(value_name = "ID-HOST:PORT", value_parser = Peer::parse)]
@@ -19,6 +20,7 @@ pub(super) struct AddVoter {
 
 /// Take a voter out, whether or not it runs
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ullage cluster remove-voter n3")]
 pub(super) struct RemoveVoter {
     /// Its id, such as n2
     id: String,

@@ -42,7 +42,13 @@ impl Losses {
         } else {
             output::print(&table(&losses))?;
             let total = counted(text::messages(&losses), "unread message");
-            output::note(format_args!("{total} in all."));
+            let is_forced = losses.iter().any(|it| it.reason == Reason::ForcedFailover);
+            let unknown = if is_forced {
+                ", and any that a forced failover cost"
+            } else {
+                ""
+            };
+            output::note(format_args!("{total} in all{unknown}."));
         }
         let status: admin::Status = api.get(admin::STATUS)?;
         if status.forgotten_messages > 0 {

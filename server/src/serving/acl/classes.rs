@@ -99,6 +99,8 @@ pub(super) fn of(code: i32) -> Option<Class> {
         GET_BROKER_HA_STATUS | GET_BROKER_EPOCH_CACHE | ULLAGE_REPLICATE | ULLAGE_FORWARD => {
             Class::Admin
         }
+        // Ullage only sends these, to a RocketMQ master.
+        GET_ALL_CONSUMER_OFFSET | GET_ALL_DELAY_OFFSET | GET_TIMER_CHECK_POINT => Class::Admin,
         CONTROLLER_ELECT_MASTER
         | CONTROLLER_GET_METADATA_INFO
         | CONTROLLER_GET_SYNC_STATE_DATA

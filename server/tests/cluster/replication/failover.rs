@@ -146,6 +146,14 @@ async fn a_replica_that_is_behind_leads_only_when_forced() {
     });
     let switch = format!("cluster switch --to {}", behind.address());
     assert_eq!(behind.replication().unwrap()["is_leader"], false);
+    cluster
+        .cli("cluster status")
+        .exits(1)
+        .says("no leader that answers");
+    cluster
+        .cli("consume orders")
+        .exits(1)
+        .says("no broker is registered");
     cluster.cli(&switch).exits(1).says("--force");
 
     cluster.cli(&format!("{switch} --force")).exits(0);

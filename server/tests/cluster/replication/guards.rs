@@ -56,7 +56,9 @@ async fn only_an_admin_may_follow_and_a_forwarded_client_has_its_own_rights() {
     slave.kill();
     fs::remove_dir_all(slave.store()).unwrap();
     slave.set(ACCOUNT_KEY, account("billing")).start();
-    wait_until("the refusal", || slave.output().contains("it refuses"));
+    wait_until("the refusal", || {
+        slave.output().contains("needs an account with admin")
+    });
     assert!(!slave.store().join("config/topics.json").exists());
 }
 
