@@ -25,7 +25,7 @@ test: tools
 	$(MAKE) --jobs=2 --keep-going --output-sync suites mutations
 
 suites:
-	ULLAGE_TEST_ALL=1 cargo test $(WORKSPACE) --no-fail-fast -- --test-threads=$$(($$(nproc) + 1))
+	MAKEFLAGS= ULLAGE_TEST_ALL=1 cargo test $(WORKSPACE) --no-fail-fast -- --test-threads=$$(($$(nproc) + 1))
 
 # Checks that the simulation fails without each of the engine's safeguards. See docs/testing.md.
 mutations:

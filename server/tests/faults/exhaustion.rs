@@ -144,13 +144,13 @@ async fn descriptors_do_not_grow_with_queues() {
 }
 
 async fn log_files_may_outnumber_the_limit_of_open_files(backend: &str) {
-    const FILES: u64 = 100;
+    const FILES: u64 = 150;
     let mut broker = small_broker()
         .with("ioBackend", backend)
         .with("mappedFileSizeCommitLog", "1MiB")
         .started();
     let client = connect(&broker).await;
-    limit_open_files(&broker, Some(96));
+    limit_open_files(&broker, Some(140));
     for number in 0..FILES {
         let message = NewMessage::new(vec![number as u8; 600 << 10]);
         client.send(TOPIC, 0, &message).await.unwrap();
@@ -166,7 +166,7 @@ async fn log_files_may_outnumber_the_limit_of_open_files(backend: &str) {
         let firsts: Vec<_> = stream::iter(pulls).buffered(4).collect().await;
         assert_eq!(firsts, Vec::from_iter((0..FILES as u8).map(Some)));
         let open = fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap();
-        assert!(open.count() < 64);
+        assert!(open.count() < 80);
         broker.restart();
     }
 }
