@@ -32,6 +32,11 @@
         </dependency>
         <dependency>
           <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-proxy</artifactId>
+          <version>5.3.3</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
           <artifactId>rocketmq-tools</artifactId>
           <version>5.3.3</version>
         </dependency>
@@ -90,6 +95,47 @@
           <groupId>org.apache.rocketmq</groupId>
           <artifactId>rocketmq-spring-boot-starter</artifactId>
           <version>2.3.6</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>grpc</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-client-java</artifactId>
+          <version>5.2.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>grpc50</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-client-java</artifactId>
+          <version>5.0.7</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>grpc-spring</id>
+      <dependencyManagement>
+        <dependencies>
+          <dependency>
+            <groupId>org.springframework.boot</groupId>
+            <artifactId>spring-boot-dependencies</artifactId>
+            <version>3.5.16</version>
+            <type>pom</type>
+            <scope>import</scope>
+          </dependency>
+        </dependencies>
+      </dependencyManagement>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-v5-client-spring-boot-starter</artifactId>
+          <version>2.3.1</version>
         </dependency>
       </dependencies>
     </profile>
