@@ -13,6 +13,7 @@ pub mod disk;
 mod housekeeping;
 mod index;
 pub mod inspection;
+pub mod leases;
 pub mod lifecycle;
 pub mod migration;
 mod position;

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use ullage_engine::disk::DiskError;
+use ullage_engine::leases::LeaseError;
 use ullage_engine::lifecycle::LifecycleError;
 use ullage_engine::record::Illegal;
 use ullage_engine::{AppendError, LogOffset, ReadError};
@@ -34,6 +35,8 @@ pub(crate) enum ErrorKind {
     NoGroup,
     NoSubscription,
     StaleSubscription,
+    /// The message is not out under that receipt.
+    StaleReceipt,
     /// The request is about another client, which is not connected.
     ClientOffline,
     ClientTimeout,
@@ -117,6 +120,15 @@ impl From<AppendError> for RequestError {
         match refusal {
             AppendError::Size { .. } => Self::illegal(refusal),
             _ => Self::unavailable(refusal),
+        }
+    }
+}
+
+impl From<LeaseError> for RequestError {
+    fn from(error: LeaseError) -> Self {
+        match error {
+            LeaseError::Stale => Self::new(ErrorKind::StaleReceipt, error),
+            LeaseError::Full => Self::new(ErrorKind::Busy, error),
         }
     }
 }

@@ -56,6 +56,11 @@ pub(crate) fn retry_topic(group: &str) -> Result<String, RequestError> {
     Ok([RETRY_PREFIX, group].concat())
 }
 
+/// RocketMQ keeps a POP group's retries under one of these names. Ullage only reads imported ones.
+pub(crate) fn pop_retry_topics(group: &str, topic: &str) -> [String; 2] {
+    ['_', '+'].map(|separator| format!("{RETRY_PREFIX}{group}{separator}{topic}"))
+}
+
 pub(crate) fn reply_topic(cluster: &str) -> String {
     format!("{cluster}_REPLY_TOPIC")
 }

@@ -84,6 +84,20 @@ fn array<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
 }
 
+/// Raises the count of retries in the copy of a record that goes to a consumer.
+pub fn add_reconsume_times(bytes: &mut [u8], retries: u32) {
+    let Some(record) = Record::parse(bytes) else {
+        return;
+    };
+    let (at, was_intact) = (record.header.body_at - 16, record.is_intact());
+    let (times, size) = (record.int(at).saturating_add_unsigned(retries), record.header.size);
+    bytes[at..at + 4].copy_from_slice(&times.to_be_bytes());
+    if was_intact {
+        let (covered, checksum) = bytes[..size].split_at_mut(size - CHECKSUM_BYTES);
+        checksum.copy_from_slice(&checksum_property(covered));
+    }
+}
+
 impl Header {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         Self::parse_as(bytes, MAGIC, MAX_TOPIC_BYTES)

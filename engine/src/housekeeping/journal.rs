@@ -153,6 +153,10 @@ impl Journal {
         Ok(self)
     }
 
+    pub(crate) fn bytes(&self) -> u64 {
+        self.end
+    }
+
     pub fn is_empty(&self) -> bool {
         self.end == HEADER_BYTES
     }

@@ -25,6 +25,7 @@ pub use stop::{Service, stop};
 
 use crate::deferred::{Deferred, LogAccess, RetryableError};
 use crate::disk::{self, DiskError};
+use crate::leases::SavedLeases;
 use crate::retention::{Audience, Loss, Policy, Proposal, Survey};
 use crate::{Now, ReadError, SegmentManager, Shard, Volume};
 
@@ -76,6 +77,10 @@ pub trait Driver {
 
     async fn snapshot_offsets(&self) -> OffsetsWriter;
 
+    /// Joins what [`LeaseTable::take_unsaved`](crate::leases::LeaseTable::take_unsaved) says on every shard.
+    async fn take_unsaved_leases(&self, all: bool) -> Vec<SavedLeases>;
+
+    /// The leases go with them.
     async fn forget_offsets(&self, topic: &str);
 
     /// Measures the disk, the log and the trash.

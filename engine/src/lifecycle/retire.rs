@@ -9,7 +9,7 @@ use futures_util::lock::Mutex;
 
 use super::{Driver, LifecycleError, Saver};
 use crate::deferred::records::is_carried_forward;
-use crate::retention::{Ages, Holds, Inquiry, Policy, Proposal, Rules, Survey, unread};
+use crate::retention::{Ages, Holds, Inquiry, Policy, Proposal, Rules, Survey};
 use crate::signal::Signal;
 use crate::{Catalog, FileStart, Now, SavedError, Shard, disk};
 
@@ -120,14 +120,14 @@ impl<D: Driver> Rounds<D> {
     /// A group that came while the files were being retired was too late to hold them, and may
     /// have been told of their messages. The ledger counts nothing twice.
     async fn record_latecomers(&self, proposal: &Proposal) -> disk::Result<()> {
-        let readers = self.saver.driver.audience().await.readers;
+        let audience = self.saver.driver.audience().await;
         let going = proposal.decision.retire.iter();
         let going = BTreeMap::from_iter(going.map(|it| (it.file.start, it)));
         let read = (proposal.ranges.iter()).filter(|(_, queue, _)| {
-            readers.contains_key(&queue.topic) && !is_carried_forward(&queue.topic)
+            audience.readers.contains_key(&queue.topic) && !is_carried_forward(&queue.topic)
         });
         let losses = read.flat_map(|(file, queue, range)| {
-            unread(&readers, queue, range, going[file].reason, going[file].time)
+            audience.unread(queue, range, going[file].reason, going[file].time)
         });
         self.saver.record(losses.collect());
         self.saver.save_ledger().await

@@ -1,7 +1,7 @@
-//! Saves the ledger, the consumer offsets and the machines' progress. The ledger always goes first.
+//! Saves the ledger, the consumer offsets, the leases and the machines' progress. The ledger always goes first.
 
 use std::cell::{Ref, RefCell};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +11,14 @@ use futures_util::lock::Mutex;
 
 use super::{Driver, Losses};
 use crate::deferred::Progress;
-use crate::retention::{Ledger, Loss, Reason, unread};
+use crate::leases::LeaseJournal;
+use crate::retention::{Ledger, Loss, Reason};
 use crate::{Options, QueueKey, QueueOffset, Volume, disk};
 
 /// A crash repeats the delayed deliveries of about this long.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// With the save itself, a crash repeats the acknowledged messages of less than a second.
+const LEASE_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_SAVE_PAUSE: Duration = Duration::from_secs(5);
 
 /// No borrow lives across a wait, and each file has one save at a time.
@@ -30,10 +33,11 @@ pub struct Saver<D> {
     /// This says whether the file lacks changes that the shards have already reported.
     are_offsets_stale: Mutex<bool>,
     saved_progress: Mutex<Option<Arc<Progress>>>,
+    lease_journal: Mutex<LeaseJournal>,
 }
 
 impl<D: Driver> Saver<D> {
-    pub fn new(driver: Rc<D>, volume: &Volume, options: Options, ledger: Ledger) -> Self {
+    pub fn new(driver: Rc<D>, volume: &Volume, options: Options, ledger: Ledger, lease_journal: LeaseJournal) -> Self {
         Self {
             driver,
             volume: volume.clone(),
@@ -43,6 +47,7 @@ impl<D: Driver> Saver<D> {
             collecting: Mutex::new(()),
             are_offsets_stale: Mutex::new(true),
             saved_progress: Mutex::new(None),
+            lease_journal: Mutex::new(lease_journal),
         }
     }
 
@@ -71,9 +76,9 @@ impl<D: Driver> Saver<D> {
         reason: Reason,
         by: Option<Arc<str>>,
     ) -> disk::Result<()> {
-        let (readers, now) = (self.driver.audience().await.readers, self.driver.now().wall);
+        let (audience, now) = (self.driver.audience().await, self.driver.now().wall);
         let losses = ranges.iter();
-        let losses = losses.flat_map(|(queue, range)| unread(&readers, queue, range, reason, now));
+        let losses = losses.flat_map(|(queue, range)| audience.unread(queue, range, reason, now));
         let mut losses = Vec::from_iter(losses);
         losses.iter_mut().for_each(|loss| loss.by.clone_from(&by));
         self.record(losses);
@@ -116,13 +121,41 @@ impl<D: Driver> Saver<D> {
         let mut is_stale = self.are_offsets_stale.lock().await;
         *is_stale |= self.driver.take_offsets_changed().await;
         if !*is_stale {
-            return self.save_ledger().await;
+            self.save_ledger().await?;
+            return self.save_leases().await;
         }
         let write_offsets = self.driver.snapshot_offsets().await;
         // An offset must not be saved past what was stepped over before the record of that is.
         self.save_ledger().await?;
+        // Leases that a reset has ended would otherwise come back, and take the offset along.
+        let leases = self.save_leases().await;
         self.write(write_offsets).await?;
         *is_stale = false;
+        leases
+    }
+
+    async fn save_leases(&self) -> disk::Result<()> {
+        let journal = &mut *self.lease_journal.lock().await;
+        let mut changes = self.driver.take_unsaved_leases(false).await;
+        let mut is_all = journal.needs_all(!changes.is_empty());
+        while is_all || !changes.is_empty() {
+            if is_all {
+                changes = self.driver.take_unsaved_leases(true).await;
+            }
+            let (mut moved, volume) = (journal.take(), self.volume.clone());
+            self.save_ledger().await?;
+            let changes = std::mem::take(&mut changes);
+            let save = self.driver.blocking(move || {
+                let is_saved = match is_all {
+                    true => moved.save_all(&volume, &changes).map(|()| true),
+                    false => Ok(moved.append(&changes)),
+                };
+                (moved, is_saved)
+            });
+            let is_saved;
+            (*journal, is_saved) = save.await;
+            is_all = !is_saved?;
+        }
         Ok(())
     }
 
@@ -155,6 +188,12 @@ impl<D: Driver> Saver<D> {
         self.keep_saving(PROGRESS_INTERVAL, what, save).await;
     }
 
+    /// A save costs what changed, so unlike the others it does not wait longer after a slow one.
+    pub async fn keep_saving_leases(&self) {
+        let (what, save) = ("the leases of POP groups", async || self.save_leases().await);
+        (self.keep_saving_within(LEASE_INTERVAL..=LEASE_INTERVAL, what, save)).await;
+    }
+
     /// Calls `save` for ever, and logs when it begins to fail.
     pub async fn keep_saving(
         &self,
@@ -162,10 +201,20 @@ impl<D: Driver> Saver<D> {
         what: &str,
         save: impl AsyncFn() -> disk::Result<()>,
     ) {
+        let pauses = interval..=interval.max(MAX_SAVE_PAUSE);
+        self.keep_saving_within(pauses, what, save).await;
+    }
+
+    async fn keep_saving_within(
+        &self,
+        pauses: RangeInclusive<Duration>,
+        what: &str,
+        save: impl AsyncFn() -> disk::Result<()>,
+    ) {
         let (mut was_failing, mut took) = (false, Duration::ZERO);
         loop {
             // A file that has grown large is saved less often, so that it does not take the disk over.
-            let pause = interval.max((took * 10).min(MAX_SAVE_PAUSE));
+            let pause = (took * 10).clamp(*pauses.start(), *pauses.end());
             self.driver.sleep(pause).await;
             let began = self.driver.now().steady;
             let failure = save().await.err();

@@ -2,6 +2,7 @@
 
 use super::{Driver, Rounds};
 use crate::deferred::Progress;
+use crate::leases::{LeaseJournal, SavedLeases};
 use crate::retention::{Ledger, Reason};
 use crate::{OpenError, Options, QueueKey, QueueOffset, Report, SavedError, SegmentManager};
 use crate::{Store, Volume, disk};
@@ -11,12 +12,18 @@ pub struct SavedState {
     /// These are the names of the progress's files that were not found.
     pub missing_progress: Vec<&'static str>,
     pub ledger: Ledger,
+    pub lease_journal: LeaseJournal,
+    /// Where a group has leases, they say where it stands, and not its saved offset.
+    pub leases: Vec<SavedLeases>,
 }
 
 impl SavedState {
     pub fn load(volume: &Volume) -> Result<Self, SavedError> {
         let (progress, missing_progress) = Progress::load(volume)?;
+        let (lease_journal, leases) = LeaseJournal::load(volume)?;
         Ok(Self {
+            lease_journal,
+            leases,
             progress,
             missing_progress,
             ledger: Ledger::load(volume)?,
@@ -31,7 +38,8 @@ impl SavedState {
         consumer_offsets: impl IntoIterator<Item = (QueueKey, QueueOffset)>,
     ) -> Result<Store, OpenError> {
         let passed = consumer_offsets.into_iter().chain(self.progress.offsets());
-        Store::open(volume, options, passed)
+        let lent = self.leases.iter().map(|it| (it.queue.clone(), it.next()));
+        Store::open(volume, options, passed.chain(lent))
     }
 }
 

@@ -7,9 +7,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Readers;
+use super::{Loss, Readers, Reason, unread};
+use crate::leases::{Place, Unacked};
 use crate::deferred::records::{HALF_TOPIC, OP_TOPIC, is_carried_forward};
-use crate::{FileStart, LogFile, QueueKey, QueueOffset};
+use crate::{FileStart, LogFile, QueueKey, QueueOffset, Timestamp};
 
 /// Finding that a file was read takes its index, so that is believed for a while. It is checked
 /// again before the file is deleted.
@@ -33,6 +34,8 @@ pub trait LogContents {
 #[derive(Default)]
 pub struct Audience {
     pub readers: Readers,
+    /// A POP group has acknowledged some of what follows its offset, and this says what it has not.
+    pub unacked: BTreeMap<Place, Unacked>,
     /// This names, by topic, a group that broadcasts it. Its members keep their offsets to themselves.
     pub broadcasts: BTreeMap<Arc<str>, Arc<str>>,
     /// These are topics such as the traces, which are worth keeping only for a group that reads them.
@@ -72,6 +75,25 @@ pub struct Inquiry<'a, C> {
 }
 
 impl Audience {
+    /// Returns what each group loses when a range goes.
+    pub fn unread(
+        &self,
+        queue: &QueueKey,
+        range: &Range<QueueOffset>,
+        reason: Reason,
+        time: Timestamp,
+    ) -> Vec<Loss> {
+        let losses = unread(&self.readers, queue, range, reason, time).into_iter();
+        let trimmed = losses.flat_map(|loss| {
+            let place = loss.group.clone().map(|group| (group, queue.clone()));
+            match place.and_then(|it| self.unacked.get(&it)) {
+                Some(unacked) => unacked.trim(&loss),
+                None => vec![loss],
+            }
+        });
+        trimmed.collect()
+    }
+
     pub(super) fn is_disposable(&self, topic: &Arc<str>) -> bool {
         self.disposable.contains(topic) && !self.readers.contains_key(topic)
     }

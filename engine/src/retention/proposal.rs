@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Decision, Early, Inquiry, LogContents, Loss, Obstacle, Ranges, Reason, Rules, unread};
+use super::{Decision, Early, Inquiry, LogContents, Loss, Obstacle, Ranges, Reason, Rules};
 use crate::FileStart;
 use crate::deferred::records::is_carried_forward;
 
@@ -35,7 +35,7 @@ impl<C: LogContents> Inquiry<'_, C> {
                 let must_be_read =
                     going.reason == Reason::DiskPressure && rules.early == Early::Read;
                 for &(queue, range) in by_file.get(&going.file.start)? {
-                    let lost = unread(&audience.readers, queue, range, going.reason, going.time);
+                    let lost = audience.unread(queue, range, going.reason, going.time);
                     if let Some(loss) = lost.first().filter(|_| rules.retain_unconsumed) {
                         let who = match &loss.group {
                             Some(group) => format!("group {}", group.escape_debug()),

@@ -99,7 +99,7 @@ impl Broker {
         };
         let machines = (&waiting, &saved.progress);
         let node = Node::new(world, &volume, options, store, machines, readers);
-        let saver = Rc::new(Saver::new(Rc::clone(&node), &volume, options, saved.ledger));
+        let saver = Rc::new(Saver::new(Rc::clone(&node), &volume, options, saved.ledger, saved.lease_journal));
         Ok(Self {
             retention: Rounds::load(Rc::clone(&saver), node.catalog.clone(), keeping)?,
             node,

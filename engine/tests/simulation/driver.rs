@@ -86,6 +86,10 @@ impl Driver for Node {
         Box::new(move |volume| SavedFile::new(volume, OFFSETS_FILE).save_json(1, &readers))
     }
 
+    async fn take_unsaved_leases(&self, _: bool) -> Vec<leases::SavedLeases> {
+        Vec::new()
+    }
+
     async fn forget_offsets(&self, topic: &str) {
         let readers = &mut *self.readers.borrow_mut();
         let groups = readers.get_mut(topic).unwrap();

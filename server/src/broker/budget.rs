@@ -52,7 +52,13 @@ pub(crate) struct Pool {
 
 /// It gives its bytes back when it is dropped.
 pub(crate) struct MemoryPermit {
-    _bytes: OwnedSemaphorePermit,
+    bytes: OwnedSemaphorePermit,
+}
+
+impl MemoryPermit {
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        drop(self.bytes.split(self.bytes.num_permits().saturating_sub(bytes)));
+    }
 }
 
 impl Budget {
@@ -97,13 +103,13 @@ impl Pool {
     pub(crate) async fn take(&self, bytes: usize) -> MemoryPermit {
         let taken = Arc::clone(&self.free).acquire_many_owned(bytes.min(self.capacity) as u32);
         MemoryPermit {
-            _bytes: taken.await.expect("it is never closed"),
+            bytes: taken.await.expect("it is never closed"),
         }
     }
 
     pub(crate) fn try_take(&self, bytes: usize) -> Option<MemoryPermit> {
         let taken = Arc::clone(&self.free).try_acquire_many_owned(bytes.min(self.capacity) as u32);
-        taken.ok().map(|_bytes| MemoryPermit { _bytes })
+        taken.ok().map(|bytes| MemoryPermit { bytes })
     }
 
     /// Says whether someone may be waiting. What is free is set aside for the first who does.

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ullage_engine::Filter;
-use ullage_engine::record::properties::tag_hash;
+use ullage_engine::record::Record;
+use ullage_engine::record::properties::{TAGS, tag_hash};
 
 use crate::config::Features;
 use crate::error::{ErrorKind, RequestError, quote};
@@ -24,6 +25,34 @@ pub(crate) struct Subscribed {
     pub(crate) version: i64,
     /// A bad expression fails the pulls, where the application's log shows it.
     pub(crate) filter: Result<Filter, RequestError>,
+}
+
+/// A pop's filter. RocketMQ 5's clients take whatever they are given, so tags are compared here.
+#[derive(Clone)]
+pub(crate) struct Exact {
+    pub(crate) coarse: Filter,
+    tags: Option<Arc<str>>,
+}
+
+impl Exact {
+    pub(crate) fn compile(kind: &str, expression: &str, features: &Features) -> Result<Self, RequestError> {
+        let coarse = compile(kind, expression, features)?;
+        let tags = matches!(coarse, Filter::TagHashes(_)).then(|| expression.into());
+        Ok(Self { coarse, tags })
+    }
+
+    /// The record must have passed the coarse filter.
+    pub(crate) fn admits(&self, record: &Record<'_>) -> bool {
+        self.tags.as_ref().is_none_or(|expression| {
+            let own = record.property(TAGS);
+            tags(expression).any(|tag| Some(tag) == own)
+        })
+    }
+}
+
+fn tags(expression: &str) -> impl Iterator<Item = &str> {
+    let parts = expression.split("||").map(str::trim);
+    parts.filter(|tag| !tag.is_empty())
 }
 
 /// Tags are matched by hash alone, and clients compare the text again. SQL92 is exact.
@@ -58,11 +87,7 @@ pub(crate) fn compile(
     if matches!(expression.trim(), "" | "*") {
         return Ok(Filter::All);
     }
-    let tags = expression
-        .split("||")
-        .map(str::trim)
-        .filter(|tag| !tag.is_empty());
-    let hashes: Vec<i32> = tags.take(MAX_TAGS + 1).map(tag_hash).collect();
+    let hashes: Vec<i32> = tags(expression).take(MAX_TAGS + 1).map(tag_hash).collect();
     if !(1..=MAX_TAGS).contains(&hashes.len()) {
         return refuse(format!(
             "{} is no filter; give *, or 1 to {MAX_TAGS} tags between ||",

@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::spawn_local;
 use ullage_engine::deferred::Resolution;
 use ullage_engine::{AppendError, LogOffset, QueueKey, QueueOffset, Timestamp};
 use ullage_protocol::body::TopicConfig;
 use ullage_protocol::request::*;
 use ullage_protocol::{Fields, Frame, Header, Language, SendFields, batch};
 
-use super::FrontEnd;
+use super::{FrontEnd, pop};
 use super::client::{RemotingClient, request_id};
 use super::control::{self, Request};
 use crate::account::Account;
@@ -32,6 +33,9 @@ const HAS_SUBSCRIPTION: i32 = 4;
 const MAX_STRANGERS_HEARTBEAT_BYTES: usize = 64 << 10;
 /// A first heartbeat up to this length names a group or two, and costs little more than a renewal.
 const SHORT_HEARTBEAT_BYTES: usize = 1 << 10;
+
+/// A waiting pop holds about this much besides its request.
+const POP_TASK_BYTES: usize = 2 << 10;
 
 /// What a connection does after a frame has been dispatched.
 pub(super) enum Next {
@@ -142,6 +146,11 @@ impl Arrival<'_> {
                 )?;
                 return Ok(None);
             }
+            POP_MESSAGE | NOTIFICATION => {
+                let admission = self.peer.admit_pull(self.frame.wire_len() + POP_TASK_BYTES)?;
+                self.spawn_pop_call(shard, (self.reply_to(), admission), account);
+                return Ok(None);
+            }
             _ => {}
         }
 
@@ -208,6 +217,13 @@ impl Arrival<'_> {
                 Some(request) => shard.end_transaction(admitted, request, account),
                 None => shard.answer(&admitted.0, Ok(Response::Done)),
             },
+            ACK_MESSAGE => {
+                let (group, receipt) = pop::receipt(fields)?;
+                shard.ack(admitted, group, receipt);
+            }
+            BATCH_ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLE_TIME | PEEK_MESSAGE | POLLING_INFO => {
+                self.spawn_pop_call(shard, admitted, account);
+            }
             RECALL_MESSAGE => shard.recall(admitted, topic()?, fields.text("recallHandle")?)?,
             _ => {
                 // A commit must reach its queue before the unlock that follows it takes effect.
@@ -224,6 +240,27 @@ impl Arrival<'_> {
             }
         }
         Ok(())
+    }
+
+    fn spawn_pop_call(
+        &self,
+        shard: &Shard,
+        (reply, permit): (ReplyTo, impl Sized + 'static),
+        account: Option<Arc<Account>>,
+    ) {
+        let call = pop::Call {
+            header: self.header.clone().into_owned(),
+            body: self.frame.body.to_vec(),
+            reply,
+            account,
+            by: (self.front_end).requester(self.peer, self.header, self.frame.body),
+            pops: shard.pops(),
+            shards: self.front_end.context.shards.clone(),
+        };
+        spawn_local(async move {
+            call.serve().await;
+            drop(permit);
+        });
     }
 
     /// After a restart all clients join all their groups at once, and members must not wait for that.
@@ -324,7 +361,7 @@ impl Arrival<'_> {
         let kind = match header.code {
             SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => RequestKind::Send,
             END_TRANSACTION => RequestKind::EndTransaction,
-            UPDATE_CONSUMER_OFFSET => RequestKind::CommitOffset,
+            UPDATE_CONSUMER_OFFSET | ACK_MESSAGE | BATCH_ACK_MESSAGE => RequestKind::CommitOffset,
             CONSUMER_SEND_MSG_BACK => RequestKind::SendBack,
             HEART_BEAT => RequestKind::Heartbeat,
             _ => RequestKind::Other,

@@ -1,7 +1,7 @@
 //! The front end for RocketMQ's remoting protocol. It parses requests into the core's types, and
 //! encodes what the core answers.
 //!
-//! Sends, pulls, offsets, transactions and retries stay on the shards, in `dispatch`. All other
+//! Sends, pulls, pops, offsets, transactions and retries stay on the shards, in `dispatch`. All other
 //! requests go to the main thread, in `control`.
 
 mod client;
@@ -9,6 +9,7 @@ mod connection;
 mod control;
 mod dispatch;
 mod link;
+mod pop;
 mod registrar;
 
 pub(crate) use registrar::start as start_registrar;

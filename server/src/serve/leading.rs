@@ -117,6 +117,7 @@ pub(super) fn lead(
         recent: Arc::new(RecentBoundary::new(
             ullage_tuning::memory_bytes() / 100 * recent_percent,
         )),
+        ready: Arc::default(),
         counters: Arc::default(),
         housekeeping: housekeeping.mailboxes.clone(),
         reclaimer: reclaimer_handle,

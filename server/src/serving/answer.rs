@@ -49,6 +49,14 @@ impl Answer {
         }
     }
 
+    /// A stored record always fits a frame.
+    pub(crate) fn records(body: Vec<u8>) -> Self {
+        Self {
+            body,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn field(mut self, name: &'static str, value: impl ToString) -> Self {
         self.fields.push((name, value.to_string()));
         self
@@ -82,6 +90,7 @@ impl From<RequestError> for Answer {
             ErrorKind::NoGroup => response::SUBSCRIPTION_GROUP_NOT_EXIST,
             ErrorKind::NoSubscription => response::SUBSCRIPTION_NOT_EXIST,
             ErrorKind::StaleSubscription => response::SUBSCRIPTION_NOT_LATEST,
+            ErrorKind::StaleReceipt => response::NO_MESSAGE,
             ErrorKind::ClientOffline => response::CONSUMER_NOT_ONLINE,
             ErrorKind::ClientTimeout => response::CONSUME_MSG_TIMEOUT,
         };

@@ -4,6 +4,7 @@ use std::ops::Add;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ullage_engine::leases::Standing;
 use ullage_engine::{Bounds, QueueOffset};
 
 use super::reset::Reset;
@@ -23,6 +24,8 @@ pub(crate) struct Cursor {
     pub(crate) pulled_at: Duration,
     pub(crate) traffic: Deliveries,
     pub(crate) reset: Option<Reset>,
+    /// This is set while the group pops. Its offset is then its oldest unacknowledged message.
+    pub(crate) pop: Option<Standing>,
 }
 
 /// Counts since the broker started. They fall only when a group's offsets are deleted.
@@ -36,7 +39,8 @@ pub(crate) struct Deliveries {
     /// What pulls stepped over because of the filter, and because of the TTL.
     pub(crate) filtered: u64,
     pub(crate) too_old: u64,
-    /// How far commits have moved ahead, over messages of all three kinds.
+    /// How far commits have moved ahead, over messages of all three kinds. Under POP each counts
+    /// as it is acknowledged or stepped over.
     pub(crate) passed: u64,
     /// What handlers failed, and the part of it that had used up its retries.
     pub(crate) sent_back: u64,
@@ -54,6 +58,7 @@ impl Cursor {
             pulled_at: now,
             traffic: Deliveries::default(),
             reset: None,
+            pop: None,
         })
     }
 
@@ -72,6 +77,13 @@ impl Cursor {
             (self.offset, self.still_since) = (offset, now);
         }
         self.is_committed = true;
+    }
+
+    /// A POP group is done with so many messages.
+    pub(crate) fn note_passed(&mut self, messages: u64, now: Duration) {
+        if messages > 0 {
+            (self.traffic.passed, self.still_since) = (self.traffic.passed + messages, now);
+        }
     }
 
     pub(crate) fn begin_pull(&mut self, peer: &Arc<Peer>, from: QueueOffset, now: Duration) {

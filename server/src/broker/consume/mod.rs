@@ -3,12 +3,14 @@
 mod access;
 mod cursor;
 mod offsets;
+mod ready;
 mod request;
 mod reset;
 mod transfer;
 
-pub(crate) use access::{Claim, ReadAccess};
+pub(crate) use access::{Claim, ReadAccess, Readable};
 pub(crate) use cursor::{Cursor, Deliveries};
 pub(crate) use offsets::{Committed, Offsets};
-pub(crate) use request::{PullFilter, PullRequest};
+pub(crate) use ready::{ReadyQueues, ReadyTable};
+pub(crate) use request::{PopRequest, PullFilter, PullRequest};
 pub(crate) use transfer::TransferLimits;

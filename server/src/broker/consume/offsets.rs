@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use ullage_engine::{AppendError, Bounds, QueueKey, QueueOffset};
+use ullage_engine::leases::{LeaseTable, Standing};
+use ullage_engine::{AppendError, Bounds, Now, QueueKey, QueueOffset};
 
 use super::cursor::Cursor;
 use super::reset::{Reset, Step};
@@ -26,6 +27,8 @@ pub(crate) struct Offsets {
     count: usize,
     uncommitted: usize,
     changed: bool,
+    /// A POP group's offset follows these, and they end when anything else moves it.
+    pub(crate) leases: LeaseTable,
     /// The broker is stopping, and would not save another commit.
     pub(crate) is_closed: bool,
 }
@@ -70,6 +73,30 @@ impl Offsets {
             self.uncommitted += 1;
             Cursor::new(from, false, now)
         }))
+    }
+
+    /// Gives a group that is about to pop its offset, unless it has one.
+    pub(crate) fn begin(
+        &mut self,
+        group: &Arc<str>,
+        queue: &QueueKey,
+        offset: QueueOffset,
+        now: Now,
+    ) -> Result<(), RequestError> {
+        match self.committed(group, queue) {
+            Some(_) => Ok(()),
+            None => self.set(group, queue, offset, beginning_at(offset), now.steady),
+        }
+    }
+
+    /// Call this after each change of the group's leases.
+    pub(crate) fn follow_leases(&mut self, group: &str, queue: &QueueKey) -> Option<&mut Cursor> {
+        let standing = self.leases.standing(group, queue)?;
+        let cursor = self.by_queue.get_mut(queue)?.get_mut(group)?;
+        self.changed |= cursor.offset != standing.floor;
+        (cursor.offset, cursor.pulled) = (standing.floor, standing.next);
+        (cursor.pop, cursor.reset) = (Some(standing), None);
+        Some(cursor)
     }
 
     pub(crate) fn note_send_back(&mut self, group: &str, queue: &QueueKey, is_dead: bool) {
@@ -153,7 +180,12 @@ impl Offsets {
         let groups = self.by_queue.get_mut(queue);
         let cursor = groups.and_then(|groups| groups.get_mut(group));
         if let Some(cursor) = cursor.filter(|cursor| cursor.is_committed) {
-            self.changed |= cursor.offset != offset;
+            if cursor.offset != offset {
+                self.changed = true;
+                if cursor.pop.take().is_some() {
+                    self.leases.remove(group, queue);
+                }
+            }
             cursor.commit(offset, bounds, now);
             return Ok(());
         }
@@ -182,16 +214,20 @@ impl Offsets {
         offset: QueueOffset,
         now: Duration,
     ) -> Result<Option<QueueOffset>, RequestError> {
-        let before = self.cursor(group, queue).map(|it| it.offset);
-        // With the queue taken to begin there, what a reset skips does not count as consumed.
-        let bounds = Bounds {
-            start: offset,
-            end: offset,
-            ..Bounds::default()
-        };
-        self.set(group, queue, offset, bounds, now)?;
+        let (before, pop) = self.cursor(group, queue).map(|it| (it.offset, it.pop)).unzip();
+        self.set(group, queue, offset, beginning_at(offset), now)?;
+        self.leases.remove(group, queue);
         if let Some(cursor) = self.cursor_mut(group, queue) {
-            cursor.reset = Some(Reset::new(offset, cursor.live_puller().map(|it| it.id)));
+            // A pop has no offset of its own that it would have to be told to leave.
+            cursor.pop = pop.flatten().map(|it| Standing {
+                floor: offset,
+                next: offset,
+                in_flight: 0,
+                deliveries_of_first: 0,
+                ..it
+            });
+            let reader = cursor.live_puller().map(|it| it.id);
+            cursor.reset = cursor.pop.is_none().then(|| Reset::new(offset, reader));
         }
         Ok(before)
     }
@@ -242,6 +278,21 @@ impl Offsets {
         }
     }
 
+    /// Call this after [`restore`](Self::restore). Leases are saved more often than offsets.
+    pub(crate) fn restore_leases(&mut self, leases: LeaseTable) {
+        self.leases = leases;
+        for (group, queue) in self.leases.places() {
+            if self.committed(&group, &queue).is_none() {
+                self.restore([Committed {
+                    group: Arc::clone(&group),
+                    queue: queue.clone(),
+                    offset: QueueOffset::default(),
+                }]);
+            }
+            self.follow_leases(&group, &queue);
+        }
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = Committed> {
         self.by_queue.iter().flat_map(|(queue, groups)| {
             groups.iter().filter_map(|(group, cursor)| {
@@ -256,7 +307,9 @@ impl Offsets {
 
     pub(crate) fn remove(&mut self, unwanted: impl Fn(&str, &QueueKey) -> bool) {
         self.by_queue.retain(|queue, groups| {
-            groups.retain(|group, _| !unwanted(group, queue));
+            for (group, _) in groups.extract_if(.., |group, _| unwanted(group, queue)) {
+                self.leases.remove(&group, queue);
+            }
             !groups.is_empty()
         });
         let cursors = || self.by_queue.values().flat_map(BTreeMap::values);
@@ -267,5 +320,14 @@ impl Offsets {
 
     pub(crate) fn take_changed(&mut self) -> bool {
         std::mem::take(&mut self.changed)
+    }
+}
+
+/// With the queue taken to begin there, what lies before an offset does not count as consumed.
+fn beginning_at(offset: QueueOffset) -> Bounds {
+    Bounds {
+        start: offset,
+        end: offset,
+        ..Bounds::default()
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use ullage_dialect::json;
 use ullage_engine::deferred::Deferred;
 use ullage_engine::disk::{self, DiskError, Space};
+use ullage_engine::leases::SavedLeases;
 use ullage_engine::lifecycle::{self, Driver, OffsetsWriter};
 use ullage_engine::retention::{Audience, Loss, Policy, Proposal, Survey};
 use ullage_engine::{Catalog, Now, SavedFile, SegmentManager, Volume};
@@ -97,6 +98,11 @@ impl Driver for StoreDriver {
         Box::new(|volume| {
             SavedFile::new(volume, OffsetTable::FILE).save(&json::to_vec(&OffsetTable::of(offsets)))
         })
+    }
+
+    async fn take_unsaved_leases(&self, all: bool) -> Vec<SavedLeases> {
+        let take = move |it: &mut Shard| it.offsets.leases.take_unsaved(all, clock::now());
+        self.shards.gather(take).await
     }
 
     async fn forget_offsets(&self, topic: &str) {

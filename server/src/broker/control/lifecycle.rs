@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
-use ullage_engine::Catalog;
+use ullage_engine::{Catalog, QueueKey};
 use ullage_engine::lifecycle::{self, Service};
 
 use super::Broker;
@@ -16,7 +16,7 @@ use crate::broker::budget::{MAX_COPIES, MemoryPermit};
 use crate::broker::groups::SUBSCRIPTIONS_FILE;
 use crate::broker::recent::{RecentBoundary, RecentLog};
 use crate::broker::routes::Routes;
-use crate::broker::shard::{ControlCommand, Creation, Phase, Shard, ShardContext};
+use crate::broker::shard::{ControlCommand, Creation, Phase, PopStart, Shard, ShardContext};
 use crate::clock;
 use crate::error::RequestError;
 
@@ -53,6 +53,7 @@ impl Broker {
         );
         self.spawn(async move |it| it.serve_shards(commands, recent, &boundary).await);
         self.spawn(async |it| it.saver.keep_saving_progress().await);
+        self.spawn(async |it| it.saver.keep_saving_leases().await);
         self.spawn(async move |it| it.saver.keep_saving_offsets(interval).await);
         self.spawn(async move |it| {
             let save = async || it.groups.remembered.save().await;
@@ -101,6 +102,9 @@ impl Broker {
                         drop(reply.send(it.first_offsets.find(&group, &queue).await))
                     });
                 }
+                ControlCommand::StartPopping(start, reply) => {
+                    self.spawn(async |it| drop(reply.send(it.start_popping(start).await)))
+                }
                 ControlCommand::PickProducer(group, reply) => {
                     let mut producers = self.groups.producers.borrow_mut();
                     let _ = reply.send(Ok(producers.pick(&group).map(|it| Arc::clone(&it.peer))));
@@ -114,6 +118,11 @@ impl Broker {
             self.membership.ensure_group(&group, &by).await?;
         }
         self.topics.ensure(topic, &by).await
+    }
+
+    async fn start_popping(&self, start: PopStart) -> Result<Vec<QueueKey>, RequestError> {
+        self.membership.ensure_group(&start.group, &start.by).await?;
+        self.pop_starts.start(&start).await
     }
 
     async fn keep_sweeping(&self) {

@@ -188,14 +188,19 @@ impl Membership {
         let mut cursors = self.queues.cursors(Some(&group)).await;
         cursors.retain(|_, queues| queues.values().any(|it| it.is_committed));
         let (bounds, now) = (self.queues.bounds_of(cursors.keys()).await, clock::now());
-        let losses = Vec::from_iter(bounds.into_iter().map(|(queue, bounds)| {
+        let name = Arc::clone(&group);
+        let unacked = self.queues.at_queues(bounds.keys().cloned(), move |shard, queue| {
+            shard.offsets.leases.unacked(&name, queue).unwrap_or_default()
+        });
+        let unacked = unacked.await;
+        let losses = Vec::from_iter(bounds.into_iter().flat_map(|(queue, bounds)| {
             let cursor = cursors[&(Arc::clone(&group), Arc::clone(&queue.topic))].get(&queue.id);
             let from = cursor.map_or(bounds.start, |it| it.offset.clamp(bounds.start, bounds.end));
             let (group, reason) = (Some(Arc::clone(&group)), Reason::GroupDeleted);
-            Loss {
+            unacked[&queue].trim(&Loss {
                 by: Some(by.name()),
-                ..Loss::new(group, queue, from..bounds.end, reason, now.wall)
-            }
+                ..Loss::new(group, queue.clone(), from..bounds.end, reason, now.wall)
+            })
         }));
         if !cursors.is_empty() {
             by.has(format_args!(

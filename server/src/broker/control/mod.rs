@@ -11,6 +11,7 @@ mod membership;
 mod metering;
 mod offsets;
 mod overview;
+mod pop_starts;
 mod queues;
 mod readers;
 mod resets;
@@ -46,6 +47,7 @@ use lookups::Lookups;
 use membership::Membership;
 use metering::Metering;
 use overview::Observer;
+use pop_starts::PopStarts;
 use queues::Queues;
 use readers::Readers;
 use resets::Resets;
@@ -71,6 +73,7 @@ pub(crate) struct Broker {
     pub(crate) observer: Observer,
     saver: Rc<Saver>,
     first_offsets: Rc<FirstOffsets>,
+    pop_starts: PopStarts,
 }
 
 impl Broker {
@@ -101,6 +104,7 @@ impl Broker {
             metadata: Rc::clone(&metadata),
         });
         queues.restore_offsets(saved.offsets).await;
+        queues.restore_leases(&saved.engine.leases).await;
         let progress = Arc::new(saved.engine.progress);
         (shards.on_every_shard(move |it| it.restore_machines(&progress))).await;
         let first_offsets = Rc::new(FirstOffsets::new(&queues, shards, view, &context.recent));
@@ -123,6 +127,7 @@ impl Broker {
             volume,
             settings.options,
             ledger,
+            saved.engine.lease_journal,
         ));
         let rules = settings.initial.retention.rules.clone();
         let rounds = Rounds::load(Rc::clone(&saver), catalog.clone(), rules)?;
@@ -157,6 +162,11 @@ impl Broker {
                 shards: shards.clone(),
                 saver: Rc::clone(&saver),
             }),
+            pop_starts: PopStarts {
+                queues: Rc::clone(&queues),
+                first_offsets: Rc::clone(&first_offsets),
+                saver: Rc::clone(&saver),
+            },
             saved_locks: SavedLocks::restore(volume, &groups)?,
             lookups: Lookups::new(shards, catalog),
             configuration: Configuration {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use ullage_engine::deferred::LogReader;
+use ullage_engine::leases::{LeaseTable, SavedLeases};
 use ullage_engine::{Bounds, QueueKey, QueueOffset, ReadRequest, Timestamp};
 
 use crate::broker::consume::{Committed, Cursor, Deliveries};
@@ -167,6 +168,14 @@ impl Queues {
                 .shards
                 .on_shard(shard, |it| it.offsets.restore(offsets)))
             .await;
+        }
+    }
+
+    pub(super) async fn restore_leases(&self, leases: &[SavedLeases]) {
+        for shard in 0..self.shards.count() {
+            let own = leases.iter().filter(|it| self.shards.owner(&it.queue) == shard);
+            let table = LeaseTable::restore(own, clock::now());
+            (self.shards.on_shard(shard, |it| it.offsets.restore_leases(table))).await;
         }
     }
 

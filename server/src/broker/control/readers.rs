@@ -69,7 +69,9 @@ impl Readers {
             !groups.is_empty()
         });
         let replies = names::reply_topic(&self.settings.initial.cluster_name);
+        let unacked = (self.queues.shards).gather(|shard| shard.offsets.leases.all_unacked());
         Audience {
+            unacked: unacked.await.into_iter().collect(),
             readers,
             broadcasts,
             disposable: vec![

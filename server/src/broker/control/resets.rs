@@ -162,7 +162,7 @@ impl Resets {
                         .reset_offset(&name, &key, target)
                         .map(|before| (before, start))
                 });
-            let (before, start) = moved.await?;
+            let ((before, unacked), start) = moved.await?;
             let old = before.map_or("no offset".to_owned(), |offset| offset.to_string());
             by.has(format_args!(
                 "reset group {group} in {queue} from {old} to {target}"
@@ -170,10 +170,11 @@ impl Resets {
             if let Some(from) = before.or(is_reader.then_some(start)) {
                 let (group, now) = (Some(Arc::clone(group)), clock::now().wall);
                 let skipped = from.max(start)..target;
-                self.saver.record(vec![Loss {
+                let loss = Loss {
                     by: Some(by.name()),
                     ..Loss::new(group, queue.clone(), skipped, Reason::Reset, now)
-                }]);
+                };
+                self.saver.record(unacked.unwrap_or_default().trim(&loss));
             }
         }
         let (resets, group, targets) = (Rc::clone(self), Arc::clone(group), targets.clone());

@@ -10,7 +10,7 @@ use ullage_engine::{AppendError, QueueKey, QueueOffset, Timestamp};
 use super::mailbox::Shards;
 use crate::audit::Requester;
 use crate::broker::budget::Budget;
-use crate::broker::consume::ReadAccess;
+use crate::broker::consume::{ReadAccess, ReadyTable};
 use crate::broker::counters::Counters;
 use crate::broker::gate::SendGate;
 use crate::broker::housekeeping::{Mailboxes, ReclaimerHandle};
@@ -25,6 +25,7 @@ pub(crate) struct ShardContext {
     pub(crate) settings: Arc<LiveSettings>,
     pub(crate) view: MetadataView,
     pub(crate) access: ReadAccess,
+    pub(crate) ready: Arc<ReadyTable>,
     pub(crate) gate: Arc<SendGate>,
     pub(crate) budget: Arc<Budget>,
     pub(crate) recent: Arc<RecentBoundary>,
@@ -46,6 +47,8 @@ pub(crate) enum ControlCommand {
     /// A message needs this topic, and this group if it is a retry.
     Create(Creation, Answer<()>),
     FirstOffset(Arc<str>, QueueKey, Answer<QueueOffset>),
+    /// A group is about to pop a topic. The answer lists the queues that it takes from.
+    StartPopping(PopStart, Answer<Vec<QueueKey>>),
     /// A transaction of this producer group is to be checked.
     PickProducer(Arc<str>, Answer<Option<Arc<Peer>>>),
 }
@@ -53,6 +56,13 @@ pub(crate) enum ControlCommand {
 pub(crate) struct Creation {
     pub(crate) topic: TopicConfig,
     pub(crate) group: Option<Arc<str>>,
+    pub(crate) by: Requester,
+}
+
+pub(crate) struct PopStart {
+    pub(crate) group: Arc<str>,
+    pub(crate) topic: Arc<str>,
+    pub(crate) starts_at_end: bool,
     pub(crate) by: Requester,
 }
 

@@ -78,7 +78,7 @@ impl ShardLog {
         Loss::merged(self.losses.take())
     }
 
-    async fn call<T: Send + 'static>(
+    pub(super) async fn call<T: Send + 'static>(
         &self,
         shard: usize,
         start: impl FnOnce(&mut Shard, oneshot::Sender<T>) + Send + 'static,

@@ -11,17 +11,19 @@ mod long_answers;
 mod mailbox;
 mod offsets;
 mod outputs;
+mod pop;
 mod pull;
 mod send;
 mod send_back;
 mod thread;
 mod waiting;
 
-pub(crate) use context::{ControlCommand, ControlMailbox, Creation, ShardContext};
+pub(crate) use context::{ControlCommand, ControlMailbox, Creation, PopStart, ShardContext};
 pub(crate) use deferred::EndTransaction;
 pub(crate) use log::ShardLog;
 pub(crate) use mailbox::Shards;
 pub(crate) use outputs::Sink;
+pub(crate) use pop::{Batch, Popped, Pops};
 pub(crate) use send::SendStep;
 pub(crate) use thread::{ShardDriver, start, stop};
 
@@ -36,6 +38,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::spawn_local;
 use ullage_dialect::TopicConfig;
 use ullage_engine::deferred::{Deferred, Progress};
+use ullage_engine::leases::Ticket;
 use ullage_engine::record::Draft;
 use ullage_engine::retention::Loss;
 use ullage_engine::{
@@ -54,6 +57,7 @@ use held_back::HeldBack;
 use inflow::Inflow;
 use io_worker_yield::IoWorkerYield;
 use outputs::Outputs;
+use pop::{Polls, Take};
 use pull::Pull;
 use send::Sending;
 use waiting::Waiting;
@@ -69,6 +73,7 @@ pub(crate) struct Shard {
     /// So many pulls got no message since the count was last gathered.
     pub(crate) empty_pulls: u64,
     waiting: Waiting,
+    polls: Rc<Polls>,
     /// These are listed by the shard of their connections.
     held_back: Vec<HeldBack>,
     pub(crate) outputs: Outputs,
@@ -129,6 +134,7 @@ pub(crate) enum Appending {
 
 pub(crate) enum Reading {
     Pull(Box<Pull>),
+    Take(Box<(Take, Ticket)>),
     Call(oneshot::Sender<Result<Found, ReadError>>),
 }
 
@@ -147,6 +153,7 @@ impl Shard {
             inflow: Inflow::default(),
             empty_pulls: 0,
             waiting: Waiting::default(),
+            polls: Rc::default(),
             held_back: (0..context.shards.count())
                 .map(|_| HeldBack::new())
                 .collect(),
@@ -176,6 +183,10 @@ impl Shard {
         self.now = clock::now();
         self.topics = self.context.view.topics.load_full();
         self.gate = self.context.gate.closed.load_full();
+    }
+
+    pub(crate) fn now(&self) -> Now {
+        self.now
     }
 
     /// Refuses further sends and commits, and answers once the last write has ended.
@@ -221,6 +232,7 @@ impl Shard {
         while let Some(pull) = self.waiting.pop_expired(self.now.steady) {
             self.resume_pull(pull);
         }
+        self.offsets.leases.tick(self.now);
         self.drive_engine();
         while self.handle_events() {
             // Events can start reads. While many wait, each round ends more, so answers leave now.
@@ -274,6 +286,8 @@ impl Shard {
             Event::Grew(queue) => {
                 self.machines.note_growth(&queue.topic);
                 self.wake_pulls(&queue);
+                let end = || self.engine.bounds(&queue.topic, queue.id).end;
+                self.offsets.leases.note_growth(&queue, end, self.now);
             }
             Event::Wrote { bytes, took } => {
                 self.context.reclaimer.note_write(bytes, took);
@@ -304,6 +318,7 @@ impl Shard {
     fn finish_read(&mut self, reading: Reading, outcome: Result<Found, ReadError>) {
         match reading {
             Reading::Pull(pull) => self.finish_pull(pull, outcome),
+            Reading::Take(take) => self.finish_take(*take, outcome),
             Reading::Call(reply) => drop(reply.send(outcome)),
         }
     }
@@ -328,6 +343,7 @@ impl Shard {
             .deadline()
             .into_iter()
             .chain(self.waiting.deadline())
+            .chain(self.offsets.leases.deadline())
             .chain(self.outputs.deadline())
             .min()
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ullage_engine::leases::Unacked;
 use ullage_engine::{Bounds, QueueKey, QueueOffset};
 
 use super::context::ControlCommand;
@@ -65,18 +66,20 @@ impl Shard {
         Ok(())
     }
 
-    /// Returns where the group was: at its offset, or where it had begun to pull.
+    /// Returns where the group was: at its offset, or where it had begun to pull. A POP group may have
+    /// acknowledged some of what follows.
     pub(crate) fn reset_offset(
         &mut self,
         group: &Arc<str>,
         queue: &QueueKey,
         offset: QueueOffset,
-    ) -> Result<Option<QueueOffset>, RequestError> {
+    ) -> Result<(Option<QueueOffset>, Option<Unacked>), RequestError> {
+        let unacked = self.offsets.leases.unacked(group, queue);
         let before = self.offsets.reset(group, queue, offset, self.now.steady)?;
         for pull in self.waiting.take(queue) {
             self.redirect_or_resume(pull, group);
         }
-        Ok(before)
+        Ok((before, unacked))
     }
 
     /// Tools move offsets with this request too. They are told from consumers by being no member,

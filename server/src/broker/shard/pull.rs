@@ -126,8 +126,9 @@ impl Shard {
         self.read_for(pull);
     }
 
-    /// Tells every waiting pull to come again, since its connection is leaving this broker.
+    /// Tells every waiting pull and pop to come again, since its connection is leaving this broker.
     pub(crate) fn dismiss_pulls(&mut self) {
+        self.polls.dismiss();
         while let Some(pull) = self.waiting.pop_expired(Duration::MAX) {
             self.answer_with_nothing(&pull);
         }
@@ -227,12 +228,9 @@ impl Shard {
             return self.hold_back(pull);
         }
         self.transfer.cut(&mut found, self.context.recent.get());
-        for hole in &found.holes {
-            self.note_loss(&pull, hole, Reason::Damaged);
-        }
-        if !found.too_old.is_empty() {
-            self.note_loss(&pull, &found.too_old, Reason::TtlExpired);
-        }
+        let (group, queue) = (&pull.group, &pull.request.queue);
+        self.note_losses(group, queue, &found.holes, Reason::Damaged);
+        self.note_losses(group, queue, [&found.too_old], Reason::TtlExpired);
         self.note_progress(&pull, &found);
         let permit = pull.permit.take();
         pull.request.max_first_bytes = LONG_ANSWER_BYTES;
@@ -302,17 +300,18 @@ impl Shard {
         }
     }
 
-    fn note_loss(&mut self, pull: &Pull, range: &Range<QueueOffset>, reason: Reason) {
-        self.losses.push(Loss {
-            group: Some(Arc::clone(&pull.group)),
-            queue: pull.request.queue.clone(),
-            from: range.start,
-            to: range.end,
-            reason,
-            time: self.now.wall,
-            by: None,
-            undelivered: None,
-        });
+    pub(super) fn note_losses<'a>(
+        &mut self,
+        group: &Arc<str>,
+        queue: &QueueKey,
+        ranges: impl IntoIterator<Item = &'a Range<QueueOffset>>,
+        reason: Reason,
+    ) {
+        for range in ranges.into_iter().filter(|it| !it.is_empty()) {
+            let (group, queue) = (Some(Arc::clone(group)), queue.clone());
+            let loss = Loss::new(group, queue, range.clone(), reason, self.now.wall);
+            self.losses.push(loss);
+        }
     }
 
     fn answer_pull(

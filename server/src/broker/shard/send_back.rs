@@ -133,7 +133,6 @@ async fn store_retry(
         view,
         settings,
         shards,
-        control,
         ..
     } = &log.context;
     let retry_topic = names::retry_topic(&request.group)?;
@@ -158,17 +157,7 @@ async fn store_retry(
         Retry::After(_) => (retry_topic, config.retry_queue_nums),
         Retry::DeadLetter => (names::dead_letter_topic(&group), 1),
     };
-    if !view.groups.load().contains_key(&group) || !view.topics.load().contains_key(&topic) {
-        let creation = Creation {
-            topic: TopicConfig::new(&topic, queues),
-            group: Some(Arc::clone(&group)),
-            by: by.clone(),
-        };
-        // Boxed, this rare wait adds nothing to the size of every task.
-        Box::pin(control.ask(|reply| ControlCommand::Create(creation, reply))).await?;
-    }
-    // A topic that has just been deleted is made again at the next try.
-    let (_, target) = view.topic(&topic).map_err(RequestError::unavailable)?;
+    let target = ensure_topic(log, &group, (&topic, queues), by).await?;
     let draft = retry.draft(
         &record,
         (&topic, target.read_queue_nums),
@@ -184,4 +173,25 @@ async fn store_retry(
         (shard.offsets).note_send_back(&group, &queue, retry == Retry::DeadLetter);
     });
     Ok(())
+}
+
+/// Makes a group's retry or dead-letter topic, and the group, if they are missing.
+pub(super) async fn ensure_topic(
+    log: &ShardLog,
+    group: &Arc<str>,
+    (topic, queues): (&str, u32),
+    by: &Requester,
+) -> Result<Arc<TopicConfig>, RequestError> {
+    let ShardContext { view, control, .. } = &log.context;
+    if !view.groups.load().contains_key(group) || !view.topics.load().contains_key(topic) {
+        let creation = Creation {
+            topic: TopicConfig::new(topic, queues),
+            group: Some(Arc::clone(group)),
+            by: by.clone(),
+        };
+        // Boxed, this rare wait adds nothing to the size of every task.
+        Box::pin(control.ask(|reply| ControlCommand::Create(creation, reply))).await?;
+    }
+    // A topic that has just been deleted is made again at the next try.
+    Ok(view.topic(topic).map_err(RequestError::unavailable)?.1)
 }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio::sync::OwnedSemaphorePermit;
 use ullage_protocol::Form;
-use ullage_protocol::request::{
-    CONSUMER_SEND_MSG_BACK, HEART_BEAT, LITE_PULL_MESSAGE, PULL_MESSAGE,
-};
+use ullage_protocol::request::*;
 
 use super::LastHeartbeat;
 use super::inflow::{Head, Room};
@@ -35,10 +33,11 @@ impl Unanswered {
         if head.is_response {
             return;
         }
-        let is_pull = matches!(head.code, PULL_MESSAGE | LITE_PULL_MESSAGE);
+        let is_pull = matches!(head.code, PULL_MESSAGE | LITE_PULL_MESSAGE | POP_MESSAGE | NOTIFICATION);
+        let is_ack = matches!(head.code, ACK_MESSAGE | BATCH_ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLE_TIME);
         let is_send_back = head.code == CONSUMER_SEND_MSG_BACK;
         let frame = bytes.get(..head.prefix.frame_bytes);
-        let frame = frame.filter(|_| is_pull || is_send_back || head.code == HEART_BEAT);
+        let frame = frame.filter(|_| is_pull || is_ack || is_send_back || head.code == HEART_BEAT);
         let (frame, permit) = frame
             .and_then(|it| Some((it, room.take(it.len())?)))
             .unzip();
@@ -99,7 +98,6 @@ impl Unanswered {
 #[cfg(test)]
 mod tests {
     use ullage_protocol::client::Request;
-    use ullage_protocol::request::SEND_MESSAGE_V2;
 
     use super::*;
 
