@@ -21,6 +21,7 @@ mod consume;
 mod error;
 mod exchange;
 mod message;
+mod pop;
 mod produce;
 
 pub use connection::Connection;
@@ -28,4 +29,5 @@ pub use consume::{Pull, PullStatus, Pulled};
 pub use error::ClientError;
 pub use exchange::{BrokerRequest, Request, Response};
 pub use message::Message;
+pub use pop::{Leased, Pop};
 pub use produce::{NewMessage, Sent};
