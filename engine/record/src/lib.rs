@@ -90,7 +90,10 @@ pub fn add_reconsume_times(bytes: &mut [u8], retries: u32) {
         return;
     };
     let (at, was_intact) = (record.header.body_at - 16, record.is_intact());
-    let (times, size) = (record.int(at).saturating_add_unsigned(retries), record.header.size);
+    let (times, size) = (
+        record.int(at).saturating_add_unsigned(retries),
+        record.header.size,
+    );
     bytes[at..at + 4].copy_from_slice(&times.to_be_bytes());
     if was_intact {
         let (covered, checksum) = bytes[..size].split_at_mut(size - CHECKSUM_BYTES);

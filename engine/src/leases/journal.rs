@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Place;
 use super::pages::Lease;
 use super::table::{deadline, millis};
-use super::Place;
 use crate::housekeeping::Need;
-use crate::{Journal, JournalError, Now, QueueKey, QueueOffset, SavedError, Timestamp, Volume, disk};
+use crate::{
+    Journal, JournalError, Now, QueueKey, QueueOffset, SavedError, Timestamp, Volume, disk,
+};
 
 pub const LEASE_FILES: [&str; 2] = ["leases.0.journal", "leases.1.journal"];
 const VERSION: u32 = 1;
@@ -158,11 +160,13 @@ fn replay(lines: Vec<Line<SavedLeases>>) -> Vec<SavedLeases> {
             places.insert(place, (next, pages));
         }
     }
-    let each = places.into_iter().map(|((group, queue), (next, pages))| SavedLeases {
-        next: Some(next),
-        pages: pages.into_iter().collect(),
-        ..SavedLeases::removal(group, queue)
-    });
+    let each = places
+        .into_iter()
+        .map(|((group, queue), (next, pages))| SavedLeases {
+            next: Some(next),
+            pages: pages.into_iter().collect(),
+            ..SavedLeases::removal(group, queue)
+        });
     each.collect()
 }
 

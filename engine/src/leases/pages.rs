@@ -133,7 +133,10 @@ impl Pages {
     }
 
     /// Returns the pages that changed since the last call, or `all`. One that is gone is empty.
-    pub(super) fn take_unsaved(&mut self, all: bool) -> impl Iterator<Item = (u64, &[(u64, Lease)])> {
+    pub(super) fn take_unsaved(
+        &mut self,
+        all: bool,
+    ) -> impl Iterator<Item = (u64, &[(u64, Lease)])> {
         let mut numbers = std::mem::take(&mut self.unsaved);
         if all {
             numbers = self.pages.keys().copied().collect();

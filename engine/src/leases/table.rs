@@ -136,9 +136,10 @@ impl LeaseTable {
 
     /// Brings back what a holder that has gone had of these queues.
     pub fn release(&mut self, group: &Arc<str>, holder: Holder, now: Now) {
-        let queues = self.by_queue.iter().filter(|(_, groups)| {
-            groups.get(group).is_some_and(|it| it.pages.messages() > 0)
-        });
+        let queues = self
+            .by_queue
+            .iter()
+            .filter(|(_, groups)| groups.get(group).is_some_and(|it| it.pages.messages() > 0));
         for queue in Vec::from_iter(queues.map(|(queue, _)| queue.clone())) {
             let until = deadline(now, RELEASE_DELAY);
             self.change(group, &queue, now, |it| it.pages.release(holder, until));
@@ -228,10 +229,13 @@ impl LeaseTable {
                 entry.is_unsaved = false;
                 saved.next = Some(entry.next);
                 saved.is_whole = !std::mem::replace(&mut entry.was_saved, true) || all;
-                let pages = entry.pages.take_unsaved(saved.is_whole).map(|(number, page)| {
-                    let leases = page.iter().map(|it| SavedLease::new(it, now));
-                    (number, leases.collect())
-                });
+                let pages = entry
+                    .pages
+                    .take_unsaved(saved.is_whole)
+                    .map(|(number, page)| {
+                        let leases = page.iter().map(|it| SavedLease::new(it, now));
+                        (number, leases.collect())
+                    });
                 saved.pages = pages.collect();
             }
             saved

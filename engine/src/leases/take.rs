@@ -91,7 +91,9 @@ impl LeaseTable {
             entry.pages.forget_below(bounds.start);
             (entry.next, entry.end) = (entry.next.max(bounds.start), bounds.end);
 
-            let is_ready = entry.ready_at(millis(now)).is_some_and(|at| at <= millis(now));
+            let is_ready = entry
+                .ready_at(millis(now))
+                .is_some_and(|at| at <= millis(now));
             let is_repeat = terms.is_ordered
                 && !is_ready
                 && terms.attempt_id.is_some()
@@ -175,7 +177,9 @@ impl Entry {
     fn ended(&self, by: u64, most: usize) -> Vec<(QueueOffset, Lease)> {
         let from = match self.is_ordered {
             true => self.pages.first(),
-            false => (self.pages.first_deadline()).and_then(|(at, from)| (at <= by).then_some(from)),
+            false => {
+                (self.pages.first_deadline()).and_then(|(at, from)| (at <= by).then_some(from))
+            }
         };
         let leases = from.map(|from| self.pages.within(from..from + RETRY_SPAN));
         let ended = leases.into_iter().flatten().filter(|it| it.1.until <= by);
@@ -246,7 +250,9 @@ impl Entry {
             *offset < found.next && self.pages.get(*offset) == Some(*lease)
         }));
         taken.keep(|record| {
-            let at = unchanged.iter().position(|it| it.0 == record.queue_offset())?;
+            let at = unchanged
+                .iter()
+                .position(|it| it.0 == record.queue_offset())?;
             let (offset, before) = unchanged.remove(at);
             let lease = renewed(before.deliveries);
             self.pages.set(*offset, Some(lease));

@@ -37,7 +37,13 @@ pub struct Saver<D> {
 }
 
 impl<D: Driver> Saver<D> {
-    pub fn new(driver: Rc<D>, volume: &Volume, options: Options, ledger: Ledger, lease_journal: LeaseJournal) -> Self {
+    pub fn new(
+        driver: Rc<D>,
+        volume: &Volume,
+        options: Options,
+        ledger: Ledger,
+        lease_journal: LeaseJournal,
+    ) -> Self {
         Self {
             driver,
             volume: volume.clone(),
@@ -190,7 +196,9 @@ impl<D: Driver> Saver<D> {
 
     /// A save costs what changed, so unlike the others it does not wait longer after a slow one.
     pub async fn keep_saving_leases(&self) {
-        let (what, save) = ("the leases of POP groups", async || self.save_leases().await);
+        let (what, save) = ("the leases of POP groups", async || {
+            self.save_leases().await
+        });
         (self.keep_saving_within(LEASE_INTERVAL..=LEASE_INTERVAL, what, save)).await;
     }
 

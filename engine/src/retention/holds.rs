@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Loss, Readers, Reason, unread};
-use crate::leases::{Place, Unacked};
 use crate::deferred::records::{HALF_TOPIC, OP_TOPIC, is_carried_forward};
+use crate::leases::{Place, Unacked};
 use crate::{FileStart, LogFile, QueueKey, QueueOffset, Timestamp};
 
 /// Finding that a file was read takes its index, so that is believed for a while. It is checked

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ullage_engine::deferred::records::HALF_TOPIC;
 use ullage_engine::deferred::{self, CheckRules, Transactions};
+use ullage_engine::leases::LeaseTable;
 use ullage_engine::lifecycle::{self, LifecycleError, Rounds, SavedState, Saver, Service};
 use ullage_engine::replication::Feed;
 use ullage_engine::retention::{self, Early, Limits, Readers, Reason, Windows};
@@ -17,6 +18,7 @@ use crate::clock::{AGES, SMALL_STEP};
 use crate::driver::OFFSETS_FILE;
 use crate::messages::{DELETED_TOPIC, GROUPS, LEVEL_DELAYS, read_queues};
 use crate::node::Node;
+use crate::pop::{POP_GROUP, POP_TOPIC, popped_queues};
 use crate::world::{ROOT, World};
 
 pub(crate) struct Broker {
@@ -62,6 +64,12 @@ impl Broker {
                 committed.extend(offset.map(|&offset| (queue.clone(), offset)));
             }
         }
+        if world.model().pop.is_on {
+            let groups = readers.entry(POP_TOPIC.into()).or_default();
+            let offsets = groups.entry(POP_GROUP.into()).or_default();
+            committed
+                .extend(popped_queues().filter_map(|it| Some((it.clone(), *offsets.get(&it.id)?))));
+        }
         world.model().started(&readers);
         let mut store = saved.open_store(&volume, options, committed)?;
         let report = std::mem::take(&mut store.report);
@@ -99,7 +107,19 @@ impl Broker {
         };
         let machines = (&waiting, &saved.progress);
         let node = Node::new(world, &volume, options, store, machines, readers);
-        let saver = Rc::new(Saver::new(Rc::clone(&node), &volume, options, saved.ledger, saved.lease_journal));
+        node.leases
+            .replace(LeaseTable::restore(&saved.leases, world.now()));
+        saved
+            .leases
+            .iter()
+            .for_each(|it| node.follow_leases(&it.queue));
+        let saver = Rc::new(Saver::new(
+            Rc::clone(&node),
+            &volume,
+            options,
+            saved.ledger,
+            saved.lease_journal,
+        ));
         Ok(Self {
             retention: Rounds::load(Rc::clone(&saver), node.catalog.clone(), keeping)?,
             node,
@@ -163,6 +183,7 @@ impl Broker {
         // Its deletion may be under way.
         offsets.remove(DELETED_TOPIC);
         self.node.world.model().stopped(offsets);
+        self.note_acks_saved();
     }
 
     /// Whatever their store times, the sealed files have expired once the reserved time has passed.

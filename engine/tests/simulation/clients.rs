@@ -13,6 +13,7 @@ use ullage_engine::*;
 use crate::broker::{Broker, Phase};
 use crate::driver::Log;
 use crate::messages::*;
+use crate::pop::popped_queues;
 
 impl Broker {
     pub(crate) fn start_machines(self: &Rc<Self>) {
@@ -56,6 +57,15 @@ impl Broker {
         });
         self.every(3000, async |broker| broker.saver.collect_losses().await);
         self.every(200, async |broker| broker.consume(0).await);
+        if self.node.world.model().pop.is_on {
+            self.spawn(async |broker| broker.saver.keep_saving_leases().await);
+            self.every(1000, async |broker| broker.confirm_acks().await);
+            for queue in popped_queues().chain(popped_queues().take(2)) {
+                self.every(400, async move |broker| {
+                    broker.pop(queue.clone(), false).await
+                });
+            }
+        }
     }
 
     pub(crate) fn start_clients(self: &Rc<Self>) {
@@ -194,6 +204,13 @@ impl Broker {
         let places = read_queues().flat_map(|queue| [(0, queue.clone()), (1, queue)]);
         let most = places.filter(|_| !self.node.world.one_in(12));
         join_all(most.map(|(group, queue)| self.consume_from(group, queue))).await;
+        let pops = self.node.world.model().pop.is_on;
+        join_all(
+            popped_queues()
+                .filter(|_| pops)
+                .map(|queue| self.pop(queue, true)),
+        )
+        .await;
     }
 
     async fn consume_from(&self, group: usize, queue: QueueKey) {
@@ -253,6 +270,7 @@ impl Broker {
                 .model()
                 .audit(&queue, found.bounds, &self.saver.losses().ledger);
         }
+        self.audit_leases();
         for queue in read_queues() {
             let _ = self.check_search(queue).await;
         }

@@ -73,6 +73,7 @@ impl Driver for Node {
     async fn audience(&self) -> Audience {
         Audience {
             readers: self.readers.borrow().clone(),
+            unacked: self.leases.borrow().all_unacked().into_iter().collect(),
             ..Audience::default()
         }
     }
@@ -86,8 +87,9 @@ impl Driver for Node {
         Box::new(move |volume| SavedFile::new(volume, OFFSETS_FILE).save_json(1, &readers))
     }
 
-    async fn take_unsaved_leases(&self, _: bool) -> Vec<leases::SavedLeases> {
-        Vec::new()
+    async fn take_unsaved_leases(&self, all: bool) -> Vec<leases::SavedLeases> {
+        let unsaved = self.leases.borrow_mut().take_unsaved(all, self.world.now());
+        self.apart(async |_| unsaved).await
     }
 
     async fn forget_offsets(&self, topic: &str) {

@@ -11,6 +11,7 @@ mod messages;
 mod model;
 mod node;
 mod play;
+mod pop;
 mod tasks;
 mod world;
 

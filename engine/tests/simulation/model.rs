@@ -13,6 +13,7 @@ use ullage_engine::*;
 use crate::Tally;
 use crate::clock::{AGES, Clock, Moment, SMALL_STEP};
 use crate::messages::{GROUPS, Kind, LEVEL_DELAYS, Letter, Number, number};
+use crate::pop::PopModel;
 
 pub(crate) const ASYNC_WINDOW: Duration = Duration::from_millis(500);
 
@@ -25,6 +26,7 @@ pub(crate) struct Model {
     pub(crate) is_forced: bool,
     pub(crate) clock: Clock,
     pub(crate) tally: Tally,
+    pub(crate) pop: PopModel,
     /// Producers send little after this time. A cluster spends long on timeouts, and wants its load
     /// around the faults.
     pub(crate) lull_from: Option<Duration>,
@@ -84,8 +86,9 @@ struct Story {
 }
 
 impl Model {
-    pub(crate) fn new(sync_flush: bool, is_forced: bool) -> Self {
+    pub(crate) fn new(sync_flush: bool, is_forced: bool, pops: bool) -> Self {
         Self {
+            pop: PopModel::new(pops),
             sync_flush,
             is_forced,
             ..Self::default()
@@ -205,6 +208,16 @@ impl Model {
             );
             story.check_arrivals();
         }
+    }
+
+    pub(crate) fn stored_below(
+        &self,
+        queue: &QueueKey,
+        end: QueueOffset,
+    ) -> impl Iterator<Item = (QueueOffset, LogOffset)> {
+        let slots = self.queues.get(queue).into_iter();
+        (slots.flat_map(move |slots| slots.range(..end)))
+            .map(|(offset, it)| (*offset, it.log_offset))
     }
 
     pub(crate) fn floor(&self, queue: &QueueKey) -> QueueOffset {
@@ -377,6 +390,7 @@ impl Model {
             assert_eq!(offsets[&topic], groups, "a clean stop has lost offsets");
         }
         self.delivered_in_run = Some(Vec::new());
+        self.pop.started();
         self.runs += 1;
     }
 
@@ -481,6 +495,7 @@ impl Model {
         }
         let gone = slots.extract_if(..bounds.start, |_, _| true);
         for (offset, stored) in gone.filter(|_| !is_carried_forward(&queue.topic)) {
+            (self.pop).check_finished((queue, offset), stored.log_offset, ledger);
             for (group, seen) in GROUPS
                 .into_iter()
                 .zip(self.stories[stored.number.unwrap()].seen_by)

@@ -9,11 +9,13 @@ use std::time::Duration;
 
 use ullage_engine::deferred::{Deferred, Progress, Rules};
 use ullage_engine::disk::Disk;
+use ullage_engine::leases::LeaseTable;
 use ullage_engine::record::Draft;
 use ullage_engine::retention::{Load, Loss, Readers, Reclaim, Step, Urgency};
 use ullage_engine::*;
 
 use crate::driver::Log;
+use crate::pop::POP_GROUP;
 use crate::tasks::{Slot, Task};
 use crate::world::World;
 
@@ -37,6 +39,7 @@ pub(crate) struct Node {
     pub(crate) machine_losses: RefCell<Vec<Loss>>,
     pub(crate) readers: RefCell<Readers>,
     pub(crate) have_offsets_changed: Cell<bool>,
+    pub(crate) leases: RefCell<LeaseTable>,
     pub(crate) deleted_topics: RefCell<BTreeSet<&'static str>>,
     /// The policy is told of a disk that has room for only a few files.
     pub(crate) is_cramped: bool,
@@ -94,6 +97,7 @@ impl Node {
             machine_losses: RefCell::default(),
             readers: readers.into(),
             have_offsets_changed: false.into(),
+            leases: RefCell::default(),
             deleted_topics: RefCell::default(),
             is_cramped: world.one_in(2),
             reclaim: Reclaim::new(!world.one_in(4)).into(),
@@ -137,6 +141,23 @@ impl Node {
             self.pause(Duration::from_millis(5)).await;
         }
         true
+    }
+
+    /// A POP group's offset is its oldest unacknowledged message.
+    pub(crate) fn follow_leases(&self, queue: &QueueKey) {
+        let floor = self
+            .leases
+            .borrow()
+            .standing(POP_GROUP, queue)
+            .unwrap()
+            .floor;
+        let readers = &mut *self.readers.borrow_mut();
+        let offsets = readers
+            .get_mut(&queue.topic)
+            .and_then(|it| it.get_mut(POP_GROUP));
+        if offsets.unwrap().insert(queue.id, floor) != Some(floor) {
+            self.have_offsets_changed.set(true);
+        }
     }
 
     pub(crate) fn drive_shards(&self) {

@@ -58,7 +58,7 @@ impl World {
         let mut troubles = vec![Errors, FullDisk, Stall, ClockJump, FlippedBit, BadSector];
         troubles.retain(|_| random.bool());
         let file_bytes = if random.bool() { 16 << 10 } else { 32 << 10 };
-        let model = Rc::new(Model::new(random.bool(), random.bool()).into());
+        let model = Rc::new(Model::new(random.bool(), random.bool(), seed % 3 == 2).into());
         Self::with(disk, file_bytes, model, random, troubles)
     }
 
@@ -311,6 +311,9 @@ impl World {
                 self.model().tally.harmed_files += 1;
                 if path.file_prefix().is_some_and(|name| name == "delayOffset") {
                     self.model().level_progress_harmed();
+                }
+                if path.file_prefix().is_some_and(|name| name == "leases") {
+                    self.model().pop.journal_harmed();
                 }
                 (
                     path.clone(),

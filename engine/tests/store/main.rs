@@ -5,6 +5,7 @@ mod damage;
 mod descriptors;
 mod inspection;
 mod interruptions;
+mod leases;
 mod parsers;
 mod reading;
 mod replication;

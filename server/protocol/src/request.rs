@@ -16,6 +16,18 @@ pub const LITE_PULL_MESSAGE: i32 = 361;
 pub const QUERY_MESSAGE: i32 = 12;
 pub const VIEW_MESSAGE_BY_ID: i32 = 33;
 
+// POP
+pub const POP_MESSAGE: i32 = 200050;
+pub const ACK_MESSAGE: i32 = 200051;
+pub const BATCH_ACK_MESSAGE: i32 = 200151;
+pub const PEEK_MESSAGE: i32 = 200052;
+pub const CHANGE_MESSAGE_INVISIBLE_TIME: i32 = 200053;
+pub const NOTIFICATION: i32 = 200054;
+pub const POLLING_INFO: i32 = 200055;
+pub const QUERY_ASSIGNMENT: i32 = 400;
+pub const SET_MESSAGE_REQUEST_MODE: i32 = 401;
+pub const GET_ALL_MESSAGE_REQUEST_MODE: i32 = 402;
+
 // Offsets
 pub const QUERY_CONSUMER_OFFSET: i32 = 14;
 pub const UPDATE_CONSUMER_OFFSET: i32 = 15;
@@ -62,6 +74,18 @@ pub const CLEAN_UNUSED_TOPIC: i32 = 316;
 pub const GET_ALL_PRODUCER_INFO: i32 = 328;
 pub const DELETE_EXPIRED_COMMITLOG: i32 = 329;
 pub const GET_TOPIC_CONFIG: i32 = 351;
+
+// Users and policies
+pub const AUTH_CREATE_USER: i32 = 3001;
+pub const AUTH_UPDATE_USER: i32 = 3002;
+pub const AUTH_DELETE_USER: i32 = 3003;
+pub const AUTH_GET_USER: i32 = 3004;
+pub const AUTH_LIST_USER: i32 = 3005;
+pub const AUTH_CREATE_ACL: i32 = 3006;
+pub const AUTH_UPDATE_ACL: i32 = 3007;
+pub const AUTH_DELETE_ACL: i32 = 3008;
+pub const AUTH_GET_ACL: i32 = 3009;
+pub const AUTH_LIST_ACL: i32 = 3010;
 
 // Name server
 pub const PUT_KV_CONFIG: i32 = 100;

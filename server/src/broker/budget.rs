@@ -57,7 +57,10 @@ pub(crate) struct MemoryPermit {
 
 impl MemoryPermit {
     pub(crate) fn shrink_to(&mut self, bytes: usize) {
-        drop(self.bytes.split(self.bytes.num_permits().saturating_sub(bytes)));
+        drop(
+            self.bytes
+                .split(self.bytes.num_permits().saturating_sub(bytes)),
+        );
     }
 }
 

@@ -35,7 +35,11 @@ pub(crate) struct Exact {
 }
 
 impl Exact {
-    pub(crate) fn compile(kind: &str, expression: &str, features: &Features) -> Result<Self, RequestError> {
+    pub(crate) fn compile(
+        kind: &str,
+        expression: &str,
+        features: &Features,
+    ) -> Result<Self, RequestError> {
         let coarse = compile(kind, expression, features)?;
         let tags = matches!(coarse, Filter::TagHashes(_)).then(|| expression.into());
         Ok(Self { coarse, tags })

@@ -11,9 +11,9 @@ use ullage_protocol::body::TopicConfig;
 use ullage_protocol::request::*;
 use ullage_protocol::{Fields, Frame, Header, Language, SendFields, batch};
 
-use super::{FrontEnd, pop};
 use super::client::{RemotingClient, request_id};
 use super::control::{self, Request};
+use super::{FrontEnd, pop};
 use crate::account::Account;
 use crate::broker::consume::{Claim, PullFilter, PullRequest};
 use crate::broker::control::Pace;
@@ -147,7 +147,9 @@ impl Arrival<'_> {
                 return Ok(None);
             }
             POP_MESSAGE | NOTIFICATION => {
-                let admission = self.peer.admit_pull(self.frame.wire_len() + POP_TASK_BYTES)?;
+                let admission = self
+                    .peer
+                    .admit_pull(self.frame.wire_len() + POP_TASK_BYTES)?;
                 self.spawn_pop_call(shard, (self.reply_to(), admission), account);
                 return Ok(None);
             }

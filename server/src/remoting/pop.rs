@@ -107,8 +107,10 @@ impl Call {
             }
             NOTIFICATION => {
                 let has_messages = self.pops.has_messages(client, pop_request(fields)?).await;
-                let is_full = (has_messages.as_ref()).is_err_and(|it| it.kind == ErrorKind::TooManyPulls);
-                (Answer::success().field("hasMsg", !is_full && has_messages?)).field("pollingFull", is_full)
+                let is_full =
+                    (has_messages.as_ref()).is_err_and(|it| it.kind == ErrorKind::TooManyPulls);
+                (Answer::success().field("hasMsg", !is_full && has_messages?))
+                    .field("pollingFull", is_full)
             }
             POLLING_INFO => {
                 let (group, topic) = (fields.text("consumerGroup")?, fields.text("topic")?);
@@ -124,7 +126,9 @@ impl Call {
     async fn hide(&self, fields: &Fields<'_>) -> Result<Answer, RequestError> {
         let ((group, receipt), span) = (receipt(fields)?, millis(fields, "invisibleTime")?);
         let pop_time = receipt.pop_time;
-        let outcomes = self.pops.settle(&group, vec![(receipt, Settlement::HideFor(span))]);
+        let outcomes = self
+            .pops
+            .settle(&group, vec![(receipt, Settlement::HideFor(span))]);
         outcomes.await.into_iter().collect::<Result<(), _>>()?;
         let invisible = clock::now().wall.since(pop_time) + span;
         Ok(Answer::success()
@@ -143,12 +147,15 @@ impl Call {
             })?;
             let receipts = Vec::from_iter(ack.receipts()?.take(room + 1));
             room = room.checked_sub(receipts.len()).ok_or_else(|| {
-                RequestError::invalid(format!("acknowledge {MAX_BATCH_ACKS} messages at a time at most"))
+                RequestError::invalid(format!(
+                    "acknowledge {MAX_BATCH_ACKS} messages at a time at most"
+                ))
             })?;
             groups.push((Arc::from(&*ack.group), receipts));
         }
         for (group, receipts) in groups {
-            let mut failures = (self.pops.settle(&group, receipts).await.into_iter()).filter_map(Result::err);
+            let mut failures =
+                (self.pops.settle(&group, receipts).await.into_iter()).filter_map(Result::err);
             if let Some(error) = failures.find(|it| it.kind != ErrorKind::StaleReceipt) {
                 return Err(error);
             }
@@ -185,10 +192,16 @@ pub(super) fn receipt(fields: &Fields<'_>) -> Result<(Arc<str>, Receipt), Reques
     let handle = fields.text("extraInfo")?;
     let pop_time = handle.split(' ').nth(1).and_then(|it| it.parse().ok());
     let pop_time = pop_time.ok_or_else(|| {
-        RequestError::invalid(format!("{} is no receipt; give the message's POP_CK", quote(handle)))
+        RequestError::invalid(format!(
+            "{} is no receipt; give the message's POP_CK",
+            quote(handle)
+        ))
     })?;
     let receipt = Receipt {
-        queue: QueueKey::new(fields.text("topic")?, fields.parse::<i32>("queueId")? as u32),
+        queue: QueueKey::new(
+            fields.text("topic")?,
+            fields.parse::<i32>("queueId")? as u32,
+        ),
         offset: QueueOffset(fields.parse("offset")?),
         pop_time: Timestamp(pop_time),
     };
@@ -221,18 +234,28 @@ fn millis(fields: &Fields<'_>, name: &str) -> Result<Duration, RequestError> {
 /// Clients build each message's receipt from these fields.
 fn pop_answer(request: &PopRequest<'_>, popped: Popped) -> (Answer, Option<MemoryPermit>) {
     let list = |offsets: fn(&[QueueOffset]) -> &[QueueOffset]| {
-        let each = popped.batches.iter().map(|Batch { queue, offsets: all, .. }| {
-            let retry = match queue.topic.strip_prefix(names::RETRY_PREFIX) {
-                None => 0,
-                Some(name) => 1 + u8::from(name.contains('+')),
-            };
-            let offsets = Vec::from_iter(offsets(all).iter().map(QueueOffset::to_string));
-            format!("{retry} {} {}", queue.id, offsets.join(","))
-        });
+        let each = popped.batches.iter().map(
+            |Batch {
+                 queue,
+                 offsets: all,
+                 ..
+             }| {
+                let retry = match queue.topic.strip_prefix(names::RETRY_PREFIX) {
+                    None => 0,
+                    Some(name) => 1 + u8::from(name.contains('+')),
+                };
+                let offsets = Vec::from_iter(offsets(all).iter().map(QueueOffset::to_string));
+                format!("{retry} {} {}", queue.id, offsets.join(","))
+            },
+        );
         Vec::from_iter(each).join(";")
     };
     let (starts, offsets) = (list(|all| &all[..1]), list(|all| all));
-    let revive_queue = if request.is_ordered { ORDERED_REVIVE_QUEUE } else { 0 };
+    let revive_queue = if request.is_ordered {
+        ORDERED_REVIVE_QUEUE
+    } else {
+        0
+    };
     let answer = records_answer(response::POLLING_TIMEOUT, popped.batches)
         .field("popTime", popped.pop_time.0)
         .field("invisibleTime", request.invisible.as_millis())
@@ -244,10 +267,13 @@ fn pop_answer(request: &PopRequest<'_>, popped: Popped) -> (Answer, Option<Memor
 }
 
 fn records_answer(code_for_none: i32, batches: Vec<Batch>) -> Answer {
-    let records = batches.into_iter().map(|it| it.records).reduce(|mut all, more| {
-        all.extend(more);
-        all
-    });
+    let records = batches
+        .into_iter()
+        .map(|it| it.records)
+        .reduce(|mut all, more| {
+            all.extend(more);
+            all
+        });
     match records {
         Some(records) => Answer::records(records),
         None => Answer::failure(code_for_none, "there is no message for now".to_owned()),

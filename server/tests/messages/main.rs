@@ -6,6 +6,7 @@ mod kit;
 mod lifetimes;
 mod locks;
 mod lookups;
+mod pop;
 mod refusals;
 mod resets;
 mod retirement;

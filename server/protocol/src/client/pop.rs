@@ -90,16 +90,20 @@ impl Connection {
             _ => return Err(answer.refusal()),
         }
         let pop_time = answer.header.fields.parse("popTime")?;
-        let leased = Message::decode_all(&answer.body)?.into_iter().map(|message| Leased {
-            message,
-            group: pop.group.to_owned(),
-            pop_time,
-        });
+        let leased = Message::decode_all(&answer.body)?
+            .into_iter()
+            .map(|message| Leased {
+                message,
+                group: pop.group.to_owned(),
+                pop_time,
+            });
         Ok(leased.collect())
     }
 
     pub async fn ack(&self, leased: &Leased) -> Result<(), ClientError> {
-        self.ask(leased.request(request::ACK_MESSAGE)).await.map(drop)
+        self.ask(leased.request(request::ACK_MESSAGE))
+            .await
+            .map(drop)
     }
 
     /// The message comes again after `span`, counted from now.

@@ -214,7 +214,10 @@ impl Offsets {
         offset: QueueOffset,
         now: Duration,
     ) -> Result<Option<QueueOffset>, RequestError> {
-        let (before, pop) = self.cursor(group, queue).map(|it| (it.offset, it.pop)).unzip();
+        let (before, pop) = self
+            .cursor(group, queue)
+            .map(|it| (it.offset, it.pop))
+            .unzip();
         self.set(group, queue, offset, beginning_at(offset), now)?;
         self.leases.remove(group, queue);
         if let Some(cursor) = self.cursor_mut(group, queue) {

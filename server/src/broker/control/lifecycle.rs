@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
-use ullage_engine::{Catalog, QueueKey};
 use ullage_engine::lifecycle::{self, Service};
+use ullage_engine::{Catalog, QueueKey};
 
 use super::Broker;
 use crate::broker::budget::{MAX_COPIES, MemoryPermit};
@@ -121,7 +121,9 @@ impl Broker {
     }
 
     async fn start_popping(&self, start: PopStart) -> Result<Vec<QueueKey>, RequestError> {
-        self.membership.ensure_group(&start.group, &start.by).await?;
+        self.membership
+            .ensure_group(&start.group, &start.by)
+            .await?;
         self.pop_starts.start(&start).await
     }
 

@@ -189,9 +189,15 @@ impl Membership {
         cursors.retain(|_, queues| queues.values().any(|it| it.is_committed));
         let (bounds, now) = (self.queues.bounds_of(cursors.keys()).await, clock::now());
         let name = Arc::clone(&group);
-        let unacked = self.queues.at_queues(bounds.keys().cloned(), move |shard, queue| {
-            shard.offsets.leases.unacked(&name, queue).unwrap_or_default()
-        });
+        let unacked = self
+            .queues
+            .at_queues(bounds.keys().cloned(), move |shard, queue| {
+                shard
+                    .offsets
+                    .leases
+                    .unacked(&name, queue)
+                    .unwrap_or_default()
+            });
         let unacked = unacked.await;
         let losses = Vec::from_iter(bounds.into_iter().flat_map(|(queue, bounds)| {
             let cursor = cursors[&(Arc::clone(&group), Arc::clone(&queue.topic))].get(&queue.id);

@@ -49,12 +49,18 @@ impl PopStarts {
         }
         // A disk that is full or failing must not keep a consumer from reading.
         if is_new && let Err(error) = self.saver.save_offsets().await {
-            tracing::warn!("cannot save where group {group} begins: {error}; this will be tried again");
+            tracing::warn!(
+                "cannot save where group {group} begins: {error}; this will be tried again"
+            );
         }
         Ok(known.into_keys().collect())
     }
 
-    async fn first_offset(&self, start: &PopStart, queue: &QueueKey) -> Result<QueueOffset, RequestError> {
+    async fn first_offset(
+        &self,
+        start: &PopStart,
+        queue: &QueueKey,
+    ) -> Result<QueueOffset, RequestError> {
         match self.first_offsets.find(&start.group, queue).await {
             Err(error) if error.kind == ErrorKind::NotFound => {
                 let bounds = self.queues.bounds(queue).await;

@@ -173,9 +173,14 @@ impl Queues {
 
     pub(super) async fn restore_leases(&self, leases: &[SavedLeases]) {
         for shard in 0..self.shards.count() {
-            let own = leases.iter().filter(|it| self.shards.owner(&it.queue) == shard);
+            let own = leases
+                .iter()
+                .filter(|it| self.shards.owner(&it.queue) == shard);
             let table = LeaseTable::restore(own, clock::now());
-            (self.shards.on_shard(shard, |it| it.offsets.restore_leases(table))).await;
+            (self
+                .shards
+                .on_shard(shard, |it| it.offsets.restore_leases(table)))
+            .await;
         }
     }
 

@@ -33,8 +33,14 @@ impl Unanswered {
         if head.is_response {
             return;
         }
-        let is_pull = matches!(head.code, PULL_MESSAGE | LITE_PULL_MESSAGE | POP_MESSAGE | NOTIFICATION);
-        let is_ack = matches!(head.code, ACK_MESSAGE | BATCH_ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLE_TIME);
+        let is_pull = matches!(
+            head.code,
+            PULL_MESSAGE | LITE_PULL_MESSAGE | POP_MESSAGE | NOTIFICATION
+        );
+        let is_ack = matches!(
+            head.code,
+            ACK_MESSAGE | BATCH_ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLE_TIME
+        );
         let is_send_back = head.code == CONSUMER_SEND_MSG_BACK;
         let frame = bytes.get(..head.prefix.frame_bytes);
         let frame = frame.filter(|_| is_pull || is_ack || is_send_back || head.code == HEART_BEAT);

@@ -10,6 +10,8 @@ pub(super) const TOPICS: [&str; 2] = ["stream", "deferred"];
 pub(super) const QUEUES: i32 = 3;
 /// The first keeps up. The second falls behind, so that retention takes what it has not read.
 pub(super) const GROUPS: [&str; 2] = ["prompt", "laggard"];
+/// It pops, and has read a message only once it has acknowledged that.
+pub(super) const POP_GROUP: &str = "leasing";
 
 /// Counts for the report, by what they count.
 pub(super) type Tally = BTreeMap<&'static str, u64>;
@@ -203,7 +205,7 @@ impl History {
                     "message {id} was at {place:?}, past the end, {end}"
                 ));
             }
-            for group in GROUPS {
+            for group in GROUPS.into_iter().chain([POP_GROUP]) {
                 let unread = self.unread(group, queue, end, ledger)?;
                 count("offsets that a group read", end as usize - unread);
                 count("offsets that a group missed, all in the ledger", unread);

@@ -12,10 +12,14 @@ use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 use ullage_protocol::body::{Heartbeat, ProducerData};
-use ullage_protocol::client::{ClientError, Connection, Message, NewMessage, Pull, Request, Sent};
+use ullage_protocol::client::{
+    ClientError, Connection, Message, NewMessage, Pop, Pull, Request, Sent,
+};
 use ullage_protocol::{MessageId, request, response};
 
-use super::history::{GROUPS, History, Id, Kind, QUEUES, Queue, Send, TOPICS, id_of, queues};
+use super::history::{
+    GROUPS, History, Id, Kind, POP_GROUP, QUEUES, Queue, Send, TOPICS, id_of, queues,
+};
 
 const PRODUCERS: u64 = 3;
 const IN_FLIGHT: usize = 12;
@@ -41,6 +45,7 @@ enum Role {
     /// Answers the broker's checks of open transactions.
     Checker,
     Consumer(&'static str, Queue),
+    Popper(&'static str),
 }
 
 /// Makes the topics and the groups.
@@ -48,7 +53,7 @@ pub(super) fn prepare(address: SocketAddr) {
     ask(address, async |broker| {
         for queue in queues() {
             broker.create_topic(queue.0, QUEUES as u32).await?;
-            for group in GROUPS {
+            for group in GROUPS.into_iter().chain([POP_GROUP]) {
                 broker.commit_offset(group, queue.0, queue.1, 0).await?;
             }
         }
@@ -76,7 +81,8 @@ impl Traffic {
         let (shared, mut seeds) = (Arc::<Shared>::default(), Rng::with_seed(seed));
         let consumers = queues().flat_map(|queue| GROUPS.map(|group| Role::Consumer(group, queue)));
         let producers = (0..PRODUCERS).map(|_| Role::Producer);
-        for role in producers.chain([Role::Checker]).chain(consumers) {
+        let poppers = [TOPICS, TOPICS].concat().into_iter().map(Role::Popper);
+        for role in (producers.chain([Role::Checker]).chain(consumers)).chain(poppers) {
             runtime.spawn(Arc::clone(&shared).play(role, Arc::clone(&replicas), seeds.fork()));
         }
         let (_running, stopped) = oneshot::channel();
@@ -107,6 +113,7 @@ impl Shared {
                     Role::Producer => self.produce(&broker, &mut rng).await,
                     Role::Checker => self.answer_checks(&broker).await,
                     Role::Consumer(group, queue) => self.consume(&broker, group, queue).await,
+                    Role::Popper(topic) => self.pop(&broker, topic, &mut rng).await,
                 }
             };
             match outcome.await {
@@ -250,6 +257,26 @@ impl Shared {
             self.decide(broker, id_of(&half[0]), place).await?;
         }
         Ok(())
+    }
+
+    /// One message in sixteen is dropped, and must come again.
+    async fn pop(
+        &self,
+        broker: &Connection,
+        topic: &'static str,
+        rng: &mut Rng,
+    ) -> Result<(), ClientError> {
+        let mut pop = Pop::new(POP_GROUP, topic);
+        (pop.wait, pop.invisible) = (Duration::from_secs(1), Duration::from_secs(2));
+        loop {
+            let mut leased = broker.pop(&pop).await?;
+            leased.retain(|_| rng.u32(..16) > 0 || self.is_winding_down.load(Relaxed));
+            for it in &leased {
+                (self.history()).read(POP_GROUP, (topic, it.message.queue_id), &it.message);
+            }
+            let acks = join_all(leased.iter().map(|it| broker.ack(it))).await;
+            acks.into_iter().collect::<Result<(), _>>()?;
+        }
     }
 
     async fn consume(

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use ullage_engine::ReadRequest;
 use ullage_engine::deferred::{LogAccess, LogReader};
 use ullage_engine::leases::{Receipt, Settlement};
 use ullage_engine::record::{Record, add_reconsume_times};
-use ullage_engine::ReadRequest;
 use ullage_engine::retention::Reason;
 
 use super::Pops;
@@ -76,11 +76,20 @@ impl Pops {
     }
 
     /// The leases of those that fail stay, so each is tried again.
-    pub(super) async fn dead_letter_all(&self, group: &Arc<str>, receipts: Vec<Receipt>, by: &Requester) {
-        let each = receipts.into_iter().map(|it| self.dead_letter(group, it, by));
+    pub(super) async fn dead_letter_all(
+        &self,
+        group: &Arc<str>,
+        receipts: Vec<Receipt>,
+        by: &Requester,
+    ) {
+        let each = receipts
+            .into_iter()
+            .map(|it| self.dead_letter(group, it, by));
         let mut failures = join_all(each).await.into_iter().filter_map(Result::err);
         if let Some(error) = failures.find(|it| it.kind != ErrorKind::StaleReceipt) {
-            tracing::warn!("cannot dead-letter a message of group {group}: {error}; this will be tried again");
+            tracing::warn!(
+                "cannot dead-letter a message of group {group}: {error}; this will be tried again"
+            );
         }
     }
 }

@@ -109,7 +109,10 @@ impl Pops {
             return Err(RequestError::invalid(remark));
         }
         check_invisible(request.invisible)?;
-        if request.attempt_id.is_some_and(|it| it.len() > MAX_ATTEMPT_ID_BYTES) {
+        if request
+            .attempt_id
+            .is_some_and(|it| it.len() > MAX_ATTEMPT_ID_BYTES)
+        {
             let remark = format!("an attempt's id may be {MAX_ATTEMPT_ID_BYTES} bytes long");
             return Err(RequestError::invalid(remark));
         }
@@ -137,7 +140,9 @@ impl Pops {
     }
 
     pub(crate) fn refuse(&self, reply: ReplyTo, error: RequestError) {
-        (self.log).post(self.log.number, move |shard| shard.answer(&reply, Err(error)));
+        (self.log).post(self.log.number, move |shard| {
+            shard.answer(&reply, Err(error))
+        });
     }
 
     fn poll<'a>(
@@ -166,7 +171,11 @@ impl Pops {
     }
 
     fn check(&self, request: &PopRequest<'_>) -> Result<Readable, RequestError> {
-        let readable = self.log.context.access.check(request.group, request.topic)?;
+        let readable = self
+            .log
+            .context
+            .access
+            .check(request.group, request.topic)?;
         let Readable { topic, config, .. } = &readable;
         if let Some(id) = request.queue {
             check_queue_id(topic, id as i32, config.read_queue_nums)?;
@@ -181,10 +190,21 @@ impl Poll<'_> {
     async fn run(&mut self) -> Result<Option<Popped>, RequestError> {
         let (pops, signal) = (self.pops, Arc::clone(&self.signal));
         let (kind, expression) = self.request.filter;
-        let filter = filter::Exact::compile(kind, expression, &pops.log.context.settings.initial.features)?;
+        let filter = filter::Exact::compile(
+            kind,
+            expression,
+            &pops.log.context.settings.initial.features,
+        )?;
         // A queue that is blocked by this pop's own lost answer is not ready for any other.
-        let PopRequest { is_ordered, attempt_id, .. } = self.request;
-        let mut own_queue = self.request.queue.filter(|_| is_ordered && attempt_id.is_some());
+        let PopRequest {
+            is_ordered,
+            attempt_id,
+            ..
+        } = self.request;
+        let mut own_queue = self
+            .request
+            .queue
+            .filter(|_| is_ordered && attempt_id.is_some());
         loop {
             let (mut woken, dismissed) = (pin!(signal.notified()), pops.polls.dismissal.notified());
             if self.peer.is_closed() || self.peer.is_behind() || pops.polls.is_dismissed.get() {
@@ -194,7 +214,8 @@ impl Poll<'_> {
             let readable = pops.check(&self.request)?;
             self.begin(&readable).await?;
             if let Some(id) = own_queue.take() {
-                self.queues.wake(&QueueKey::new(Arc::clone(&readable.topic), id));
+                self.queues
+                    .wake(&QueueKey::new(Arc::clone(&readable.topic), id));
             }
             let had_room = self.room_bytes;
             if self.queues.count(self.request.queue) > 0
@@ -265,7 +286,9 @@ impl Poll<'_> {
                 break;
             }
             if queue.topic == readable.topic && queue.id >= readable.config.read_queue_nums {
-                self.queues.begun.fetch_min(readable.config.read_queue_nums, Relaxed);
+                self.queues
+                    .begun
+                    .fetch_min(readable.config.read_queue_nums, Relaxed);
                 continue;
             }
             let owner = log.context.shards.owner(&queue);
@@ -276,9 +299,17 @@ impl Poll<'_> {
                 ..ReadRequest::new(queue, Default::default(), request.max_messages - messages)
             };
             let (terms, filter, peer) = (terms.clone(), filter.clone(), Arc::clone(self.peer));
-            let (queues, ttl) = (Arc::clone(&self.queues), crate::ttl::of(&readable.config.attributes));
+            let (queues, ttl) = (
+                Arc::clone(&self.queues),
+                crate::ttl::of(&readable.config.attributes),
+            );
             let turn = log.call(owner, move |shard, reply| {
-                let take = Take { terms, filter, peer, reply };
+                let take = Take {
+                    terms,
+                    filter,
+                    peer,
+                    reply,
+                };
                 shard.begin_take(take, (read, ttl), queues);
             });
             match turn.await {
@@ -339,7 +370,10 @@ impl Poll<'_> {
             holder: request.holder,
             max_deliveries: config.retry_max_times.max(0) as u32 + 1,
             is_ordered: request.is_ordered,
-            attempt_id: request.attempt_id.filter(|_| request.is_ordered).map(Box::from),
+            attempt_id: request
+                .attempt_id
+                .filter(|_| request.is_ordered)
+                .map(Box::from),
         })
     }
 }
@@ -358,6 +392,8 @@ impl Drop for Poll<'_> {
 fn check_invisible(span: Duration) -> Result<(), RequestError> {
     match span <= MAX_INVISIBLE {
         true => Ok(()),
-        false => Err(RequestError::invalid("a message can be hidden for 7 days at most")),
+        false => Err(RequestError::invalid(
+            "a message can be hidden for 7 days at most",
+        )),
     }
 }

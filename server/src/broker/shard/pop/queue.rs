@@ -91,7 +91,9 @@ impl Shard {
     ) {
         let (Take { terms, filter, .. }, queue) = (&take, ticket.queue().clone());
         let empty_turn = match &outcome {
-            Ok(found) => Ok(found.too_long.map_or(Turn::Nothing, |it| Turn::TooLong(it as usize))),
+            Ok(found) => Ok(found
+                .too_long
+                .map_or(Turn::Nothing, |it| Turn::TooLong(it as usize))),
             Err(error) => Err(error.clone().into()),
         };
         // What is lent after the last save of a stop would come twice.
@@ -103,8 +105,11 @@ impl Shard {
         let mut rest = 0;
         if let Some(cursor) = self.offsets.follow_leases(&terms.group, &queue) {
             let lost = |wanted: Option<Reason>| {
-                let of_kind = (taken.lost.iter()).filter(|it| wanted.is_none_or(|kind| it.1 == kind));
-                of_kind.map(|(range, _)| range.end - range.start).sum::<u64>()
+                let of_kind =
+                    (taken.lost.iter()).filter(|it| wanted.is_none_or(|kind| it.1 == kind));
+                of_kind
+                    .map(|(range, _)| range.end - range.start)
+                    .sum::<u64>()
             };
             let (messages, traffic) = (taken.offsets.len() as u64, &mut cursor.traffic);
             traffic.messages += messages;

@@ -63,7 +63,10 @@ impl Pops {
         let mut by_shard = BTreeMap::<usize, Vec<_>>::new();
         for (at, (receipt, settlement)) in receipts.into_iter().enumerate() {
             let owner = self.log.context.shards.owner(&receipt.queue);
-            by_shard.entry(owner).or_default().push((at, receipt, settlement));
+            by_shard
+                .entry(owner)
+                .or_default()
+                .push((at, receipt, settlement));
         }
         let calls = by_shard.into_iter().map(|(owner, receipts)| {
             let group = Arc::clone(group);
