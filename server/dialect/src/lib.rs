@@ -7,9 +7,11 @@ pub mod scan;
 
 mod config;
 mod constants;
+mod modes;
 
 pub use config::{DataVersion, GroupConfig, GroupTable, TopicConfig, TopicTable};
 pub use constants::{ConsumeFromWhere, ConsumeType, MessageModel, TopicFilterType};
+pub use modes::{ModeConfig, ModeTable, RequestMode};
 
 /// The bits of a topic's `perm`.
 pub const PERM_READ: u32 = 4;

@@ -50,6 +50,7 @@ impl Settings {
         let mut reader = Reader::without_file(keys::BROKER);
         reader.give(given.collect());
         changed.retention = Retention::read(&mut reader, self.file_bytes);
+        changed.default_mode = super::ConsumeMode::read(&mut reader);
         changed.permission = super::settings::permission(&mut reader);
         (
             changed.auto_create_topics,

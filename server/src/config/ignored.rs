@@ -27,6 +27,29 @@ pub(super) const REASONS: &[(&str, &str)] = &[
         "timers are always on, exact to the millisecond, and have no wheel",
     ),
     (
+        "revive* popRevive* popCk* enablePopBufferMerge enablePopBatchAck enablePopLog \
+         enableSkipLongAwaitingAck popConsumerKVService* popConsumerFSServiceInit",
+        "POP keeps leases, and has no checkpoints, revive log or RocksDB",
+    ),
+    (
+        "enableRetryTopicV2 retrieveMessageFromPopRetryTopicV1 popFromRetryProbability \
+         popResponseReturnActualRetryTopic",
+        "POP reads a retry again from its own queue, in turn with new messages",
+    ),
+    (
+        "popPolling* maxPopPollingSize popLongPolling* enableNotifyAfterPopOrderLockRelease \
+         enableNotifyBeforePopCalculateLag",
+        "a shard lets 20,000 pops wait, and wakes one as soon as there is a message for it",
+    ),
+    (
+        "enablePopMessageThreshold popInflightMessageThreshold",
+        "Ullage bounds the unacknowledged messages by the memory that their leases take",
+    ),
+    (
+        "initPopOffsetByCheckMsgInMem",
+        "a new POP group starts as any other; see accessMessageInMemoryMaxRatio",
+    ),
+    (
         "messageIndexEnable messageIndexSafe",
         "keys are always indexed",
     ),

@@ -130,6 +130,11 @@ const TOPICS: &[Key] = &[
     key("defaultTopicQueueNums", Some("8"),
         "The most queues of such a topic, 1 to 1024. Clients usually ask for 4.").changeable(),
     key("autoCreateSubscriptionGroup", Some("true"), "First use creates a consumer group.").changeable(),
+    key("defaultMessageRequestMode", Some("PULL"),
+        "`POP` has consumers pop if they leave rebalancing to the broker. `mqadmin setConsumeMode` \
+         sets it for one group and topic.").changeable(),
+    key("defaultPopShareQueueNum", Some("-1"),
+        "A popping member has its own queues and those of so many others. With 0 or less it has all.").changeable(),
     key("clusterTopicEnable", Some("true"), "The topic named after the cluster is usable."),
     key("brokerTopicEnable", Some("true"), "The topic named after the broker is usable."),
     key("flushConsumerOffsetInterval", Some("5000"), "Milliseconds between saves of offsets, up to an hour."),

@@ -12,6 +12,7 @@ use super::admin::{self, Secret};
 use super::features::Features;
 use super::host::Host;
 use super::in_force::InForce;
+use super::modes::ConsumeMode;
 use super::name_servers::{Listed, NameServers};
 use super::pulls::Pulls;
 use super::reader::Reader;
@@ -61,6 +62,7 @@ pub(crate) struct Settings {
     pub(crate) auto_create_topics: bool,
     pub(crate) default_queue_count: u32,
     pub(crate) auto_create_groups: bool,
+    pub(crate) default_mode: ConsumeMode,
     pub(crate) offset_save_interval: Duration,
     pub(crate) admin_address: SocketAddr,
     pub(crate) admin_token: Option<Secret>,
@@ -122,6 +124,7 @@ impl Settings {
             auto_create_topics,
             default_queue_count,
             auto_create_groups,
+            default_mode: ConsumeMode::read(file),
             offset_save_interval: file.get("flushConsumerOffsetInterval", millis(1..=3_600_000)),
             admin_address,
             admin_token,

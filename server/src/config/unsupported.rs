@@ -3,19 +3,18 @@
 
 use super::keys::key;
 use super::reader::Reader;
-use super::value::{Value, boolean, choice, integer};
+use super::value::{Value, boolean, integer};
 
 /// The values of a key that ask for what is missing.
 #[derive(Clone, Copy)]
 pub(super) enum When {
     True,
+    False,
     Above(i64),
-    /// Each constant comes with whether it asks.
-    OneOf(&'static [(&'static str, bool)]),
     Set,
 }
 
-use When::{Above, OneOf, Set, True};
+use When::{Above, False, Set, True};
 
 /// The keys with spaces between them, when they are refused, and why.
 pub(super) type Unsupported = (&'static str, When, &'static str);
@@ -29,7 +28,7 @@ pub(super) const BROKER: &[Unsupported] = &[
         "Ullage registers only with the name servers that namesrvAddr lists"),
     ("messageStorePlugIn", Set, "Ullage has no plug-ins, so no tiered storage keeps what expires"),
     ("enableLmq enableMultiDispatch", True, "Ullage has no light message queues"),
-    ("defaultMessageRequestMode", OneOf(&[("PULL", false), ("POP", true)]), "Ullage has no POP"),
+    ("serverLoadBalancerEnable", False, "Ullage gives a pulled queue to only one member of a group"),
     ("filterServerNums", Above(0), "Ullage has no class filters"),
     ("useStaticSubscription", True, "Ullage takes subscriptions from consumers alone"),
     ("rejectPullConsumerEnable", True, "Ullage cannot tell every pull consumer from a push consumer"),
@@ -47,8 +46,8 @@ pub(super) fn refuse(file: &mut Reader, unsupported: &[Unsupported]) {
     for &(names, when, why) in unsupported {
         let is_asking = |value: &mut Value| match when {
             True => boolean(value),
+            False => Ok(!boolean(value)?),
             Above(most) => Ok(integer(0..=i64::MAX)(value)? > most),
-            OneOf(constants) => choice(constants)(value),
             Set => Ok(true),
         };
         for name in names.split(' ') {

@@ -5,6 +5,7 @@
 
 mod key_values;
 mod kv_file;
+mod lookup;
 mod registrations;
 mod requests;
 mod routes;
@@ -20,6 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_local;
 
 pub(crate) use key_values::{KeyValueTable, KeyValues};
+pub(crate) use lookup::{Queries, RouteLookup};
 pub(crate) use server::{LocalBroker, NameServer};
 
 use crate::config::NameServerSettings;
@@ -46,7 +48,7 @@ pub(crate) fn run_alone(settings: &NameServerSettings) -> anyhow::Result<()> {
     });
     let voter = voter.transpose()?;
     block_on(THREAD, async {
-        serve(server, socket, Capacity::default())?;
+        serve(Rc::new(server), socket, Capacity::default())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         print_banner(settings);
@@ -74,8 +76,11 @@ impl Embedded {
         server: NameServer,
         socket: TcpSocket,
         capacity: Capacity,
+        queries: Queries,
     ) -> anyhow::Result<Self> {
         let _thread = ServerThread::start(THREAD, async move |lifetime| {
+            let server = Rc::new(server);
+            spawn_local(queries.answer(Rc::clone(&server)));
             serve(server, socket, capacity)?;
             lifetime.wait().await;
             Ok(())
@@ -84,8 +89,7 @@ impl Embedded {
     }
 }
 
-fn serve(server: NameServer, socket: TcpSocket, capacity: Capacity) -> anyhow::Result<()> {
-    let server = Rc::new(server);
+fn serve(server: Rc<NameServer>, socket: TcpSocket, capacity: Capacity) -> anyhow::Result<()> {
     spawn_local(expire_silent_brokers(Rc::clone(&server)));
     listen(server, socket, capacity)
 }

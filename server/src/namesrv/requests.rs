@@ -88,6 +88,14 @@ impl NameServer {
     }
 
     async fn route(&self, topic: &str) -> Outcome {
+        let order = || self.key_values.get(ORDER_NAMESPACE, topic).ok();
+        Ok(Answer::json(&OrderedRoute {
+            route: self.find_route(topic).await?,
+            order_topic_conf: self.gives_order.then(order).flatten(),
+        }))
+    }
+
+    pub(super) async fn find_route(&self, topic: &str) -> Result<TopicRoute, RequestError> {
         self.wait_for_election(topic).await;
         let local = self.local.as_ref().and_then(|local| {
             let mut queues = local.queues(topic)?;
@@ -101,15 +109,11 @@ impl NameServer {
         // Every name server then gives the same answer.
         holders.sort_by(|(a, _), (b, _)| a.broker_name.cmp(&b.broker_name));
         let (broker_datas, queue_datas) = holders.into_iter().unzip();
-        let order = || self.key_values.get(ORDER_NAMESPACE, topic).ok();
-        Ok(Answer::json(&OrderedRoute {
-            route: TopicRoute {
-                broker_datas,
-                queue_datas,
-                ..TopicRoute::default()
-            },
-            order_topic_conf: self.gives_order.then(order).flatten(),
-        }))
+        Ok(TopicRoute {
+            broker_datas,
+            queue_datas,
+            ..TopicRoute::default()
+        })
     }
 
     fn cluster(&self) -> Answer {

@@ -26,6 +26,7 @@ use crate::audit::Requester;
 use crate::broker::control::BrokerHandle;
 use crate::broker::peer::Peer;
 use crate::broker::shard::{Shard, ShardCommand, ShardContext};
+use crate::namesrv::RouteLookup;
 use crate::replication::{Forwarder, Leader};
 use crate::serving::accepted::Accepted;
 use crate::serving::guards::Guards;
@@ -40,6 +41,7 @@ pub(crate) struct FrontEnd {
     context: ShardContext,
     broker: BrokerHandle,
     leader: Arc<Leader>,
+    routes: RouteLookup,
     /// No further request is read once this is set.
     is_paused: AtomicBool,
     /// Each paused connection waits here to learn who takes it.
@@ -54,12 +56,14 @@ impl FrontEnd {
         context: ShardContext,
         broker: BrokerHandle,
         leader: Arc<Leader>,
+        routes: RouteLookup,
     ) -> Arc<Self> {
         Arc::new(Self {
             guards,
             context,
             broker,
             leader,
+            routes,
             is_paused: AtomicBool::new(false),
             heir: watch::Sender::new(None),
             waiting_answers: Semaphore::new(control::MAX_WAITING_ANSWERS),

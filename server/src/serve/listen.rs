@@ -14,7 +14,7 @@ use crate::broker::control::BrokerHandle;
 use crate::broker::shard::ShardContext;
 use crate::config::Settings;
 use crate::http::Api;
-use crate::namesrv::Embedded;
+use crate::namesrv::{Embedded, RouteLookup};
 use crate::remoting::FrontEnd;
 use crate::replication::Leader;
 use crate::serving::guards::Guards;
@@ -107,11 +107,13 @@ impl Ports {
             store_descriptors: context.settings.options.max_open_files() as u64,
         };
         let mut tasks = JoinSet::new();
+        let (routes, queries) = RouteLookup::start(&context.settings.initial)?;
         let front_end = FrontEnd::new(
             guards.clone(),
             context.clone(),
             broker.clone(),
             Arc::clone(leader),
+            routes,
         );
         for socket in &self.remoting {
             let listener = Listener::sharing(socket, capacity.clone())?;
@@ -125,7 +127,9 @@ impl Ports {
             gate: Arc::clone(&context.gate),
         };
         tasks.spawn_local(crate::http::serve(&self.admin, api)?);
-        let start = |socket| name_server::start(context, guards.clone(), volume, socket, capacity);
+        let start = |socket| {
+            name_server::start(context, guards.clone(), volume, (socket, queries), capacity)
+        };
         Ok(Serving {
             front_end,
             name_server: self.name_server.map(start).transpose()?,

@@ -9,7 +9,7 @@ use ullage_protocol::body::{BrokerData, MASTER_ID, QueueData};
 use crate::broker::metadata::{BuiltInTopics, MetadataView};
 use crate::broker::settings::LiveSettings;
 use crate::broker::shard::ShardContext;
-use crate::namesrv::{Embedded, KeyValueTable, KeyValues, LocalBroker, NameServer};
+use crate::namesrv::{Embedded, KeyValueTable, KeyValues, LocalBroker, NameServer, Queries};
 use crate::serving::guards::Guards;
 use crate::serving::listener::Capacity;
 
@@ -19,7 +19,7 @@ pub(super) fn start(
     context: &ShardContext,
     guards: Guards,
     volume: &Volume,
-    socket: TcpSocket,
+    (socket, queries): (TcpSocket, Queries),
     capacity: Capacity,
 ) -> anyhow::Result<Embedded> {
     let file = SavedFile::new(volume, FILE);
@@ -29,7 +29,7 @@ pub(super) fn start(
         settings: Arc::clone(&context.settings),
         view: context.view.clone(),
     };
-    Embedded::start(server.beside(Arc::new(broker)), socket, capacity)
+    Embedded::start(server.beside(Arc::new(broker)), socket, capacity, queries)
 }
 
 pub(super) fn load(volume: &Volume) -> Result<KeyValueTable, SavedError> {

@@ -1,6 +1,7 @@
 //! Ullage among other brokers: moving a store in and out, sharing topics, accounts and TLS.
 
 mod acl;
+mod assignments;
 mod controller;
 mod kit;
 mod migration;

@@ -2,12 +2,14 @@
 //!
 //! Unknown members are ignored and missing ones take RocketMQ's defaults.
 
+mod assignment;
 mod membership;
 mod queue;
 mod route;
 mod running;
 mod stats;
 
+pub use assignment::{Assignment, AssignmentRequest, Assignments};
 pub use membership::{
     CheckFilter, ConnectionInfo, ConsumerConnection, ConsumerData, ConsumerIdList, GroupList,
     Heartbeat, LockRequest, LockResponse, ProducerData, Subscription,
@@ -20,3 +22,4 @@ pub use ullage_dialect::{
     ConsumeFromWhere, ConsumeType, DataVersion, GroupConfig, GroupTable, MASTER_ID, MessageModel,
     PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig, TopicFilterType, TopicTable,
 };
+pub use ullage_dialect::{ModeConfig, ModeTable, RequestMode};

@@ -1,6 +1,7 @@
 //! Where groups stand in their queues, and what a pull may be given. The shards run it.
 
 mod access;
+pub(crate) mod assignment;
 mod cursor;
 mod offsets;
 mod ready;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use ullage_dialect::{GroupConfig, TopicConfig};
+use ullage_dialect::{GroupConfig, ModeConfig, RequestMode, TopicConfig};
 use ullage_engine::retention::{Loss, Reason};
 
 use super::driver::Saver;
@@ -18,6 +18,7 @@ use crate::broker::peer::Peer;
 use crate::broker::response::Notice;
 use crate::broker::settings::LiveSettings;
 use crate::broker::shard::Shards;
+use crate::config::ConsumeMode;
 use crate::error::{RequestError, quote};
 use crate::human::counted;
 use crate::{clock, names};
@@ -165,6 +166,40 @@ impl Membership {
         names::check_group(&name)?;
         let put = Proposal::Command(Command::PutGroup(config.into()));
         audit(by, "group", &name, &self.metadata.propose(put).await?);
+        Ok(())
+    }
+
+    /// Says how a member reads the topic, if it leaves that to the broker.
+    pub(crate) fn mode(&self, group: &str, topic: &str) -> ConsumeMode {
+        match self.metadata.mode(group, topic) {
+            Some(set) => ConsumeMode {
+                mode: set.mode,
+                pop_share: set.pop_share_queue_num,
+            },
+            None if topic.starts_with(names::RETRY_PREFIX) => ConsumeMode {
+                mode: RequestMode::Pull,
+                pop_share: 0,
+            },
+            None => self.settings.current.load().default_mode,
+        }
+    }
+
+    pub(crate) async fn set_mode(
+        &self,
+        config: ModeConfig,
+        by: &Requester,
+    ) -> Result<(), RequestError> {
+        let (topic, _) = self.view.topic(&config.topic)?;
+        if topic.starts_with(names::RETRY_PREFIX) {
+            let remark =
+                "a retry topic is always pulled; name the topic that the group subscribes to";
+            return Err(RequestError::forbidden(remark));
+        }
+        let group = config.consumer_group.clone();
+        self.ensure_group(&group, by).await?;
+        let put = Proposal::Command(Command::PutMode(config.into()));
+        let noun = format!("the consume mode in {topic} of group");
+        audit(by, &noun, &group, &self.metadata.propose(put).await?);
         Ok(())
     }
 

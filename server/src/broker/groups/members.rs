@@ -320,6 +320,11 @@ impl<C> Group<C> {
         self.members.values().map(|member| &member.client)
     }
 
+    /// Returns a client's place among the sorted ids, and their number.
+    pub(crate) fn seat(&self, id: &str) -> Option<(usize, usize)> {
+        Some((self.ids.keys().position(|it| **it == *id)?, self.ids.len()))
+    }
+
     /// What `encode` makes of the sorted client ids. It is called once for each change of them.
     pub(crate) fn encoded_ids(&self, encode: impl FnOnce(Vec<&str>) -> Vec<u8>) -> &[u8] {
         let ids = || Vec::from_iter(self.ids.keys().map(|id| &**id));

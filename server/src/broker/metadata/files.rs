@@ -1,5 +1,5 @@
-//! RocketMQ's `topics.json` and `subscriptionGroup.json`, which hold a snapshot, and the journal of
-//! the commands since then.
+//! RocketMQ's `topics.json`, `subscriptionGroup.json` and `messageRequestMode.json`, which hold a
+//! snapshot, and the journal of the commands since then.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +9,12 @@ use ullage_dialect::DataVersion;
 use ullage_dialect::json;
 use ullage_engine::{Journal, JournalError, SavedError, SavedFile, Timestamp, Unreadable, Volume};
 
+use super::modes::Modes;
 use super::snapshot::{Command, Snapshot, Table};
 
 pub(crate) const TOPICS_FILE: &str = "topics.json";
 pub(crate) const GROUPS_FILE: &str = "subscriptionGroup.json";
+pub(crate) const MODES_FILE: &str = "messageRequestMode.json";
 pub(crate) const JOURNAL_FILE: &str = "metadata.journal";
 
 /// One record of the journal.
@@ -54,6 +56,10 @@ impl Recovered {
     pub(crate) fn load(volume: &Volume) -> Result<Self, JournalError> {
         let topics: Option<TopicFile<_>> = load(volume, TOPICS_FILE)?;
         let groups: Option<GroupFile<_>> = load(volume, GROUPS_FILE)?;
+        let modes = match SavedFile::new(volume, MODES_FILE).was_ever_saved()? {
+            true => load(volume, MODES_FILE)?.map(Modes::new),
+            false => None,
+        };
         let had_journal = topics.as_ref().is_some_and(|file| file.ullage_journal);
         let entries: Option<Vec<Entry>> = Journal::read(volume, JOURNAL_FILE, had_journal)?;
         let topics = topics.map(|it| Table::new(it.data_version, it.topic_config_table));
@@ -63,7 +69,11 @@ impl Recovered {
             has_groups: groups.is_some(),
             has_journal: entries.is_some(),
             snapshot: entries.iter().flatten().fold(
-                Snapshot::new(topics.unwrap_or_default(), groups.unwrap_or_default()),
+                Snapshot::new(
+                    topics.unwrap_or_default(),
+                    groups.unwrap_or_default(),
+                    modes.unwrap_or_default(),
+                ),
                 |snapshot, entry| snapshot.apply(&entry.command, entry.time),
             ),
         })

@@ -3,6 +3,7 @@
 
 mod built_in;
 mod files;
+mod modes;
 mod name_map;
 mod proposal;
 mod snapshot;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, oneshot};
 use tokio::time::timeout;
+use ullage_dialect::{ModeConfig, json};
 use ullage_engine::{Volume, disk};
 
 use crate::clock;
@@ -124,6 +126,16 @@ impl Metadata {
     pub(crate) async fn groups_json(&self) -> Vec<u8> {
         let snapshot = self.visible.borrow().clone();
         blocking(move || files::encode_groups(&snapshot)).await
+    }
+
+    pub(crate) fn mode(&self, group: &str, topic: &str) -> Option<Arc<ModeConfig>> {
+        self.visible.borrow().modes.get(group, topic).cloned()
+    }
+
+    /// All modes, in the shape of `messageRequestMode.json`.
+    pub(crate) async fn modes_json(&self) -> Vec<u8> {
+        let modes = self.visible.borrow().modes.clone();
+        blocking(move || json::to_vec(&modes.to_table())).await
     }
 
     /// Brings the JSON files up to date. A failure loses nothing, so it is only logged.

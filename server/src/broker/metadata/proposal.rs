@@ -43,6 +43,11 @@ pub(crate) enum MetadataError {
         "all topics together may have {MAX_QUEUES} queues; ask for fewer, or delete unused topics"
     )]
     TooManyQueues,
+    #[error(
+        "{MAX_ROWS} consume modes are set, which is the limit; delete unused groups, or set \
+         defaultMessageRequestMode"
+    )]
+    TooManyModes,
     #[error(transparent)]
     Disk(Arc<DiskError>),
 }
@@ -51,7 +56,9 @@ impl From<MetadataError> for RequestError {
     fn from(error: MetadataError) -> Self {
         match error {
             MetadataError::Invalid(_) => Self::invalid(error),
-            MetadataError::TooManyRows(_) | MetadataError::TooManyQueues => Self::failed(error),
+            MetadataError::TooManyRows(_)
+            | MetadataError::TooManyQueues
+            | MetadataError::TooManyModes => Self::failed(error),
             MetadataError::Disk(_) => Self::unavailable(error),
         }
     }
@@ -106,6 +113,16 @@ fn check_limits(command: &Command, snapshot: &Snapshot) -> Result<(), MetadataEr
             check_attributes_size(&new.attributes).map_err(MetadataError::Invalid)?;
             if !groups.contains_key(&new.group_name) && groups.len() >= MAX_ROWS {
                 return Err(MetadataError::TooManyRows("group"));
+            }
+        }
+        Command::PutMode(new) => {
+            if !topics.contains_key(&new.topic) || !groups.contains_key(&new.consumer_group) {
+                let why = "the topic or the group has just been deleted; create it again";
+                return Err(MetadataError::Invalid(why.into()));
+            }
+            let modes = &snapshot.modes;
+            if modes.get(&new.consumer_group, &new.topic).is_none() && modes.len() >= MAX_ROWS {
+                return Err(MetadataError::TooManyModes);
             }
         }
         Command::DeleteTopic(_) | Command::DeleteGroup(_) => {}

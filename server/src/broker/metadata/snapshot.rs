@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use ullage_dialect::{DataVersion, GroupConfig, TopicConfig};
+use ullage_dialect::{DataVersion, GroupConfig, ModeConfig, TopicConfig};
 use ullage_engine::Timestamp;
 
 use super::name_map::NameMap;
 
-/// A copy costs two reference counts.
+use super::modes::Modes;
+
+/// A copy costs three reference counts.
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     pub(crate) topics: Table<TopicConfig>,
     pub(crate) groups: Table<GroupConfig>,
+    pub(crate) modes: Modes,
     /// The queues of all topics together.
     queues: u64,
 }
@@ -33,14 +36,17 @@ pub(crate) enum Command {
     DeleteTopic(Arc<str>),
     PutGroup(Arc<GroupConfig>),
     DeleteGroup(Arc<str>),
+    /// A mode is deleted with its topic or its group.
+    PutMode(Arc<ModeConfig>),
 }
 
-/// The settings of a topic or of a group.
+/// The settings of a topic, of a group, or of a group in a topic.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Row {
     Topic(Arc<TopicConfig>),
     Group(Arc<GroupConfig>),
+    Mode(Arc<ModeConfig>),
 }
 
 /// What a command does to its row. `None` stands for a row that does not exist.
@@ -51,12 +57,17 @@ pub(crate) struct Change {
 }
 
 impl Snapshot {
-    pub(super) fn new(topics: Table<TopicConfig>, groups: Table<GroupConfig>) -> Self {
+    pub(super) fn new(
+        topics: Table<TopicConfig>,
+        groups: Table<GroupConfig>,
+        modes: Modes,
+    ) -> Self {
         let each = topics.rows.values().map(|topic| listed_queues(topic));
         Self {
             queues: each.map(u64::from).sum(),
             topics,
             groups,
+            modes,
         }
     }
 
@@ -67,9 +78,16 @@ impl Snapshot {
     pub(super) fn apply(mut self, command: &Command, time: Timestamp) -> Self {
         match command {
             Command::PutTopic(topic) => self.set_topic(&topic.topic_name, Some(topic), time),
-            Command::DeleteTopic(name) => self.set_topic(name, None, time),
+            Command::DeleteTopic(name) => {
+                self.set_topic(name, None, time);
+                self.modes.remove_topic(name);
+            }
             Command::PutGroup(group) => drop(self.groups.set(&group.group_name, Some(group), time)),
-            Command::DeleteGroup(name) => drop(self.groups.set(name, None, time)),
+            Command::DeleteGroup(name) => {
+                self.groups.set(name, None, time);
+                self.modes.remove_group(name);
+            }
+            Command::PutMode(mode) => self.modes.put(mode),
         }
         self
     }
@@ -82,6 +100,10 @@ impl Snapshot {
             Command::DeleteTopic(name) => (topic(name), None),
             Command::PutGroup(new) => (group(&new.group_name), Some(Row::Group(Arc::clone(new)))),
             Command::DeleteGroup(name) => (group(name), None),
+            Command::PutMode(new) => {
+                let old = self.modes.get(&new.consumer_group, &new.topic).cloned();
+                (old.map(Row::Mode), Some(Row::Mode(Arc::clone(new))))
+            }
         };
         Change { before, after }
     }

@@ -60,11 +60,8 @@ fn list(keys: &[Key]) -> String {
 fn refusal_line((names, when, why): &Unsupported) -> String {
     let when = match when {
         When::True => "`true`".to_owned(),
+        When::False => "`false`".to_owned(),
         When::Above(most) => format!("above {most}"),
-        When::OneOf(constants) => {
-            let asking = constants.iter().filter(|(_, is_asking)| *is_asking);
-            Vec::from_iter(asking.map(|(name, _)| format!("`{name}`"))).join(" or ")
-        }
         When::Set => "set".to_owned(),
     };
     format!("- {} if {when}: {why}.\n", quoted(names))

@@ -1,6 +1,7 @@
 //! The requests that the main thread answers: which handler takes which, and how the answer leaves.
 
 mod admin;
+mod assignments;
 mod clients;
 mod relay;
 mod replicas;
@@ -190,6 +191,10 @@ impl Handler<'_> {
             LOCK_BATCH_MQ => self.lock_queues(json::from_slice(body)?),
             UNLOCK_BATCH_MQ => self.unlock_queues(json::from_slice(body)?),
 
+            QUERY_ASSIGNMENT => self.assignment(json::from_slice(body)?).await,
+            SET_MESSAGE_REQUEST_MODE => self.set_mode(json::from_slice(body)?).await,
+            GET_ALL_MESSAGE_REQUEST_MODE => Ok(Answer::body(broker.metadata.modes_json().await)),
+
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => self.push_reply(peer).await,
 
             VIEW_MESSAGE_BY_ID => self.view_message(fields).await,
@@ -247,6 +252,7 @@ fn must_outlast_failover(code: i32) -> bool {
         DELETE_TOPIC_IN_BROKER,
         UPDATE_AND_CREATE_SUBSCRIPTIONGROUP,
         DELETE_SUBSCRIPTIONGROUP,
+        SET_MESSAGE_REQUEST_MODE,
         UPDATE_BROKER_CONFIG,
     ]
     .contains(&code)
@@ -257,6 +263,7 @@ fn has_long_answer(code: i32) -> bool {
     [
         GET_ALL_TOPIC_CONFIG,
         GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
+        GET_ALL_MESSAGE_REQUEST_MODE,
         GET_CONSUMER_CONNECTION_LIST,
         GET_PRODUCER_CONNECTION_LIST,
         GET_CONSUMER_RUNNING_INFO,

@@ -7,9 +7,10 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ullage_dialect::json;
 use ullage_engine::{Journal, SavedFile, Timestamp, Volume, disk};
 
-use super::files::{self, Entry, GROUPS_FILE, JOURNAL_FILE, TOPICS_FILE};
+use super::files::{self, Entry, GROUPS_FILE, JOURNAL_FILE, MODES_FILE, TOPICS_FILE};
 use super::proposal::{MetadataError, Proposal};
 use super::snapshot::{Change, Snapshot};
 
@@ -30,6 +31,7 @@ pub(super) struct Store {
     has_journal_file: bool,
     topics: JsonFile,
     groups: JsonFile,
+    modes: JsonFile,
 }
 
 struct JsonFile {
@@ -46,6 +48,11 @@ impl Store {
             bytes: 0,
         };
         Self {
+            // A store in which no mode was ever set has no such file.
+            modes: JsonFile {
+                is_stale: snapshot.modes.len() > 0 || snapshot.modes.changes > 0,
+                ..json_file(MODES_FILE)
+            },
             volume: volume.clone(),
             snapshot,
             journal: None,
@@ -74,6 +81,7 @@ impl Store {
         }
         self.topics.is_stale |= !Arc::ptr_eq(&next.topics.rows, &self.snapshot.topics.rows);
         self.groups.is_stale |= !Arc::ptr_eq(&next.groups.rows, &self.snapshot.groups.rows);
+        self.modes.is_stale |= next.modes.changes != self.snapshot.modes.changes;
         match self.persist(&entries, &next) {
             Ok(()) => self.snapshot = next,
             Err(error) => {
@@ -87,7 +95,8 @@ impl Store {
 
     /// Brings the JSON files up to date, if they are not.
     pub(super) fn checkpoint(&mut self) -> disk::Result<()> {
-        if self.journal.is_some() && !self.topics.is_stale && !self.groups.is_stale {
+        let is_stale = self.topics.is_stale || self.groups.is_stale || self.modes.is_stale;
+        if self.journal.is_some() && !is_stale {
             return Ok(());
         }
         self.save(&self.snapshot.clone())
@@ -99,7 +108,7 @@ impl Store {
     }
 
     fn json_bytes(&self) -> u64 {
-        self.topics.bytes + self.groups.bytes
+        self.topics.bytes + self.groups.bytes + self.modes.bytes
     }
 
     fn persist(&mut self, entries: &[Entry], next: &Snapshot) -> disk::Result<()> {
@@ -128,9 +137,15 @@ impl Store {
         }
         self.topics.save(|| files::encode_topics(snapshot, true))?;
         self.groups.save(|| files::encode_groups(snapshot))?;
+        self.modes
+            .save(|| json::to_vec(&snapshot.modes.to_table()))?;
         self.journal = None;
         self.journal = Some(Journal::create(&self.volume, JOURNAL_FILE)?);
-        (self.topics.is_stale, self.groups.is_stale) = (false, false);
+        (
+            self.topics.is_stale,
+            self.groups.is_stale,
+            self.modes.is_stale,
+        ) = (false, false, false);
         Ok(())
     }
 }
