@@ -15,6 +15,7 @@ mod files;
 mod http;
 mod human;
 mod migration;
+mod name_map;
 mod names;
 mod namesrv;
 mod process;

@@ -71,6 +71,12 @@ impl SecretKey {
                 .any(|&name| fields.get(name).is_some() && verify(&[name]))
     }
 
+    /// Whether these bytes are the signature of this text alone, which is how gRPC clients sign.
+    pub fn has_signed_text(&self, text: &str, signature: &[u8]) -> bool {
+        let mac = self.digest([], text.as_bytes());
+        mac.verify_slice(signature).is_ok()
+    }
+
     fn digest<'a>(
         &self,
         sorted: impl IntoIterator<Item = (&'a str, &'a str)>,

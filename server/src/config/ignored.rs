@@ -113,6 +113,14 @@ pub(super) const REASONS: &[(&str, &str)] = &[
         "the broker registers every 30 seconds, and whenever a route changes",
     ),
     (
+        "userCache* aclCache* statefulAuth*",
+        "all users and policies are in memory, and a change counts at once",
+    ),
+    (
+        "authConfigPath",
+        "users and policies are in the store's config directory",
+    ),
+    (
         "tls.test.mode.enable",
         "the broker makes a certificate if tls.server.certPath names none",
     ),

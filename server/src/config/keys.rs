@@ -169,7 +169,21 @@ const MESSAGES: &[Key] = &[
 
 #[rustfmt::skip]
 const INBOUND_SECURITY: Section = ("Access control and TLS", &[
-    key("aclEnable", Some("false"), "Requests need an account."),
+    key("authenticationEnabled", Some("false"), "Requests need a user's signature."),
+    key("authorizationEnabled", Some("false"), "They also need a policy that allows them."),
+    key("initAuthenticationUser", None,
+        r#"A super user, made at a start if it is absent: `{"username":"…","password":"…"}`."#),
+    key("authenticationWhitelist", None,
+        "Requests that need no signature: `34,apache.rocketmq.v2.HeartbeatRequest`."),
+    key("authorizationWhitelist", None, "Requests that need no policy, written likewise."),
+    key("migrateAuthFromV1Enabled", Some("false"), "Make a user of each account in `aclFile`, once."),
+    key("authenticationProvider", None, "Not needed. A class that is not RocketMQ's own is refused."),
+    key("authenticationMetadataProvider", None, "Likewise."),
+    key("authenticationStrategy", None, "Likewise."),
+    key("authorizationProvider", None, "Likewise."),
+    key("authorizationMetadataProvider", None, "Likewise."),
+    key("authorizationStrategy", None, "Likewise."),
+    key("aclEnable", Some("false"), "Requests need an account of `aclFile`, in place of a user."),
     key("aclFile", None,
         "The accounts: `plain_acl.yml`, beside the settings or in `$ROCKETMQ_HOME/conf`.").ullage_only(),
     key("tls.config.file", None, "More `tls.` keys: `tls.properties`, in those places or `/etc/rocketmq`."),
@@ -184,7 +198,7 @@ const INBOUND_SECURITY: Section = ("Access control and TLS", &[
 #[rustfmt::skip]
 const OUTBOUND_SECURITY: Section = ("Reaching name servers and peers", &[
     key("innerClientAuthenticationCredentials", None,
-        r#"The admin account on name servers, controllers and replicas: `{"accessKey":"…","secretKey":"…"}`."#),
+        r#"The super user or admin on name servers, controllers and replicas: `{"accessKey":"…","secretKey":"…"}`."#),
     key("tls.enable", Some("false"), "Reach them over TLS."),
     key("tls.client.trustCertPath", None, "The authorities that sign their certificates."),
     key("tls.client.authServer", None, "Verify them: on if there are such authorities."),

@@ -27,6 +27,7 @@ mod tests;
 mod tls_file;
 mod units;
 mod unsupported;
+mod users;
 mod value;
 mod voter;
 
@@ -47,6 +48,7 @@ pub(crate) use reader::{Findings, Note};
 pub(crate) use replication::Role;
 pub(crate) use security::{ClientTls, Identity, Outbound, Security, ServerTls};
 pub(crate) use settings::Settings;
+pub(crate) use users::{UserSettings, WhiteList};
 pub(crate) use voter::{MAX_VOTERS, Peer, VoterSettings};
 
 /// No broker.conf is nearly this long, and a wrong path must not exhaust memory.

@@ -7,6 +7,7 @@ use super::host::Host;
 use super::reader::Reader;
 use super::security::Security;
 use super::unsupported;
+use super::users::AUTHENTICATION_KEY;
 use super::value::{self, boolean, integer, ip_address};
 use super::voter::{IN_NAME_SERVER, VoterSettings};
 
@@ -34,6 +35,16 @@ impl NameServerSettings {
             security: Security::read(file, host),
             voter: None,
         };
+        let (users, migrates) = (
+            &settings.security.users,
+            settings.security.migrated_file.is_some(),
+        );
+        if users.authenticates && users.first.is_none() && users.inner.is_none() && !migrates {
+            file.refuse(
+                AUTHENTICATION_KEY,
+                "a name server has no store of users, so no broker could register; set innerClientAuthenticationCredentials as the brokers do",
+            );
+        }
         settings.voter = settings.read_voter(file, host);
         settings
     }

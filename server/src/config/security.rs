@@ -7,8 +7,10 @@ use ullage_protocol::signature::Credentials;
 
 use super::host::Host;
 use super::reader::Reader;
+use super::users::{AUTHENTICATION_KEY, UserSettings, json_fields};
 use super::value::{self, Value, boolean, choice};
 use super::{Origin, tls_file};
+use crate::account::Login;
 
 const ACL_FILE: &str = "plain_acl.yml";
 const CREDENTIALS_KEY: &str = "innerClientAuthenticationCredentials";
@@ -30,8 +32,11 @@ const CLIENT_AUTH: &[(&str, Option<bool>)] = &[
 
 #[derive(Clone, Debug)]
 pub(crate) struct Security {
-    /// There is a file only if access control is on.
+    /// There is a file only if its accounts are what clients sign as.
     pub(crate) acl_file: Option<PathBuf>,
+    /// The accounts in this file become users.
+    pub(crate) migrated_file: Option<PathBuf>,
+    pub(crate) users: UserSettings,
     pub(crate) tls: Option<ServerTls>,
     /// The tls.properties that was read.
     pub(crate) tls_file: Option<PathBuf>,
@@ -71,22 +76,54 @@ pub(crate) struct Identity {
 
 impl Security {
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
+        let tls_file = tls_file::include(file, host);
+        let has_accounts = file.get("aclEnable", boolean);
+        let migrates = file.get("migrateAuthFromV1Enabled", boolean);
+        let accounts = acl_file(file, host, has_accounts || migrates);
+        let inner = inner_credentials(file);
+        let login = inner.as_ref().filter(|_| !has_accounts);
         let security = Self {
-            tls_file: tls_file::include(file, host),
-            acl_file: acl_file(file, host),
+            tls_file,
+            acl_file: accounts.clone().filter(|_| has_accounts),
+            migrated_file: accounts.filter(|_| migrates),
+            users: UserSettings::read(file, login.map(|[key, secret]| Login::new(key, secret))),
             tls: server_tls(file),
-            outbound: outbound(file),
+            outbound: outbound(
+                file,
+                inner.map(|[key, secret]| Credentials::new(&key, &secret)),
+            ),
         };
+        if has_accounts && security.users.authenticates {
+            file.refuse(
+                "aclEnable",
+                format!(
+                    "{AUTHENTICATION_KEY} has clients sign as users, and this as accounts of {ACL_FILE}; \
+                     remove this line, and set migrateAuthFromV1Enabled=true to make users of the accounts"
+                ),
+            );
+        }
         refuse_unsaid_mode(file, host);
         security
     }
 
+    /// Whether a client must sign, as an account or as a user.
+    pub(crate) fn has_acl(&self) -> bool {
+        self.acl_file.is_some() || self.users.authenticates
+    }
+
     /// Peers are set up alike, so what this process asks of them they will ask of it.
     pub(super) fn require_peer_account(&self, file: &mut Reader) {
-        if self.acl_file.is_some() && self.outbound.credentials.is_none() {
-            let cure = format!("set {CREDENTIALS_KEY} to an account with admin: true");
+        if self.has_acl() && self.outbound.credentials.is_none() {
+            let (key, who) = match self.users.authenticates {
+                true => (
+                    AUTHENTICATION_KEY,
+                    "a name and a secret that they all share",
+                ),
+                false => ("aclEnable", "an account with admin: true"),
+            };
+            let cure = format!("set {CREDENTIALS_KEY} to {who}");
             file.refuse(
-                "aclEnable",
+                key,
                 format!("peers sign what they ask of each other; {cure}"),
             );
         }
@@ -102,7 +139,7 @@ impl Security {
     pub(crate) fn keeps_strangers_out(&self) -> bool {
         let needs_certificate =
             |tls: &ServerTls| tls.is_enforced && tls.requires_client_certificate;
-        self.acl_file.is_some() || self.tls.as_ref().is_some_and(needs_certificate)
+        self.has_acl() || self.tls.as_ref().is_some_and(needs_certificate)
     }
 }
 
@@ -110,6 +147,8 @@ impl fmt::Display for Security {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.acl_file {
             Some(file) => write!(out, "ACL from {file:?}")?,
+            None if self.users.authorizes => out.write_str("users and policies")?,
+            None if self.users.authenticates => out.write_str("users, who may do anything")?,
             None => out.write_str("no ACL")?,
         }
         let Some(tls) = &self.tls else {
@@ -126,8 +165,7 @@ impl fmt::Display for Security {
     }
 }
 
-fn acl_file(file: &mut Reader, host: &Host) -> Option<PathBuf> {
-    let is_on = file.get("aclEnable", boolean);
+fn acl_file(file: &mut Reader, host: &Host, is_on: bool) -> Option<PathBuf> {
     let named = file.optional("aclFile", value::path);
     if !is_on {
         if named.is_some() {
@@ -214,17 +252,22 @@ fn server_tls(file: &mut Reader) -> Option<ServerTls> {
     })
 }
 
-fn outbound(file: &mut Reader) -> Outbound {
-    const VERIFY_KEY: &str = "tls.client.authServer";
+fn inner_credentials(file: &mut Reader) -> Option<[String; 2]> {
     let parsed = file.optional(CREDENTIALS_KEY, |value: &mut Value| {
-        Ok(credentials(value.text))
-    });
-    if matches!(parsed, Some(None)) {
+        let fields = json_fields(value.text, ["accessKey", "secretKey"]);
+        Ok(fields.filter(|it| it.iter().all(|text| !text.trim().is_empty())))
+    })?;
+    if parsed.is_none() {
         file.warn(
             CREDENTIALS_KEY,
             r#"it is ignored; write {"accessKey":"…","secretKey":"…"}"#,
         );
     }
+    parsed
+}
+
+fn outbound(file: &mut Reader, credentials: Option<Credentials>) -> Outbound {
+    const VERIFY_KEY: &str = "tls.client.authServer";
     let uses_tls = file.get("tls.enable", boolean);
     let mut authorities = file.optional("tls.client.trustCertPath", value::path);
     match file.optional(VERIFY_KEY, boolean) {
@@ -242,20 +285,12 @@ fn outbound(file: &mut Reader) -> Outbound {
         },
     );
     Outbound {
-        credentials: parsed.flatten(),
+        credentials,
         tls: uses_tls.then_some(ClientTls {
             authorities,
             identity,
         }),
     }
-}
-
-fn credentials(text: &str) -> Option<Credentials> {
-    let json: serde_json::Value = serde_json::from_str(text).ok()?;
-    Some(Credentials::new(
-        json["accessKey"].as_str()?,
-        json["secretKey"].as_str()?,
-    ))
 }
 
 /// Fails, with the key that is set and the cure, if only one of the two is.

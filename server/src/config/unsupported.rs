@@ -22,8 +22,6 @@ pub(super) type Unsupported = (&'static str, When, &'static str);
 #[rustfmt::skip]
 pub(super) const BROKER: &[Unsupported] = &[
     ("duplicationEnable", True, "Ullage replicates by brokerRole or enableControllerMode alone"),
-    ("authenticationEnabled authorizationEnabled", True,
-        "Ullage lacks RocketMQ 5's users and policies, and has aclEnable in their place"),
     ("fetchNamesrvAddrByAddressServer fetchNameSrvAddrByDnsLookup", True,
         "Ullage registers only with the name servers that namesrvAddr lists"),
     ("messageStorePlugIn", Set, "Ullage has no plug-ins, so no tiered storage keeps what expires"),

@@ -52,7 +52,7 @@ pub(crate) fn start_voter(
     if !address.to_canonical().is_loopback() && guards.acl.is_none() {
         tracing::warn!(
             "voting on {address} with no ACL: any client that gets in can choose who leads a broker; \
-             set aclEnable=true, or let only replicas and voters reach that port"
+             set authenticationEnabled=true, or let only replicas and voters reach that port"
         );
     }
     let (directory, settings) = (Directory::lock(settings)?, settings.clone());

@@ -71,7 +71,7 @@ impl LocalVoter {
         let (raft, message) = (&self.raft, decode(request.body)?);
         if !is_well_formed(&message) {
             return Err(Refusal::invalid(
-                "no voter would send this; keep others from this port with aclEnable",
+                "no voter would send this; keep others from this port with authenticationEnabled",
             ));
         }
         match message {

@@ -113,7 +113,7 @@ fn print_banner(settings: &NameServerSettings) {
     if !is_local && !security.keeps_strangers_out() {
         tracing::warn!(
             "listening on {} with no ACL: any client that gets in can change routes, and so have \
-             messages sent to it; set aclEnable=true, or bindAddress=127.0.0.1",
+             messages sent to it; set authenticationEnabled=true, or bindAddress=127.0.0.1",
             address.ip()
         );
     }

@@ -1,5 +1,6 @@
 //! The follower's side: receives the stream, and applies it on the calling thread.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ullage_engine::Volume;
@@ -8,6 +9,8 @@ use ullage_engine::retention::{Level, Limits, Urgency};
 
 use super::Hello;
 use super::link::{Inbound, Silence, dial, send};
+use crate::account::Users;
+use crate::account::store::{self, Stored};
 use crate::broker::housekeeping::ReclaimerHandle;
 use crate::clock;
 use crate::dial::Dialer;
@@ -22,6 +25,9 @@ pub(crate) struct Follower {
     pub(crate) limits: Limits,
     pub(crate) reclaimer: ReclaimerHandle,
     pub(crate) dialer: Dialer,
+    /// The leader checks forwarded clients, so only a voter in this process needs these.
+    pub(crate) users: Option<Arc<Users>>,
+    pub(crate) are_users_stale: bool,
 }
 
 pub(crate) enum StreamEnd {
@@ -60,6 +66,7 @@ impl Follower {
                 .filter(is_log)
                 .map(|it| it.payload.len())
                 .sum();
+            self.are_users_stale |= packets.iter().any(changes_users);
             let (began, now) = (Instant::now(), clock::steady());
             let outcome = self.replica.apply(packets, now);
             if bytes > 0 {
@@ -86,9 +93,23 @@ impl Follower {
             if now >= next_survey {
                 next_survey = now + SURVEY_INTERVAL;
                 self.steer_reclaimer();
+                self.refresh_users();
             }
             // A long catch-up must not keep a signal or the controllers' news waiting.
             tokio::task::yield_now().await;
+        }
+    }
+
+    /// Reads the users again, if the leader has changed them.
+    pub(crate) fn refresh_users(&mut self) {
+        if std::mem::take(&mut self.are_users_stale)
+            && let Some(users) = &self.users
+        {
+            let stored = Stored::load(&self.volume).unwrap_or_else(|error| {
+                tracing::error!("{error:#}; this voter knows no stored user for now");
+                Stored::default()
+            });
+            users.replace(stored.users.into_values());
         }
     }
 
@@ -104,5 +125,15 @@ impl Follower {
                 true => Urgency::Pressed,
                 false => Urgency::Prompt,
             });
+    }
+}
+
+fn changes_users(packet: &Packet) -> bool {
+    match &packet.message {
+        Message::Configs(_) => true,
+        Message::Save { name, .. } | Message::ResetJournal(name) | Message::AppendJournal(name) => {
+            [store::FILE, store::JOURNAL_FILE].contains(&&**name)
+        }
+        _ => false,
     }
 }

@@ -102,7 +102,7 @@ fn warn_of_open_doors(settings: &Settings) {
     if !is_guarded && !settings.bind_address.to_canonical().is_loopback() {
         tracing::warn!(
             "listening on {} with no ACL: any client that gets in can read, send and delete every \
-             message; set aclEnable=true, or bindAddress=127.0.0.1",
+             message; set authenticationEnabled=true, or bindAddress=127.0.0.1",
             settings.bind_address
         );
     }

@@ -44,13 +44,17 @@ impl<'a> Following<'a> {
         let backend = Rings::start(&host.disk, &volume.note(), settings.io_backend, 1)?.backend;
         let reclaimer = Reclaimer::start(host.disk.clone(), backend, settings.retention.paced)?;
         let options = host.layout.store_options(settings)?;
-        let follower = Follower {
+        let has_voter = settings.replication.role.voter().is_some();
+        let mut follower = Follower {
             replica: Replica::open(&volume, options, load_identity(&volume, false)?)?,
             volume,
             limits: options.limits,
             reclaimer: reclaimer.handle(),
             dialer: forwarder.dialer.clone(),
+            users: has_voter.then(|| Arc::clone(&host.guards.users)),
+            are_users_stale: true,
         };
+        follower.refresh_users();
         let scrub_findings = Arc::<AtomicU64>::default();
         let scrubber = Scrubber::start_on_follower(
             settings.scrub_bytes_per_second,

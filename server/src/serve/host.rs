@@ -10,10 +10,11 @@ use tokio::sync::watch;
 use ullage_engine::disk::linux::LinuxDisk;
 
 use super::{Layout, modes};
+use crate::account::store::{Seeds, UserStore};
 use crate::clock;
 use crate::config::Settings;
 use crate::process::{raise_open_files_limit, spawn, tell_systemd};
-use crate::serving::guards::Guards;
+use crate::serving::guards::{self, Guards};
 
 pub(super) struct Host {
     pub(super) settings: Settings,
@@ -22,6 +23,7 @@ pub(super) struct Host {
     pub(super) disk: Arc<LinuxDisk>,
     /// This thread talks to other replicas and to the controllers, and hears signals.
     pub(super) peers: Handle,
+    seeds: Seeds,
     stop: OnceLock<watch::Receiver<bool>>,
     _log_lock: Box<dyn std::any::Any>,
 }
@@ -38,6 +40,7 @@ impl Host {
         clock::steady();
 
         let guards = Guards::for_broker(&settings)?;
+        let seeds = guards::seeds(&settings.security)?;
         let log_lock =
             ullage_engine::prepare_directories(&settings.store_dir, settings.log_dir.as_deref())?;
         let disk = Arc::new(LinuxDisk::lock(&settings.store_dir)?);
@@ -55,6 +58,7 @@ impl Host {
             guards,
             disk,
             peers,
+            seeds,
             stop: OnceLock::new(),
             _log_lock: Box::new(log_lock),
         })
@@ -64,6 +68,21 @@ impl Host {
         let volume = ullage_engine::Volume::open(self.disk.clone(), &self.settings.store_dir)?;
         modes::close_store(&self.settings.store_dir);
         Ok(volume)
+    }
+
+    /// A store's users must neither lock everyone out nor go unasked without a word.
+    pub(super) fn open_users(&self, volume: &ullage_engine::Volume) -> anyhow::Result<UserStore> {
+        let (security, users) = (&self.settings.security, &self.guards.users);
+        let store = UserStore::open(volume, users, &self.seeds)?;
+        if security.users.authenticates {
+            store.check_way_in()?;
+        } else if !security.has_acl() && !users.list().is_empty() {
+            tracing::warn!(
+                "the store has users, yet any client may do anything, and can get at their passwords; \
+                 set authenticationEnabled=true and authorizationEnabled=true"
+            );
+        }
+        Ok(store)
     }
 
     /// Returns whether a signal has asked for a stop. Until the first call, a signal ends the

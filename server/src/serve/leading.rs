@@ -62,6 +62,7 @@ pub(super) fn lead(
     let (changes, mut settings) = ChangedSettings::restore(&volume, settings)?;
     let options = layout.store_options(&settings)?;
     let saved = Saved::load(&volume)?;
+    let users = host.open_users(&volume)?;
     let committed = saved
         .offsets
         .iter()
@@ -169,6 +170,7 @@ pub(super) fn lead(
             &routes,
             saved,
             changes,
+            users,
         )
         .await?;
         broker.record_forced_failover(term.forced_epoch).await?;

@@ -48,6 +48,7 @@ pub(crate) fn load_saved_files(volume: &Volume) -> anyhow::Result<()> {
     Saved::load(volume)?;
     ChangedSettings::saved(volume)?;
     name_server::load(volume)?;
+    crate::account::store::Stored::load(volume)?;
     Ok(())
 }
 

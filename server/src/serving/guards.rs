@@ -3,36 +3,52 @@
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tokio::net::TcpStream;
 use ullage_protocol::Header;
+use ullage_protocol::signature::ACCESS_KEY;
 
-use super::acl::{Acl, Rules};
+use super::acl::{self, Acl, rules};
 use super::tls::{self, Session, Tls, Unwelcome};
+use crate::account::store::Seeds;
+use crate::account::{Directory, Holder, PlainAccounts, User, Users};
 use crate::audit::Requester;
 use crate::config::{Findings, Note, Security, Settings};
 use crate::dial::Dialer;
 use crate::error::quote;
 
-/// Each is `None` if it is off. Clones share their rules and certificates.
+/// Clones share their rules and certificates.
 #[derive(Clone)]
 pub(crate) struct Guards {
+    /// These two are `None` if they are off.
     pub(crate) acl: Option<Acl>,
     pub(crate) tls: Option<Tls>,
+    /// Users can be set up before they are asked for.
+    pub(crate) users: Arc<Users>,
+    directory: Directory,
+}
+
+/// Who has signed a request.
+pub(crate) struct Signer<'a> {
+    name: &'a str,
+    pub(crate) is_super: bool,
 }
 
 impl Guards {
+    /// It knows no stored user until the store has been opened.
     pub(crate) fn for_broker(settings: &Settings) -> anyhow::Result<Self> {
-        let reply_topic = crate::names::reply_topic(&settings.cluster_name);
-        Self::start(
-            &settings.security,
-            broker_secrets(settings),
-            Some(reply_topic),
-        )
+        let cluster = Some(&*settings.cluster_name);
+        Self::start(&settings.security, broker_secrets(settings), cluster)
     }
 
+    /// It has no store, so it knows only the users that its settings name.
     pub(crate) fn for_name_server(security: &Security) -> anyhow::Result<Self> {
-        Self::start(security, server_secrets(security).into(), None)
+        let guards = Self::start(security, server_secrets(security).into(), None)?;
+        let Seeds { first, migrated } = seeds(security)?;
+        let first = first.map(|login| User::new(login, true));
+        guards.users.replace(migrated.into_iter().chain(first));
+        Ok(guards)
     }
 
     /// Completes the TLS handshake, if the client begins one. It waits for the first byte for as long as it takes.
@@ -54,27 +70,78 @@ impl Guards {
         header: &Header<'_>,
         body: &[u8],
     ) -> Requester {
-        let who = match self.acl.as_ref().and_then(|acl| acl.signer(header, body)) {
-            Some(account) => format!("account {}", quote(account)),
+        let who = match self.signer(address, header, body) {
+            Some(signer) => format!("account {}", quote(signer.name)),
             None => "an anonymous client".to_owned(),
         };
         Requester::new(&who, address, port)
     }
 
+    pub(crate) fn signer<'a>(
+        &self,
+        from: SocketAddr,
+        header: &'a Header<'_>,
+        body: &[u8],
+    ) -> Option<Signer<'a>> {
+        let name = header.fields.get(ACCESS_KEY)?;
+        let has_signed =
+            |it: &Holder<'_>| it.is_enabled() && it.login().key().has_signed(&header.fields, body);
+        self.directory.find(Some(name), from.ip(), |found, _| {
+            let is_super = found.filter(has_signed)?.is_super();
+            Some(Signer { name, is_super })
+        })
+    }
+
     fn start(
         security: &Security,
         secrets: Vec<SecretFile<'_>>,
-        reply_topic: Option<String>,
+        cluster: Option<&str>,
     ) -> anyhow::Result<Self> {
         for (_, warning) in public(secrets) {
             tracing::warn!("{warning}");
         }
-        let start_acl = |file| Acl::start(file, reply_topic);
+        let users = Users::new(security.users.inner.clone());
+        let directory = match &security.acl_file {
+            Some(file) => acl::watch_accounts(file)?,
+            None => Directory::Users {
+                users: Arc::clone(&users),
+                has_policies: security.users.authorizes,
+            },
+        };
+        let acl = || Acl::new(directory.clone(), &security.users, cluster);
         Ok(Self {
-            acl: security.acl_file.as_deref().map(start_acl).transpose()?,
+            acl: security.has_acl().then(acl),
             tls: security.tls.as_ref().map(Tls::start).transpose()?,
+            users,
+            directory,
         })
     }
+}
+
+/// Reads the users that the settings ask for.
+pub(crate) fn seeds(security: &Security) -> anyhow::Result<Seeds> {
+    let accounts = security.migrated_file.as_deref().map(acl::load_accounts);
+    let accounts = accounts.transpose()?.unwrap_or_default();
+    for warning in lost_in_migration(&accounts) {
+        tracing::warn!("{warning}");
+    }
+    Ok(Seeds {
+        first: security.users.first.clone(),
+        migrated: Vec::from_iter(accounts.by_key.values().map(|it| it.to_user())),
+    })
+}
+
+fn lost_in_migration(accounts: &PlainAccounts) -> Vec<String> {
+    let (mut warnings, each) = (Vec::new(), || accounts.by_key.values());
+    if !accounts.white_list.is_empty() || each().any(|it| !it.white_list.is_empty()) {
+        warnings
+            .push("users have no white-listed addresses, so the clients there must sign".into());
+    }
+    warnings.extend(each().filter(|it| it.is_admin && it.has_lists()).map(|it| {
+        let name = quote(it.login.name());
+        format!("as a super user, admin {name} is no longer held to its lists")
+    }));
+    warnings
 }
 
 /// Reads the files that a start would, and notes what it would say of them.
@@ -87,12 +154,20 @@ pub(crate) fn check(settings: &Settings, found: &mut Findings) {
     };
     let public = public(broker_secrets(settings)).map(|(key, text)| note(key, text));
     found.warnings.extend(public);
-    match security.acl_file.as_deref().map(Rules::load) {
-        Some(Ok((_, warnings))) => found
-            .warnings
-            .extend(warnings.into_iter().map(|text| note("aclEnable", text))),
-        Some(Err(error)) => found.refusals.push(note("aclEnable", format!("{error:#}"))),
-        None => {}
+    for (key, file) in [
+        ("aclEnable", &security.acl_file),
+        ("migrateAuthFromV1Enabled", &security.migrated_file),
+    ] {
+        match file.as_deref().map(rules::load) {
+            Some(Ok((accounts, mut warnings))) => {
+                if security.migrated_file.is_some() {
+                    warnings.extend(lost_in_migration(&accounts));
+                }
+                (found.warnings).extend(warnings.into_iter().map(|text| note(key, text)));
+            }
+            Some(Err(error)) => found.refusals.push(note(key, format!("{error:#}"))),
+            None => {}
+        }
     }
     if let Some(server) = &security.tls
         && let Err(error) = tls::load(server)
@@ -119,7 +194,13 @@ type SecretFile<'a> = (&'static str, Option<&'a PathBuf>);
 fn server_secrets(security: &Security) -> [SecretFile<'_>; 2] {
     let server = security.tls.as_ref().and_then(|tls| tls.identity.as_ref());
     [
-        ("aclFile", security.acl_file.as_ref()),
+        (
+            "aclFile",
+            security
+                .acl_file
+                .as_ref()
+                .or(security.migrated_file.as_ref()),
+        ),
         ("tls.server.keyPath", server.map(|identity| &identity.key)),
     ]
 }
@@ -129,6 +210,10 @@ fn broker_secrets(settings: &Settings) -> Vec<SecretFile<'_>> {
     let client = outbound.tls.as_ref().and_then(|tls| tls.identity.as_ref());
     let mut files = vec![
         ("adminToken", settings.admin_token.as_ref().and(config)),
+        (
+            "initAuthenticationUser",
+            settings.security.users.first.as_ref().and(config),
+        ),
         (
             "innerClientAuthenticationCredentials",
             outbound.credentials.as_ref().and(config),

@@ -25,6 +25,8 @@ use super::{Access, Blocks, Disk, DiskError, File, Result, Space, Stat};
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 /// This much is taken to be free on a file system that reports no size, such as ramfs.
 const UNREPORTED_FREE_BYTES: u64 = 1 << 40;
+/// Files whose names begin so hold passwords, and only their owner may read them.
+const PASSWORD_FILES: &[u8] = b"users.";
 
 /// This is the file system. It may hold one store's lock for as long as it exists.
 pub struct LinuxDisk {
@@ -151,6 +153,10 @@ pub(super) fn open(path: &Path, access: Access, create: bool) -> Result<LinuxFil
     options
         .write(access != Access::DirectReadOnly)
         .create(create);
+    let name = path.file_name().unwrap_or_default();
+    if name.as_encoded_bytes().starts_with(PASSWORD_FILES) {
+        options.mode(0o600);
+    }
     open_with(options, path, access).map_err(failed(if create { "create" } else { "open" }, path))
 }
 

@@ -107,7 +107,7 @@ impl Membership {
         wanted: impl Iterator<Item = (&'a str, &'a str)>,
         error: &RequestError,
     ) {
-        let has_acl = self.settings.initial.security.acl_file.is_some();
+        let has_acl = self.settings.initial.security.has_acl();
         let is_left_out = |&(group, _): &(&str, &str)| {
             // With access control, a stranger must not be able to invent groups in a report.
             let is_real = !has_acl || self.view.groups.load().contains_key(group);

@@ -20,6 +20,7 @@ mod saved;
 mod saved_locks;
 mod settings;
 mod topics;
+mod users;
 
 pub(crate) use handle::{BrokerHandle, Pace};
 pub(crate) use lookups::KeyQuery;
@@ -40,6 +41,7 @@ use super::groups::Groups;
 use super::metadata::Metadata;
 use super::routes::Routes;
 use super::shard::ShardContext;
+use crate::account::store::UserStore;
 use backlog::Backlogs;
 use driver::{Saver, StoreDriver};
 use first_offsets::FirstOffsets;
@@ -55,6 +57,7 @@ use retention::Retention;
 use saved_locks::SavedLocks;
 use settings::Configuration;
 use topics::Topics;
+use users::UserAdmin;
 
 /// Front ends find the services here. No service knows it.
 pub(crate) struct Broker {
@@ -71,6 +74,7 @@ pub(crate) struct Broker {
     pub(crate) backlogs: Rc<Backlogs>,
     pub(crate) metering: Rc<Metering>,
     pub(crate) observer: Observer,
+    pub(crate) users: UserAdmin,
     saver: Rc<Saver>,
     first_offsets: Rc<FirstOffsets>,
     pop_starts: PopStarts,
@@ -85,6 +89,7 @@ impl Broker {
         routes: &Routes,
         saved: Saved,
         changed: ChangedSettings,
+        users: UserStore,
     ) -> anyhow::Result<Rc<Self>> {
         let ShardContext {
             settings,
@@ -168,6 +173,7 @@ impl Broker {
                 saver: Rc::clone(&saver),
             },
             saved_locks: SavedLocks::restore(volume, &groups)?,
+            users: UserAdmin::new(users),
             lookups: Lookups::new(shards, catalog),
             configuration: Configuration {
                 changed,

@@ -8,10 +8,10 @@ use ullage_engine::deferred::records::{
     HALF_TOPIC, OP_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC, UNDECIDED_TOPIC,
 };
 
-use super::name_map::NameMap;
 use super::snapshot::Command;
 use crate::config::Settings;
 use crate::human::counted;
+use crate::name_map::NameMap;
 use crate::names::{self, TEMPLATE_TOPIC};
 
 /// The topics that RocketMQ's clients and tools expect of every broker.

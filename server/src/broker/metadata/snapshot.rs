@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use ullage_dialect::{DataVersion, GroupConfig, ModeConfig, TopicConfig};
 use ullage_engine::Timestamp;
 
-use super::name_map::NameMap;
+use crate::name_map::NameMap;
 
 use super::modes::Modes;
 

@@ -6,10 +6,10 @@ use arc_swap::ArcSwap;
 use ullage_dialect::{GroupConfig, TopicConfig};
 use ullage_engine::QueueKey;
 
-use super::name_map::NameMap;
 use crate::broker::settings::LiveSettings;
 use crate::error::{ErrorKind, RequestError, quote};
 use crate::human::counted;
+use crate::name_map::NameMap;
 use crate::names;
 
 /// One writer on the main thread replaces the table as a whole.

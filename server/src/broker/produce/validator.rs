@@ -186,7 +186,7 @@ impl MessageValidator<'_> {
         // The sender's rights were checked for the message's own topic alone.
         if let Some(target) = options
             .cancels
-            .filter(|_| self.settings.initial.security.acl_file.is_some())
+            .filter(|_| self.settings.initial.security.has_acl())
             && let Some(plus) = memchr::memchr(b'+', target)
             && target[..plus] != *message.topic.as_bytes()
         {

@@ -81,7 +81,7 @@ fn bad_values_and_missing_safeties_are_refused_by_line() {
         ("storePathCommitLog=/a,/b", "several directories"),
         ("namesrvAddr=10.0.0.5:9876,10.0.0.9:9876", "with ; between"),
         ("duplicationEnable=TRUE", "replicates by brokerRole"),
-        ("authenticationEnabled=true", "has aclEnable"),
+        ("authorizationEnabled=true", "name any user"),
         ("fetchNamesrvAddrByAddressServer=true", "namesrvAddr lists"),
         ("enableLmq=true", "light message queues"),
         ("rejectPullConsumerEnable=true", "pull consumer"),

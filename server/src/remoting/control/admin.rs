@@ -2,11 +2,12 @@
 
 use ullage_engine::record::Record;
 use ullage_engine::{LogOffset, QueueOffset, Timestamp};
-use ullage_protocol::body::TopicConfig;
+use ullage_protocol::body::{GroupConfig, TopicConfig};
 use ullage_protocol::{Fields, json};
 
 use super::{Handler, Outcome};
-use crate::account::SUB;
+use crate::account::Kind;
+use crate::account::rights::{CREATE, GET};
 use crate::broker::control::{KeyQuery, ResetRequest};
 use crate::error::RequestError;
 use crate::remoting::client::wire_offsets;
@@ -30,6 +31,14 @@ impl Handler<'_> {
             .topics
             .update(config, attributes, &self.requester())
             .await?;
+        Ok(Answer::success())
+    }
+
+    pub(super) async fn update_group(&self, group: GroupConfig) -> Outcome {
+        let name = &group.group_name;
+        self.check_access(|account| account.check(|it| it.check(Kind::Group, name, CREATE)))?;
+        let membership = &self.broker.membership;
+        membership.update_group(group, &self.requester()).await?;
         Ok(Answer::success())
     }
 
@@ -87,7 +96,7 @@ impl Handler<'_> {
             .record_at(LogOffset(fields.parse("offset")?))
             .await?;
         let topic = Record::parse(&bytes).expect("it was verified").topic();
-        self.check_access(|account| account.check_topic(topic, SUB))?;
+        self.check_access(|account| account.check_topic(topic, GET))?;
         Ok(Answer::body(bytes))
     }
 

@@ -57,7 +57,7 @@ impl Handler<'_> {
             account,
             ..
         } = self.request;
-        reply.peer.account.store(account.clone());
+        (reply.peer.account).store(account.as_ref().map(|it| it.kept()));
         let outcome = self.join_groups().await;
         outcome.inspect_err(|error| note_refused_heartbeat(self.broker, &reply.peer, body, error))
     }

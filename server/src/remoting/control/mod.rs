@@ -8,6 +8,7 @@ mod replicas;
 mod replies;
 mod runtime;
 mod stats;
+mod users;
 
 pub(super) use clients::note_refused_heartbeat;
 
@@ -208,15 +209,19 @@ impl Handler<'_> {
             )),
             GET_ALL_TOPIC_CONFIG => Ok(Answer::body(broker.metadata.topics_json().await)),
 
-            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => broker
-                .membership
-                .update_group(json::from_slice(body)?, &by())
-                .await
-                .map(done),
+            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.update_group(json::from_slice(body)?).await,
             DELETE_SUBSCRIPTIONGROUP => self.delete_group(fields).await,
             GET_ALL_SUBSCRIPTIONGROUP_CONFIG => {
                 Ok(Answer::body(broker.metadata.groups_json().await))
             }
+
+            AUTH_CREATE_USER..=AUTH_DELETE_USER | AUTH_CREATE_ACL..=AUTH_DELETE_ACL => {
+                self.change_user().await
+            }
+            AUTH_GET_USER => self.get_user(fields),
+            AUTH_LIST_USER => self.list_users(fields).await,
+            AUTH_GET_ACL => self.get_acl(fields).await,
+            AUTH_LIST_ACL => self.list_acls(fields).await,
 
             SEARCH_OFFSET_BY_TIMESTAMP => self.search_offset(fields).await,
             GET_EARLIEST_MSG_STORETIME => self.earliest_store_time(fields).await,
@@ -254,6 +259,12 @@ fn must_outlast_failover(code: i32) -> bool {
         DELETE_SUBSCRIPTIONGROUP,
         SET_MESSAGE_REQUEST_MODE,
         UPDATE_BROKER_CONFIG,
+        AUTH_CREATE_USER,
+        AUTH_UPDATE_USER,
+        AUTH_DELETE_USER,
+        AUTH_CREATE_ACL,
+        AUTH_UPDATE_ACL,
+        AUTH_DELETE_ACL,
     ]
     .contains(&code)
 }
@@ -269,6 +280,9 @@ fn has_long_answer(code: i32) -> bool {
         GET_CONSUMER_RUNNING_INFO,
         CONSUME_MESSAGE_DIRECTLY,
         GET_ALL_PRODUCER_INFO,
+        AUTH_LIST_USER,
+        AUTH_GET_ACL,
+        AUTH_LIST_ACL,
         GET_BROKER_CONFIG,
         GET_BROKER_RUNTIME_INFO,
         GET_TOPIC_STATS_INFO,

@@ -4,10 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ullage_engine::LogOffset;
+use ullage_engine::record::Record;
 use ullage_protocol::request::{CONSUME_MESSAGE_DIRECTLY, GET_CONSUMER_RUNNING_INFO};
 use ullage_protocol::{Fields, FrameWriter, MessageId, response};
 
 use super::{Handler, Outcome};
+use crate::account::Kind;
+use crate::account::rights::ADMIN_SUB;
 use crate::audit::Requester;
 use crate::broker::peer::Peer;
 use crate::error::{ErrorKind, RequestError, quote};
@@ -28,6 +31,8 @@ impl Handler<'_> {
 
     /// Has a consumer handle one stored message now, apart from its queues and offsets.
     pub(super) async fn relay_message(&self, fields: &Fields<'_>, by: &Requester) -> Outcome {
+        let group = fields.text("consumerGroup")?;
+        self.check_access(|account| account.check(|it| it.check(Kind::Group, group, ADMIN_SUB)))?;
         let text = fields.text("msgId")?;
         let id: MessageId = text.parse().map_err(|_| {
             RequestError::invalid(format!(
@@ -40,7 +45,9 @@ impl Handler<'_> {
             .lookups
             .record_at(LogOffset(id.log_offset))
             .await?;
-        let group = quote(fields.text("consumerGroup")?);
+        let topic = Record::parse(&record).expect("it was verified").topic();
+        self.check_access(|account| account.check_topic(topic, ADMIN_SUB))?;
+        let group = quote(group);
         by.has(format_args!(
             "asked group {group} to handle message {id} out of turn"
         ));

@@ -1,8 +1,9 @@
-//! What each request needs of its sender. docs/security.md sums it up.
+//! What each remoting request needs of its sender. docs/security.md sums it up.
 
 use ullage_protocol::request::*;
 
-use crate::account::{PUB, Rights, SUB};
+use crate::account::Kind;
+use crate::account::rights::*;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Class {
@@ -10,73 +11,98 @@ pub(super) enum Class {
     Open,
     /// Any account.
     Signed,
-    /// What [`check_send`](crate::account::Account::check_send) asks for.
+    /// Any account, or nothing on a name server that has no way to know the users.
+    Listing,
+    /// What [`check_send`](crate::account::Caller::check_send) asks for.
     Send,
     /// As a send, but any account may use the cluster's reply topic.
     Reply,
-    /// One of these rights on `topic`.
+    /// These rights on `topic`.
     Topic(Rights),
-    /// `SUB` on `consumerGroup`, and on `topic` if one is named.
-    Group,
-    /// `SUB` on both.
-    Consume,
+    /// These rights on the group in this field, and on `topic` if one is named.
+    Group(&'static str, Rights),
+    /// These rights on the group in this field, and on `topic`.
+    Both(&'static str, Rights),
+    /// What [`check_ack`](crate::account::Caller::check_ack) asks for.
+    Ack,
     /// Rights on what its body, or the record that it points to, names.
     ByContent,
-    Admin,
+    /// `List` on every topic, or on every group.
+    Every(Kind),
+    Cluster(Rights),
+    /// A super user, whom no policy and no white list can stand in for.
+    Super,
 }
 
-/// A code that is missing here needs an admin.
+const GROUP: &str = "consumerGroup";
+
+/// A code that is missing here needs a super user.
 pub(super) fn of(code: i32) -> Option<Class> {
     Some(match code {
         SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => Class::Send,
         SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => Class::Reply,
         RECALL_MESSAGE => Class::Topic(PUB),
-        QUERY_MESSAGE => Class::Topic(SUB),
-        PULL_MESSAGE | LITE_PULL_MESSAGE | QUERY_CONSUMER_OFFSET | UPDATE_CONSUMER_OFFSET => {
-            Class::Consume
+        QUERY_MESSAGE => Class::Topic(SUB_OR_GET),
+        PULL_MESSAGE | LITE_PULL_MESSAGE | POP_MESSAGE | PEEK_MESSAGE | NOTIFICATION => {
+            Class::Both(GROUP, SUB)
         }
-        SEARCH_OFFSET_BY_TIMESTAMP
-        | GET_MAX_OFFSET
-        | GET_MIN_OFFSET
-        | GET_EARLIEST_MSG_STORETIME
+        ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLE_TIME => Class::Ack,
+        POLLING_INFO => Class::Both(GROUP, GET),
+        QUERY_CONSUMER_OFFSET => Class::Both(GROUP, SUB_OR_GET),
+        UPDATE_CONSUMER_OFFSET => Class::Both(GROUP, SUB_OR_UPDATE),
+        SEARCH_OFFSET_BY_TIMESTAMP | GET_MAX_OFFSET | GET_MIN_OFFSET => Class::Topic(GET_OFFSETS),
+        GET_EARLIEST_MSG_STORETIME
         | GET_TOPIC_STATS_INFO
         | GET_TOPIC_CONFIG
-        | QUERY_TOPIC_CONSUME_BY_WHO => Class::Topic(PUB | SUB),
-        GET_CONSUMER_LIST_BY_GROUP | GET_CONSUMER_CONNECTION_LIST | GET_CONSUME_STATS => {
-            Class::Group
-        }
+        | QUERY_TOPIC_CONSUME_BY_WHO => Class::Topic(GET_TOPIC),
+        GET_CONSUMER_LIST_BY_GROUP => Class::Group(GROUP, SUB_OR_GET),
+        GET_CONSUMER_CONNECTION_LIST | GET_CONSUME_STATS => Class::Group(GROUP, GET),
         HEART_BEAT
         | LOCK_BATCH_MQ
         | UNLOCK_BATCH_MQ
         | CONSUMER_SEND_MSG_BACK
         | END_TRANSACTION
-        | VIEW_MESSAGE_BY_ID => Class::ByContent,
+        | VIEW_MESSAGE_BY_ID
+        | QUERY_ASSIGNMENT
+        | BATCH_ACK_MESSAGE
+        | SET_MESSAGE_REQUEST_MODE
+        | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP
+        | CONSUME_MESSAGE_DIRECTLY => Class::ByContent,
         // These touch nothing but the sender's own connection.
         UNREGISTER_CLIENT | CHECK_CLIENT_CONFIG => Class::Signed,
 
-        UPDATE_AND_CREATE_TOPIC
-        | DELETE_TOPIC_IN_BROKER
-        | GET_ALL_TOPIC_CONFIG
-        | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP
-        | DELETE_SUBSCRIPTIONGROUP
-        | GET_ALL_SUBSCRIPTIONGROUP_CONFIG
-        | INVOKE_BROKER_TO_RESET_OFFSET
-        | GET_PRODUCER_CONNECTION_LIST
-        | UPDATE_BROKER_CONFIG
+        UPDATE_AND_CREATE_TOPIC => Class::Topic(CREATE),
+        DELETE_TOPIC_IN_BROKER | DELETE_TOPIC_IN_NAMESRV => Class::Topic(DELETE),
+        DELETE_SUBSCRIPTIONGROUP => Class::Group("groupName", DELETE),
+        INVOKE_BROKER_TO_RESET_OFFSET => Class::Both("group", UPDATE),
+        GET_CONSUMER_RUNNING_INFO => Class::Group(GROUP, ADMIN_GET),
+        GET_ALL_TOPIC_CONFIG => Class::Every(Kind::Topic),
+        GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Class::Every(Kind::Group),
+        GET_PRODUCER_CONNECTION_LIST
         | GET_BROKER_CONFIG
         | GET_BROKER_RUNTIME_INFO
         | VIEW_BROKER_STATS_DATA
         | GET_ALL_PRODUCER_INFO
+        | GET_ALL_MESSAGE_REQUEST_MODE
+        | AUTH_GET_USER
+        | AUTH_LIST_USER
+        | AUTH_GET_ACL
+        | AUTH_LIST_ACL => Class::Cluster(ADMIN_GET),
+        UPDATE_BROKER_CONFIG
         | CLEAN_UNUSED_TOPIC
         | CLEAN_EXPIRED_CONSUMEQUEUE
         | DELETE_EXPIRED_COMMITLOG
-        | GET_CONSUMER_RUNNING_INFO
-        | CONSUME_MESSAGE_DIRECTLY => Class::Admin,
+        | AUTH_CREATE_USER
+        | AUTH_UPDATE_USER
+        | AUTH_DELETE_USER
+        | AUTH_CREATE_ACL
+        | AUTH_UPDATE_ACL
+        | AUTH_DELETE_ACL => Class::Cluster(UPDATE),
         // Only brokers send these.
         CHECK_TRANSACTION_STATE
         | NOTIFY_CONSUMER_IDS_CHANGED
         | RESET_CONSUMER_CLIENT_OFFSET
-        | PUSH_REPLY_MESSAGE_TO_CLIENT => Class::Admin,
+        | PUSH_REPLY_MESSAGE_TO_CLIENT => Class::Super,
 
         GET_ROUTEINFO_BY_TOPIC => Class::Open,
         GET_BROKER_CLUSTER_INFO
@@ -84,30 +110,24 @@ pub(super) fn of(code: i32) -> Option<Class> {
         | GET_TOPICS_BY_CLUSTER
         | GET_SYSTEM_TOPIC_LIST_FROM_NS
         | GET_KV_CONFIG
-        | GET_KVLIST_BY_NAMESPACE => Class::Signed,
-        // Whoever can change routes can have other accounts' messages sent to them.
-        REGISTER_BROKER
-        | UNREGISTER_BROKER
-        | QUERY_DATA_VERSION
-        | BROKER_HEARTBEAT
-        | WIPE_WRITE_PERM_OF_BROKER
-        | ADD_WRITE_PERM_OF_BROKER
-        | DELETE_TOPIC_IN_NAMESRV
-        | PUT_KV_CONFIG
-        | DELETE_KV_CONFIG => Class::Admin,
-
-        GET_BROKER_HA_STATUS | GET_BROKER_EPOCH_CACHE | ULLAGE_REPLICATE | ULLAGE_FORWARD => {
-            Class::Admin
+        | GET_KVLIST_BY_NAMESPACE => Class::Listing,
+        WIPE_WRITE_PERM_OF_BROKER | ADD_WRITE_PERM_OF_BROKER | PUT_KV_CONFIG | DELETE_KV_CONFIG => {
+            Class::Cluster(UPDATE)
         }
-        // Ullage only sends these, to a RocketMQ master.
-        GET_ALL_CONSUMER_OFFSET | GET_ALL_DELAY_OFFSET | GET_TIMER_CHECK_POINT => Class::Admin,
-        CONTROLLER_ELECT_MASTER
+        // Whoever can change routes can have other accounts' messages sent to them.
+        REGISTER_BROKER | UNREGISTER_BROKER | QUERY_DATA_VERSION | BROKER_HEARTBEAT => Class::Super,
+
+        GET_BROKER_HA_STATUS
+        | GET_BROKER_EPOCH_CACHE
         | CONTROLLER_GET_METADATA_INFO
         | CONTROLLER_GET_SYNC_STATE_DATA
-        | ULLAGE_RAFT
         | ULLAGE_DESCRIBE_VOTER
-        | ULLAGE_ASK_CONTROLLER
-        | ULLAGE_LIST_CONTROLLERS => Class::Admin,
+        | ULLAGE_LIST_CONTROLLERS => Class::Cluster(ADMIN_GET),
+        CONTROLLER_ELECT_MASTER => Class::Cluster(UPDATE),
+        // A follower gets every message and every password.
+        ULLAGE_REPLICATE | ULLAGE_FORWARD | ULLAGE_RAFT | ULLAGE_ASK_CONTROLLER => Class::Super,
+        // Ullage only sends these, to a RocketMQ master.
+        GET_ALL_CONSUMER_OFFSET | GET_ALL_DELAY_OFFSET | GET_TIMER_CHECK_POINT => Class::Super,
         _ => return None,
     })
 }

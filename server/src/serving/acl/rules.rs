@@ -1,31 +1,20 @@
 //! `plain_acl.yml` and the files in `acl/` beside it, as RocketMQ 4.9 reads them.
 
-use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use ullage_protocol::signature::SecretKey;
 
-use super::address::Pattern;
 use super::yaml::{self, Fault, Node};
-use crate::account::{Account, Grants, PUB, Rights, SUB};
+use crate::account::rights::{MAY_PUB, MAY_SUB, Permissions};
+use crate::account::{Grants, Login, Pattern, PlainAccount, PlainAccounts};
 use crate::config::{decode, read_bounded};
 use crate::error::quote;
 use crate::names::RETRY_PREFIX;
 
 const MIN_KEY_CHARS: usize = 7;
-const SAMPLE_SECRET: &str = "12345678";
 /// Files and folders under `acl/`.
 const MAX_ENTRIES: usize = 1024;
-
-#[derive(Default)]
-pub(crate) struct Rules {
-    /// These addresses may do anything, unsigned.
-    pub(super) white_list: Vec<Pattern>,
-    pub(super) accounts: HashMap<String, Login, foldhash::fast::RandomState>,
-}
 
 /// The files that hold rules, in the order in which they count.
 pub(super) fn files(main: &Path) -> anyhow::Result<Vec<PathBuf>> {
@@ -65,41 +54,31 @@ pub(super) fn files(main: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// How a sender proves that it holds an account.
-pub(super) struct Login {
-    pub(super) secret_key: SecretKey,
-    /// From these addresses, naming the account is enough for any request.
-    pub(super) white_list: Vec<Pattern>,
-    pub(super) account: Arc<Account>,
-}
-
-impl Rules {
-    /// Also returns warnings. Neither they nor an error hold a secret.
-    pub(crate) fn load(main: &Path) -> anyhow::Result<(Self, Vec<String>)> {
-        let (mut reading, mut warnings, mut has_content) = (Reading::default(), Vec::new(), false);
-        for path in files(main)? {
-            let bytes = read_bounded(&path).map_err(|error| {
-                anyhow!(
-                    "cannot read the access rules in {path:?}: {error}; aclFile says where they are"
-                )
-            })?;
-            let place = |Fault { line, problem }| format!("{path:?}, line {line}: {problem}");
-            has_content |= reading
-                .add(&decode(&bytes))
-                .map_err(|fault| anyhow!(place(fault)))?;
-            warnings.extend(reading.warnings.drain(..).map(place));
-        }
-        ensure!(
-            has_content,
-            "{main:?} is empty; list the accounts, or write `accounts: []` to let no one in"
-        );
-        Ok((reading.rules, warnings))
+/// Also returns warnings. Neither they nor an error hold a secret.
+pub(crate) fn load(main: &Path) -> anyhow::Result<(PlainAccounts, Vec<String>)> {
+    let (mut reading, mut warnings, mut has_content) = (Reading::default(), Vec::new(), false);
+    for path in files(main)? {
+        let bytes = read_bounded(&path).map_err(|error| {
+            anyhow!(
+                "cannot read the access rules in {path:?}: {error}; aclFile says where they are"
+            )
+        })?;
+        let place = |Fault { line, problem }| format!("{path:?}, line {line}: {problem}");
+        has_content |= reading
+            .add(&decode(&bytes))
+            .map_err(|fault| anyhow!(place(fault)))?;
+        warnings.extend(reading.warnings.drain(..).map(place));
     }
+    ensure!(
+        has_content,
+        "{main:?} is empty; list the accounts, or write `accounts: []` to let no one in"
+    );
+    Ok((reading.rules, warnings))
 }
 
 #[derive(Default)]
 struct Reading {
-    rules: Rules,
+    rules: PlainAccounts,
     warnings: Vec<Fault>,
 }
 
@@ -168,12 +147,13 @@ impl Reading {
             return Err(node.fault(format!("an account needs an accessKey and a secretKey of {MIN_KEY_CHARS} characters or more")));
         }
         let name = quote(access_key);
-        if self.rules.accounts.contains_key(access_key) {
+        if self.rules.by_key.contains_key(access_key) {
             self.warnings
                 .push(node.fault(format!("account {name} is ignored here: it came before")));
             return Ok(());
         }
-        if secret_key == SAMPLE_SECRET {
+        let login = Login::new(access_key, secret_key);
+        if login.has_sample_secret() {
             let problem = format!("account {name} has the secret of RocketMQ's sample; change it");
             self.warnings.push(node.fault(problem));
         }
@@ -183,26 +163,22 @@ impl Reading {
             );
             self.warnings.push(node.fault(problem));
         }
-        let account = Account {
-            access_key: access_key.to_owned(),
+        let account = PlainAccount {
+            login,
+            white_list,
             is_admin,
             topics,
             groups,
         };
-        let login = Login {
-            secret_key: SecretKey::new(secret_key),
-            white_list,
-            account: Arc::new(account),
-        };
-        self.rules.accounts.insert(access_key.to_owned(), login);
+        self.rules.by_key.insert(access_key.to_owned(), account);
         Ok(())
     }
 
-    fn rights(&mut self, node: &Node, text: &str) -> Rights {
+    fn rights(&mut self, node: &Node, text: &str) -> Permissions {
         match text.trim() {
-            "PUB" => PUB,
-            "SUB" => SUB,
-            "PUB|SUB" | "SUB|PUB" => PUB | SUB,
+            "PUB" => MAY_PUB,
+            "SUB" => MAY_SUB,
+            "PUB|SUB" | "SUB|PUB" => MAY_PUB | MAY_SUB,
             "DENY" | "" => 0,
             _ => {
                 self.warnings
@@ -258,8 +234,11 @@ fn boolean(node: &Node) -> Result<bool, Fault> {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use ullage_protocol::signature::SecretKey;
 
     use super::*;
+    use crate::account::rights::{GET_TOPIC, PUB, SUB};
+    use crate::account::{Directory, Holder};
 
     fn read(text: &str) -> Result<Reading, Fault> {
         let mut reading = Reading::default();
@@ -279,10 +258,10 @@ mod tests {
         .unwrap();
         assert!(warnings.is_empty(), "{warnings:?}");
         let may = |key: &str, topic, rights| {
-            rules.accounts[key]
-                .account
-                .check_topic(topic, rights)
-                .is_ok()
+            let holder = Holder::Plain(&rules.by_key[key]);
+            let caller =
+                Directory::Plain(Default::default()).caller(Some(holder), [0; 4].into(), false);
+            caller.check_topic(topic, rights).is_ok()
         };
         assert!(
             may("billing", "other", SUB)
@@ -291,7 +270,7 @@ mod tests {
         );
         assert!(
             !may("billing", "other", PUB)
-                && !may("billing", "a", PUB | SUB)
+                && !may("billing", "a", GET_TOPIC)
                 && !may("billing", "b", SUB)
         );
         assert!(!may("billing", "%RETRY%h", SUB) && !may("billing", "SCHEDULE_TOPIC_XXXX", SUB));
@@ -299,7 +278,7 @@ mod tests {
         assert!(may("operator", "a", PUB) && may("operator", "SCHEDULE_TOPIC_XXXX", SUB));
         let sign = |key: &SecretKey| key.sign([].into_iter(), b"body");
         assert_eq!(
-            sign(&rules.accounts["billing"].secret_key),
+            sign(rules.by_key["billing"].login.key()),
             sign(&SecretKey::new("00123456"))
         );
     }

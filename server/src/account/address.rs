@@ -1,10 +1,10 @@
-//! RocketMQ's patterns for white-listed addresses.
+//! RocketMQ's patterns for addresses: those of white lists, and those of policies.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
-#[derive(Debug)]
-pub(super) enum Pattern {
+#[derive(Debug, PartialEq)]
+pub(crate) enum Pattern {
     Any,
     /// Both ends are of one family.
     Between(RangeInclusive<IpAddr>),
@@ -12,7 +12,7 @@ pub(super) enum Pattern {
 
 impl Pattern {
     /// Reads `*`, an address, `a,b`, `10.0.0.{1,2}`, `10.0.*.*`, `10.0.1-9.*`, and the like for IPv6.
-    pub(super) fn parse_list(text: &str) -> Option<Vec<Self>> {
+    pub(crate) fn parse_list(text: &str) -> Option<Vec<Self>> {
         let one = |text: &str| {
             let ip = text.parse::<IpAddr>().ok()?.to_canonical();
             Some(Self::Between(ip..=ip))
@@ -30,6 +30,25 @@ impl Pattern {
                     .collect()
             }
         }
+    }
+
+    /// Reads an address, or a range such as `10.0.0.0/8`.
+    pub(super) fn parse_cidr(text: &str) -> Option<Self> {
+        let (ip, prefix) = text.split_once('/').unzip();
+        let written: IpAddr = ip.unwrap_or(text).parse().ok()?;
+        let width: u32 = if written.is_ipv4() { 32 } else { 128 };
+        let open_bits = width.checked_sub(prefix.map_or(Ok(width), str::parse).ok()?)?;
+        let open = u128::MAX.checked_shr(128 - open_bits).unwrap_or(0);
+        Some(Self::Between(match written.to_canonical() {
+            IpAddr::V4(ip) => {
+                let (bits, open) = (ip.to_bits(), u32::try_from(open).ok()?);
+                Ipv4Addr::from(bits & !open).into()..=Ipv4Addr::from(bits | open).into()
+            }
+            IpAddr::V6(ip) => {
+                let bits = ip.to_bits();
+                Ipv6Addr::from(bits & !open).into()..=Ipv6Addr::from(bits | open).into()
+            }
+        }))
     }
 
     pub(super) fn matches(&self, ip: IpAddr) -> bool {
@@ -103,6 +122,30 @@ mod tests {
             let matches = |ip: &str| patterns.iter().any(|it| it.matches(ip.parse().unwrap()));
             assert!(inside.split_whitespace().all(matches), "{text}");
             assert!(!outside.split_whitespace().any(matches), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_range_reaches_to_its_ends_and_no_further() {
+        for (text, inside, outside) in [
+            ("10.0.0.1", "10.0.0.1", "10.0.0.2"),
+            (
+                "10.0.1.7/23",
+                "10.0.0.0 10.0.1.255",
+                "10.0.2.0 9.255.255.255",
+            ),
+            ("0.0.0.0/0", "0.0.0.0 255.255.255.255", "::1"),
+            ("::ffff:10.0.0.0/120", "10.0.0.255", "10.0.1.0"),
+            ("fd00::/8", "fd00:: fdff::1", "fe00:: 10.0.0.1"),
+            ("::/0", ":: ffff::1", "10.0.0.1"),
+        ] {
+            let pattern = Pattern::parse_cidr(text).unwrap();
+            let matches = |ip: &str| pattern.matches(ip.parse().unwrap());
+            assert!(inside.split(' ').all(matches), "{text}");
+            assert!(!outside.split(' ').any(matches), "{text}");
+        }
+        for text in "10.0.0.0/33 10.0.0.0/ 10.0.0/8 ::/129 localhost/8 *".split(' ') {
+            assert!(Pattern::parse_cidr(text).is_none(), "{text}");
         }
     }
 
