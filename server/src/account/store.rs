@@ -125,10 +125,8 @@ impl UserStore {
         let before = table.get(name).cloned();
         let after = change.apply(name, before.as_deref())?.map(Arc::new);
         let inner = self.users.inner.as_ref().filter(|it| it.name() == name);
-        let mut touched = [before.as_deref(), after.as_deref(), inner]
-            .into_iter()
-            .flatten();
-        if !is_by_super && touched.any(|it| it.is_super) {
+        let touched = [before.as_deref(), after.as_deref(), inner];
+        if !is_by_super && touched.iter().flatten().any(|it| it.is_super) {
             return Err(RequestError::forbidden(
                 "only a super user may create, change or delete a super user",
             ));

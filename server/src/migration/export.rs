@@ -13,9 +13,11 @@ use ullage_protocol::json;
 
 use super::room::Load;
 use super::{Moved, TRANSACTION_GROUP};
+use crate::account::store::Stored;
 use crate::broker::consume::Committed;
 use crate::broker::control::{ChangedSettings, OffsetTable, Saved};
 use crate::broker::metadata::{self, GROUPS_FILE, JOURNAL_FILE, TOPICS_FILE};
+use crate::human::counted;
 use crate::ttl;
 
 pub(crate) struct ExportPlan {
@@ -58,6 +60,14 @@ impl ExportPlan {
                     "The lifetime of topic {name:?}: RocketMQ serves its messages until their file expires."
                 ));
             }
+        }
+        let users = Stored::load(store.volume())?.users.len() as u64;
+        if users > 0 {
+            omissions.push(format!(
+                "{} and their policies, which RocketMQ keeps in RocksDB: run both brokers, and copy them \
+                 with `mqadmin copyUser` and `copyAcl`.",
+                counted(users, "user")
+            ));
         }
         // RocketMQ would go back to broker.conf's retention, and delete what was kept beyond that.
         omissions.extend(changed.iter().map(|(key, value)| match key.as_str() {
@@ -136,6 +146,7 @@ impl ExportPlan {
             tally: exported.tally,
             topics: self.topics.topic_config_table.len() as u64,
             groups: self.groups.subscription_group_table.len() as u64,
+            users: 0,
             file_bytes: Some(self.export.file_bytes()),
             renumbered: exported.renumbered().map(ToString::to_string).collect(),
             unlisted: BTreeMap::new(),

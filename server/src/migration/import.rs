@@ -15,7 +15,9 @@ use ullage_protocol::body::{GroupTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
 use super::room::Load;
+use super::users::{COPY_FILE, UserCopy};
 use super::{Moved, TRANSACTION_GROUP};
+use crate::account::{self, User};
 use crate::broker::consume::Committed;
 use crate::broker::control::OffsetTable;
 use crate::broker::metadata::{GROUPS_FILE, TOPICS_FILE};
@@ -47,6 +49,7 @@ pub(crate) struct ImportPlan {
     groups: GroupTable,
     offsets: Vec<Committed>,
     levels: BTreeMap<u32, QueueOffset>,
+    users: Option<Vec<User>>,
     /// What cannot be carried over, a sentence for each.
     pub(crate) omissions: Vec<String>,
 }
@@ -68,7 +71,12 @@ struct Unsupported {
 }
 
 impl ImportPlan {
-    pub(crate) fn read(root: &Path, logs: &[PathBuf]) -> anyhow::Result<Self> {
+    /// `users` is a file from `ullage store fetch-users`. A mirror has one of its own.
+    pub(crate) fn read(
+        root: &Path,
+        logs: &[PathBuf],
+        users: Option<&Path>,
+    ) -> anyhow::Result<Self> {
         let (store, config) = (StockStore::open(root, logs)?, root.join("config"));
         let topics = load(&config, TOPICS_FILE)?;
         let offsets: Option<OffsetTable> = load(&config, OffsetTable::FILE)?;
@@ -84,7 +92,12 @@ impl ImportPlan {
             "{config:?} has no topics.json; restore it"
         );
         let levels: Option<Levels> = load(&config, DELAYS_FILE)?;
+        let mirrored = Some(config.join(COPY_FILE)).filter(|it| it.exists());
+        let users = users
+            .or(mirrored.as_deref())
+            .map(|it| UserCopy::read(it)?.to_users());
         let mut plan = Self {
+            users: users.transpose()?,
             topics: topics.unwrap_or_default(),
             groups: load(&config, GROUPS_FILE)?.unwrap_or_default(),
             offsets: offsets.unwrap_or_default().into_committed(),
@@ -109,6 +122,11 @@ impl ImportPlan {
 
     pub(crate) fn refuse_running(&self) -> anyhow::Result<()> {
         Ok(self.store.refuse_running()?)
+    }
+
+    /// Whether RocketMQ keeps users that would stay behind.
+    pub(crate) fn leaves_users(&self) -> bool {
+        self.users.is_none() && self.config.join("users").exists()
     }
 
     /// How much the import reads.
@@ -196,6 +214,7 @@ impl ImportPlan {
             tally: adopted.tally,
             topics: table.len() as u64,
             groups: self.groups.subscription_group_table.len() as u64,
+            users: self.users.as_ref().map_or(0, Vec::len) as u64,
             file_bytes: self.store.file_bytes(),
             renumbered: Vec::new(),
             unlisted: adopted.unlisted,
@@ -206,6 +225,9 @@ impl ImportPlan {
             (OffsetTable::FILE, json::to_vec(&OffsetTable::of(offsets))),
         ] {
             SavedFile::new(&adopted.volume, name).save(&bytes)?;
+        }
+        if let Some(users) = &self.users {
+            account::store::replace(&adopted.volume, users)?;
         }
         Ok(moved)
     }
@@ -269,6 +291,7 @@ impl ImportPlan {
         let mapped: Unsupported = load(&self.config, "topicQueueMapping.json")?.unwrap_or_default();
         let barred: Unsupported = load(&self.config, GROUPS_FILE)?.unwrap_or_default();
         let told: Unsupported = load(&self.config, TOPICS_FILE)?.unwrap_or_default();
+        let leaves_users = self.leaves_users();
         let (omissions, mapped) = (&mut self.omissions, mapped.topic_queue_mapping_info_map);
         let mapped = mapped
             .keys()
@@ -286,9 +309,12 @@ impl ImportPlan {
         omissions.extend(too_long.map(|group| {
             format!("Group {group:?}: its name is too long for a retry topic, so it cannot join.")
         }));
-        if self.config.join("users").exists() {
-            omissions
-                .push("RocketMQ 5's users and policies: write them as plain_acl.yml.".to_owned());
+        if leaves_users {
+            omissions.push(
+                "Users and policies, which are in RocksDB: while RocketMQ runs, copy them with \
+                 `ullage store fetch-users BROKER FILE`, and give the import `--users FILE`."
+                    .to_owned(),
+            );
         }
         if self.config.join("tieredStoreMetadata.json").exists() {
             omissions.push("Messages that are only in tiered storage.".to_owned());

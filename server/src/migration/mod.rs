@@ -6,10 +6,12 @@ mod import;
 mod linked;
 pub(crate) mod live;
 mod room;
+mod users;
 
 pub(crate) use export::ExportPlan;
 pub(crate) use import::ImportPlan;
 pub(crate) use linked::warn_of_unwritable_files;
+pub(crate) use users::UserCopy;
 
 use std::collections::BTreeMap;
 
@@ -28,6 +30,7 @@ pub(crate) struct Moved {
     pub(crate) tally: Tally,
     pub(crate) topics: u64,
     pub(crate) groups: u64,
+    pub(crate) users: u64,
     /// What `mappedFileSizeCommitLog` must be; absent if the log is empty.
     pub(crate) file_bytes: Option<u32>,
     /// The queues in which messages have new offsets.
@@ -56,6 +59,12 @@ impl Moved {
                 counted(tally.open_transactions, "half message"),
             ),
         ];
+        if self.users > 0 {
+            lines.push(format!(
+                "Moved {}, with their policies. They count only with authenticationEnabled=true and authorizationEnabled=true.",
+                counted(self.users, "user")
+            ));
+        }
         if tally.lost_messages > 0 {
             let lost = counted(tally.lost_messages, "message");
             lines.push(format!(

@@ -24,6 +24,12 @@ pub(super) struct Import {
     /// RocketMQ's storePathCommitLog or storePathDLedgerCommitLog, if outside SRC; commas separate several
     #[arg(long, value_name = "DIR", value_delimiter = ',')]
     src_commitlog: Vec<PathBuf>,
+    /// Bring the users and policies in this file, from `ullage store fetch-users`
+    #[arg(long, value_name = "FILE")]
+    users: Option<PathBuf>,
+    /// Leave RocketMQ's users and policies behind
+    #[arg(long, conflicts_with = "users")]
+    without_users: bool,
     /// Ullage's broker.conf, to judge the disk by its retention
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -82,8 +88,14 @@ impl Import {
             &self.route,
             config::load(self.config.as_deref(), Vec::new())?.settings,
         );
-        let plan = ImportPlan::read(&route.source, &self.src_commitlog)?;
+        let plan = ImportPlan::read(&route.source, &self.src_commitlog, self.users.as_deref())?;
         if !route.dry_run {
+            anyhow::ensure!(
+                self.without_users || !plan.leaves_users(),
+                "this store has users and policies in RocksDB, which Ullage cannot read; while RocketMQ \
+                 runs, copy them with `ullage store fetch-users BROKER FILE` and add `--users FILE` here, \
+                 or add --without-users"
+            );
             plan.refuse_running()?;
         }
         let preview = Preview {

@@ -1,6 +1,7 @@
 //! `ullage store`: commands that read the files of a store that no broker has open.
 
 mod dump;
+mod fetch_users;
 mod migrate;
 mod verify;
 
@@ -35,6 +36,7 @@ pub(super) struct Store {
 enum Action {
     Verify(verify::Verify),
     Dump(dump::Dump),
+    FetchUsers(fetch_users::FetchUsers),
     Import(migrate::Import),
     Export(migrate::Export),
 }
@@ -45,6 +47,7 @@ impl Store {
         match self.action {
             Action::Verify(verify) => verify.run(),
             Action::Dump(dump) => dump.run(),
+            Action::FetchUsers(fetch) => super::block_on(fetch.run()).map(|()| true),
             Action::Import(import) => import.run(),
             Action::Export(export) => export.run(),
         }

@@ -23,6 +23,7 @@ use crate::config::{Role, Settings};
 use crate::dial::Dialer;
 use crate::error::quote;
 use crate::migration::import::{DELAYS_FILE, ENDS_FILE, QueueEnds};
+use crate::migration::users::{COPY_FILE, Lists, UserCopy};
 
 const FIND_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -73,8 +74,8 @@ impl Master {
         Ok(!version.is_some_and(|it| it.starts_with("Ullage")))
     }
 
-    /// Checks that the master can be followed, and returns where it serves its log.
-    pub(super) async fn stream_address(&self, settings: &Settings) -> anyhow::Result<String> {
+    /// Checks that the master can be followed, and returns where it serves its log and what it keeps of users.
+    pub(super) async fn examine(&self, settings: &Settings) -> anyhow::Result<(String, Lists)> {
         ensure!(
             self.is_stock().await?,
             "it is an Ullage now; to follow it, empty this store and restart"
@@ -95,12 +96,23 @@ impl Master {
             "its mappedFileSizeCommitLog is {}; set the same here",
             quote(file_bytes)
         );
-        Ok(match &settings.replication.role {
+        let users = &settings.security.users;
+        for (key, is_on) in [
+            ("authenticationEnabled", users.authenticates),
+            ("authorizationEnabled", users.authorizes),
+        ] {
+            ensure!(
+                is_on || settings.security.acl_file.is_some() || value(key).trim() != "true",
+                "it has {key}=true; set the same here, or a takeover would let in those that it keeps out"
+            );
+        }
+        let address = match &settings.replication.role {
             Role::Slave {
                 master_address: Some(stated),
             } => stated.clone(),
             _ => format!("{}:{}", value("brokerIP2"), value("haListenPort")),
-        })
+        };
+        Ok((address, Lists::of(&text)))
     }
 
     pub(super) async fn log(&self) -> anyhow::Result<Range<LogOffset>> {
@@ -114,8 +126,12 @@ impl Master {
     }
 
     /// Each answer is what RocketMQ would save in that file.
-    pub(super) async fn metadata(&self) -> anyhow::Result<Vec<ConfigFile>> {
+    pub(super) async fn metadata(&self, lists: Lists) -> anyhow::Result<Vec<ConfigFile>> {
         let mut files = Vec::new();
+        if lists.has_users {
+            let users = UserCopy::fetch_lists(&self.connection, lists).await?;
+            files.push((COPY_FILE, users.to_bytes()));
+        }
         // The topics come last, so that a mirror that has them has the rest.
         for (name, code) in [
             (OffsetTable::FILE, GET_ALL_CONSUMER_OFFSET),
@@ -173,7 +189,7 @@ impl Master {
     async fn ask(&self, code: i32) -> anyhow::Result<Vec<u8>> {
         let answer = self.connection.call(Request::new(code)).await?;
         if answer.header.code == response::NO_PERMISSION {
-            let cure = "set innerClientAuthenticationCredentials to an admin account of the master";
+            let cure = "set innerClientAuthenticationCredentials to an admin or a super user of the master";
             answer.clone().success().context(cure)?;
         }
         Ok(answer.success()?.body.into())

@@ -117,7 +117,7 @@ impl<'a> StockSlave<'a> {
     }
 
     async fn poll(&self, master: &Master) -> anyhow::Result<Infallible> {
-        let stream_address = master.stream_address(self.settings).await?;
+        let (stream_address, lists) = master.examine(self.settings).await?;
         let (files, mut expired_to) = (self.mirror.borrow().files.clone(), LogOffset(0));
         loop {
             let (began, held) = (Instant::now(), self.mirror.borrow().end());
@@ -131,7 +131,7 @@ impl<'a> StockSlave<'a> {
                 held.0
             );
             self.note(|it| it.master_end = Some(log.end));
-            let mut answers = master.metadata().await?;
+            let mut answers = master.metadata(lists).await?;
             let rest = POLL_INTERVAL.max(began.elapsed() * POLL_REST);
             if log.start > expired_to {
                 let ends = master.queue_ends(&answers).await?;

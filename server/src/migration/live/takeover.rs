@@ -47,7 +47,7 @@ pub(crate) fn import_mirror(
 ) -> anyhow::Result<Vec<String>> {
     let store: &Path = &settings.store_dir;
     Mirror::open(store, settings.file_bytes)?.0.lengthen()?;
-    let plan = ImportPlan::read(&Mirror::root_in(store), &[])?;
+    let plan = ImportPlan::read(&Mirror::root_in(store), &[], None)?;
     progress.send_modify(|it| it.total_bytes = plan.log_bytes());
     let omissions = plan.omissions.iter();
     let omissions = Vec::from_iter(omissions.map(|it| format!("Not carried over: {it}")));
