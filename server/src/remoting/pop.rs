@@ -12,7 +12,7 @@ use ullage_protocol::request::*;
 use ullage_protocol::{Fields, Header, json, response};
 
 use super::client::form_of;
-use crate::account::{Account, SUB};
+use crate::account::Account;
 use crate::audit::Requester;
 use crate::broker::budget::{LONG_ANSWER_BYTES, MemoryPermit};
 use crate::broker::consume::PopRequest;
@@ -142,8 +142,7 @@ impl Call {
         let (mut groups, mut room) = (Vec::new(), MAX_BATCH_ACKS);
         for ack in &acks {
             self.reply.check_access(self.account.as_deref(), |it| {
-                it.check_group(&ack.group)?;
-                it.check_topic(&ack.topic, SUB)
+                it.check_ack(&ack.group, &ack.topic)
             })?;
             let receipts = Vec::from_iter(ack.receipts()?.take(room + 1));
             room = room.checked_sub(receipts.len()).ok_or_else(|| {

@@ -6,7 +6,7 @@ use ullage_protocol::body::{
 };
 
 use super::{Handler, Outcome};
-use crate::account::SUB;
+use crate::account::rights::{SUB, UPDATE};
 use crate::broker::consume::assignment::{Seat, Strategy, pop_neighbours};
 use crate::error::{ErrorKind, RequestError};
 use crate::names::{self, MAX_QUEUES_OF_TOPIC};
@@ -16,7 +16,8 @@ const ALL_QUEUES: i32 = -1;
 
 impl Handler<'_> {
     pub(super) async fn set_mode(&self, config: ModeConfig) -> Outcome {
-        self.check_access(|account| account.check_group(&config.consumer_group))?;
+        let (group, topic) = (&config.consumer_group, &config.topic);
+        self.check_access(|account| account.check(|it| it.check_both(group, topic, UPDATE)))?;
         (self.broker.membership.set_mode(config, &self.requester())).await?;
         Ok(Answer::success())
     }
