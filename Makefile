@@ -3,6 +3,7 @@
 SOURCES := server/tests/peers
 BUILT := target/peers
 VENV := $(BUILT)/python
+NODE := $(BUILT)/node
 QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 # Left out: two warnings about the clients' jars and not about our code.
 JAVAC := javac $(addprefix -J,$(QUICK_JVM)) -encoding UTF-8 -proc:none -Xlint:all,-path,-classfile -Werror
@@ -85,9 +86,11 @@ lint-peers: peers
 	$(VENV)/bin/ruff check --no-cache $(SOURCES)/python
 	$(VENV)/bin/ruff format --no-cache --diff $(SOURCES)/python
 	$(VENV)/bin/mypy --config-file $(SOURCES)/python/pyproject.toml --cache-dir $(BUILT)/mypy $(SOURCES)/python
+	cd $(SOURCES)/node && "$(CURDIR)/$(NODE)/node_modules/.bin/biome" ci --error-on-warnings
 	shellcheck $(SCRIPTS)
 
-peers: $(BUILT)/java4.jar $(BUILT)/java5.jar $(BUILT)/spring.jar $(BUILT)/go $(VENV)/installed | tools
+JARS := $(patsubst %,$(BUILT)/%.jar,java4 java5 spring grpc grpc50 grpc-spring)
+peers: $(JARS) $(BUILT)/go $(VENV)/installed $(BUILT)/python-grpc/installed $(NODE)/main.js | tools
 	$(SOURCES)/stock fetch
 
 tools:
@@ -105,13 +108,28 @@ JAVA_INPUTS := $(wildcard $(SOURCES)/java/*/peers/*.java) $(SOURCES)/pom.xml
 $(BUILT)/java%.jar: $(JAVA_INPUTS) | tools
 	$(call compile,client$*,common/peers/*.java v$*/peers/*.java)
 
-$(BUILT)/spring.jar: $(JAVA_INPUTS) | tools
-	$(call compile,spring,common/peers/Check.java spring/peers/*.java)
+$(BUILT)/grpc.jar $(BUILT)/grpc50.jar: $(BUILT)/%.jar: $(JAVA_INPUTS) | tools
+	$(call compile,$*,$(patsubst %,common/peers/%.java,Check Runner Scenario) sdk/peers/*.java $*/peers/*.java)
+
+$(BUILT)/spring.jar $(BUILT)/grpc-spring.jar: $(BUILT)/%.jar: $(JAVA_INPUTS) | tools
+	$(call compile,$*,common/peers/Check.java $*/peers/*.java)
 
 $(BUILT)/go: $(wildcard $(SOURCES)/go/*) | tools
 	cd $(SOURCES)/go && go build -buildvcs=false -o "$(CURDIR)/$@" .
 
-$(VENV)/installed: $(SOURCES)/python/requirements.txt | tools
-	python3 -m venv --clear $(VENV)
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --only-binary=:all: --requirement $<
+$(VENV)/installed: $(SOURCES)/python/requirements.txt
+$(BUILT)/python-grpc/installed: $(SOURCES)/python/grpc_sdk/requirements.txt
+$(VENV)/installed $(BUILT)/python-grpc/installed: | tools
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --only-binary=:all: --requirement $^
 	touch $@
+
+$(NODE)/installed: $(addprefix $(SOURCES)/node/,package.json package-lock.json .npmrc) | tools
+	mkdir -p $(NODE) && cp $^ $(NODE)
+	cd $(NODE) && npm ci --silent
+	touch $@
+
+# The compiler finds the SDK only beside the sources, so those are copied. It also checks their types.
+$(NODE)/main.js: $(wildcard $(SOURCES)/node/*.ts) $(SOURCES)/node/tsconfig.json $(NODE)/installed
+	cp $(filter $(SOURCES)/%,$^) $(NODE)
+	cd $(NODE) && node_modules/.bin/tsc --noEmitOnError

@@ -114,7 +114,7 @@
         <dependency>
           <groupId>org.apache.rocketmq</groupId>
           <artifactId>rocketmq-client-java</artifactId>
-          <version>5.0.7</version>
+          <version>5.0.4</version>
         </dependency>
       </dependencies>
     </profile>

@@ -185,6 +185,18 @@ final class Clients {
         return instance().getMQClientAPIImpl();
     }
 
+    void mqadmin(List<String> arguments) throws Exception {
+        String script = System.getenv("STOCK");
+        Check.that(script != null, "set STOCK to the path of server/tests/peers/stock");
+        List<String> command = new ArrayList<>(
+            List.of(script, Version.MQADMIN, System.getProperty("user.home") + "/" + topic, nameServer));
+        command.addAll(arguments);
+        Process mqadmin = new ProcessBuilder(command).redirectErrorStream(true).start();
+        String output = new String(mqadmin.getInputStream().readAllBytes(), UTF_8);
+        // It exits with 0 after most failures.
+        Check.that(mqadmin.waitFor() == 0 && !output.contains("Exception"), "mqadmin failed:\n" + output);
+    }
+
     MQAdminImpl admin() {
         return instance().getMQAdminImpl();
     }

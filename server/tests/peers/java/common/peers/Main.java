@@ -1,12 +1,9 @@
 package peers;
 
-import java.util.ArrayList;
-import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
-import java.util.concurrent.atomic.AtomicBoolean;
 
-/** Runs scenarios, side by side, against the broker behind a name server. */
+/** Runs scenarios against the broker behind a name server. */
 public final class Main {
     private Main() {
     }
@@ -32,37 +29,6 @@ public final class Main {
         scenarios.putAll(TwoBrokers.SCENARIOS);
         scenarios.putAll(Replicas.SCENARIOS);
         scenarios.putAll(Version.SCENARIOS);
-
-        List<String> names = List.of(args).subList(Math.min(1, args.length), args.length);
-        if (names.isEmpty() || !scenarios.keySet().containsAll(names)) {
-            System.err.println("usage: peers.Main NAME_SERVER SCENARIO...");
-            System.err.println("scenarios: " + String.join(" ", scenarios.keySet()));
-            System.exit(2);
-        }
-
-        AtomicBoolean failed = new AtomicBoolean();
-        List<Thread> threads = new ArrayList<>();
-        for (String name : names) {
-            Thread thread = new Thread(() -> {
-                long start = System.currentTimeMillis();
-                try {
-                    scenarios.get(name).run(new Clients(args[0], name));
-                    System.out.printf("ok %s (%d ms)%n", name, System.currentTimeMillis() - start);
-                } catch (Throwable failure) {
-                    failed.set(true);
-                    synchronized (System.out) {
-                        System.out.print("FAILED " + name + ": ");
-                        failure.printStackTrace(System.out);
-                    }
-                }
-            });
-            thread.start();
-            threads.add(thread);
-        }
-        for (Thread thread : threads) {
-            thread.join();
-        }
-        // Clients take seconds to shut down. The scenarios that are about leaving do it themselves.
-        Runtime.getRuntime().halt(failed.get() ? 1 : 0);
+        Runner.run("NAME_SERVER", args, scenarios);
     }
 }

@@ -1,7 +1,5 @@
 package peers;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -88,15 +86,9 @@ final class Resets {
     }
 
     private static void reset(Clients clients, List<String> options) throws Exception {
-        String script = System.getenv("STOCK");
-        Check.that(script != null, "set STOCK to the path of server/tests/peers/stock");
-        List<String> command = new ArrayList<>(List.of(script, Version.MQADMIN,
-            System.getProperty("user.home") + "/" + clients.topic, clients.nameServer,
-            "resetOffsetByTime", "-g", clients.group, "-t", clients.topic));
+        List<String> command = new ArrayList<>(
+            List.of("resetOffsetByTime", "-g", clients.group, "-t", clients.topic));
         command.addAll(options);
-        Process mqadmin = new ProcessBuilder(command).redirectErrorStream(true).start();
-        String output = new String(mqadmin.getInputStream().readAllBytes(), UTF_8);
-        // It exits with 0 after most failures.
-        Check.that(mqadmin.waitFor() == 0 && !output.contains("Exception"), "mqadmin failed:\n" + output);
+        clients.mqadmin(command);
     }
 }

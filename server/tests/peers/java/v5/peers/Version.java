@@ -19,6 +19,11 @@ final class Version {
         "timers", Timers::deliver,
         "timer-cancel", Timers::cancel,
         "timer-recall", Timers::recall,
+        "pop", Popping::consume,
+        "pop-retry", Popping::retry,
+        "pop-members", Popping::moreMembersThanQueues,
+        "to-grpc", Exchange::write,
+        "from-grpc", Exchange::read,
         "reset-to-offset", clients -> Resets.offline(clients,
             time -> List.of("-s", "0", "-b", clients.brokerAddress(), "-q", "0", "-o", "2")));
 
