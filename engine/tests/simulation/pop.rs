@@ -157,6 +157,7 @@ impl Broker {
         );
         let step =
             (node.leases.borrow_mut()).begin_take(terms, read, Arc::new(Nobody), world.now());
+        node.follow_leases(queue);
         let Step::Read(ticket, request) = step.unwrap() else {
             return None;
         };

@@ -288,7 +288,7 @@ async fn await_save(broker: &Broker, client: &Connection) {
 #[tokio::test]
 async fn leases_and_acks_survive_a_kill_and_damage_to_them_costs_only_repeats() {
     let mut broker = broker!()
-        .with("flushConsumerOffsetInterval", "1h")
+        .with("flushConsumerOffsetInterval", 3_600_000)
         .started();
     let client = with_topic(&broker).await;
     send_all(&client, 0, &["a", "b", "c"]).await;
