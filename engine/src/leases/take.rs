@@ -149,7 +149,12 @@ impl LeaseTable {
         let taken = self.change(&terms.group, &ticket.queue, now, |entry| {
             // A reset during the read has replaced the entry.
             entry.reading.take_if(|serial| *serial == ticket.serial)?;
-            let found = found?;
+            // An earlier message may have been hidden again during the read, and must stay the first.
+            let is_overtaking = match ticket.is_repeat {
+                true => entry.attempt_id != terms.attempt_id,
+                false => terms.is_ordered && entry.pages.running_until(millis(now)).is_some(),
+            };
+            let found = found.filter(|_| !is_overtaking)?;
             entry.end = entry.end.max(found.bounds.end);
             let lease = |deliveries| Lease {
                 until: deadline(now, terms.invisible),
