@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MASTER_ID, PERM_READ, PERM_WRITE, TopicFilterType};
+use super::{MASTER_ID, PERM_READ, PERM_WRITE, RetryPolicyType, TopicFilterType};
 
 /// The shape of `topics.json`.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
@@ -67,9 +67,11 @@ pub struct GroupConfig {
     pub consume_message_orderly: bool,
     pub retry_queue_nums: u32,
     pub retry_max_times: i32,
+    pub group_retry_policy: GroupRetryPolicy,
     pub broker_id: u64,
     pub which_broker_when_consume_slowly: u64,
     pub notify_consumer_ids_changed_enable: bool,
+    pub consume_timeout_minute: i32,
     pub attributes: BTreeMap<String, String>,
 }
 
@@ -84,9 +86,11 @@ impl GroupConfig {
             consume_message_orderly: false,
             retry_queue_nums: 1,
             retry_max_times: 16,
+            group_retry_policy: GroupRetryPolicy::default(),
             broker_id: MASTER_ID,
             which_broker_when_consume_slowly: 1,
             notify_consumer_ids_changed_enable: true,
+            consume_timeout_minute: 15,
             attributes: BTreeMap::new(),
         }
     }
@@ -96,6 +100,43 @@ impl Default for GroupConfig {
     fn default() -> Self {
         Self::new("")
     }
+}
+
+/// How long a gRPC push consumer waits before each retry. All times are in milliseconds.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupRetryPolicy {
+    /// If the policy of this kind is missing, RocketMQ's default steps apply.
+    #[serde(rename = "type")]
+    pub kind: RetryPolicyType,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exponential_retry_policy: Option<ExponentialRetryPolicy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub customized_retry_policy: Option<CustomizedRetryPolicy>,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(default)]
+pub struct ExponentialRetryPolicy {
+    pub initial: u64,
+    pub max: u64,
+    pub multiplier: u64,
+}
+
+impl Default for ExponentialRetryPolicy {
+    fn default() -> Self {
+        Self {
+            initial: 5000,
+            max: 7_200_000,
+            multiplier: 2,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(default)]
+pub struct CustomizedRetryPolicy {
+    pub next: Vec<u64>,
 }
 
 /// Which edition of a table this is.

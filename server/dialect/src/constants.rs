@@ -43,3 +43,11 @@ pub enum TopicFilterType {
     SingleTag,
     MultiTag,
 }
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum RetryPolicyType {
+    Exponential,
+    #[default]
+    Customized,
+}

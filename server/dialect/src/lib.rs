@@ -9,8 +9,13 @@ mod config;
 mod constants;
 mod modes;
 
-pub use config::{DataVersion, GroupConfig, GroupTable, TopicConfig, TopicTable};
-pub use constants::{ConsumeFromWhere, ConsumeType, MessageModel, TopicFilterType};
+pub use config::{
+    CustomizedRetryPolicy, DataVersion, ExponentialRetryPolicy, GroupConfig, GroupRetryPolicy,
+    GroupTable, TopicConfig, TopicTable,
+};
+pub use constants::{
+    ConsumeFromWhere, ConsumeType, MessageModel, RetryPolicyType, TopicFilterType,
+};
 pub use modes::{ModeConfig, ModeTable, RequestMode};
 
 /// The bits of a topic's `perm`.

@@ -10,6 +10,7 @@ pub const DATE_TIME: &str = "x-mq-date-time";
 pub const AUTHORIZATION: &str = "authorization";
 
 pub trait Method: prost::Message + Default + 'static {
+    /// This is the request's full name in protobuf.
     const NAME: &str;
     const PATH: &str;
     type Response: prost::Message + Default + 'static;
@@ -21,7 +22,7 @@ pub trait Method: prost::Message + Default + 'static {
 macro_rules! methods {
     ($($name:literal: $request:ty => $response:ident { $field:ident: $wrap:expr }),* $(,)?) => {$(
         impl Method for $request {
-            const NAME: &str = $name;
+            const NAME: &str = concat!("apache.rocketmq.v2.", stringify!($request));
             const PATH: &str = concat!("/apache.rocketmq.v2.MessagingService/", $name);
             type Response = $response;
 

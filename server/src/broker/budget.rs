@@ -5,7 +5,7 @@
 //! | 21 | The engine's newest records, read cache and indexes | The engine's options say |
 //! | 4 | Sends on their way to another shard | Sends are refused |
 //! | 1 | Sends whose clients would not notice a refusal | Their connections wait |
-//! | 3 | Long requests that are still arriving | They finish one at a time |
+//! | 3 | Long requests that are still arriving, for each protocol | Remoting's finish one at a time, and gRPC's wait |
 //! | 1 | Other requests that are being worked on, with half for heartbeats and locks | Their connections wait |
 //! | 2 | Records that are being copied for a retry or a commit | The copies wait |
 //! | 4 | Long answers, from before they are read until they are sent | They wait, and a client that does not read is closed |

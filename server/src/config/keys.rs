@@ -48,6 +48,8 @@ const ADDRESSES: &[Key] = &[
         "Where broker and name server listen: `127.0.0.1`, or every interface once `brokerIP1` or a \
          name server is given."),
     key("listenPort", Some("10911"), "The broker's port. The VIP port is 2 below."),
+    key("grpcServerPort", Some("8081"),
+        "The port for [gRPC clients](../grpc.md); `0` for none. Unset, it is given up if it is taken.").ullage_only(),
     key("namesrvListenPort", Some("9876"), "The embedded name server's port; `0` for none.").ullage_only(),
     key("namesrvAddr", None, "Name servers to register with: `host:port;host:port`."),
     key("brokerPermission", Some("6"),

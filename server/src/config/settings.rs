@@ -36,6 +36,8 @@ pub(crate) struct Settings {
     pub(crate) bind_address: IpAddr,
     /// The port is at least 3, as the VIP port is 2 below it.
     pub(crate) listen_port: u16,
+    /// Zero means that gRPC has no port.
+    pub(crate) grpc_port: u16,
     /// Zero means that there is no embedded name server.
     pub(crate) namesrv_port: u16,
     pub(crate) name_servers: NameServers,
@@ -86,6 +88,11 @@ impl Settings {
         format!("{}:{}", self.advertised_host, self.listen_port)
     }
 
+    pub(crate) fn forgo_grpc(&mut self) {
+        self.grpc_port = 0;
+        self.in_force.settle("grpcServerPort", 0);
+    }
+
     #[rustfmt::skip]
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
         let listed = Listed::read(file);
@@ -98,7 +105,7 @@ impl Settings {
         let namesrv_port = file.get("namesrvListenPort", integer(0..=u16::MAX));
         let namesrv_port = if replication.role.may_follow() { 0 } else { namesrv_port };
         let name_servers = NameServers::read(file, host, listed, &advertised_host, namesrv_port);
-        let settings = Self {
+        let mut settings = Self {
             in_force: InForce::default(),
             file: file.path().map(PathBuf::from),
             cluster_name: file.get("brokerClusterName", name),
@@ -106,6 +113,7 @@ impl Settings {
             advertised_host,
             bind_address,
             listen_port,
+            grpc_port: file.get("grpcServerPort", integer(0..=u16::MAX)),
             namesrv_port,
             name_servers,
             permission: permission(file),
@@ -136,7 +144,7 @@ impl Settings {
         file.settle("brokerIP1", &settings.advertised_host);
         file.settle("bindAddress", settings.bind_address);
         file.settle("storePathRootDir", settings.store_dir.display());
-        check_ports(file, &settings);
+        check_ports(file, &mut settings);
         check_peers(file, &settings);
         settings
     }
@@ -189,7 +197,7 @@ fn log_dir(value: &mut Value) -> Result<PathBuf, String> {
     value::path(value)
 }
 
-fn check_ports(file: &mut Reader, settings: &Settings) {
+fn check_ports(file: &mut Reader, settings: &mut Settings) {
     let (port, own_port) = (settings.listen_port, settings.namesrv_port);
     if settings.name_servers.runs_embedded && (own_port == port || own_port == port - 2) {
         file.refuse(
@@ -219,6 +227,18 @@ fn check_ports(file: &mut Reader, settings: &Settings) {
             );
         }
         taken.push(port);
+    }
+    if settings.grpc_port != 0 && taken.contains(&settings.grpc_port) {
+        let text = format!(
+            "the broker uses port {} already; give gRPC a port of its own",
+            settings.grpc_port
+        );
+        match file.written("grpcServerPort") {
+            Some(_) => file.refuse("grpcServerPort", text),
+            None => file.warn("grpcServerPort", text),
+        }
+        settings.grpc_port = 0;
+        file.settle("grpcServerPort", 0);
     }
 }
 

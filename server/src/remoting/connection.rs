@@ -192,9 +192,9 @@ impl<'a> Connection<'a> {
         drop(link);
         match departure {
             Departure::Follow(hello) => front_end.leader.adopt(connection, hello),
-            Departure::Forward(client) => {
+            Departure::Forward(wire, client) => {
                 connection.address = client;
-                front_end.adopt(connection);
+                front_end.adopt(wire, connection);
             }
             Departure::HandOver => heir
                 .borrow()

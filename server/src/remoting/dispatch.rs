@@ -23,7 +23,7 @@ use crate::broker::produce::{BatchEntry, SendRequest};
 use crate::broker::response::Response;
 use crate::broker::shard::{EndTransaction, Phase, SendStep, Shard, ShardContext};
 use crate::error::RequestError;
-use crate::replication::Hello;
+use crate::replication::{Hello, Wire};
 
 /// The bits of a pull's `sysFlag`.
 const COMMITS: i32 = 1;
@@ -49,7 +49,7 @@ pub(super) enum Departure {
     /// It carries the stream to a follower from now on.
     Follow(Hello),
     /// It carries the requests of the client at this address, which came to a follower.
-    Forward(SocketAddr),
+    Forward(Wire, SocketAddr),
     /// This broker stops leading.
     HandOver,
 }
@@ -103,7 +103,10 @@ impl Arrival<'_> {
             Departure::Follow(hello)
         } else if leader.feed().waits() || !leader.feed().followers().is_empty() {
             let client = fields.text("client")?.parse();
-            Departure::Forward(client.map_err(|_| RequestError::invalid("client is no address"))?)
+            Departure::Forward(
+                Wire::of(fields),
+                client.map_err(|_| RequestError::invalid("client is no address"))?,
+            )
         } else {
             // Otherwise anyone could give a lone broker's audit trail a false address.
             return Err(RequestError::forbidden(

@@ -26,8 +26,9 @@ use crate::audit::Requester;
 use crate::broker::control::BrokerHandle;
 use crate::broker::peer::Peer;
 use crate::broker::shard::{Shard, ShardCommand, ShardContext};
+use crate::grpc;
 use crate::namesrv::RouteLookup;
-use crate::replication::{Forwarder, Leader};
+use crate::replication::{Forwarder, Leader, Wire};
 use crate::serving::accepted::Accepted;
 use crate::serving::guards::Guards;
 use crate::serving::listener::Listener;
@@ -42,6 +43,8 @@ pub(crate) struct FrontEnd {
     broker: BrokerHandle,
     leader: Arc<Leader>,
     routes: RouteLookup,
+    /// Followers forward its clients through the broker port too.
+    grpc: Arc<grpc::FrontEnd>,
     /// No further request is read once this is set.
     is_paused: AtomicBool,
     /// Each paused connection waits here to learn who takes it.
@@ -57,6 +60,7 @@ impl FrontEnd {
         broker: BrokerHandle,
         leader: Arc<Leader>,
         routes: RouteLookup,
+        grpc: Arc<grpc::FrontEnd>,
     ) -> Arc<Self> {
         Arc::new(Self {
             guards,
@@ -64,6 +68,7 @@ impl FrontEnd {
             broker,
             leader,
             routes,
+            grpc,
             is_paused: AtomicBool::new(false),
             heir: watch::Sender::new(None),
             waiting_answers: Semaphore::new(control::MAX_WAITING_ANSWERS),
@@ -79,7 +84,10 @@ impl FrontEnd {
     }
 
     /// Serves a connection that has been in use elsewhere.
-    pub(crate) fn adopt(self: &Arc<Self>, connection: Accepted) {
+    pub(crate) fn adopt(self: &Arc<Self>, wire: Wire, connection: Accepted) {
+        if wire == Wire::Grpc {
+            return self.grpc.adopt(connection);
+        }
         self.context.counters.connections.fetch_add(1, Relaxed);
         self.serve(connection, false);
     }

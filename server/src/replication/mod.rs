@@ -11,7 +11,7 @@ mod link;
 mod set_watch;
 
 pub(crate) use follower::{Follower, StreamEnd};
-pub(crate) use forwarding::{Forwarder, LastHeartbeat, Room, Target};
+pub(crate) use forwarding::{Forwarder, LastHeartbeat, Room, Target, Wire};
 pub(crate) use identity::{boot_id, load_identity};
 pub(crate) use leader::{Leader, Term};
 pub(crate) use link::{Hello, check_not_stock};

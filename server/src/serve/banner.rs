@@ -38,6 +38,10 @@ pub(super) fn print(settings: &Settings, layout: &Layout, report: Option<&Report
             listen_port - 2,
             settings.advertised_address()
         ),
+        match settings.grpc_port {
+            0 => "gRPC         off; set grpcServerPort to a free port".to_owned(),
+            port => format!("gRPC         {}", at(port)),
+        },
         format!("reach        {}", reach(settings)),
         format!("security     {}", settings.security),
         format!("admin API    http://{}", settings.admin_address),

@@ -14,7 +14,7 @@ use super::listen::Ports;
 use crate::admin::replication::Status;
 use crate::broker::housekeeping::{Reclaimer, Scrubber};
 use crate::dial::Dialer;
-use crate::replication::{Follower, Forwarder, Hello, SetWatch, StreamEnd, load_identity};
+use crate::replication::{Follower, Forwarder, Hello, SetWatch, StreamEnd, Wire, load_identity};
 use crate::serving::listener::Listener;
 
 /// A leader that is starting refuses for a moment, and must get its followers soon after.
@@ -69,7 +69,11 @@ impl<'a> Following<'a> {
         let (_within, mut accepting) = (host.peers.enter(), JoinSet::new());
         for socket in &ports.remoting {
             let listener = Listener::sharing(socket, forwarder.capacity.clone())?;
-            accepting.spawn(Arc::clone(forwarder).accept(listener));
+            accepting.spawn(Arc::clone(forwarder).accept(Wire::Remoting, listener));
+        }
+        if let Some(socket) = &ports.grpc {
+            let listener = Listener::sharing(socket, forwarder.capacity.clone())?;
+            accepting.spawn(Arc::clone(forwarder).accept(Wire::Grpc, listener));
         }
         accepting.spawn(watch_name_servers(
             settings.name_servers.outside.clone(),

@@ -81,6 +81,9 @@ pub(super) fn lead(
         None => Ports::bind(&mut settings, &host.peers)?,
     };
 
+    if ports.grpc.is_none() {
+        settings.forgo_grpc();
+    }
     let settings = Arc::new(LiveSettings::new(settings, options));
     let (view, gate) = (
         MetadataView::new(&settings),
@@ -175,10 +178,10 @@ pub(super) fn lead(
         .await?;
         broker.record_forced_failover(term.forced_epoch).await?;
         broker.start(&context, &catalog, commands).await?;
-        let serving = ports.serve(&context, (BrokerHandle::new(&broker), &leader), &host.guards, &volume)?;
+        let serving = ports.serve(&context, (BrokerHandle::new(&broker), &leader, &routes), &host.guards, &volume)?;
         let aim_forwarder = |target| drop(standing.map(|(_, it)| it.leader.send_replace(target)));
-        let front_end = Arc::clone(&serving.front_end);
-        aim_forwarder(Target::Here(Box::new(move |connection| front_end.adopt(connection))));
+        let (front_end, grpc) = (Arc::clone(&serving.front_end), Arc::clone(&serving.grpc));
+        aim_forwarder(Target::Here(Box::new(move |wire, connection| front_end.adopt(wire, connection))));
         routes.announce().await;
         match standing {
             Some(_) => tracing::info!("leading in epoch {}", term.epoch),
@@ -198,6 +201,7 @@ pub(super) fn lead(
         let heir = standing.filter(|_| term.set.as_ref().is_some_and(|set| has_heir(set.newest())));
         aim_forwarder(Target::Unknown);
         let (front_end, _name_server) = serving.stop_accepting();
+        grpc.stop().await;
         if heir.is_some() {
             front_end.pause().await;
         }

@@ -11,8 +11,10 @@ use ullage_engine::Volume;
 
 use super::name_server;
 use crate::broker::control::BrokerHandle;
+use crate::broker::routes::Routes;
 use crate::broker::shard::ShardContext;
-use crate::config::Settings;
+use crate::config::{Origin, Settings};
+use crate::grpc;
 use crate::http::Api;
 use crate::namesrv::{Embedded, RouteLookup};
 use crate::remoting::FrontEnd;
@@ -22,6 +24,7 @@ use crate::serving::listener::{Capacity, Listener, bind, listen};
 
 pub(super) struct Ports {
     pub(super) remoting: Vec<TcpListener>,
+    pub(super) grpc: Option<TcpListener>,
     pub(super) admin: TcpListener,
     name_server: Option<TcpSocket>,
 }
@@ -29,6 +32,7 @@ pub(super) struct Ports {
 /// The broker accepts connections for as long as this lives.
 pub(super) struct Serving {
     pub(super) front_end: Arc<FrontEnd>,
+    pub(super) grpc: Arc<grpc::FrontEnd>,
     name_server: Option<Embedded>,
     _tasks: JoinSet<()>,
 }
@@ -40,7 +44,8 @@ impl Serving {
 }
 
 impl Ports {
-    /// Gives the embedded name server up if its port is taken and `namesrvAddr` names any.
+    /// Gives the embedded name server up if its port is taken and `namesrvAddr` names any, and gRPC if
+    /// its default port is taken.
     pub(super) fn bind(settings: &mut Settings, runtime: &Handle) -> anyhow::Result<Self> {
         let (address, port, _within) =
             (settings.bind_address, settings.listen_port, runtime.enter());
@@ -75,8 +80,25 @@ impl Ports {
             }
             bound => bound?,
         };
+        let grpc = (settings.grpc_port != 0)
+            .then(|| listen(bind_port(settings.grpc_port, "grpcServerPort")?));
+        let grpc = match grpc.transpose() {
+            Err(error)
+                if error.kind() == ErrorKind::AddrInUse
+                    && settings.in_force.origin("grpcServerPort") == Origin::Default =>
+            {
+                tracing::warn!(
+                    "port {} is taken, so gRPC clients are not served; set grpcServerPort to a free port, or to 0 if that is meant",
+                    settings.grpc_port
+                );
+                settings.forgo_grpc();
+                None
+            }
+            bound => bound?,
+        };
         Ok(Self {
             remoting,
+            grpc,
             admin,
             name_server,
         })
@@ -90,6 +112,7 @@ impl Ports {
                 .iter()
                 .map(TcpListener::try_clone)
                 .collect::<Result<_, _>>()?,
+            grpc: self.grpc.as_ref().map(TcpListener::try_clone).transpose()?,
             admin: self.admin.try_clone()?,
             name_server: None,
         })
@@ -98,7 +121,7 @@ impl Ports {
     pub(super) fn serve(
         self,
         context: &ShardContext,
-        (broker, leader): (BrokerHandle, &Arc<Leader>),
+        (broker, leader, routes): (BrokerHandle, &Arc<Leader>, &Routes),
         guards: &Guards,
         volume: &Volume,
     ) -> anyhow::Result<Serving> {
@@ -107,13 +130,25 @@ impl Ports {
             store_descriptors: context.settings.options.max_open_files() as u64,
         };
         let mut tasks = JoinSet::new();
-        let (routes, queries) = RouteLookup::start(&context.settings.initial)?;
+        let (lookup, queries) = RouteLookup::start(&context.settings.initial)?;
+        let directory = grpc::Directory::new(&context.settings, lookup.clone())?;
+        let grpc = grpc::FrontEnd::new(
+            guards.clone(),
+            context.clone(),
+            broker.clone(),
+            (directory, routes.clone()),
+        );
+        if let Some(socket) = &self.grpc {
+            let listener = Listener::sharing(socket, capacity.clone())?;
+            tasks.spawn_local(Arc::clone(&grpc).accept(listener));
+        }
         let front_end = FrontEnd::new(
             guards.clone(),
             context.clone(),
             broker.clone(),
             Arc::clone(leader),
-            routes,
+            lookup,
+            Arc::clone(&grpc),
         );
         for socket in &self.remoting {
             let listener = Listener::sharing(socket, capacity.clone())?;
@@ -132,6 +167,7 @@ impl Ports {
         };
         Ok(Serving {
             front_end,
+            grpc,
             name_server: self.name_server.map(start).transpose()?,
             _tasks: tasks,
         })

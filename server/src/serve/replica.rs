@@ -148,7 +148,11 @@ impl<'a> Seat<'a> {
     }
 
     fn announce_readiness(&self) {
-        banner::print(&self.host.settings, &self.host.layout, None);
+        let mut settings = self.host.settings.clone();
+        if self.ports.grpc.is_none() {
+            settings.forgo_grpc();
+        }
+        banner::print(&settings, &self.host.layout, None);
         tell_systemd(NotifyState::Ready);
     }
 

@@ -9,6 +9,7 @@ use tokio::net::TcpStream;
 use ullage_protocol::Header;
 use ullage_protocol::signature::ACCESS_KEY;
 
+use super::accepted::Accepted;
 use super::acl::{self, Acl, rules};
 use super::tls::{self, Session, Tls, Unwelcome};
 use crate::account::store::Seeds;
@@ -61,6 +62,19 @@ impl Guards {
             Some(tls) if socket.peek(&mut first).await? > 0 => tls.welcome(socket, first[0]).await,
             _ => Ok((socket, None)),
         }
+    }
+
+    /// As [`welcome`](Self::welcome), for a connection that is to be read as a stream.
+    pub(crate) async fn open(
+        &self,
+        socket: std::net::TcpStream,
+        address: SocketAddr,
+    ) -> Result<Accepted, Unwelcome> {
+        let (socket, tls) = self.welcome(socket).await?;
+        Ok(Accepted {
+            tls,
+            ..Accepted::new(socket.into_std()?, address)
+        })
     }
 
     /// An account is named only if it has signed this very request.

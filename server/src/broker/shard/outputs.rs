@@ -91,11 +91,13 @@ impl Outputs {
     }
 
     pub(crate) fn write(&mut self, peer: &Peer, write: impl FnOnce(&mut Vec<u8>)) {
-        if let Some(bytes) = self.touch(peer) {
-            let before = bytes.len();
-            write(bytes);
-            peer.unsent_bytes.fetch_add(bytes.len() - before, Relaxed);
-        }
+        // A front end that does its own writing has no output here, and must still see its answers.
+        let Some(bytes) = self.touch(peer) else {
+            return write(&mut Vec::new());
+        };
+        let before = bytes.len();
+        write(bytes);
+        peer.unsent_bytes.fetch_add(bytes.len() - before, Relaxed);
     }
 
     /// Adds an answer that its sender has already counted.

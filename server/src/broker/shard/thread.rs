@@ -36,6 +36,11 @@ impl ShardDriver {
         }
     }
 
+    /// Settles once the tasks that are ready have run, so that their requests make one batch.
+    pub(crate) fn settle_soon(&self) {
+        self.alarm_moved.notify_one();
+    }
+
     /// Lets a write end and the next begin, in the middle of a long stretch of work.
     pub(crate) fn poll_io(&self) {
         self.shard.borrow_mut().io_worker_yield.yield_core();

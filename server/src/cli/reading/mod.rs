@@ -1,7 +1,6 @@
 //! Reading queues and printing their messages, for every command that does.
 
 mod cursor;
-mod decompress;
 mod printer;
 mod record;
 

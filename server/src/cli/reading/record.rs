@@ -8,8 +8,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use ullage_protocol::client::Message;
 
-use super::decompress::decompress;
 use crate::cli::output;
+use crate::compression::decompress;
+
+/// Producers check the size limit before they compress, so no honest body comes near this.
+const MAX_PLAIN_BYTES: usize = 64 << 20;
 
 #[derive(Serialize)]
 pub(in crate::cli) struct Record<'a> {
@@ -72,7 +75,7 @@ impl<'a> Record<'a> {
 /// One bad body must not hide the rest of the topic, so it is shown as stored.
 pub(in crate::cli) fn plain_body(message: &Message) -> Cow<'_, [u8]> {
     if message.is_compressed() {
-        match decompress(message.sys_flag, &message.body) {
+        match decompress(message.sys_flag, &message.body, MAX_PLAIN_BYTES) {
             Ok(plain) => return plain.into(),
             Err(cause) => output::note(format_args!(
                 "Queue {} offset {}: cannot decompress the body ({cause}); showing it as stored.",

@@ -18,6 +18,7 @@ const BROKER_NAME: &str = "broker-a";
 const NAME_SERVERS: u16 = 3;
 /// A broker has a VIP port, an admin port and its own.
 const PORTS_PER_BROKER: u16 = 3;
+const MAX_REPLICAS: u16 = 3;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// This leaves time to see the cluster do without a process.
 const RESTART_DELAY: Duration = Duration::from_secs(5);
@@ -36,8 +37,8 @@ pub(super) struct Try {
     /// How many replicas the broker has
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(2..=3))]
     replicas: u16,
-    /// The first name server's port; up to 14 ports after it are used too
-    #[arg(long, default_value_t = 9876, value_parser = clap::value_parser!(u16).range(1..=65520))]
+    /// The first name server's port; up to 17 ports after it are used too
+    #[arg(long, default_value_t = 9876, value_parser = clap::value_parser!(u16).range(1..=65518))]
     port: u16,
 }
 
@@ -163,14 +164,19 @@ impl Try {
         self.port + 2 * NAME_SERVERS + PORTS_PER_BROKER * number + 2
     }
 
+    fn grpc_port(&self, number: u16) -> u16 {
+        self.broker_port(MAX_REPLICAS - 1) + 1 + number
+    }
+
     fn start_broker(&self, dir: &Path, number: u16) -> anyhow::Result<Child> {
         let port = self.broker_port(number);
         let settings = format!(
-            "brokerName={BROKER_NAME}\nbindAddress=127.0.0.1\nlistenPort={port}\n\
+            "brokerName={BROKER_NAME}\nbindAddress=127.0.0.1\nlistenPort={port}\ngrpcServerPort={}\n\
              adminListenAddress=127.0.0.1:{}\nnamesrvAddr={}\nenableControllerMode=true\n\
              controllerAddr={}\nstorePathRootDir=store\n\n\
              # These keep several brokers small enough for one machine.\n\
              shards=1\nmemoryBudget=64MiB\nmappedFileSizeCommitLog=67108864\ndiskMinFreeBytes=128MiB\n",
+            self.grpc_port(number),
             port - 1,
             self.addresses(0).join(";"),
             self.addresses(NAME_SERVERS).join(";"),
@@ -196,11 +202,13 @@ impl Try {
             )
         };
         let pages = String::from_iter((0..self.replicas).map(page));
+        let endpoints = (0..self.replicas).map(|it| format!("127.0.0.1:{}", self.grpc_port(it)));
         print_aside(&format!(
             "{}\nIn another terminal:\n  export NAMESRV_ADDR='{}'\n  ullage send orders hello\n  \
-             ullage cluster status\n\nStatus pages, and the --admin of `ullage lag` on the leader:\n{pages}\nready; Ctrl-C stops them all\n",
+             ullage cluster status\n\nEndpoints for gRPC clients: {}\n\nStatus pages, and the --admin of `ullage lag` on the leader:\n{pages}\nready; Ctrl-C stops them all\n",
             table.take_lines(),
             self.addresses(0).join(";"),
+            Vec::from_iter(endpoints).join(";"),
         ))
     }
 }

@@ -15,9 +15,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use tokio::io::{AsyncWriteExt, copy, split};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::timeout;
+use ullage_protocol::Fields;
 use ullage_protocol::client::Request;
 use ullage_protocol::request::ULLAGE_FORWARD;
 
@@ -29,6 +32,8 @@ use crate::serving::listener::{Capacity, Listener};
 use relay::{LEADER_TIMEOUT, Relay};
 
 const RETRY: Duration = Duration::from_millis(20);
+/// A leader that has handed over has sent its last gRPC answers within this time.
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Forwarder {
@@ -45,10 +50,33 @@ pub(crate) enum Target {
     Unknown,
     At(String),
     /// This broker leads, and takes a connection back with this.
-    Here(Box<dyn Fn(Accepted) + Send + Sync>),
+    Here(Box<dyn Fn(Wire, Accepted) + Send + Sync>),
+}
+
+/// The protocol of a client's connection.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Wire {
+    Remoting,
+    Grpc,
+}
+
+impl Wire {
+    const FIELD: &str = "grpc";
+
+    /// Reads the request with which a follower begins to forward.
+    pub(crate) fn of(fields: &Fields<'_>) -> Self {
+        match fields.get(Self::FIELD) {
+            Some("true") => Self::Grpc,
+            _ => Self::Remoting,
+        }
+    }
 }
 
 impl Target {
+    fn is_other_than(&self, address: &str) -> bool {
+        !matches!(self, Self::Unknown) && self.address() != Some(address)
+    }
+
     pub(crate) fn address(&self) -> Option<&str> {
         match self {
             Self::At(address) => Some(address),
@@ -59,17 +87,17 @@ impl Target {
 
 impl Forwarder {
     /// It never returns. The connections outlive it.
-    pub(crate) async fn accept(self: Arc<Self>, mut listener: Listener) {
+    pub(crate) async fn accept(self: Arc<Self>, wire: Wire, mut listener: Listener) {
         loop {
             let (socket, address) = listener.accept().await;
             let forwarder = Arc::clone(&self);
             self.spawn(address, async move {
-                let (socket, tls) = timeout(IDLE_LIMIT, forwarder.guards.welcome(socket)).await??;
-                let accepted = Accepted {
-                    tls,
-                    ..Accepted::new(socket.into_std()?, address)
-                };
-                forwarder.forward(accepted).await
+                let accepted =
+                    timeout(IDLE_LIMIT, forwarder.guards.open(socket, address)).await??;
+                match wire {
+                    Wire::Remoting => forwarder.forward(accepted).await,
+                    Wire::Grpc => forwarder.forward_grpc(accepted).await,
+                }
             });
         }
     }
@@ -109,7 +137,9 @@ impl Forwarder {
             if timeout(IDLE_LIMIT, relay.await_request()).await?? {
                 return relay.refuse("this replica does not lead").await;
             }
-            let Ok(reached) = timeout(LEADER_TIMEOUT, self.reach_leader(client)).await else {
+            let Ok(reached) =
+                timeout(LEADER_TIMEOUT, self.reach_leader(Wire::Remoting, client)).await
+            else {
                 let why = "this replica does not lead, and cannot reach one that does; see `ullage cluster status`";
                 return relay.refuse(why).await;
             };
@@ -117,28 +147,64 @@ impl Forwarder {
                 // The borrow keeps this broker from giving up the lead meanwhile.
                 if let Target::Here(take) = &*self.leader.borrow() {
                     let (stream, input) = relay.into_parts();
-                    take(stream.suspend(client, input)?);
+                    take(Wire::Remoting, stream.suspend(client, input)?);
                     return Ok(());
                 }
                 continue;
             };
-            let is_other =
-                |now: &Target| !matches!(now, Target::Unknown) && now.address() != Some(&address);
-            let is_replaced = || async { drop(self.leader.subscribe().wait_for(is_other).await) };
-            relay.carry(leader, is_replaced).await?;
+            relay.carry(leader, || self.replaced(&address)).await?;
             tokio::time::sleep(RETRY).await;
         }
     }
 
+    /// HTTP/2 has state that only its leader knows, so the connection ends with that leader, and the
+    /// client makes a new one.
+    async fn forward_grpc(&self, connection: Accepted) -> anyhow::Result<()> {
+        let (address, mut leader) = loop {
+            let reaching = self.reach_leader(Wire::Grpc, connection.address);
+            if let Some(reached) = timeout(LEADER_TIMEOUT, reaching).await? {
+                break reached;
+            }
+            if let Target::Here(take) = &*self.leader.borrow() {
+                take(Wire::Grpc, connection);
+                return Ok(());
+            }
+        };
+        let (mut from_client, mut to_client) = split(connection.resume().await?);
+        let (mut from_leader, mut to_leader) = split(&mut leader);
+        tokio::select! {
+            copied = copy(&mut from_leader, &mut to_client) => drop(copied?),
+            // A leader that has closed may have last answers on their way.
+            Ok(_) = copy(&mut from_client, &mut to_leader) => {}
+            () = self.replaced(&address).then(|()| tokio::time::sleep(LAST_ANSWERS)) => {}
+        }
+        Ok(timeout(LAST_ANSWERS, to_client.shutdown()).await??)
+    }
+
+    async fn replaced(&self, address: &str) {
+        drop(
+            self.leader
+                .subscribe()
+                .wait_for(|now| now.is_other_than(address))
+                .await,
+        );
+    }
+
     /// Returns `None` if this broker leads.
-    async fn reach_leader(&self, client: SocketAddr) -> Option<(String, Box<dyn Duplex>)> {
+    async fn reach_leader(
+        &self,
+        wire: Wire,
+        client: SocketAddr,
+    ) -> Option<(String, Box<dyn Duplex>)> {
         let mut leader = self.leader.subscribe();
         loop {
             let address = match &*leader.borrow_and_update() {
                 Target::Here(_) => return None,
                 target => target.address().map(str::to_owned),
             };
-            let request = Request::new(ULLAGE_FORWARD).field("client", client.to_string());
+            let request = Request::new(ULLAGE_FORWARD)
+                .field("client", client.to_string())
+                .field(Wire::FIELD, (wire == Wire::Grpc).to_string());
             if let Some(address) = address {
                 let outcome = tokio::select! {
                     outcome = dial(&self.dialer, &address, request) => outcome,

@@ -128,7 +128,7 @@ pub(crate) fn load(settings: &ServerTls) -> anyhow::Result<Arc<ServerConfig>> {
             builder.with_client_cert_verifier(verifier.build()?)
         }
     };
-    let config = match &settings.identity {
+    let mut config = match &settings.identity {
         Some(files) => {
             let (chain, key) = certificates::identity(files)?;
             builder
@@ -140,6 +140,8 @@ pub(crate) fn load(settings: &ServerTls) -> anyhow::Result<Arc<ServerConfig>> {
             builder.with_single_cert(vec![certificate], key)?
         }
     };
+    // gRPC clients insist on this, and remoting clients do not ask.
+    config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config))
 }
 

@@ -51,8 +51,9 @@ impl Broker {
         };
         let store = broker.directory().join("store");
         let (port, name_server_port) = (broker.address().port(), broker.name_server().port());
-        let admin_address = broker.admin_address();
+        let (admin_address, grpc_port) = (broker.admin_address(), broker.grpc_address().port());
         broker
+            .with("grpcServerPort", grpc_port)
             .with("adminListenAddress", admin_address)
             .with("brokerIP1", "127.0.0.1")
             .with("bindAddress", "127.0.0.1")
@@ -254,6 +255,10 @@ impl Broker {
 
     pub fn voter_address(&self) -> SocketAddr {
         self.ports.address(6)
+    }
+
+    pub fn grpc_address(&self) -> SocketAddr {
+        self.ports.address(7)
     }
 
     /// The broker's working directory, which is removed with this guard.

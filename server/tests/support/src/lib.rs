@@ -28,7 +28,7 @@ pub use disk::Disk;
 pub use name_server::NameServer;
 pub use needs::{Need, needs};
 pub use network::{Host, in_new_network, lan};
-pub use peers::{Client, Running, mqadmin};
+pub use peers::{Client, Running, grpc_descriptors, mqadmin};
 pub use process::{Exit, Process};
 pub use reference::check_reference;
 pub use rustix::process::Signal;

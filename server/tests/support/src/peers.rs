@@ -172,6 +172,15 @@ pub fn mqadmin(
     printed
 }
 
+/// Returns the fields and constants of the gRPC service, as the Java SDK's descriptors have them.
+pub fn grpc_descriptors() -> String {
+    let mut command = Command::new("java");
+    command.args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp"]);
+    command.arg(built("jars/grpc/*"));
+    command.arg(workspace().join("server/tests/peers/java/tools/Descriptors.java"));
+    crate::run(&mut command).exits(0).out
+}
+
 pub(crate) fn built(path: &str) -> PathBuf {
     workspace().join("target/peers").join(path)
 }

@@ -4,25 +4,30 @@ use std::io::Read;
 
 use anyhow::{bail, ensure};
 
-use crate::cli::output::human_bytes;
+use crate::human::human_bytes;
 
-/// Producers check the size limit before they compress, so no honest body comes near this.
-const PLAIN_BYTES_MAX: u64 = 64 << 20;
+pub(crate) fn is_compressed(sys_flag: i32) -> bool {
+    sys_flag & 1 != 0
+}
 
 /// Bits 8 to 10 of `sys_flag` name the codec.
-pub(super) fn decompress(sys_flag: i32, body: &[u8]) -> anyhow::Result<Vec<u8>> {
+pub(crate) fn decompress(sys_flag: i32, body: &[u8], max_bytes: usize) -> anyhow::Result<Vec<u8>> {
     let decoder: Box<dyn Read> = match (sys_flag >> 8) & 7 {
+        // RocketMQ's proxy stores a gRPC client's gzip under the bits of zlib.
+        0 | 3 if body.starts_with(&[0x1f, 0x8b]) => {
+            Box::new(flate2::bufread::MultiGzDecoder::new(body))
+        }
         0 | 3 => Box::new(flate2::bufread::ZlibDecoder::new(body)),
         1 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
         2 => Box::new(ruzstd::decoding::StreamingDecoder::new(body)?),
         codec => bail!("codec {codec} is unknown"),
     };
     let mut plain = Vec::new();
-    let length = decoder.take(PLAIN_BYTES_MAX + 1).read_to_end(&mut plain)?;
+    let length = decoder.take(max_bytes as u64 + 1).read_to_end(&mut plain)?;
     ensure!(
-        length as u64 <= PLAIN_BYTES_MAX,
+        length <= max_bytes,
         "it exceeds {}",
-        human_bytes(PLAIN_BYTES_MAX)
+        human_bytes(max_bytes as u64)
     );
     Ok(plain)
 }
@@ -33,7 +38,9 @@ mod tests {
 
     use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
-    use super::*;
+    fn decompress(sys_flag: i32, body: &[u8]) -> anyhow::Result<Vec<u8>> {
+        super::decompress(sys_flag, body, 64 << 20)
+    }
 
     fn lz4(plain: &[u8]) -> Vec<u8> {
         let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
