@@ -12,3 +12,4 @@ mod round_trip;
 mod takeover;
 mod tls;
 mod trial;
+mod users;

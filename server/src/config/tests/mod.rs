@@ -6,6 +6,7 @@ mod replication;
 mod retention;
 mod security;
 mod syntax;
+mod users;
 
 use std::time::Duration;
 

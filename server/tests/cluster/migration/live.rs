@@ -1,4 +1,4 @@
-//! Ullage follows a RocketMQ master that checks accounts, and takes over from it.
+//! Ullage follows a RocketMQ master that checks users, and takes over from it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,31 +6,23 @@ use std::path::{Path, PathBuf};
 use ullage_protocol::body::GroupConfig;
 use ullage_protocol::client::{Connection, Sent};
 use ullage_protocol::response;
-use ullage_protocol::signature::Credentials;
-use ullage_testkit::{Broker, Need, Signal, Stock, needs, wait_until};
+use ullage_testkit::{Broker, Need, Ran, Signal, Stock, needs, wait_until};
 
 use super::numbers;
 use crate::kit::*;
+use crate::users::{self, add_user, may_send, sign_in};
 
 const EXPIRED: &str = "expired";
-const MASTER: [(&str, &str); 9] = [
+const MASTER: [(&str, &str); 6] = [
     ("brokerIP2", "127.0.0.1"),
     ("brokerRole", "SYNC_MASTER"),
     ("inSyncReplicas", "2"),
     ("slaveTimeout", "2000"),
     ("messageDelayLevel", "1s 1h"),
     ("timerFlushIntervalMs", "100"),
-    ("authenticationEnabled", "true"),
-    (
-        "authenticationMetadataProvider",
-        "org.apache.rocketmq.auth.authentication.provider.LocalAuthenticationMetadataProvider",
-    ),
-    (
-        "initAuthenticationUser",
-        r#"{"username":"operator","password":"a long secret"}"#,
-    ),
 ];
-const ACCOUNT: &str = r#"{"accessKey":"operator","secretKey":"a long secret"}"#;
+const ACCOUNT: &str = r#"{"accessKey":"operator","secretKey":"operator-secret"}"#;
+const TOKEN: &str = "a-token-of-the-operator";
 
 #[test]
 fn a_slave_of_rocketmq_survives_crashes_and_takes_over_with_everything() {
@@ -39,7 +31,10 @@ fn a_slave_of_rocketmq_survives_crashes_and_takes_over_with_everything() {
     }
     let mut stock = Stock::start_name_server(SCRATCH);
     let store = stock.directory().join("store");
+    let master = [&MASTER[..], &users::SETTINGS].concat();
     let mut slave = small_broker()
+        .with("adminToken", TOKEN)
+        .with("authenticationEnabled", true)
         .with("brokerName", "broker-a")
         .with("brokerRole", "SLAVE")
         .with("brokerId", 1)
@@ -48,17 +43,17 @@ fn a_slave_of_rocketmq_survives_crashes_and_takes_over_with_everything() {
         .with("messageDelayLevel", "1s 1s")
         .with("innerClientAuthenticationCredentials", ACCOUNT);
     stock.inside(|| slave.start());
-    start_small(&mut stock, &store, &MASTER);
+    start_small(&mut stock, &store, &master);
     stock.inside(|| block_on(fill_through_a_crash(&stock, &mut slave)));
 
     stock.stop_broker(Signal::KILL);
     stock.inside(|| {
         await_obstacle(&slave, "not seen the master stop cleanly");
-        slave.cli("cluster takeover").exits(1).says("--force");
+        takeover(&slave, "").exits(1).says("--force");
     });
     // RocketMQ expires nothing in its first minute.
     fs::remove_file(log_file(&store, 0)).unwrap();
-    start_small(&mut stock, &store, &MASTER);
+    start_small(&mut stock, &store, &master);
     let mirror = slave.store().join("commitlog/mirror");
     wait_until("the expired file to be deleted", || {
         !log_file(&mirror, 0).exists() && fs::read_dir(mirror.join("trash")).unwrap().count() == 0
@@ -67,7 +62,7 @@ fn a_slave_of_rocketmq_survives_crashes_and_takes_over_with_everything() {
 
     stock.stop_broker(Signal::TERM);
     stock.inside(|| {
-        let taken = slave.cli("cluster takeover").exits(0);
+        let taken = takeover(&slave, "").exits(0);
         taken
             .says("1 linked and 1 copied")
             .says("1 delayed message, 1 timer and 1 half message");
@@ -75,11 +70,15 @@ fn a_slave_of_rocketmq_survives_crashes_and_takes_over_with_everything() {
         block_on(check_new_master(&stock, &slave, &open));
         slave.kill();
         slave.start();
-        slave
-            .cli("cluster takeover")
-            .exits(1)
-            .says("master already");
-        let next = block_on(async { send(&connect(&slave).await, 0, message("next")).await });
+        takeover(&slave, "").exits(1).says("master already");
+        let next = block_on(async {
+            send(
+                &sign_in(slave.address(), "operator").await,
+                0,
+                message("next"),
+            )
+            .await
+        });
         assert_eq!(next.queue_offset, 42);
     });
 }
@@ -88,32 +87,34 @@ fn log_file(store: &Path, number: u64) -> PathBuf {
     store.join(format!("commitlog/{:020}", number * FILE_BYTES))
 }
 
-async fn sign_in(stock: &Stock) -> Connection {
-    let client = Connection::connect(stock.address()).await.unwrap();
-    client.with_credentials(Some(Credentials::new("operator", "a long secret")))
+fn takeover(slave: &Broker, options: &str) -> Ran {
+    slave.cli(format!("cluster takeover --token {TOKEN} {options}").trim_end())
 }
 
 fn await_following(slave: &Broker) {
     wait_until("the slave to have the master's log", || {
-        let seen = slave.cli("cluster takeover --dry-run --json").json();
+        let seen = takeover(slave, "--dry-run --json").json();
         seen["trouble"].is_null() && seen["lag_bytes"] == 0
     });
 }
 
 fn await_obstacle(slave: &Broker, why: &str) {
-    wait_until(why, || {
-        slave.cli("cluster takeover --dry-run").out.contains(why)
-    });
+    wait_until(why, || takeover(slave, "--dry-run").out.contains(why));
 }
 
 async fn fill_through_a_crash(stock: &Stock, slave: &mut Broker) {
     let stranger = Connection::connect(stock.address()).await.unwrap();
     let refusal = stranger.create_topic(TOPIC, 2).await.unwrap_err();
     assert_eq!(refusal.code(), Some(response::NO_PERMISSION));
-    let client = sign_in(stock).await;
+    let client = sign_in(stock.address(), "operator").await;
     for topic in [TOPIC, EXPIRED] {
         client.create_topic(topic, 2).await.unwrap();
     }
+    add_user(&client, "billing", &["Allow Pub Topic:new*"]).await;
+    wait_until("the refusal to guard less than the master", || {
+        slave.output().contains("it has authorizationEnabled=true")
+    });
+    slave.set("authorizationEnabled", true).restart();
     await_following(slave);
     client.send(EXPIRED, 0, &message("old")).await.unwrap();
     for number in 0..20 {
@@ -130,13 +131,13 @@ async fn fill_through_a_crash(stock: &Stock, slave: &mut Broker) {
     for number in 21..40 {
         send(&client, 0, large(&number.to_string())).await;
     }
-    slave.cli("cluster takeover").exits(1).says("still runs");
+    takeover(slave, "").exits(1).says("still runs");
 }
 
 /// Returns a half message that is still open.
 async fn leave_things_waiting(stock: &Stock, slave: &Broker) -> Sent {
     await_following(slave);
-    let client = sign_in(stock).await;
+    let client = sign_in(stock.address(), "operator").await;
     create_group(&client, GroupConfig::new(GROUP)).await;
     client.commit_offset(GROUP, TOPIC, 0, 30).await.unwrap();
     send(&client, 1, delayed("level-done", 1)).await;
@@ -171,7 +172,9 @@ async fn check_new_master(stock: &Stock, master: &Broker, open: &Sent) {
     })
     .await;
 
-    let client = connect(master).await;
+    let billing = sign_in(master.address(), "billing").await;
+    assert!(may_send(&billing, "newest").await && !may_send(&billing, "secrets").await);
+    let client = sign_in(master.address(), "operator").await;
     assert_eq!(names(&read(&client, TOPIC, 0).await), numbers(15..40, &[]));
     assert_eq!(consume(&client, TOPIC, 0, 0).await, numbers(30..40, &[]));
     assert_eq!(bodies(&read(&client, "newest", 1).await), ["last"]);

@@ -39,7 +39,7 @@ final class Access {
         consumer.start();
         inbox.await(Check.PATIENCE, List.of(clients.topic));
 
-        refused(clients, billing, "secrets", "lacks PUB");
+        refused(clients, billing, "secrets", "lacks pub");
         refused(clients, signer("billing", "another-secret"), "orders", "signature is not");
         refused(clients, null, "orders", "not signed");
     }
@@ -48,7 +48,7 @@ final class Access {
             String cause) throws Exception {
         var refusal = Check.refused("a send", MQBrokerException.class, () -> send(clients, signer, topic));
         Check.equal("code", NO_PERMISSION, refusal.getResponseCode());
-        Check.that(refusal.getErrorMessage().contains(cause), refusal.getErrorMessage());
+        Check.that(refusal.getErrorMessage().toLowerCase().contains(cause), refusal.getErrorMessage());
     }
 
     private static Object send(Clients clients, RPCHook signer, String topic) throws Exception {
