@@ -14,6 +14,7 @@ use crate::account::Login;
 
 const ACL_FILE: &str = "plain_acl.yml";
 const CREDENTIALS_KEY: &str = "innerClientAuthenticationCredentials";
+const MIGRATION_KEY: &str = "migrateAuthFromV1Enabled";
 const MODE_KEY: &str = "tls.server.mode";
 const CLIENT_AUTH_KEY: &str = "tls.server.need.client.auth";
 const AUTHORITIES_KEY: &str = "tls.server.trustCertPath";
@@ -78,14 +79,22 @@ impl Security {
     pub(super) fn read(file: &mut Reader, host: &Host) -> Self {
         let tls_file = tls_file::include(file, host);
         let has_accounts = file.get("aclEnable", boolean);
-        let migrates = file.get("migrateAuthFromV1Enabled", boolean);
+        let migrates = file.get(MIGRATION_KEY, boolean);
         let accounts = acl_file(file, host, has_accounts || migrates);
+        // The file may be deleted once it has done its job.
+        let migrated_file = accounts.clone().filter(|path| migrates && has_rules(path));
+        if migrates && migrated_file.is_none() {
+            file.warn(
+                MIGRATION_KEY,
+                format!("there is no {ACL_FILE}; set aclFile, or remove this line"),
+            );
+        }
         let inner = inner_credentials(file);
         let login = inner.as_ref().filter(|_| !has_accounts);
         let security = Self {
             tls_file,
-            acl_file: accounts.clone().filter(|_| has_accounts),
-            migrated_file: accounts.filter(|_| migrates),
+            acl_file: accounts.filter(|_| has_accounts),
+            migrated_file,
             users: UserSettings::read(file, login.map(|[key, secret]| Login::new(key, secret))),
             tls: server_tls(file),
             outbound: outbound(
@@ -98,7 +107,7 @@ impl Security {
                 "aclEnable",
                 format!(
                     "{AUTHENTICATION_KEY} has clients sign as users, and this as accounts of {ACL_FILE}; \
-                     remove this line, and set migrateAuthFromV1Enabled=true to make users of the accounts"
+                     remove this line, and set {MIGRATION_KEY}=true to make users of the accounts"
                 ),
             );
         }
@@ -179,11 +188,14 @@ fn acl_file(file: &mut Reader, host: &Host, is_on: bool) -> Option<PathBuf> {
             .rocketmq_home
             .as_ref()
             .map(|home| home.join("conf").join(ACL_FILE));
-        let has_rules = |path: &Path| path.exists() || path.with_file_name("acl").exists();
         at_home.filter(|_| !has_rules(&beside)).unwrap_or(beside)
     });
     file.settle("aclFile", path.display());
     Some(path)
+}
+
+fn has_rules(path: &Path) -> bool {
+    path.exists() || path.with_file_name("acl").exists()
 }
 
 /// RocketMQ takes the mode from a flag of its JVM and never from a file. So where the files show that

@@ -18,10 +18,14 @@ accounts:
   groupPerms: [billing=SUB]
 ";
 
-fn sign(mut client: Client, account: &str, secret: &str) -> Client {
-    let date = jiff::Timestamp::now()
-        .strftime("%Y%m%dT%H%M%SZ")
-        .to_string();
+fn sign(client: Client, account: &str, secret: &str) -> Client {
+    sign_with_offset(client, (account, secret), 0)
+}
+
+/// Signs as in a time zone that is so many hours ahead of UTC.
+fn sign_with_offset(mut client: Client, (account, secret): (&str, &str), hours: i64) -> Client {
+    let time = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(hours);
+    let date = time.strftime("%Y%m%dT%H%M%SZ").to_string();
     let signature = BASE64_STANDARD
         .decode(SecretKey::new(secret).sign(std::iter::empty(), date.as_bytes()))
         .unwrap();
@@ -215,4 +219,30 @@ async fn an_account_reaches_only_its_topics_and_groups() {
         "{allowed:?}"
     );
     assert!(broker.output().contains("account \"billing\" at 127.0.0.1"));
+}
+
+#[tokio::test]
+async fn a_user_is_held_to_its_policy_and_to_a_date_of_today() {
+    let heartbeats = "apache.rocketmq.v2.HeartbeatRequest";
+    let broker = broker!()
+        .with("authenticationEnabled", true)
+        .with("authorizationEnabled", true)
+        .with("authenticationWhitelist", heartbeats)
+        .with("migrateAuthFromV1Enabled", true);
+    std::fs::write(broker.directory().join("plain_acl.yml"), ACCOUNTS).unwrap();
+    let broker = broker.started();
+    let unsigned = connect(&broker, "client").await;
+    let at = |hours| sign_with_offset(unsigned.clone(), ("billing", "billing-secret"), hours);
+    for hours in [-12, 14] {
+        send(&at(hours), message("let in")).await;
+    }
+    assert_eq!(produce(&at(-16), TOPIC).await, [Code::Unauthorized; 4]);
+    assert_eq!(produce(&at(0), "secrets").await, [Code::Forbidden; 4]);
+    assert_eq!(
+        consume(&at(0), ("auditors", TOPIC)).await,
+        [Code::Forbidden; 5]
+    );
+    assert_eq!(heartbeat(&at(0), GROUP).await, Code::Ok);
+    // The white list waives the signature, and not the right to the group.
+    assert_eq!(heartbeat(&unsigned, GROUP).await, Code::Forbidden);
 }

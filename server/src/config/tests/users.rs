@@ -70,6 +70,7 @@ fn what_is_contradictory_or_unsafe_is_named_without_the_password() {
             r#"initAuthenticationUser={"username":"a","password":"12345678"}"#,
             "samples",
         ),
+        ("migrateAuthFromV1Enabled=true", "no plain_acl.yml"),
         ("userCacheMaxNum=5", "in memory"),
     ] {
         assert_one_warning(&format!("{ON}{line}"), cause);

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
-use ullage_testkit::broker;
+use ullage_testkit::{broker, run};
 
 use super::*;
 
@@ -178,4 +179,30 @@ async fn users_outlast_a_kill_in_files_that_only_the_owner_can_read() {
         fs::write(config.join(name), "{}").unwrap();
     }
     assert!(broker.start_fails().output.contains("users.json"));
+}
+
+/// Never replace this fixture: add another.
+#[tokio::test]
+async fn users_of_format_version_1_are_read() {
+    let mut broker = broker!().started();
+    broker.terminate();
+    let fixture = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/store/fixtures/users-v1.tar.gz"
+    );
+    let mut tar = Command::new("tar");
+    run(tar
+        .args(["--no-same-owner", "-xzf", fixture])
+        .current_dir(broker.store()))
+    .exits(0);
+    let broker = guarded(broker).started();
+    for (name, topic, may) in [
+        ("billing", TOPIC, true),
+        ("billing", "secrets", false),
+        ("resting", TOPIC, false),
+        ("gone", TOPIC, false),
+    ] {
+        let client = sign_in(broker.address(), name).await;
+        assert_eq!(may_send(&client, topic).await, may, "{name} {topic}");
+    }
 }
