@@ -25,6 +25,7 @@ enum Parts {
     One(Option<Chunk>),
     /// An error ends the call with that status of gRPC's own.
     Many(LocalBoxStream<'static, tonic::Result<Chunk>>),
+    Failed(Box<tonic::Status>),
     Ended,
 }
 
@@ -99,16 +100,22 @@ impl Answer {
         }
     }
 
+    /// This is only headers, which need no window, so it is gone at once.
     pub(super) fn failure(status: tonic::Status) -> Self {
-        Self::many(futures_util::stream::iter([Err(status)]))
+        Self {
+            parts: Parts::Failed(Box::new(status)),
+            call: None,
+        }
     }
 
     pub(super) fn into_response(self) -> http::Response<Self> {
-        let (mut response, grpc) = (
-            http::Response::new(self),
-            HeaderValue::from_static("application/grpc"),
-        );
-        response.headers_mut().insert(CONTENT_TYPE, grpc);
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        if let Parts::Failed(status) = &self.parts {
+            let _ = status.add_header(&mut headers);
+        }
+        let mut response = http::Response::new(self);
+        *response.headers_mut() = headers;
         response
     }
 }
@@ -117,6 +124,10 @@ impl Body for Answer {
     type Data = Chunk;
     type Error = Infallible;
 
+    fn is_end_stream(&self) -> bool {
+        matches!(self.parts, Parts::Failed(_) | Parts::Ended)
+    }
+
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -124,7 +135,7 @@ impl Body for Answer {
         let next = match &mut self.parts {
             Parts::One(chunk) => chunk.take().map(Ok),
             Parts::Many(chunks) => ready!(chunks.poll_next_unpin(context)),
-            Parts::Ended => return Poll::Ready(None),
+            Parts::Failed(_) | Parts::Ended => return Poll::Ready(None),
         };
         let mut trailers = HeaderMap::new();
         match next {

@@ -1,24 +1,25 @@
 //! The socket driver: speaks HTTP/2 on one connection, and closes it if its client idles or does not read.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::link::Link;
 use super::service;
 use super::session::Sessions;
+use super::socket::Socket;
 use crate::serving::accepted::{Accepted, AcceptedStream};
 use crate::serving::tls::Unwelcome;
 
@@ -34,8 +35,6 @@ const MAX_METADATA_BYTES: u32 = 8 << 10;
 const STREAM_WINDOW_BYTES: u32 = 128 << 10;
 /// The requests that wait for memory must leave some of this to those that have it.
 const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
-/// After reading this much, a connection lets its calls and the other connections run.
-const TURN_BYTES: usize = 128 << 10;
 
 #[derive(Debug, thiserror::Error)]
 enum End {
@@ -81,6 +80,7 @@ async fn run(
         opened = opening => opened.map_err(|_| End::Idle)??,
         () = &mut stop => return Ok(()),
     };
+    let socket = Socket::new(stream);
     let service = service_fn(|request| {
         service::answer(link, sessions, request).map(|it| Ok::<_, Infallible>(it.into_response()))
     });
@@ -95,18 +95,18 @@ async fn run(
         .max_header_list_size(MAX_METADATA_BYTES)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .serve_connection(
-            TokioIo::new(InTurns {
-                stream,
-                read_bytes: 0,
-            }),
-            service,
-        );
+        .serve_connection(TokioIo::new(socket.clone()), service);
     let (mut connection, mut period) = (pin!(connection), pin!(sleep(PERIOD)));
     loop {
+        let speaking = poll_fn(|context| match connection.as_mut().poll(context) {
+            Poll::Ready(outcome) => Poll::Ready(outcome.map_err(End::Http)),
+            Poll::Pending => match socket.poll_send(context) {
+                Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
+                _ => Poll::Pending,
+            },
+        });
         tokio::select! {
             biased;
-            outcome = &mut connection => return Ok(outcome?),
             () = &mut stop => {
                 link.note_stop();
                 connection.as_mut().graceful_shutdown();
@@ -121,6 +121,7 @@ async fn run(
                 sessions.end(link, |session| session.is_silent());
                 period.set(sleep(PERIOD));
             }
+            outcome = speaking => return outcome,
         }
     }
 }
@@ -143,46 +144,5 @@ struct OnThisThread;
 impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
     fn execute(&self, call: F) {
         spawn_local(call);
-    }
-}
-
-/// HTTP/2 reads for as long as there are bytes, and keeps them until their calls run.
-struct InTurns {
-    stream: AcceptedStream,
-    read_bytes: usize,
-}
-
-impl AsyncRead for InTurns {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let (read_bytes, before) = (std::mem::take(&mut self.read_bytes), buffer.filled().len());
-        if read_bytes >= TURN_BYTES {
-            context.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        self.read_bytes = read_bytes + buffer.filled().len() - before;
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for InTurns {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

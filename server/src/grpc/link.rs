@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::Notify;
 
 use super::FrontEnd;
-use super::status::{Outcome, busy};
 use crate::broker::budget::MemoryPermit;
 use crate::broker::peer::Peer;
 use crate::broker::shard::{Pops, ShardContext, ShardDriver};
@@ -68,17 +67,15 @@ impl Link {
         &self.front_end.context
     }
 
-    pub(super) fn open_call(self: &Rc<Self>) -> Outcome<OpenCall> {
+    pub(super) fn open_call(self: &Rc<Self>) -> Option<OpenCall> {
         let places = &self.front_end.calls[self.peer.home];
         let _place = match self.open_calls.get() {
             ..RESERVED_CALLS => None,
-            _ => Some(places.try_take(1).ok_or_else(|| {
-                busy("the broker has too many open calls; wait for some answers, or raise memoryBudget")
-            })?),
+            _ => Some(places.try_take(1)?),
         };
         self.open_calls.update(|calls| calls + 1);
         self.last_active_period.set(self.period.get());
-        Ok(OpenCall {
+        Some(OpenCall {
             link: Rc::clone(self),
             _place,
         })

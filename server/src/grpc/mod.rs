@@ -9,7 +9,7 @@
 //! | `routes`, `telemetry`, `send`, `receive`, `ack` | The handlers |
 //! | `call`, `session`, `directory` | Who calls, who is online, and which other brokers there are |
 //! | `properties`, `delivery` | From a message to a record, and back |
-//! | `inbound`, `answer`, `link`, `replies`, `status` | A call's bytes, their memory, and the core's answers |
+//! | `socket`, `inbound`, `answer`, `link`, `replies`, `status` | A call's bytes, their memory, and the core's answers |
 
 mod ack;
 mod answer;
@@ -26,6 +26,7 @@ mod routes;
 mod send;
 mod service;
 mod session;
+mod socket;
 mod status;
 mod telemetry;
 

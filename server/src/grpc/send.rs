@@ -25,7 +25,7 @@ use super::status::{Outcome, bad_request, topic_name};
 use crate::broker::peer::{ReplyTo, RequestCost, RequestKind, RequestPermit};
 use crate::broker::produce::{BatchEntry, SendRequest};
 use crate::broker::shard::{ControlCommand, Creation, EndTransaction, SendStep};
-use crate::error::{RequestError, quote};
+use crate::error::{ErrorKind, RequestError, quote};
 use crate::{clock, names};
 
 const MAX_MESSAGES: usize = 1024;
@@ -47,8 +47,20 @@ struct Batch {
 pub(super) async fn send(call: Call, inbound: Inbound) -> Outcome<Answer> {
     let link = &call.link;
     let max_bytes = link.context().settings.initial.max_message_bytes as usize;
-    let arrived = inbound.only(max_bytes + MAX_DESCRIPTION_BYTES).await?;
-    let mut batch = Batch::check(&call, arrived).await?;
+    let batch = match inbound.only(max_bytes + MAX_DESCRIPTION_BYTES).await {
+        Ok(arrived) => Batch::check(&call, arrived).await,
+        Err(status) => Err(status),
+    };
+    let mut batch = batch.inspect_err(|status| {
+        count_refusal(
+            link,
+            match status.code() {
+                Code::Forbidden => ErrorKind::Forbidden,
+                Code::TooManyRequests => ErrorKind::Busy,
+                _ => ErrorKind::IllegalMessage,
+            },
+        )
+    })?;
     if batch.kind == MessageType::Transaction {
         let session = call.session()?;
         session.publish(&batch.topic)?;
@@ -165,6 +177,7 @@ impl Batch {
                     "topic {} takes no message of type {:?}; change its attribute message.type with `mqadmin updateTopic`",
                     self.topic, self.kind
                 );
+                count_refusal(link, ErrorKind::IllegalMessage);
                 return Err(Status::new(Code::MessagePropertyConflictWithType, why));
             }
             let (reply, pending) = Replies::expect(&link.peer, RequestKind::Send);
@@ -222,8 +235,13 @@ impl Batch {
         let step =
             (link.driver.shard.borrow_mut()).send(reply, request, is_batch.then_some(&mut entries));
         link.driver.settle_soon();
-        step
+        step.inspect_err(|error| count_refusal(link, error.kind))
     }
+}
+
+/// The shard counts only the refusals that it answers itself.
+fn count_refusal(link: &Link, kind: ErrorKind) {
+    link.driver.shard.borrow_mut().inflow.refuse(kind);
 }
 
 /// Picks the queue that RocketMQ's proxy picks: Lamping and Veach's jump hash of Java's `hashCode`,

@@ -90,19 +90,23 @@ impl Arrival {
             request,
         } = self;
         let (head, body) = request.into_parts();
-        let admitted = (link.open_call()).and_then(|open| {
-            Ok((
-                open,
-                Call::authenticate(&link, sessions, (request_name, head.headers))?,
-            ))
-        });
+        // An answer with a body would wait for the client to read it, and so take a place itself.
+        let Some(open) = link.open_call() else {
+            let why =
+                "the broker has too many open calls; wait for some answers, or raise memoryBudget";
+            return Box::pin(std::future::ready(Answer::failure(
+                tonic::Status::resource_exhausted(why),
+            )));
+        };
+        let call = Call::authenticate(&link, sessions, (request_name, head.headers));
         Box::pin(async move {
-            let (open, call) = match admitted {
-                Ok(admitted) => admitted,
-                Err(status) => return refuse(&link, status),
+            let outcome = match call {
+                Ok(call) => {
+                    link.catch_up().await;
+                    handler(call, Inbound::new(&link, body)).await
+                }
+                Err(status) => Err(status),
             };
-            link.catch_up().await;
-            let outcome = handler(call, Inbound::new(&link, body)).await;
             let mut answer = outcome.unwrap_or_else(|status| refuse(&link, status));
             answer.call = Some(open);
             answer

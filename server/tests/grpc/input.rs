@@ -44,6 +44,11 @@ fn whole(request: &impl prost::Message) -> Vec<u8> {
     framed(request.encoded_len(), &request.encode_to_vec())
 }
 
+/// Returns gRPC's own code, if that is all of the answer.
+async fn failure_of(answer: ResponseFuture) -> Option<tonic::Code> {
+    tonic::Status::from_header_map(answer.await.unwrap().headers()).map(|it| it.code())
+}
+
 async fn status_of_send(answer: ResponseFuture) -> Option<Status> {
     let bytes = answer
         .await
@@ -108,18 +113,7 @@ async fn a_malformed_call_gets_a_status_and_the_connection_goes_on() {
         true,
     )
     .await;
-    let trailers = answer
-        .await
-        .unwrap()
-        .into_body()
-        .trailers()
-        .await
-        .unwrap()
-        .unwrap();
-    assert_eq!(
-        tonic::Status::from_header_map(&trailers).unwrap().code(),
-        tonic::Code::Unimplemented
-    );
+    assert_eq!(failure_of(answer).await, Some(tonic::Code::Unimplemented));
 }
 
 #[tokio::test]
@@ -195,6 +189,16 @@ async fn an_illegal_message_is_refused_with_its_own_code() {
     assert!(!broker.cli("topic list").exits(0).out.contains(TOPIC));
     send(&client, with_body(vec![0; 100_000])).await;
 
+    let is_counted = || {
+        broker
+            .get("/metrics")
+            .unwrap()
+            .1
+            .lines()
+            .any(|it| it.starts_with("ullage_refused_sends_total") && it.ends_with(" 14"))
+    };
+    wait_until("the refusals to be counted", is_counted);
+
     let mut nameless = client.clone();
     nameless.metadata.remove(CLIENT_ID);
     assert_status(
@@ -267,12 +271,8 @@ async fn a_flood_of_calls_is_refused_and_shuts_no_one_out() {
             );
         }
         let (answer, _stream) = begin(&bare, SendMessageRequest::PATH, framed(0, b""), true).await;
-        let code = if connection == 3 {
-            Code::TooManyRequests
-        } else {
-            Code::BadRequest
-        };
-        assert_status(&status_of_send(answer).await, code, "");
+        let refusal = (connection == 3).then_some(tonic::Code::ResourceExhausted);
+        assert_eq!(failure_of(answer).await, refusal);
     }
     send(&client, message("meanwhile")).await;
 }

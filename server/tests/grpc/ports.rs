@@ -35,6 +35,7 @@ fn a_port_that_is_taken_stops_the_start_only_if_it_was_asked_for() {
 }
 
 /// Gives the broker a certificate, and returns what a client needs to trust it.
+#[expect(deprecated, reason = "it is the provider that the broker has")]
 fn certify(broker: &mut Broker) -> tokio_rustls::TlsConnector {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let key = made.signing_key.serialize_der();

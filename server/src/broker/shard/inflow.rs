@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use ullage_dialect::TopicConfig;
 
 use crate::broker::traffic::{Flow, Sends};
+use crate::error::ErrorKind;
 
 /// A slot with no send for this long goes to another topic. No send is under way for that long.
 const SLOT_LIFETIME: Duration = Duration::from_secs(600);
@@ -18,7 +19,7 @@ pub(crate) struct Inflow {
     topics: HashMap<usize, Topic>,
     slots: Vec<Flow>,
     free_slots: Vec<Slot>,
-    pub(super) sends: Sends,
+    sends: Sends,
 }
 
 struct Topic {
@@ -61,6 +62,10 @@ impl Inflow {
         };
         let nanos = (now.as_nanos() as u64).saturating_sub(mark.arrived_nanos);
         self.sends.latency.record(nanos);
+    }
+
+    pub(crate) fn refuse(&mut self, kind: ErrorKind) {
+        self.sends.refuse(kind);
     }
 
     /// Counts a message that a consumer sent back, under its retry or dead-letter topic.

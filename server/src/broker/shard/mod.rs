@@ -366,7 +366,7 @@ impl Shard {
     pub(crate) fn answer(&mut self, reply: &ReplyTo, outcome: Result<Response<'_>, RequestError>) {
         if let Err(error) = &outcome {
             if reply.kind == RequestKind::Send {
-                self.inflow.sends.refuse(error.kind);
+                self.inflow.refuse(error.kind);
             }
             self.context.counters.unseen.note(reply, error);
         }

@@ -172,10 +172,15 @@ impl Forwarder {
         };
         let (mut from_client, mut to_client) = split(connection.resume().await?);
         let (mut from_leader, mut to_leader) = split(&mut leader);
+        // Whichever side has gone, the leader may have last answers on their way.
+        let asking = async {
+            let _ = copy(&mut from_client, &mut to_leader).await;
+            let _ = timeout(LAST_ANSWERS, to_leader.shutdown()).await;
+            tokio::time::sleep(LAST_ANSWERS).await
+        };
         tokio::select! {
             copied = copy(&mut from_leader, &mut to_client) => drop(copied?),
-            // A leader that has closed may have last answers on their way.
-            Ok(_) = copy(&mut from_client, &mut to_leader) => {}
+            () = asking => {}
             () = self.replaced(&address).then(|()| tokio::time::sleep(LAST_ANSWERS)) => {}
         }
         Ok(timeout(LAST_ANSWERS, to_client.shutdown()).await??)
