@@ -38,7 +38,11 @@ pub(crate) fn is_tool_group(group: &str) -> bool {
 }
 
 pub(crate) fn check_topic(topic: &str) -> Result<(), String> {
-    check("topic", topic, MAX_TOPIC_BYTES)
+    // Only a POP retry topic has a `+`, which keeps its name from being any other's.
+    match topic.starts_with(RETRY_PREFIX) && topic.contains('+') {
+        true => check("topic", &topic.replacen('+', "_", 1), MAX_TOPIC_BYTES),
+        false => check("topic", topic, MAX_TOPIC_BYTES),
+    }
 }
 
 pub(crate) fn check_group(group: &str) -> Result<(), RequestError> {
@@ -56,9 +60,18 @@ pub(crate) fn retry_topic(group: &str) -> Result<String, RequestError> {
     Ok([RETRY_PREFIX, group].concat())
 }
 
-/// RocketMQ keeps a POP group's retries under one of these names. Ullage only reads imported ones.
+/// RocketMQ keeps a POP group's retries under one of these names. Ullage reads imported ones, and
+/// `ullage dlq resend` writes to the second.
 pub(crate) fn pop_retry_topics(group: &str, topic: &str) -> [String; 2] {
     ['_', '+'].map(|separator| format!("{RETRY_PREFIX}{group}{separator}{topic}"))
+}
+
+/// Returns the topic whose retries `retry_topic` holds, if that is one of the group's for POP.
+pub(crate) fn popped_topic<'a>(group: &str, retry_topic: &'a str) -> Option<&'a str> {
+    let rest = retry_topic
+        .strip_prefix(RETRY_PREFIX)?
+        .strip_prefix(group)?;
+    rest.strip_prefix(['_', '+'])
 }
 
 pub(crate) fn reply_topic(cluster: &str) -> String {

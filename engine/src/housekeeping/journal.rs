@@ -55,10 +55,7 @@ impl Journal {
         const MISSING: &str = "it is missing; if the broker did not stop cleanly, its last changes \
                                are lost unless you restore it";
         let path = path_of(volume, name);
-        let outcome = match volume.disk().open(&path, Access::Buffered) {
-            Err(error) if error.is_not_found() => Ok(None),
-            opened => read_records(volume, &*opened?).map(Some),
-        };
+        let outcome = Self::read_plainly(volume, name);
         let damage = |problem: &str| Damage::in_file(Part::Config, &path, problem);
         match (&outcome, volume.findings()) {
             (Ok(None), None) if is_expected => tracing::warn!("{}", damage(MISSING)),
@@ -73,6 +70,17 @@ impl Journal {
             _ => {}
         }
         outcome
+    }
+
+    /// Likewise, but it reports nothing, and damage is always an error.
+    pub(crate) fn read_plainly<T: DeserializeOwned>(
+        volume: &Volume,
+        name: &str,
+    ) -> Result<Option<Vec<T>>, JournalError> {
+        match volume.disk().open(&path_of(volume, name), Access::Buffered) {
+            Err(error) if error.is_not_found() => Ok(None),
+            opened => read_records(volume, &*opened?).map(Some),
+        }
     }
 
     /// Replaces the journal with an empty one in one step. `NAME` and `NAME.tmp` take turns, so once

@@ -204,7 +204,7 @@ impl Volume {
             .map_or(Checksum::Whole, |_| Checksum::Body)
     }
 
-    pub(super) fn findings(&self) -> Option<&Mutex<Vec<Damage>>> {
+    pub(crate) fn findings(&self) -> Option<&Mutex<Vec<Damage>>> {
         self.findings.as_deref()
     }
 

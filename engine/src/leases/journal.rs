@@ -11,6 +11,7 @@ use super::Place;
 use super::pages::Lease;
 use super::table::{deadline, millis};
 use crate::housekeeping::Need;
+use crate::inspection::{Damage, Part};
 use crate::{
     Journal, JournalError, Now, QueueKey, QueueOffset, SavedError, Timestamp, Volume, disk,
 };
@@ -65,15 +66,24 @@ impl LeaseJournal {
     pub fn load(volume: &Volume) -> Result<(Self, Vec<SavedLeases>), SavedError> {
         let (mut generation, mut lines) = (0, Vec::new());
         for name in LEASE_FILES {
-            let read = match Journal::read::<Line<SavedLeases>>(volume, name, false) {
+            let read = match Journal::read_plainly::<Line<SavedLeases>>(volume, name) {
                 Ok(read) => read.unwrap_or_default(),
                 Err(JournalError::Saved(error)) => return Err(error),
                 Err(JournalError::Disk(error)) => return Err(error.into()),
-                Err(JournalError::Damaged { path, why, .. }) => {
-                    tracing::warn!(
-                        "{path:?} is damaged ({why}); POP groups get all messages again from their \
-                         oldest unacknowledged one on"
+                Err(JournalError::Damaged { path, byte, why }) => {
+                    let problem = format!(
+                        "{why}; POP groups get all messages again from their oldest unacknowledged \
+                         one on"
                     );
+                    let damage = Damage {
+                        byte: Some(byte),
+                        ..Damage::in_file(Part::Config, &path, problem)
+                    };
+                    if let Some(findings) = volume.findings() {
+                        findings.lock().push(damage);
+                        return Ok(Default::default());
+                    }
+                    tracing::warn!("{damage}");
                     // The other may be from before a reset, so it goes first.
                     for name in LEASE_FILES.iter().filter(|it| **it != name).chain([&name]) {
                         Journal::create(volume, name)?;

@@ -5,6 +5,7 @@
 //! on the way of an acknowledgement.
 
 mod journal;
+mod moving;
 mod pages;
 mod table;
 mod take;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use journal::{LEASE_FILES, LeaseJournal, SavedLeases};
+pub use moving::Delivery;
 pub use table::{LeaseTable, Standing, Watcher};
 pub use take::{Step, Taken, Terms, Ticket};
 pub use unacked::Unacked;

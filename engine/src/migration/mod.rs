@@ -29,7 +29,7 @@ use serde::Serialize;
 
 pub use destination::{Destination, Room};
 pub use export::{Export, Exported};
-pub use import::{ImportedStore, Ingest, StockMetadata, StockStore};
+pub use import::{ImportedStore, Ingest, Popped, StockMetadata, StockStore};
 pub use mirror::{Mirror, MirrorFiles, Stage};
 
 use crate::disk::linux::{HostError, ReadOnlyDisk};

@@ -8,15 +8,15 @@ use ullage_engine::deferred::records::{HALF_TOPIC, OP_TOPIC, UNDECIDED_TOPIC};
 use ullage_engine::inspection::Inspection;
 use ullage_engine::migration::{Advance, Destination, Export, Room};
 use ullage_engine::{QueueKey, Timestamp};
-use ullage_protocol::body::{GroupTable, TopicConfig, TopicTable};
+use ullage_protocol::body::{GroupTable, ModeTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
 use super::room::Load;
-use super::{Moved, TRANSACTION_GROUP};
+use super::{Moved, TRANSACTION_GROUP, pop};
 use crate::account::store::Stored;
 use crate::broker::consume::Committed;
 use crate::broker::control::{ChangedSettings, OffsetTable, Saved};
-use crate::broker::metadata::{self, GROUPS_FILE, JOURNAL_FILE, TOPICS_FILE};
+use crate::broker::metadata::{self, GROUPS_FILE, JOURNAL_FILE, MODES_FILE, TOPICS_FILE};
 use crate::human::counted;
 use crate::ttl;
 
@@ -24,7 +24,9 @@ pub(crate) struct ExportPlan {
     export: Export,
     topics: TopicTable,
     groups: GroupTable,
+    modes: ModeTable,
     offsets: Vec<Committed>,
+    in_flight: u64,
     /// What cannot be carried over, a sentence for each.
     pub(crate) omissions: Vec<String>,
 }
@@ -78,6 +80,26 @@ impl ExportPlan {
                 "{key}={value}, set by updateBrokerConfig: write that into RocketMQ's broker.conf."
             ),
         }));
+        let (leases, mut offsets) = (&saved.engine.leases, pop::by_place(saved.offsets));
+        let (in_flight, repeats) = pop::rewind_to_leases(leases, &export, &mut offsets);
+        for (group, repeats) in repeats {
+            omissions.push(format!(
+                "The acks of group {group:?} after its oldest unacknowledged message: RocketMQ \
+                 delivers up to {} again.",
+                counted(repeats, "acknowledged message")
+            ));
+        }
+        let unread = (offsets.iter()).filter(|((_, queue), offset)| {
+            queue.topic.contains('+')
+                && export.bounds(queue).start.max(**offset) < export.bounds(queue).end
+        });
+        omissions.extend(unread.map(|((group, queue), _)| {
+            format!(
+                "What waits for group {group:?} in {:?}, unless RocketMQ's broker.conf has \
+                 enableRetryTopicV2=true.",
+                queue.topic
+            )
+        }));
         Ok(Self {
             export,
             topics,
@@ -85,7 +107,9 @@ impl ExportPlan {
                 data_version: snapshot.groups.version,
                 subscription_group_table: snapshot.groups.to_map(),
             },
-            offsets: saved.offsets,
+            modes: snapshot.modes.to_table(),
+            offsets: pop::listed(offsets),
+            in_flight,
             omissions,
         })
     }
@@ -138,6 +162,7 @@ impl ExportPlan {
                 OffsetTable::FILE,
                 json::to_vec(&OffsetTable::of(self.offsets)),
             ),
+            (MODES_FILE, json::to_vec(&self.modes)),
             ("delayOffset.json", json::to_vec(&levels)),
         ] {
             destination.write(&format!("config/{name}"), &bytes)?;
@@ -147,6 +172,7 @@ impl ExportPlan {
             topics: self.topics.topic_config_table.len() as u64,
             groups: self.groups.subscription_group_table.len() as u64,
             users: 0,
+            in_flight: self.in_flight,
             file_bytes: Some(self.export.file_bytes()),
             renumbered: exported.renumbered().map(ToString::to_string).collect(),
             unlisted: BTreeMap::new(),

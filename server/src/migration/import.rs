@@ -8,19 +8,21 @@ use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use ullage_engine::deferred::records::{HALF_TOPIC, UNDECIDED_TOPIC};
+use ullage_engine::leases::LeaseJournal;
 use ullage_engine::migration::{Advance, Destination, Room, StockMetadata, StockStore};
 use ullage_engine::retention::Rules;
 use ullage_engine::{QueueKey, QueueOffset, SavedFile, Timestamp};
-use ullage_protocol::body::{GroupTable, TopicConfig, TopicTable};
+use ullage_protocol::body::{GroupTable, ModeTable, TopicConfig, TopicTable};
 use ullage_protocol::json;
 
+use super::pop::{self, ORDERS_FILE, Orders, REVIVE_GROUP, ROCKS_DB_CURE, ROCKS_DB_DIRECTORY};
 use super::room::Load;
 use super::users::{COPY_FILE, UserCopy};
 use super::{Moved, TRANSACTION_GROUP};
 use crate::account::{self, User};
 use crate::broker::consume::Committed;
 use crate::broker::control::OffsetTable;
-use crate::broker::metadata::{GROUPS_FILE, TOPICS_FILE};
+use crate::broker::metadata::{GROUPS_FILE, MODES_FILE, TOPICS_FILE};
 use crate::human::counted;
 use crate::names;
 
@@ -30,7 +32,6 @@ const SYSTEM_PREFIX: &str = "rmq_sys_";
 /// keep their own.
 const BROADCAST_SUFFIX: &str = "@broadcast";
 const LIGHT_PREFIX: &str = "%LMQ%";
-const POP_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
 
 pub(super) const DELAYS_FILE: &str = "delayOffset.json";
 /// Only a mirror has this file, in place of RocketMQ's consume queues.
@@ -47,7 +48,11 @@ pub(crate) struct ImportPlan {
     config: PathBuf,
     topics: TopicTable,
     groups: GroupTable,
+    modes: ModeTable,
     offsets: Vec<Committed>,
+    orders: Orders,
+    /// An import would lose what this says, so there can be only a dry run.
+    obstacle: Option<String>,
     levels: BTreeMap<u32, QueueOffset>,
     users: Option<Vec<User>>,
     /// What cannot be carried over, a sentence for each.
@@ -101,6 +106,15 @@ impl ImportPlan {
             topics: topics.unwrap_or_default(),
             groups: load(&config, GROUPS_FILE)?.unwrap_or_default(),
             offsets: offsets.unwrap_or_default().into_committed(),
+            modes: load(&config, MODES_FILE)?.unwrap_or_default(),
+            orders: load(&config, ORDERS_FILE)?.unwrap_or_default(),
+            obstacle: pop::has_rocks_db_state(root).then(|| {
+                format!(
+                    "Messages that POP groups have not acknowledged, if they are in RocksDB: while \
+                     RocketMQ runs, {ROCKS_DB_CURE}. Then stop it, and move {:?} away.",
+                    root.join(ROCKS_DB_DIRECTORY)
+                )
+            }),
             levels: levels.unwrap_or_default().offset_table,
             omissions: Vec::new(),
             store,
@@ -110,7 +124,9 @@ impl ImportPlan {
         plan.offsets
             .retain(|it| !it.group.ends_with(BROADCAST_SUFFIX));
         plan.sift_topics();
+        plan.sift_modes();
         plan.list_features()?;
+        plan.omissions.extend(plan.obstacle.clone());
         if has_rocks_db {
             plan.omissions.push(format!(
                 "Topics, groups and offsets that are only in RocksDB: run {ROCKS_DB_COMMAND} just \
@@ -120,8 +136,13 @@ impl ImportPlan {
         Ok(plan)
     }
 
-    pub(crate) fn refuse_running(&self) -> anyhow::Result<()> {
-        Ok(self.store.refuse_running()?)
+    /// Refuses what only a dry run may look at.
+    pub(crate) fn check_ready(&self) -> anyhow::Result<()> {
+        self.store.refuse_running()?;
+        match &self.obstacle {
+            Some(obstacle) => Err(anyhow!("an import would lose these. {obstacle}")),
+            None => Ok(()),
+        }
     }
 
     /// Whether RocketMQ keeps users that would stay behind.
@@ -199,6 +220,9 @@ impl ImportPlan {
                 .map(|(name, topic)| (name.clone(), queues(topic).min(names::MAX_QUEUES_OF_TOPIC)))
                 .collect(),
             levels: self.levels,
+            revived: (offsets.iter().filter(|it| &*it.group == REVIVE_GROUP))
+                .map(|it| (it.queue.clone(), it.offset))
+                .collect(),
             next_half: next_half.map(|it| it.offset).unwrap_or_default(),
         };
         let mut adopted = self.store.import(destination, &carried, now, advance)?;
@@ -209,10 +233,25 @@ impl ImportPlan {
             let bounds = adopted.bounds.get(&committed.queue).copied();
             committed.offset = committed.offset.min(bounds.unwrap_or_default().end);
         }
+        let (topics, mut offsets) = (table.len() as u64, pop::by_place(offsets));
+        let leases = pop::adopt_leases(
+            &mut adopted,
+            (&self.groups, &self.orders),
+            &mut offsets,
+            now,
+        );
+        pop::claim_retry_topics((&self.topics, &self.groups), &adopted, &mut offsets);
+        if !leases.is_empty() {
+            LeaseJournal::default().save_all(&adopted.volume, &leases)?;
+        }
+        if !self.modes.message_request_mode_map.is_empty() {
+            SavedFile::new(&adopted.volume, MODES_FILE).save(&json::to_vec(&self.modes))?;
+        }
         adopted.unlisted.retain(|topic, _| !is_system_topic(topic));
         let moved = Moved {
             tally: adopted.tally,
-            topics: table.len() as u64,
+            topics,
+            in_flight: pop::count_in_flight(&leases),
             groups: self.groups.subscription_group_table.len() as u64,
             users: self.users.as_ref().map_or(0, Vec::len) as u64,
             file_bytes: self.store.file_bytes(),
@@ -222,7 +261,10 @@ impl ImportPlan {
         for (name, bytes) in [
             (TOPICS_FILE, json::to_vec(&self.topics)),
             (GROUPS_FILE, json::to_vec(&self.groups)),
-            (OffsetTable::FILE, json::to_vec(&OffsetTable::of(offsets))),
+            (
+                OffsetTable::FILE,
+                json::to_vec(&OffsetTable::of(pop::listed(offsets))),
+            ),
         ] {
             SavedFile::new(&adopted.volume, name).save(&bytes)?;
         }
@@ -278,13 +320,14 @@ impl ImportPlan {
                 "{count} (LMQ): their messages stay in their parent topics."
             ));
         }
-        if (messages.iter()).any(|(topic, &count)| topic.starts_with(POP_PREFIX) && count > 0) {
-            omissions.push(
-                "Messages that POP or gRPC consumers have taken and not acknowledged: they are not \
-                 delivered again. Ullage serves neither kind of consumer."
-                    .to_owned(),
-            );
-        }
+    }
+
+    /// RocketMQ keeps the modes of deleted topics and groups.
+    fn sift_modes(&mut self) {
+        self.modes.message_request_mode_map.retain(|topic, groups| {
+            groups.retain(|group, _| self.groups.subscription_group_table.contains_key(group));
+            self.topics.topic_config_table.contains_key(topic) && !groups.is_empty()
+        });
     }
 
     fn list_features(&mut self) -> anyhow::Result<()> {

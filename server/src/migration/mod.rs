@@ -5,6 +5,7 @@ mod export;
 mod import;
 mod linked;
 pub(crate) mod live;
+mod pop;
 mod room;
 mod users;
 
@@ -31,6 +32,8 @@ pub(crate) struct Moved {
     pub(crate) topics: u64,
     pub(crate) groups: u64,
     pub(crate) users: u64,
+    /// POP groups had been given so many messages, and had not acknowledged them.
+    pub(crate) in_flight: u64,
     /// What `mappedFileSizeCommitLog` must be; absent if the log is empty.
     pub(crate) file_bytes: Option<u32>,
     /// The queues in which messages have new offsets.
@@ -63,6 +66,12 @@ impl Moved {
             lines.push(format!(
                 "Moved {}, with their policies. They count only with authenticationEnabled=true and authorizationEnabled=true.",
                 counted(self.users, "user")
+));
+        }
+        if self.in_flight > 0 {
+            let count = counted(self.in_flight, "message");
+            lines.push(format!(
+                "Not acknowledged by POP groups, and still theirs: {count}."
             ));
         }
         if tally.lost_messages > 0 {

@@ -7,6 +7,7 @@ mod kit;
 mod migration;
 mod name_servers;
 mod namesrv;
+mod pop_groups;
 mod replication;
 mod round_trip;
 mod takeover;

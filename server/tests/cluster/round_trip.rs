@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use ullage_protocol::body::{GroupConfig, GroupTable};
-use ullage_protocol::client::{Connection, Message, Request, Sent};
+use ullage_protocol::client::{Connection, Leased, Message, Request, Sent};
 use ullage_protocol::request;
 use ullage_testkit::{Broker, Need, Signal, Stock, needs, run};
 
 use crate::kit::*;
+use crate::pop_groups::*;
 
 const REBORN: &str = "reborn";
 const GONE: &str = "gone";
@@ -66,6 +67,11 @@ fn rocketmqs_store_is_imported_carried_on_and_handed_back() {
     let mut broker = small_broker().with("messageDelayLevel", "1s 1s 1h");
 
     start_small(&mut stock, &first, &[("messageDelayLevel", "1s 1h 1h")]);
+    let receipts = stock.inside(|| {
+        block_on(async {
+            pop_from_stock(&Connection::connect(stock.address()).await.unwrap()).await
+        })
+    });
     let (open, oldest) = stock.inside(|| block_on(write_with_stock(&stock, &mut account)));
     migrate("import", &first, &broker.store(), &[])
         .exits(2)
@@ -93,13 +99,16 @@ fn rocketmqs_store_is_imported_carried_on_and_handed_back() {
         (&report["copied_files"], &report["open_transactions"]),
         (&1.into(), &2.into())
     );
+    assert_eq!(report["in_flight"], 4, "{report}");
+    assert!(report["pending_timers"].as_u64() <= Some(2), "{report}");
     broker.cli("store verify store").exits(0);
-    import_from_the_log_alone(&first, &report);
+    import_from_the_log_alone(&first, &report, &receipts);
     block_on(carry_on_with_ullage(
         &mut broker,
         &mut account,
         &open,
         &oldest,
+        &receipts,
     ));
     assert_eq!(fingerprint(&first), untouched);
 
@@ -115,6 +124,8 @@ fn rocketmqs_store_is_imported_carried_on_and_handed_back() {
         "{report}"
     );
 
+    assert_eq!(report["in_flight"], 2, "{report}");
+
     let quick = [
         ("messageDelayLevel", "1s 1s 1s"),
         ("transactionCheckInterval", "500"),
@@ -126,14 +137,24 @@ fn rocketmqs_store_is_imported_carried_on_and_handed_back() {
 }
 
 /// `report` is that of an import with the consume queues.
-fn import_from_the_log_alone(store: &Path, report: &serde_json::Value) {
+fn import_from_the_log_alone(store: &Path, report: &serde_json::Value, receipts: &[Leased; 4]) {
     let mut broker = small_broker();
     let copy = broker.directory().join("copy");
     run(Command::new("cp").arg("-a").args([store, &copy])).exits(0);
     fs::remove_dir_all(copy.join("consumequeue")).unwrap();
+    // A retry topic in which its group has no offset is read from its start.
+    let path = copy.join("config/consumerOffset.json");
+    let offsets = fs::read_to_string(&path).unwrap();
+    assert!(offsets.contains(RETRIES));
+    fs::write(path, offsets.replace(RETRIES, GONE)).unwrap();
     let rebuilt = migrate("import", &copy, &broker.store(), &["--json"]);
     let rebuilt = rebuilt.exits(0).json();
-    for count in ["pending_delays", "pending_timers", "open_transactions"] {
+    for count in [
+        "pending_delays",
+        "pending_timers",
+        "open_transactions",
+        "in_flight",
+    ] {
         assert_eq!(rebuilt[count], report[count], "{count}");
     }
     // Nothing in the log shows that the idle queue of the topic that was made again was deleted.
@@ -144,6 +165,7 @@ fn import_from_the_log_alone(store: &Path, report: &serde_json::Value) {
     broker.start();
     let reborn = block_on(async { read(&connect(&broker).await, REBORN, 0).await });
     assert_eq!(names(&reborn), ["second life"]);
+    block_on(async { go_on_with_workers(&connect(&broker).await, receipts).await });
 }
 
 /// Returns a half message that is still open, and the first message.
@@ -197,6 +219,7 @@ async fn write_with_stock(stock: &Stock, account: &mut Account) -> (Sent, Sent) 
     account.owe(&["level-done", "timer-done", "committed"]);
     read_with(&client, TOPIC, 0, &["level-done", "timer-done"]).await;
     read_with(&client, RETRY_TOPIC, 0, &["tagged"]).await;
+    await_revival(&client).await;
     account.read_on(&client, 5).await;
     client.commit_offset("audit", TOPIC, 1, 7).await.unwrap();
 
@@ -217,6 +240,7 @@ async fn carry_on_with_ullage(
     account: &mut Account,
     open: &Sent,
     oldest: &Sent,
+    receipts: &[Leased; 4],
 ) {
     broker.start();
     let client = connect(broker).await;
@@ -240,6 +264,8 @@ async fn carry_on_with_ullage(
         ["tagged"]
     );
     assert_eq!(by_key(&client, "k1").await, ["tagged"]);
+    go_on_with_workers(&client, receipts).await;
+    go_on_in_order(&client, receipts).await;
     ask(&client, verdict(open, COMMIT)).await;
     account.owe(&["open at first"]);
     account.fill(&client, "before expiry", 20).await;
@@ -261,6 +287,7 @@ async fn carry_on_with_ullage(
         .await
         .unwrap();
     account.fill(&client, "after expiry", 40).await;
+    pop_from_ullage(&client).await;
     send(&client, 0, delayed("ullage-level-done", 1)).await;
     for (name, outcome) in [("ullage-committed", COMMIT), ("rolled back", ROLLBACK)] {
         let sent = send(&client, 1, half(name)).await;
@@ -311,6 +338,7 @@ async fn finish_with_stock(stock: &Stock, account: &mut Account) {
         "a queue that has expired goes on from its end"
     );
 
+    finish_jobs_with_stock(&client).await;
     join_as_producer(&client).await;
     let check = next_request(&client, request::CHECK_TRANSACTION_STATE).await;
     assert_eq!(

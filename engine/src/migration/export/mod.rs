@@ -111,6 +111,11 @@ impl Export {
         Ok(export)
     }
 
+    pub fn bounds(&self, queue: &QueueKey) -> Bounds {
+        let known = self.queues.get(queue.borrowed());
+        known.map(|it| it.bounds).unwrap_or_default()
+    }
+
     pub fn file_bytes(&self) -> u32 {
         self.file_bytes
     }

@@ -2,12 +2,14 @@
 
 mod dledger;
 mod rebuild;
+mod revive;
 mod stock_store;
 mod walk;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use revive::Popped;
 pub use stock_store::{Ingest, StockStore};
 
 use super::new_files::NewFiles;
@@ -20,11 +22,13 @@ use crate::housekeeping::checkpoint::{Checkpoint, SavedQueue};
 use crate::housekeeping::imported::Imported;
 use crate::housekeeping::seal;
 use crate::index::{Index, Segment};
+use crate::leases::Place;
 use crate::record::{Checksum, Record};
 use crate::recovery::scan::Builder;
 use crate::retention::Ledger;
 use crate::{Bounds, FileStart, LogOffset, QueueKey, QueueOffset, Timestamp, Volume, disk};
 use rebuild::Rebuilt;
+use revive::{ReviveLog, is_revive};
 use walk::Walk;
 
 const WAITING_TOPICS: [&str; 4] = [SCHEDULE_TOPIC, TIMER_TOPIC, HALF_TOPIC, records::OP_TOPIC];
@@ -38,6 +42,8 @@ pub struct StockMetadata {
     pub levels: BTreeMap<u32, QueueOffset>,
     /// RocketMQ has finished with the halves before this one, or has appended them again.
     pub next_half: QueueOffset,
+    /// Each queue of the revive topic has the offset of the last checkpoint that was dealt with.
+    pub revived: BTreeMap<QueueKey, QueueOffset>,
     /// A queue of which neither the log nor an index has a trace ends here.
     pub ends: BTreeMap<QueueKey, QueueOffset>,
 }
@@ -49,6 +55,8 @@ pub struct ImportedStore {
     pub tally: Tally,
     /// This counts each topic's records that stay behind because their queue is gone.
     pub unlisted: BTreeMap<String, u64>,
+    /// This is what the revive log says of POP groups.
+    pub popped: BTreeMap<Place, Popped>,
 }
 
 struct Import<'a> {
@@ -96,11 +104,12 @@ impl StockStore {
                 bounds: BTreeMap::new(),
                 tally: Tally::default(),
                 unlisted: BTreeMap::new(),
+                popped: BTreeMap::new(),
             },
             waiting: Waiting::default(),
             checkpoint,
         };
-        import.take_log(&imported, advance)?;
+        import.take_log(&imported, ReviveLog::new(&metadata.revived), advance)?;
         for (key, &end) in &metadata.ends {
             let (start, known) = (end, import.result.bounds.entry(key.clone()));
             known.or_insert(Bounds {
@@ -151,7 +160,12 @@ impl StockStore {
 }
 
 impl Import<'_> {
-    fn take_log(&mut self, imported: &Imported, advance: Advance<'_>) -> Result<()> {
+    fn take_log(
+        &mut self,
+        imported: &Imported,
+        mut revive: ReviveLog<'_>,
+        advance: Advance<'_>,
+    ) -> Result<()> {
         let store = self.store;
         let (next_timer, timers_due_from) = store.timer_progress()?;
         let is_pending = |record: &Record<'_>| {
@@ -169,9 +183,15 @@ impl Import<'_> {
         for &start in &store.files {
             let mut builder = Builder::default();
             let edits = walk.file(start, advance, |record, at| {
-                builder.add(record, at, true);
-                self.waiting.see(record, || is_pending(record));
-                self.result.tally.messages += 1;
+                if is_revive(record) {
+                    revive.see(record, || is_pending(record));
+                } else if at.is_some() {
+                    self.waiting.see(record, || is_pending(record));
+                }
+                if let Some(at) = at {
+                    builder.add(record, at, true);
+                    self.result.tally.messages += 1;
+                }
             })?;
             log_end = start.at(edits.end());
             if builder.index.is_empty() {
@@ -198,7 +218,8 @@ impl Import<'_> {
             self.checkpoint.last_stored_at = self.checkpoint.last_stored_at.max(summary.newest);
         }
         self.settle_bounds(&walk, log_end)?;
-        self.result.unlisted = walk.unlisted;
+        self.result.tally.lost_messages += revive.unreadable;
+        (self.result.unlisted, self.result.popped) = (walk.unlisted, revive.finish());
         Ok(())
     }
 

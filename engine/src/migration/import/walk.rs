@@ -26,12 +26,13 @@ pub(super) struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Files are to be walked oldest first.
+    /// Files are to be walked oldest first. `on_record` also gets the records that are no messages of
+    /// a queue that is taken, and those come with no position.
     pub(super) fn file(
         &mut self,
         start: FileStart,
         advance: Advance<'_>,
-        mut on_message: impl FnMut(&Record<'_>, usize),
+        mut on_record: impl FnMut(&Record<'_>, Option<usize>),
     ) -> disk::Result<Edits> {
         let (file, file_bytes) = (self.store.open_file(start)?, self.store.file_bytes as usize);
         let mut window = Window::new(&*file, self.store.file_bytes)?;
@@ -49,8 +50,11 @@ impl Walk<'_> {
             let bytes = window.get(at, header.map_or(0, |it| it.size))?;
             // After a fault, what looks like a record may be a part of a body.
             let follows_record = at == edits.end() as usize;
-            match Record::verified(bytes, offset, Checksum::Body) {
-                Some(record) if follows_record && !self.imported.admits(&record) => {
+            let record = Record::verified(bytes, offset, Checksum::Body);
+            let other = record.as_ref().filter(|it| !self.imported.admits(it));
+            let is_other = other.inspect(|it| on_record(it, None)).is_some();
+            match record {
+                Some(record) if follows_record && is_other => {
                     if record.is_for_a_queue() && !self.store.has_queue_of(&record) {
                         *self.unlisted.entry(record.topic().to_owned()).or_default() += 1;
                     }
@@ -60,7 +64,7 @@ impl Walk<'_> {
                     if edits.may_keep(at as u32) && self.accept(&record, follows_record)? =>
                 {
                     edits.keep(at as u32, &record);
-                    on_message(&record, at);
+                    on_record(&record, Some(at));
                 }
                 // What follows the log's end is left over from before a crash.
                 _ if is_last && offset >= self.store.dispatched => break,

@@ -49,6 +49,7 @@ fn imported_store() -> SimDisk {
         fs::write(source.join("commitlog").join(start.to_string()), bytes).unwrap();
     }
     let metadata = StockMetadata {
+        revived: Default::default(),
         topics: [("orders".to_owned(), 1)].into(),
         levels: [].into(),
         next_half: QueueOffset(0),

@@ -12,7 +12,7 @@ mod view;
 pub(crate) use crate::name_map::NameMap;
 pub(crate) use built_in::BuiltInTopics;
 pub(crate) use built_in::is_reserved;
-pub(crate) use files::{GROUPS_FILE, JOURNAL_FILE, Recovered, TOPICS_FILE};
+pub(crate) use files::{GROUPS_FILE, JOURNAL_FILE, MODES_FILE, Recovered, TOPICS_FILE};
 pub(crate) use proposal::{MetadataError, Proposal};
 pub(crate) use snapshot::{Change, Command};
 pub(crate) use view::{MetadataView, Published, check_queue_id};

@@ -96,7 +96,7 @@ impl Import {
                  runs, copy them with `ullage store fetch-users BROKER FILE` and add `--users FILE` here, \
                  or add --without-users"
             );
-            plan.refuse_running()?;
+            plan.check_ready()?;
         }
         let preview = Preview {
             not_carried: plan.omissions.clone(),

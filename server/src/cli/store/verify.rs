@@ -23,7 +23,7 @@ const MAX_LISTED: usize = 100_000;
 /// rebuilds it.
 ///
 /// config: a saved file or its backup is unreadable or missing. If neither is sound, restore one or
-/// move both away.
+/// move both away. A damaged journal of leases needs nothing: the next start empties it.
 ///
 /// queue: offsets that are in no file. Restore the file, if one is missing.
 ///

@@ -11,18 +11,19 @@ use ullage_engine::LogOffset;
 use ullage_protocol::body::{TopicStats, TopicTable};
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::request::{
-    GET_ALL_CONSUMER_OFFSET, GET_ALL_DELAY_OFFSET, GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
-    GET_ALL_TOPIC_CONFIG, GET_BROKER_CONFIG, GET_BROKER_RUNTIME_INFO, GET_TIMER_CHECK_POINT,
-    GET_TOPIC_STATS_INFO,
+    GET_ALL_CONSUMER_OFFSET, GET_ALL_DELAY_OFFSET, GET_ALL_MESSAGE_REQUEST_MODE,
+    GET_ALL_SUBSCRIPTIONGROUP_CONFIG, GET_ALL_TOPIC_CONFIG, GET_BROKER_CONFIG,
+    GET_BROKER_RUNTIME_INFO, GET_TIMER_CHECK_POINT, GET_TOPIC_STATS_INFO,
 };
 use ullage_protocol::{json, response};
 
 use crate::broker::control::OffsetTable;
-use crate::broker::metadata::{GROUPS_FILE, TOPICS_FILE};
+use crate::broker::metadata::{GROUPS_FILE, MODES_FILE, TOPICS_FILE};
 use crate::config::{Role, Settings};
 use crate::dial::Dialer;
 use crate::error::quote;
 use crate::migration::import::{DELAYS_FILE, ENDS_FILE, QueueEnds};
+use crate::migration::pop::ROCKS_DB_CURE;
 use crate::migration::users::{COPY_FILE, Lists, UserCopy};
 
 const FIND_TIMEOUT: Duration = Duration::from_secs(3);
@@ -90,6 +91,10 @@ impl Master {
                 "with {key} it takes no such slave; stop it, and use `ullage store import`"
             );
         }
+        ensure!(
+            value("popConsumerKVServiceEnable") != "true",
+            "its log lacks the messages that POP groups have not acknowledged; {ROCKS_DB_CURE}"
+        );
         let file_bytes = value("mappedFileSizeCommitLog");
         ensure!(
             file_bytes == settings.file_bytes.to_string(),
@@ -141,12 +146,16 @@ impl Master {
         ] {
             files.push((name, self.ask(code).await?));
         }
-        let request = Request::new(GET_TIMER_CHECK_POINT);
-        let timers = self.connection.call(request).await?;
-        // RocketMQ 4 has no timers, and 5 can have them turned off.
+        // RocketMQ 4 has neither of these, and 5 can have timers turned off.
         let absent = [response::REQUEST_CODE_NOT_SUPPORTED, response::SYSTEM_ERROR];
-        if !absent.contains(&timers.header.code) {
-            files.insert(0, ("timercheck", timers.success()?.body.into()));
+        for (name, code) in [
+            (MODES_FILE, GET_ALL_MESSAGE_REQUEST_MODE),
+            ("timercheck", GET_TIMER_CHECK_POINT),
+        ] {
+            let answer = self.connection.call(Request::new(code)).await?;
+            if !absent.contains(&answer.header.code) {
+                files.insert(0, (name, answer.success()?.body.into()));
+            }
         }
         Ok(files)
     }

@@ -4,12 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ullage_protocol::body::GroupConfig;
-use ullage_protocol::client::{Connection, Sent};
+use ullage_protocol::client::{Connection, Leased, Sent};
 use ullage_protocol::response;
 use ullage_testkit::{Broker, Need, Ran, Signal, Stock, needs, wait_until};
 
 use super::numbers;
 use crate::kit::*;
+use crate::pop_groups::*;
 use crate::users::{self, add_user, may_send, sign_in};
 
 const EXPIRED: &str = "expired";
@@ -58,7 +59,7 @@ fn a_slave_of_rocketmq_survives_crashes_and_takes_over_with_everything() {
     wait_until("the expired file to be deleted", || {
         !log_file(&mirror, 0).exists() && fs::read_dir(mirror.join("trash")).unwrap().count() == 0
     });
-    let open = stock.inside(|| block_on(leave_things_waiting(&stock, &slave)));
+    let (open, receipts) = stock.inside(|| block_on(leave_things_waiting(&stock, &slave)));
 
     stock.stop_broker(Signal::TERM);
     stock.inside(|| {
@@ -68,6 +69,11 @@ fn a_slave_of_rocketmq_survives_crashes_and_takes_over_with_everything() {
             .says("1 delayed message, 1 timer and 1 half message");
         assert!(!mirror.exists());
         block_on(check_new_master(&stock, &slave, &open));
+        block_on(async {
+            let client = sign_in(slave.address(), "operator").await;
+            go_on_with_workers(&client, &receipts).await;
+            start_over_in_order(&client).await;
+        });
         slave.kill();
         slave.start();
         takeover(&slave, "").exits(1).says("master already");
@@ -134,10 +140,11 @@ async fn fill_through_a_crash(stock: &Stock, slave: &mut Broker) {
     takeover(slave, "").exits(1).says("still runs");
 }
 
-/// Returns a half message that is still open.
-async fn leave_things_waiting(stock: &Stock, slave: &Broker) -> Sent {
+/// Returns a half message that is still open, and the receipts of what is in flight.
+async fn leave_things_waiting(stock: &Stock, slave: &Broker) -> (Sent, [Leased; 4]) {
     await_following(slave);
     let client = sign_in(stock.address(), "operator").await;
+    let receipts = pop_from_stock(&client).await;
     create_group(&client, GroupConfig::new(GROUP)).await;
     client.commit_offset(GROUP, TOPIC, 0, 30).await.unwrap();
     send(&client, 1, delayed("level-done", 1)).await;
@@ -159,8 +166,13 @@ async fn leave_things_waiting(stock: &Stock, slave: &Broker) -> Sent {
     wait_until("the progress of the first delay level", || {
         fs::read_to_string(&saved).unwrap().contains("1:1")
     });
+    await_revival(&client).await;
+    wait_until("the progress of the revive log", || {
+        let offsets = fs::read_to_string(saved.with_file_name("consumerOffset.json"));
+        offsets.unwrap().contains("@CID_RMQ_SYS_REVIVE_GROUP")
+    });
     client.send("newest", 1, &message("last")).await.unwrap();
-    open
+    (open, receipts)
 }
 
 async fn check_new_master(stock: &Stock, master: &Broker, open: &Sent) {

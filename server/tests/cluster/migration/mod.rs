@@ -2,6 +2,7 @@
 //! are exports here, so most of these need no JVM.
 
 mod dledger;
+mod leases;
 mod live;
 mod sources;
 mod users;
