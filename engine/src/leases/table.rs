@@ -243,7 +243,8 @@ impl LeaseTable {
         each.collect()
     }
 
-    pub(super) fn open(&mut self, group: &Arc<str>, queue: &QueueKey, next: QueueOffset) {
+    /// Makes the place one that is popped, from `next` on, unless it is one.
+    pub fn open(&mut self, group: &Arc<str>, queue: &QueueKey, next: QueueOffset) {
         if self.entry(group, queue).is_none() {
             let groups = self.by_queue.entry(queue.clone()).or_default();
             let entry = Entry {

@@ -52,6 +52,8 @@ pub(crate) struct Lag {
 pub(crate) struct Counts {
     /// The messages that the group has yet to handle.
     pub(crate) backlog: u64,
+    /// The part of those that was delivered and not acknowledged. `None` unless the group pops.
+    pub(crate) in_flight: Option<u64>,
     /// Unread, and not wanted by its filter.
     pub(crate) filtered: u64,
     /// Unread, and deleted or past the topic's TTL.
@@ -73,6 +75,8 @@ pub(crate) struct Queue {
     /// One past what was last handed out.
     pub(crate) pulled: u64,
     pub(crate) end: u64,
+    /// How often its oldest message has been delivered. `None` unless that is in flight.
+    pub(crate) attempts: Option<u32>,
     /// The id of the member that pulls it, or the address of a client that is no member.
     pub(crate) client: Option<String>,
     pub(crate) lock_holder: Option<String>,
@@ -104,7 +108,9 @@ pub(crate) enum Verdict {
     Locked,
     Blocked,
     Stuck,
+    Unacknowledged,
     Failing,
+    Retrying,
     Unassigned,
     Expiring,
     Offline,
@@ -182,6 +188,11 @@ impl std::iter::Sum for Counts {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
         all.fold(Self::default(), |sum, one| Self {
             backlog: sum.backlog + one.backlog,
+            in_flight: sum
+                .in_flight
+                .into_iter()
+                .chain(one.in_flight)
+                .reduce(|a, b| a + b),
             filtered: sum.filtered + one.filtered,
             expired: sum.expired + one.expired,
             done: sum.done + one.done,

@@ -117,6 +117,7 @@ fn summary(rows: &[admin::Lag]) -> String {
         Left("GROUP"),
         Left("TOPIC"),
         Right("BACKLOG"),
+        Right("IN FLIGHT"),
         Right("FILTERED"),
         Right("EXPIRED"),
         Right("OLDEST"),
@@ -137,6 +138,7 @@ fn summary(rows: &[admin::Lag]) -> String {
             &row.group,
             &row.topic,
             &estimate(counts.backlog, counts.sampled),
+            &or_dash(counts.in_flight),
             &estimate(counts.filtered, counts.sampled),
             &counts.expired,
             &age(counts.oldest_seconds),
@@ -206,6 +208,7 @@ fn queue_table(queues: &[admin::Queue]) -> String {
     let mut table = Table::new([
         Right("QUEUE"),
         Right("BACKLOG"),
+        Right("IN FLIGHT"),
         Right("FILTERED"),
         Right("EXPIRED"),
         Right("OLDEST"),
@@ -220,6 +223,7 @@ fn queue_table(queues: &[admin::Queue]) -> String {
         table.push([
             &queue.queue,
             &estimate(counts.backlog, counts.sampled),
+            &or_dash(counts.in_flight),
             &estimate(counts.filtered, counts.sampled),
             &counts.expired,
             &age(counts.oldest_seconds),

@@ -108,7 +108,10 @@ impl Metrics<'_> {
         let rows = named.iter().map(|lag| (reading(&lag.group, &lag.topic), lag.counts));
         let rows = rows.chain((!others.is_empty()).then(|| (reading(OTHERS, OTHERS), others.iter().map(|lag| lag.counts).sum())));
         self.family("rocketmq_consumer_lag_messages", "What the group has yet to handle, without filtered and expired messages.", rows.clone().map(|(labels, counts)| (labels, counts.backlog as f64)));
-        self.family("rocketmq_consumer_lag_latency", "The age of the first of those, in milliseconds.", rows.map(|(labels, counts)| (labels, counts.oldest_seconds.unwrap_or(0) as f64 * 1000.0)));
+        let popped = rows.clone().filter_map(|(labels, counts)| Some((labels, counts.in_flight?, counts.backlog)));
+        self.family("rocketmq_consumer_inflight_messages", "The part of a POP group's lag that was delivered and not acknowledged.", popped.clone().map(|(labels, in_flight, _)| (labels, in_flight as f64)));
+        self.family("rocketmq_consumer_ready_messages", "The rest of a POP group's lag.", popped.map(|(labels, in_flight, backlog)| (labels, (backlog - in_flight) as f64)));
+        self.family("rocketmq_consumer_lag_latency", "The age of the first message of the lag, in milliseconds.", rows.map(|(labels, counts)| (labels, counts.oldest_seconds.unwrap_or(0) as f64 * 1000.0)));
         let verdicts = Vec::from_iter(named.iter().map(|lag| (lag, lag.finding.verdict.to_string())));
         let severities = verdicts.iter().map(|(lag, verdict)| ([reading(&lag.group, &lag.topic), vec![("verdict", verdict.as_str())]].concat(), f64::from(lag.finding.severity as u8)));
         self.family("ullage_consumer_severity", "Of the verdict of ullage lag: 0 for ok, 1 for a warning, 2 if critical.", severities);

@@ -68,7 +68,11 @@ fn real_consumers_that_go_wrong_in_seven_ways_get_seven_verdicts() {
     assert_tells(&conflict, &["wants paid", "wants shipped"]);
     assert_tells(
         &judged("idle", "idle-members"),
-        &["2 of 4 members", "Add queues, not nodes"],
+        &[
+            "2 of 4 members",
+            "Add queues, not nodes",
+            "setConsumeMode -c CLUSTER -t idle -g idle -m POP",
+        ],
     );
     assert_tells(&judged("failing", "failing"), &["sent back"]);
     let blocked = judged("blocked", "blocked");

@@ -8,5 +8,6 @@ mod lag;
 mod metrics;
 mod mqadmin;
 mod page;
+mod pop;
 mod remedies;
 mod size;

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use serde_json::Value;
-use ullage_protocol::client::Pull;
+use ullage_protocol::client::{Pop, Pull};
 use ullage_testkit::{Broker, Cluster, NameServer, Need, needs, run};
 
 use crate::kit::*;
@@ -13,6 +13,7 @@ use crate::kit::*;
 const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../monitoring");
 
 /// The metrics of a broker with 30 messages, of which a group has pulled 20 and committed 12.
+/// Another group pops them.
 async fn after_some_traffic() -> (Broker, String) {
     let broker = small_broker().started();
     let client = with_topic(&broker).await;
@@ -24,6 +25,7 @@ async fn after_some_traffic() -> (Broker, String) {
     };
     client.pull(&pull).await.unwrap();
     client.commit_offset(GROUP, TOPIC, 0, 12).await.unwrap();
+    client.pop(&Pop::new("workers", TOPIC)).await.unwrap();
     let (_, metrics) = get(&broker, "/metrics");
     (broker, metrics)
 }

@@ -1,6 +1,6 @@
 //! RocketMQ's own tool, in both versions.
 
-use ullage_protocol::client::Pull;
+use ullage_protocol::client::{Pop, Pull};
 use ullage_testkit::{Need, mqadmin, needs};
 
 use crate::kit::*;
@@ -131,6 +131,36 @@ async fn version_4() {
 #[tokio::test]
 async fn version_5() {
     every_command_gives_true_figures("mqadmin").await;
+}
+
+#[tokio::test]
+async fn version_5_sets_a_consume_mode_and_counts_what_is_in_flight() {
+    if !needs(&[Need::Mqadmin]) {
+        return;
+    }
+    let broker = small_broker().started();
+    let client = with_topic(&broker).await;
+    send_mixed(&client, 0, 40).await;
+    client.heartbeat(&member("only", GROUP, "*")).await.unwrap();
+    for leased in &client.pop(&Pop::new(GROUP, TOPIC)).await.unwrap()[2..] {
+        client.ack(leased).await.unwrap();
+    }
+    let commands = [
+        "setConsumeMode -c DefaultCluster -t orders -g billing -m POP -q 3",
+        "consumerProgress -g billing",
+    ];
+    let printed = mqadmin(
+        "mqadmin",
+        broker.directory(),
+        broker.name_server(),
+        &commands,
+    )
+    .concat();
+    for part in ["success", "Diff Total: 10", "Inflight Total: 2"] {
+        assert!(printed.contains(part), "no {part:?} in {printed}");
+    }
+    let audited = r#"mode="POP" popShareQueueNum=3"#;
+    eventually("the audit", async || broker.output().contains(audited)).await;
 }
 
 #[tokio::test]

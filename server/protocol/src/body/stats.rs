@@ -39,6 +39,10 @@ pub struct QueueProgress {
     pub pull_offset: i64,
     /// When the last consumed message was stored.
     pub last_timestamp: i64,
+    /// Only Ullage gives this, and only for a group that pops. It is the group's offset, while
+    /// `consumer_offset` then lies as far below `pull_offset` as there are messages in flight.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pop_offset: Option<i64>,
 }
 
 /// A group's offsets after a reset. Go clients can read it only with this one member.

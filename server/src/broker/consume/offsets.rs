@@ -180,11 +180,11 @@ impl Offsets {
         let groups = self.by_queue.get_mut(queue);
         let cursor = groups.and_then(|groups| groups.get_mut(group));
         if let Some(cursor) = cursor.filter(|cursor| cursor.is_committed) {
-            if cursor.offset != offset {
-                self.changed = true;
-                if cursor.pop.take().is_some() {
-                    self.leases.remove(group, queue);
-                }
+            let is_moved = cursor.offset != offset;
+            self.changed |= is_moved;
+            // A group that commits has gone over to pulls, also in a queue where nothing happens.
+            if (cursor.pop.take_if(|it| is_moved || it.in_flight == 0)).is_some() {
+                self.leases.remove(group, queue);
             }
             cursor.commit(offset, bounds, now);
             return Ok(());
@@ -220,6 +220,10 @@ impl Offsets {
             .unzip();
         self.set(group, queue, offset, beginning_at(offset), now)?;
         self.leases.remove(group, queue);
+        // Tools must know that the group pops, also after a restart.
+        if pop.flatten().is_some() {
+            self.leases.open(group, queue, offset);
+        }
         if let Some(cursor) = self.cursor_mut(group, queue) {
             // A pop has no offset of its own that it would have to be told to leave.
             cursor.pop = pop.flatten().map(|it| Standing {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ullage_engine::leases::Unacked;
+use ullage_engine::leases::{Unacked, Watcher};
 use ullage_engine::{Bounds, QueueKey, QueueOffset};
 
 use super::context::ControlCommand;
@@ -11,6 +11,7 @@ use crate::audit::Requester;
 use crate::broker::peer::{ReplyTo, RequestPermit};
 use crate::broker::response::Response;
 use crate::error::RequestError;
+use crate::names;
 
 impl Shard {
     /// Answers with what `pick` takes of the queue's bounds. As in RocketMQ, a queue that does not
@@ -105,6 +106,12 @@ impl Shard {
         let (peer, now) = (reply.peer.id, self.now.steady);
         self.offsets
             .commit(group, queue, offset, bounds, peer, now)?;
+        // With an offset there, the group's pops also read such a retry topic.
+        if let Some(topic) = names::popped_topic(group, &queue.topic).filter(|_| before.is_none())
+            && queue.id == 0
+        {
+            self.context.ready.of(group, &topic.into()).wake(queue);
+        }
         if let Some(tool) = tool
             && let Some(before) = before
             && let Some(after) = self

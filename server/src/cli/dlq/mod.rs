@@ -2,13 +2,16 @@
 
 mod report;
 mod resend;
+mod targets;
 
 use std::ops::Range;
 
 use anyhow::{Context, ensure};
+use ullage_protocol::client::Message;
 
 use super::cluster::{Cluster, NameServers, Queue};
 use super::reading::TOOLS_GROUP;
+use crate::names::popped_topic;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,6 +21,7 @@ Examples:
   ullage dlq resend billing                   Give them to the group again";
 
 const TOPIC_PREFIX: &str = "%DLQ%";
+const ORIGINAL_TOPIC: &str = "RETRY_TOPIC";
 
 /// List, export and resend dead letters
 #[derive(clap::Args)]
@@ -45,6 +49,12 @@ impl Dlq {
             Action::Resend(resend) => resend.run(&cluster).await,
         }
     }
+}
+
+/// Returns the topic to which the letter was first sent.
+fn original_topic<'a>(group: &str, letter: &'a Message) -> Option<&'a str> {
+    let topic = letter.property(ORIGINAL_TOPIC)?;
+    Some(popped_topic(group, topic).unwrap_or(topic))
 }
 
 /// One queue of a group's dead letters.

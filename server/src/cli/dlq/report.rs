@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 use ullage_protocol::client::Message;
 
-use super::{Letters, TOPIC_PREFIX};
+use super::{Letters, TOPIC_PREFIX, original_topic};
 use crate::cli::cluster::Cluster;
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table};
@@ -68,7 +68,7 @@ impl Export {
         for_each_letter(cluster, &self.group, |broker, message, resent| {
             let body = plain_body(message);
             let (original_topic, record) = (
-                message.property("RETRY_TOPIC"),
+                original_topic(&self.group, message),
                 Record::new(broker, message, &body),
             );
             output::print(&output::json_line(&Letter {
@@ -128,7 +128,7 @@ async fn list_letters(cluster: &Cluster, group: &str) -> anyhow::Result<()> {
             &time::local(message.store_timestamp, &zone),
             &message.queue_offset,
             &if resent { "yes" } else { "no" },
-            &message.property("RETRY_TOPIC").unwrap_or("-"),
+            &original_topic(group, message).unwrap_or("-"),
             &message.property("KEYS").unwrap_or("-"),
             &output::escape(plain_body(message)),
         ]);

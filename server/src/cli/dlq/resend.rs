@@ -5,7 +5,8 @@ use serde::Serialize;
 use ullage_protocol::client::{ClientError, Connection, Message, NewMessage, Request};
 use ullage_protocol::response::TOPIC_NOT_EXIST;
 
-use super::Letters;
+use super::targets::Targets;
+use super::{Letters, ORIGINAL_TOPIC, original_topic};
 use crate::cli::cluster::Cluster;
 use crate::cli::output::{self, counted};
 use crate::cli::reading::{Cursor, TOOLS_GROUP};
@@ -18,7 +19,9 @@ Examples:
 
 /// What would make a letter wait or count its old attempts, and what a broker adds to each send.
 /// Names that begin with `TIMER_` are dropped too.
-const DROPPED_PROPERTIES: [&str; 11] = [
+const DROPPED_PROPERTIES: [&str; 13] = [
+    ORIGINAL_TOPIC,
+    "POP_CK",
     "WAIT",
     "DELAY",
     "TRAN_MSG",
@@ -37,7 +40,8 @@ const KEPT_FLAGS: i32 = 0x1 | 0x2 | 0x700;
 /// Give a group its dead letters again
 ///
 /// A letter is resent to %RETRY%group, which that group's push consumers read and no other group
-/// does. It arrives at once, under its first topic and with no attempts counted. If it fails them
+/// does. If the group pops the letter's topic, as gRPC consumers do, that is %RETRY%group+topic.
+/// It arrives at once, under its first topic and with no attempts counted. If it fails them
 /// all again, it becomes a new dead letter. The old one stays until it expires.
 ///
 /// How far resending has come is kept on the broker, as the offset of the group TOOLS_CONSUMER in
@@ -112,7 +116,10 @@ impl Resend {
     /// Each letter is sent before it is marked, so an interruption may repeat one and never skips one.
     async fn resend(&self, letters: &Letters, planned: u64, sent: &mut u64) -> anyhow::Result<()> {
         let Letters { topic, queue, .. } = letters;
-        let (broker, retry_topic) = (&queue.broker.connection, format!("%RETRY%{}", self.group));
+        let (broker, mut targets) = (
+            &queue.broker.connection,
+            Targets::new(&queue.broker, &self.group),
+        );
         let mut cursor = Cursor::open_at(topic, queue.clone(), self.start(letters)).await?;
         while *sent < planned
             && let Some(letter) = cursor.read().await?
@@ -120,7 +127,19 @@ impl Resend {
             && letters.offsets.contains(&letter.queue_offset)
         {
             let offset = letter.queue_offset;
-            let stored = send(broker, &retry_topic, &letter).await;
+            let stored = async {
+                let topic = original_topic(&self.group, &letter);
+                let retry_topic = targets.of(topic).await?;
+                anyhow::Ok(
+                    send(
+                        broker,
+                        &retry_topic,
+                        fresh_copy(&retry_topic, topic, &letter),
+                    )
+                    .await?,
+                )
+            };
+            let stored = stored.await;
             stored.with_context(|| {
                 format!("cannot resend letter {offset} on {}", queue.broker.name)
             })?;
@@ -154,8 +173,7 @@ impl Resend {
     }
 }
 
-async fn send(broker: &Connection, retry_topic: &str, letter: &Message) -> Result<(), ClientError> {
-    let request = fresh_copy(retry_topic, letter);
+async fn send(broker: &Connection, retry_topic: &str, request: Request) -> Result<(), ClientError> {
     let mut answer = broker.call(request.clone()).await?;
     // The group has not joined this broker, and sends may not make topics.
     if answer.header.code == TOPIC_NOT_EXIST {
@@ -165,12 +183,12 @@ async fn send(broker: &Connection, retry_topic: &str, letter: &Message) -> Resul
     answer.success().map(drop)
 }
 
-/// `RETRY_TOPIC` stays, and with it clients present the message under its first topic.
-fn fresh_copy(retry_topic: &str, letter: &Message) -> Request {
+/// Clients present the message under its `first_topic`.
+fn fresh_copy(retry_topic: &str, first_topic: Option<&str>, letter: &Message) -> Request {
     let kept = letter
         .properties()
         .filter(|(name, _)| !DROPPED_PROPERTIES.contains(name) && !name.starts_with("TIMER_"));
-    let copy = kept.fold(
+    let copy = kept.chain(first_topic.map(|it| (ORIGINAL_TOPIC, it))).fold(
         NewMessage::new(letter.body.clone()),
         |copy, (name, value)| copy.property(name, value),
     );

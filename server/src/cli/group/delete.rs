@@ -1,5 +1,7 @@
 //! The action that deletes a group.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, ensure};
 use ullage_protocol::client::Request;
 use ullage_protocol::request::DELETE_SUBSCRIPTIONGROUP;
@@ -7,6 +9,7 @@ use ullage_protocol::request::DELETE_SUBSCRIPTIONGROUP;
 use super::report::{members, names, progress};
 use crate::cli::cluster::Cluster;
 use crate::cli::output::{self, counted};
+use crate::names::{RETRY_PREFIX, popped_topic};
 
 /// Delete a group that has no members, with its offsets and retries; dead letters stay
 #[derive(clap::Args)]
@@ -23,8 +26,9 @@ impl Delete {
     pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let Self { group, yes } = self;
         let brokers = cluster.reachable_brokers().await?;
+        let groups = names(cluster, &brokers).await?;
         ensure!(
-            names(cluster, &brokers).await?.contains(&group),
+            groups.contains(&group),
             "there is no group {group:?}; `ullage group list` shows them"
         );
         let online = members(&brokers, &group).await?;
@@ -42,9 +46,15 @@ impl Delete {
         output::confirm(yes, &action)?;
 
         // While the group has its offsets, the broker records the retries that it loses.
-        let retries = format!("%RETRY%{group}");
-        if cluster.find_route(&retries).await?.is_some() {
-            cluster.delete_topic(&retries).await?;
+        let read = queues.iter().map(|queue| queue.topic.clone());
+        let mut retries = BTreeSet::from_iter(read.filter(|topic| {
+            popped_topic(&group, topic).is_some() && !groups.contains(&topic[RETRY_PREFIX.len()..])
+        }));
+        retries.insert(format!("{RETRY_PREFIX}{group}"));
+        for topic in retries {
+            if cluster.find_route(&topic).await?.is_some() {
+                cluster.delete_topic(&topic).await?;
+            }
         }
         for broker in &brokers {
             let request = Request::new(DELETE_SUBSCRIPTIONGROUP)

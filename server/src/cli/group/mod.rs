@@ -4,6 +4,8 @@ mod delete;
 mod report;
 mod reset;
 
+pub(super) use report::progress;
+
 use super::cluster::NameServers;
 
 const EXAMPLES: &str = "\

@@ -139,8 +139,9 @@ pub(super) async fn names(
 
 /// Show how far a group has read in each queue
 ///
-/// JSON: [{topic, broker, queue, offset, max_offset, unread}]. unread includes what the group's
-/// filter will leave out.
+/// JSON: [{topic, broker, queue, offset, max_offset, unread, in_flight}]. unread includes what the
+/// group's filter will leave out. For a group that pops, offset is its oldest unacknowledged message,
+/// and unread includes those in flight; for any other, in_flight is null.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ullage group show billing")]
 pub(super) struct Show {
@@ -152,13 +153,14 @@ pub(super) struct Show {
 }
 
 #[derive(Serialize)]
-pub(super) struct QueueReport {
-    topic: String,
+pub(in crate::cli) struct QueueReport {
+    pub(in crate::cli) topic: String,
     pub(super) broker: String,
     pub(super) queue: i32,
     pub(super) offset: u64,
     max_offset: u64,
     pub(super) unread: u64,
+    pub(in crate::cli) in_flight: Option<u64>,
 }
 
 impl Show {
@@ -180,6 +182,7 @@ impl Show {
             Right("OFFSET"),
             Right("MAX OFFSET"),
             Right("UNREAD"),
+            Right("IN FLIGHT"),
         ]);
         for it in reports {
             table.push([
@@ -189,6 +192,8 @@ impl Show {
                 &it.offset,
                 &it.max_offset,
                 &it.unread,
+                &it.in_flight
+                    .map_or("-".to_owned(), |count| count.to_string()),
             ]);
         }
         output::print(&table.take_lines())
@@ -196,7 +201,7 @@ impl Show {
 }
 
 /// Covers the queues of `topic`, or else of every topic in which the group has an offset.
-pub(super) async fn progress(
+pub(in crate::cli) async fn progress(
     brokers: &[Arc<Broker>],
     group: &str,
     topic: Option<&str>,
@@ -211,15 +216,20 @@ pub(super) async fn progress(
         let stats = stats
             .with_context(|| format!("cannot get the offsets of {group:?} from {}", broker.name))?;
         reports.extend(stats.offset_table.into_iter().map(|(queue, progress)| {
-            let [offset, max_offset] = [progress.consumer_offset, progress.broker_offset]
-                .map(|offset| offset.max(0) as u64);
+            let [offset, pulled, max_offset] = [
+                progress.consumer_offset,
+                progress.pull_offset,
+                progress.broker_offset,
+            ]
+            .map(|offset| offset.max(0) as u64);
             QueueReport {
                 topic: queue.topic,
                 broker: broker.name.clone(),
                 queue: queue.queue_id,
-                offset,
+                offset: progress.pop_offset.map_or(offset, |it| it.max(0) as u64),
                 max_offset,
                 unread: max_offset.saturating_sub(offset),
+                in_flight: progress.pop_offset.map(|_| pulled.saturating_sub(offset)),
             }
         }));
     }

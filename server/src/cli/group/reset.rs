@@ -70,6 +70,12 @@ struct Move {
     queue: i32,
     from: u64,
     to: u64,
+    /// A POP group has acknowledged so many messages after `from`.
+    #[serde(skip)]
+    acked: u64,
+    /// It has been given none from here on.
+    #[serde(skip)]
+    undelivered: u64,
 }
 
 fn when(text: &str) -> Result<i64, String> {
@@ -176,7 +182,12 @@ impl Reset {
                 .iter()
                 .find(|it| it.broker == queue.broker.name && it.queue == queue.id);
             let from = now.map_or(0, |it| it.offset).max(offsets.start);
+            let (unread, in_flight) = now.and_then(|it| Some((it.unread, it.in_flight?))).unzip();
+            let owed = unread.unwrap_or(offsets.end.saturating_sub(from));
+            let acked = offsets.end.saturating_sub(from + owed);
             moves.push(Move {
+                acked,
+                undelivered: from + acked + in_flight.unwrap_or(0),
                 broker: queue.broker.name.clone(),
                 queue: queue.id,
                 from,
@@ -204,10 +215,18 @@ impl Reset {
 }
 
 fn effect(moves: &[Move]) -> String {
-    let repeated: u64 = moves.iter().map(|it| it.from.saturating_sub(it.to)).sum();
-    let skipped: u64 = moves.iter().map(|it| it.to.saturating_sub(it.from)).sum();
+    let (mut repeated, mut skipped, mut about) = (0, 0, "");
+    for it in moves {
+        // Which of the messages between the two were acknowledged is not known here.
+        if it.acked > 0 && (it.from + 1..it.undelivered).contains(&it.to) {
+            about = "about ";
+        }
+        let acked_after = it.acked.min(it.undelivered.saturating_sub(it.to));
+        repeated += it.from.saturating_sub(it.to) + acked_after;
+        skipped += it.to.saturating_sub(it.from + it.acked - acked_after);
+    }
     format!(
-        "reads {} again and skips {skipped}",
+        "reads {about}{} again and skips {about}{skipped}",
         counted(repeated, "message")
     )
 }

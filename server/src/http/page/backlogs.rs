@@ -37,7 +37,7 @@ pub(super) fn section(overview: &Overview) -> Markup {
             h2 { "Backlogs" }
             @match &overview.backlogs {
                 Err(why) => p.notice.warn { strong { "They cannot be counted:" } " " (why) },
-                Ok(backlogs) if backlogs.is_empty() => p.empty { "No group reads a topic yet. Each appears here once it pulls." },
+                Ok(backlogs) if backlogs.is_empty() => p.empty { "No group reads a topic yet. Each appears here once it does." },
                 Ok(backlogs) => (table(backlogs)),
             }
         }
@@ -67,7 +67,15 @@ fn table(backlogs: &[Lag]) -> Markup {
     }
 }
 
-const HEADINGS: [&str; 6] = ["Members", "Backlog", "Oldest", "In/s", "Out/s", "Drains in"];
+const HEADINGS: [&str; 7] = [
+    "Members",
+    "Backlog",
+    "In flight",
+    "Oldest",
+    "In/s",
+    "Out/s",
+    "Drains in",
+];
 
 fn rows(lag: &Lag) -> Markup {
     let (counts, finding) = (&lag.counts, &lag.finding);
@@ -78,6 +86,7 @@ fn rows(lag: &Lag) -> Markup {
             if counts.sampled { "≈ " } else { "" },
             count(counts.backlog)
         )),
+        counts.in_flight.map(count),
         counts.oldest_seconds.map(seconds),
         lag.rate_in.map(rate),
         lag.rate_out.map(rate),
@@ -97,7 +106,7 @@ fn rows(lag: &Lag) -> Markup {
             }
             @if tone(lag) != Tone::Good {
                 tr.why {
-                    td colspan="9" {
+                    td colspan="10" {
                         p { (finding.summary) }
                         @if let Some(remedy) = &finding.remedy { p.quiet { (with_code(remedy)) } }
                         @if !finding.evidence.is_empty() {

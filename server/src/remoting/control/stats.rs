@@ -138,7 +138,14 @@ impl Handler<'_> {
                 .and_then(Cursor::committed)
                 .unwrap_or_default()
                 .max(bounds.start);
-            (offset, bounds, cursor.cloned())
+            let in_flight = cursor
+                .and_then(|it| it.pop)
+                .map(|it| match it.floor < offset {
+                    true => (shard.offsets.leases.unacked(&name, queue))
+                        .map_or(0, |it| it.in_flight(offset).count() as u64),
+                    false => it.in_flight,
+                });
+            (offset, bounds, (cursor.cloned(), in_flight))
         });
         let mut queues = queues.await;
         queues.retain(|queue, (offset, bounds, _)| {
@@ -148,13 +155,20 @@ impl Handler<'_> {
         let times = self.times_before(places.collect()).await?;
 
         let (mut stats, mut traffic) = (ConsumeStats::default(), BTreeMap::<_, Deliveries>::new());
-        for ((queue, (offset, bounds, cursor)), last_timestamp) in queues.iter().zip(times) {
+        for ((queue, (offset, bounds, (cursor, in_flight))), last_timestamp) in
+            queues.iter().zip(times)
+        {
             // What a client that has gone had pulled will be pulled again.
-            let in_hand = cursor.as_ref().filter(|it| it.live_puller().is_some());
+            let in_hand = cursor
+                .as_ref()
+                .filter(|it| in_flight.is_some() || it.live_puller().is_some());
+            let pulled = in_hand.map_or(*offset, |it| it.pulled.max(*offset)).0 as i64;
             let progress = QueueProgress {
                 broker_offset: bounds.end.0 as i64,
-                consumer_offset: offset.0 as i64,
-                pull_offset: in_hand.map_or(*offset, |it| it.pulled.max(*offset)).0 as i64,
+                // Tools subtract this from the other two, for the backlog and for what is in flight.
+                consumer_offset: in_flight.map_or(offset.0 as i64, |it| pulled - it as i64),
+                pull_offset: pulled,
+                pop_offset: in_flight.map(|_| offset.0 as i64),
                 last_timestamp,
             };
             stats

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ullage_engine::leases::Standing;
 use ullage_engine::record::MessageId;
 use ullage_engine::{Filter, QueueKey, QueueOffset, Timestamp};
 
@@ -14,7 +15,7 @@ use super::rates::Flow;
 use crate::admin::lag::Counts;
 use crate::broker::consume::Deliveries;
 use crate::broker::groups::{Wanted, Wants};
-use crate::names::RETRY_PREFIX;
+use crate::names::{RETRY_PREFIX, popped_topic};
 
 /// A sound client can take ten seconds to commit what it has handled, so a message that has waited
 /// less than this is no sign of anything.
@@ -34,6 +35,11 @@ pub(super) struct Facts {
     pub(super) filter: Filter,
     /// Why the broker refuses its pulls, and the cure.
     pub(super) refusal: Option<String>,
+    /// The group pops this topic, and so many of its pops are under way.
+    pub(super) pops: bool,
+    pub(super) waiting_pops: usize,
+    /// A popped message is dead once it has been delivered so often.
+    pub(super) max_deliveries: u32,
     pub(super) ttl: Option<Duration>,
     /// How long the log keeps an unread message at least; `None` for ever.
     pub(super) kept_for: Option<Duration>,
@@ -87,7 +93,10 @@ pub(super) struct Queue {
     /// Since its offset last moved.
     pub(super) still_for: Duration,
     pub(super) lock: Option<Lock>,
+    pub(super) pop: Option<Standing>,
     pub(super) counts: Counts,
+    /// How long its first undelivered message has waited. For pulls, that is its age.
+    pub(super) waited: Duration,
     pub(super) oldest: Option<Waiting>,
     pub(super) risk: Option<Risk>,
 }
@@ -169,7 +178,19 @@ impl Facts {
 
     pub(super) fn subscribers(&self) -> impl Iterator<Item = &Member> {
         let members = self.roster.members.iter();
-        members.filter(|member| member.wants.contains_key(&self.topic))
+        members.filter(|member| member.wants.contains_key(self.subscribed_topic()))
+    }
+
+    /// Pops read a retry topic along with the topic that they name.
+    pub(super) fn subscribed_topic(&self) -> &str {
+        let popped = popped_topic(&self.group, &self.topic).filter(|_| self.pops);
+        popped.unwrap_or(&self.topic)
+    }
+
+    /// A message that is to be tried again has not waited for a consumer.
+    pub(super) fn waited(&self) -> Duration {
+        let each = self.queues.iter().map(|queue| queue.waited);
+        each.max().unwrap_or_default()
     }
 
     pub(super) fn readable_queues(&self) -> usize {
@@ -177,11 +198,13 @@ impl Facts {
     }
 
     pub(super) fn has_spare_members(&self) -> bool {
-        !self.is_retry_topic() && self.subscribers().count() > self.readable_queues()
+        !self.pops && !self.is_retry_topic() && self.subscribers().count() > self.readable_queues()
     }
 
     pub(super) fn is_worth_asking(&self) -> bool {
-        !self.roster.is_broadcast && (self.age() >= FIRST_DOUBT || self.has_spare_members())
+        !self.roster.is_broadcast
+            && !self.pops
+            && (self.age() >= FIRST_DOUBT || self.has_spare_members())
     }
 
     /// The member that pulls a queue.
@@ -197,6 +220,9 @@ impl Facts {
 
     /// What its handlers have finished lately, well or not. Clients fetch far ahead of those.
     pub(super) fn handled_lately(&self) -> u64 {
+        if self.pops {
+            return self.lately.messages.max(self.lately.sent_back);
+        }
         let unfinished = self.queues.iter().map(|queue| match self.holding(queue) {
             Some(holding) => holding.count,
             // Commits come late, so only an old backlog that they move through is known to be unhandled.
@@ -225,6 +251,21 @@ impl Facts {
 }
 
 impl Queue {
+    pub(super) fn in_flight(&self) -> u64 {
+        self.counts.in_flight.unwrap_or(0)
+    }
+
+    pub(super) fn pops_in_order(&self) -> bool {
+        self.pop.is_some_and(|it| it.is_ordered)
+    }
+
+    /// How often a pop has been given its oldest message.
+    pub(super) fn deliveries(&self) -> u32 {
+        let oldest = self.oldest.as_ref().map(|it| it.offset);
+        let pop = self.pop.filter(|it| Some(it.floor) == oldest);
+        pop.map_or(0, |it| it.deliveries_of_first)
+    }
+
     /// How long its first message has been first, with the same client.
     pub(super) fn stalled_for(&self) -> Duration {
         self.age().min(self.still_for)

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use ullage_engine::deferred::LogReader;
 use ullage_engine::record::MessageId;
-use ullage_engine::{Bounds, Now, QueueKey, QueueOffset, ReadRequest, Timestamp};
+use ullage_engine::{Bounds, Listed, Now, QueueKey, QueueOffset, ReadRequest, Timestamp};
 
 use super::Backlogs;
 use super::count::{Counter, Counts, Purpose};
@@ -181,6 +182,8 @@ impl Backlogs {
         let locks = self.groups.locks.borrow();
         // A group that reads some of the queues has read nothing of the others.
         let is_reader = !roster.is_broadcast && cursors.values().any(|it| it.is_committed);
+        // Only pops read the retry topic with a `+`, also before the first has come to it.
+        let pops = topic.contains('+') || cursors.values().any(|it| it.pop.is_some());
         let queue = |(key, bounds): (&QueueKey, &Bounds)| {
             let cursor = cursors.get(&key.id);
             let unread = if is_reader {
@@ -212,6 +215,7 @@ impl Backlogs {
                 lock: locks
                     .holder(group, key, now.steady)
                     .map(|(holder, left)| Lock { holder, left }),
+                pop: cursor.and_then(|it| it.pop),
                 ..Queue::default()
             };
             queue.counts.expired = bounds.start - offset.max(bounds.floor);
@@ -249,7 +253,8 @@ impl Backlogs {
             self.history.borrow(),
             &self.settings.current.load().retention.rules,
         );
-        Some(Facts {
+        let group_config = self.view.group(group).ok();
+        let mut facts = Facts {
             group: Arc::clone(group),
             topic: Arc::clone(topic),
             now: now.wall,
@@ -257,6 +262,8 @@ impl Backlogs {
             wanted,
             filter,
             refusal,
+            pops,
+            max_deliveries: group_config.map_or(0, |it| it.1.retry_max_times.max(0) as u32 + 1),
             ttl: crate::ttl::of(&config.attributes),
             kept_for: (!rules.retain_unconsumed).then_some(rules.reserved_time),
             queues,
@@ -264,7 +271,12 @@ impl Backlogs {
             flow: history.flow(pair, now.steady - roster.online_for, sample),
             lately: history.lately(pair, sample.traffic),
             ..Facts::default()
-        })
+        };
+        if pops {
+            let ready = self.ready.of(group, &facts.subscribed_topic().into());
+            facts.waiting_pops = ready.waiting.load(Relaxed);
+        }
+        Some(facts)
     }
 
     async fn count_backlog(&self, facts: &mut Facts, counter: &Counter<'_, Shards>) {
@@ -277,9 +289,26 @@ impl Backlogs {
                     .first_since(facts, &facts.queues[at], facts.now - ttl)
                     .await;
             }
-            let count = counter.count(facts, id, from..end, Purpose::Backlog).await;
-            let queue = &mut facts.queues[at];
-            queue.oldest = count.first.map(|first| Waiting {
+            let queue = &facts.queues[at];
+            let owed = self
+                .owed((facts, queue), from..end, (counter, Purpose::Backlog))
+                .await;
+            let (count, mut first) = (owed.undelivered, None);
+            if let Some(offset) = owed.first_in_flight {
+                first = counter
+                    .count(facts, id, offset..offset + 1, Purpose::Handed)
+                    .await
+                    .first;
+            }
+            // What a POP group had acknowledged was not unread when it expired.
+            let mut expired = queue.counts.expired + (from - queue.from);
+            if let Some(pop) = queue.pop.filter(|_| expired > 0) {
+                let delivered = QueueOffset(from.0.saturating_sub(expired))..pop.next.min(from);
+                expired -= delivered.end - delivered.start;
+                expired += self.leases_in(facts, queue, delivered).await.0;
+            }
+            let (queue, first) = (&mut facts.queues[at], first.or(count.first));
+            queue.oldest = first.map(|first| Waiting {
                 offset: first.offset,
                 id: MessageId {
                     host: self.settings.store_host,
@@ -287,11 +316,13 @@ impl Backlogs {
                 },
                 stored_at: first.time,
             });
+            let age = |it: Listed| facts.now.since(it.time).as_secs();
+            (queue.from, queue.waited) = (from, Duration::from_secs(count.first.map_or(0, age)));
             let counts = &mut queue.counts;
-            counts.expired += from - std::mem::replace(&mut queue.from, from);
-            (counts.backlog, counts.sampled) = (count.matches, count.sampled);
-            counts.filtered = (end - from).saturating_sub(count.matches);
-            counts.oldest_seconds = count.first.map(|it| facts.now.since(it.time).as_secs());
+            (counts.backlog, counts.sampled) = (owed.in_flight + count.matches, count.sampled);
+            (counts.in_flight, counts.expired) = (facts.pops.then_some(owed.in_flight), expired);
+            counts.filtered = (end - from).saturating_sub(counts.backlog + owed.finished);
+            counts.oldest_seconds = first.map(age);
         }
     }
 
@@ -319,8 +350,11 @@ impl Backlogs {
             }
             if let Some((end, time, by_ttl)) = loss {
                 let range = queue.from..end.min(queue.end);
-                let count = counter.count(facts, queue.id, range, Purpose::AtRisk).await;
-                let messages = count.matches.min(queue.counts.backlog);
+                let owed = self
+                    .owed((facts, queue), range, (counter, Purpose::AtRisk))
+                    .await;
+                let messages =
+                    (owed.in_flight + owed.undelivered.matches).min(queue.counts.backlog);
                 facts.queues[at].risk = (messages > 0).then_some(Risk {
                     messages,
                     time,
@@ -368,7 +402,9 @@ async fn count_done(facts: &mut Facts, counter: &Counter<'_, Shards>) {
     for at in 0..facts.queues.len() {
         let queue = &facts.queues[at];
         let first = queue.oldest.as_ref().map(|oldest| oldest.offset);
-        let holding = facts.holding(queue).filter(|it| it.first == first);
+        let holding = facts
+            .holding(queue)
+            .filter(|it| it.first == first && !facts.pops);
         let Some(holding) = holding.filter(|_| queue.stalled_for() >= GRACE) else {
             continue;
         };

@@ -3,6 +3,7 @@
 mod count;
 mod facts;
 mod gather;
+mod leases;
 mod rates;
 mod reports;
 mod verdict;
@@ -17,7 +18,7 @@ use tokio::sync::Mutex;
 use super::queues::Queues;
 use super::retention::Retention;
 use crate::admin::lag::{Lag, Query};
-use crate::broker::consume::ReadAccess;
+use crate::broker::consume::{ReadAccess, ReadyTable};
 use crate::broker::groups::Groups;
 use crate::broker::metadata::MetadataView;
 use crate::broker::settings::LiveSettings;
@@ -40,6 +41,7 @@ pub(crate) struct Backlogs {
     settings: Arc<LiveSettings>,
     view: MetadataView,
     access: ReadAccess,
+    ready: Arc<ReadyTable>,
     shards: Shards,
     queues: Rc<Queues>,
     groups: Rc<Groups>,
@@ -62,6 +64,7 @@ impl Backlogs {
             settings: Arc::clone(&context.settings),
             view: context.view.clone(),
             access: context.access.clone(),
+            ready: Arc::clone(&context.ready),
             shards: context.shards.clone(),
             queues: Rc::clone(queues),
             groups: Rc::clone(groups),

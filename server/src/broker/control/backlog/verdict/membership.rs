@@ -19,7 +19,9 @@ impl Case<'_> {
     /// Whether anyone consumes the topic for this group, be it a member or not.
     pub(super) fn is_attended(&self) -> bool {
         let facts = self.facts;
-        facts.subscribers().next().is_some() || facts.queues.iter().any(|it| self.is_pulled(it))
+        facts.waiting_pops > 0
+            || facts.subscribers().next().is_some()
+            || facts.queues.iter().any(|it| self.is_pulled(it))
     }
 
     pub(super) fn is_pulled(&self, queue: &Queue) -> bool {
@@ -91,8 +93,10 @@ impl Case<'_> {
         let mut sides = BTreeMap::<_, Vec<&Member>>::new();
         for member in self.living_members() {
             // A client that picks its queues by itself subscribes to nothing.
-            if !(member.polls && member.wants.is_empty()) {
-                let wanted = member.wants.get(&self.facts.topic);
+            let is_manual = member.polls && member.wants.is_empty();
+            let wanted = member.wants.get(&self.facts.topic);
+            // Under POP, a member without the topic takes none of its queues from the others.
+            if !is_manual && (wanted.is_some() || !self.facts.pops) {
                 sides.entry(wanted).or_default().push(member);
             }
         }
@@ -273,8 +277,9 @@ impl Case<'_> {
         }
         Some(finding.remedy(format!(
             "Add queues, not nodes: `mqadmin updateTopic -t {} -r {members} -w {members} -c \
-             CLUSTER`. That moves keys to other queues, so let an ordered topic drain first.",
-            facts.topic
+             CLUSTER`. That moves keys to other queues, so let an ordered topic drain first.{}",
+            facts.topic,
+            self.pop_cure()
         )))
     }
 

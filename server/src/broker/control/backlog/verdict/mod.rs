@@ -1,6 +1,7 @@
 //! From facts to a verdict. Only logic: no I/O and no clock.
 
 mod membership;
+mod pop;
 mod progress;
 mod speed;
 
@@ -105,10 +106,18 @@ impl Case<'_> {
             findings.push(self.offline().unwrap_or_else(|| self.broadcast()));
             return (findings, None);
         }
-        findings.extend(self.duplicate_id());
-        findings.extend(self.locked());
+        let (pops, is_served) = (
+            self.facts.pops,
+            self.is_attended() && self.facts.refusal.is_none(),
+        );
+        if !pops {
+            findings.extend(self.duplicate_id());
+            findings.extend(self.locked());
+        }
         findings.extend(self.offline());
-        if self.is_attended() && self.facts.refusal.is_none() {
+        if is_served && pops {
+            findings.extend(self.held_up());
+        } else if is_served {
             findings.extend(self.stalled());
             findings.extend(self.unassigned());
         }
@@ -118,7 +127,14 @@ impl Case<'_> {
             false => (None, None),
         };
         findings.extend(pace);
-        findings.extend(self.failing());
+        // Consumers that acknowledge nothing fail every message, and that needs saying only once.
+        if !findings
+            .iter()
+            .any(|it| it.verdict == Verdict::Unacknowledged)
+        {
+            findings.extend(self.failing());
+            findings.extend(self.retrying());
+        }
         findings.extend(self.idle_members());
         findings.extend(self.expiring());
         if findings.is_empty() {
@@ -128,7 +144,7 @@ impl Case<'_> {
     }
 
     fn is_behind(&self) -> bool {
-        self.facts.age() >= GRACE
+        self.facts.waited() >= GRACE
     }
 
     /// An alarm only if something waits.
@@ -157,7 +173,8 @@ impl Case<'_> {
         let (cause, cure) = refusal
             .rsplit_once("; ")
             .unwrap_or((refusal, "correct the filter"));
-        let summary = format!("The broker refuses its pulls: {cause}.");
+        let reads = if self.facts.pops { "pops" } else { "pulls" };
+        let summary = format!("The broker refuses its {reads}: {cause}.");
         let finding = finding(
             Verdict::Refused,
             self.with_backlog(Severity::Critical),
@@ -216,6 +233,19 @@ impl Case<'_> {
         Some(finding.remedy(remedy))
     }
 
+    /// Names POP, for a group that has too few queues for its members and keeps no order.
+    fn pop_cure(&self) -> String {
+        let Facts { group, topic, .. } = self.facts;
+        match self.facts.queues.iter().any(|it| self.is_orderly(it)) {
+            true => String::new(),
+            false => format!(
+                " Or let every member read every queue, by POP: `mqadmin setConsumeMode -c CLUSTER \
+                 -t {topic} -g {group} -m POP`, with setClientRebalance(false) in Java 5's push \
+                 consumer."
+            ),
+        }
+    }
+
     fn broadcast(&self) -> Finding {
         let summary = "Each member keeps its own offsets, so the backlog is only what the last \
                        pull of each queue has left.";
@@ -225,6 +255,10 @@ impl Case<'_> {
     fn healthy(&self) -> Finding {
         let summary = match self.counts.backlog {
             0 => "Nothing is waiting.".to_owned(),
+            _ if self.facts.pops => format!(
+                "It keeps up: nothing has waited for {} to be delivered.",
+                span(GRACE)
+            ),
             _ => format!("It keeps up: nothing has waited for {}.", span(GRACE)),
         };
         finding(Verdict::Healthy, Severity::Ok, summary)
@@ -239,6 +273,7 @@ impl Case<'_> {
             committed: queue.committed.map(|offset| offset.0),
             pulled: queue.pulled.0,
             end: queue.end.0,
+            attempts: Some(queue.deliveries()).filter(|&count| count > 0),
             client: id.or_else(address).filter(|_| self.is_pulled(queue)),
             lock_holder: queue.lock.as_ref().map(|lock| lock.holder.to_string()),
         }

@@ -167,25 +167,33 @@ impl Case<'_> {
     pub(super) fn failing(&self) -> Option<Finding> {
         let (facts, lately) = (self.facts, self.facts.lately);
         // Retries fail more often than other messages, so they are judged with all of the group's.
-        let (sent_back, handled) = match facts.is_retry_topic() {
+        let (sent_back, handled) = match facts.is_retry_topic() && !facts.pops {
             true => (facts.group_sent_back, facts.group_handled),
             false => (lately.sent_back, facts.handled_lately()),
         };
         let percent = sent_back * 100 / handled.max(1);
-        if lately.sent_back < FEWEST_FAILURES || percent < FAILING_PERCENT {
+        // Under POP, one message that keeps failing has a verdict of its own.
+        let is_one = facts.pops && self.counts.in_flight == Some(1) && lately.dead_letters == 0;
+        if is_one || lately.sent_back < FEWEST_FAILURES || percent < FAILING_PERCENT {
             return None;
         }
         let severity = match percent >= MOSTLY_FAILING_PERCENT {
             true => Severity::Critical,
             false => Severity::Warning,
         };
-        let summary = format!(
-            "The handler is failing {percent}% of its messages, which leave the backlog all the same."
-        );
+        let (fate, sign) = match facts.pops {
+            true => (
+                "or not acknowledging them within their invisible time",
+                "deliveries in the last minute were not acknowledged",
+            ),
+            false => (
+                "which leave the backlog all the same",
+                "were sent back in the last minute, to be tried again later",
+            ),
+        };
+        let summary = format!("The handler is failing {percent}% of its messages, {fate}.");
         let finding = finding(Verdict::Failing, severity, summary)
-            .evidence(format!(
-                "{sent_back} of {handled} were sent back in the last minute, to be tried again later"
-            ))
+            .evidence(format!("{sent_back} of {handled} {sign}"))
             .evidence(format!(
                 "{} of those had used up their retries, and became dead letters",
                 lately.dead_letters

@@ -33,7 +33,7 @@ impl Case<'_> {
         let rates = self
             .rates
             .filter(|it| is_settled && it.span >= SHORTEST_SPAN);
-        let crew = self.crew();
+        let crew = self.crew().filter(|_| !self.facts.pops);
         let is_outrun = rates.zip(crew.as_ref()).is_some_and(|(rates, crew)| {
             busy_threads(rates.arriving, crew.time_each) * (1.0 - PRECISION) > crew.threads
         });
@@ -230,23 +230,32 @@ impl Case<'_> {
         );
         let mut finding = finding(Verdict::Slow, Severity::Warning, summary)
             .evidence(self.balance(rates))
-            .evidence(
-                "its clients do not report their threads and their handler's time, as Go and lite \
-                 pull clients never do, so this is only what the broker sees",
-            );
+            .evidence(match self.counts.in_flight {
+                Some(count) => format!("it pops, and has {} in flight", counted(count, "message")),
+                None => "its clients do not report their threads and their handler's time, as Go \
+                         and lite pull clients never do, so this is only what the broker sees"
+                    .to_owned(),
+            });
         finding.evidence.extend(self.skew());
         let first = "First see what the handler waits for.";
-        let members = self.workers().len().max(1) as f64;
+        let members = match self.facts.pops {
+            true => self.facts.subscribers().count(),
+            false => self.workers().len(),
+        };
+        let members = members.max(1) as f64;
         if rates.finished == 0.0 {
             return finding.remedy(first);
         }
         let needed_rate = rate_to_drain(backlog, rates.arriving, target.as_secs_f64());
         let (each, queues) = (rates.finished / members, self.facts.readable_queues());
         let needed = at_least(needed_rate / each);
-        let limit = match needed > queues as u64 {
-            true => format!(", for which the topic needs as many queues and has {queues}"),
-            false => String::new(),
-        };
+        let (mut limit, mut cure) = (String::new(), String::new());
+        if needed > queues as u64 && !self.shares_queues() {
+            limit = format!(", for which the topic needs as many queues and has {queues}");
+            if !self.facts.pops {
+                cure = self.pop_cure();
+            }
+        }
         finding
             .evidence(format!(
                 "to drain: ({}/s + {backlog} ÷ {} s) ÷ {}/s a member = {} members",
@@ -257,10 +266,15 @@ impl Case<'_> {
             ))
             .remedy(format!(
                 "{first} Then handle {} times as many messages at once in each member, or run \
-                 {}{limit}.",
+                 {}{limit}.{cure}",
                 figure(needed_rate / rates.finished),
                 counted(needed, "member")
             ))
+    }
+
+    /// Says whether all members can work on one queue at once.
+    fn shares_queues(&self) -> bool {
+        self.facts.pops && !self.facts.queues.iter().any(|it| it.pops_in_order())
     }
 
     fn balance(&self, rates: Rates) -> String {
@@ -280,7 +294,7 @@ impl Case<'_> {
         let fullest = queues.iter().max_by_key(|queue| queue.counts.backlog)?;
         let share = fullest.counts.backlog as f64 / self.counts.backlog.max(1) as f64;
         let is_uneven = queues.len() > 1 && share > (3.0 / queues.len() as f64).min(0.75);
-        is_uneven.then(|| {
+        (is_uneven && !self.shares_queues()).then(|| {
             format!(
                 "queue {} holds {:.0}% of the backlog, and only its own member can work on that",
                 fullest.id,
