@@ -7,7 +7,7 @@
 //! | an intact record | a message | used |
 //! | the blank marker, or zeros to the end | the file's end | |
 //! | a record that one flipped bit explains | damaged | used, a hole |
-//! | a sound header, and a sector of zeros in the record | a torn write | not used |
+//! | a sound header, and a sector of zeros in the record | a torn write, unless the file's old index lists it | not used |
 //! | a sound header, otherwise | damaged | a hole, if it is the queue's next |
 //! | no sound header | unreadable; the scan searches on | |
 //!
@@ -256,7 +256,8 @@ impl<'a> Scanner<'a> {
         end_so_far: &EndSoFar<'_>,
     ) -> disk::Result<bool> {
         let bytes = self.window.get(at, size)?.to_vec();
-        if !self.was_sealed && self.may_be_torn(at, size)? {
+        let may_be_torn = self.may_be_torn(at, size)?;
+        if !self.was_sealed && may_be_torn {
             if !self.show_flaw(at..at + size, true) {
                 tracing::info!(
                     "{:?} has an unfinished write at byte {at}",
@@ -271,7 +272,9 @@ impl<'a> Scanner<'a> {
                 .or_else(|| end_so_far(QueueRef::of(record)))
                 == Some(record.queue_offset())
         };
-        match Record::parse(&bytes).filter(is_next) {
+        // Sealing leaves a torn write where it is, and a later file may have been given its offset.
+        let had_offset = !may_be_torn || self.indexed.binary_search(&(at as u32)).is_ok();
+        match Record::parse(&bytes).filter(|it| had_offset && is_next(it)) {
             Some(record) => self.add_damaged(&record, at),
             None if self.show_flaw(at..at + size, false) => {}
             None => self.report(at, format_args!("a record of {size} bytes is damaged")),

@@ -125,6 +125,25 @@ fn a_missing_or_damaged_index_is_rebuilt() {
 }
 
 #[test]
+fn a_rebuilt_index_gives_a_torn_write_no_offset() {
+    let mut rig = Rig::new(options(1));
+    let torn = rig.send(&queue(0), 0..3)[2] as usize;
+    rig.send(&queue(1), 0..1);
+    let disk = rig.cut_power();
+    disk.damage(&path("commitlog", 0), |log| {
+        log[(torn + 120).next_multiple_of(512)..][..512].fill(0)
+    });
+    let disk = Rig::open(disk, options(1)).unwrap().close();
+    remove_all(&disk, "consumequeue");
+    let mut rig = Rig::open(disk, options(1)).unwrap();
+    rig.send(&queue(0), 3..4);
+    assert_eq!(
+        rig.read_all(&queue(0)),
+        (vec![(0, 0), (1, 1), (2, 3)], vec![])
+    );
+}
+
+#[test]
 fn offsets_outlive_a_wiped_log() {
     let mut rig = Rig::new(options(1));
     let positions = rig.send(&queue(0), 0..100);
