@@ -74,6 +74,7 @@ pub const CLEAN_UNUSED_TOPIC: i32 = 316;
 pub const GET_ALL_PRODUCER_INFO: i32 = 328;
 pub const DELETE_EXPIRED_COMMITLOG: i32 = 329;
 pub const GET_TOPIC_CONFIG: i32 = 351;
+pub const GET_SUBSCRIPTIONGROUP_CONFIG: i32 = 352;
 
 // Users and policies
 pub const AUTH_CREATE_USER: i32 = 3001;

@@ -211,6 +211,10 @@ impl Handler<'_> {
 
             UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.update_group(json::from_slice(body)?).await,
             DELETE_SUBSCRIPTIONGROUP => self.delete_group(fields).await,
+            GET_SUBSCRIPTIONGROUP_CONFIG => {
+                let view = &self.request.front_end.context.view;
+                Ok(Answer::json(&view.group(fields.text("group")?)?.1))
+            }
             GET_ALL_SUBSCRIPTIONGROUP_CONFIG => {
                 Ok(Answer::body(broker.metadata.groups_json().await))
             }

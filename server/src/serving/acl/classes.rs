@@ -57,6 +57,7 @@ pub(super) fn of(code: i32) -> Option<Class> {
         | QUERY_TOPIC_CONSUME_BY_WHO => Class::Topic(GET_TOPIC),
         GET_CONSUMER_LIST_BY_GROUP => Class::Group(GROUP, SUB_OR_GET),
         GET_CONSUMER_CONNECTION_LIST | GET_CONSUME_STATS => Class::Group(GROUP, GET),
+        GET_SUBSCRIPTIONGROUP_CONFIG => Class::Group("group", GET),
         HEART_BEAT
         | LOCK_BATCH_MQ
         | UNLOCK_BATCH_MQ
