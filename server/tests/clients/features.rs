@@ -64,6 +64,10 @@ scenarios!(replies_traces_and_namespaces, [("traceTopicEnable", "true")], {
     go: Go EXTRAS,
 });
 
+scenarios!(pop, DEFAULTS, {
+    java5: Java5 ["pop", "pop-retry", "pop-members"],
+});
+
 scenarios!(spring_boot, [&QUICK_CHECKS[..], &[TWO_LEVELS]].concat(), {
     application: Spring ["plain", "ordered", "delayed", "transactional"],
 });

@@ -27,9 +27,14 @@ macro_rules! scenarios {
 mod basics;
 mod dialect;
 mod features;
+mod grpc;
+
+fn is_on_stock() -> bool {
+    env::var_os("ULLAGE_TEST_STOCK").is_some()
+}
 
 fn run(client: Client, scenarios: &[&str], settings: &[(&str, &str)]) {
-    if env::var_os("ULLAGE_TEST_STOCK").is_some() {
+    if is_on_stock() {
         run_on_stock(client, scenarios, settings);
     } else if needs(&[Need::Client(client)]) {
         let mut broker = broker!();

@@ -42,13 +42,6 @@ pub(crate) fn migrate(action: &str, from: &Path, to: &Path, options: &[&str]) ->
         .args(options))
 }
 
-pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    runtime.unwrap().block_on(work)
-}
-
 pub(crate) async fn create_group(client: &Connection, group: GroupConfig) {
     let request = Request::new(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
     ask(client, request.body(json::to_vec(&group))).await;

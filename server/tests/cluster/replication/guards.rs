@@ -5,12 +5,11 @@ use std::fs;
 use ullage_protocol::client::Connection;
 use ullage_protocol::response::NO_PERMISSION;
 use ullage_protocol::signature::Credentials;
-use ullage_testkit::{Cluster, wait_until};
+use ullage_testkit::{Cluster, issue, wait_until};
 
 use super::{brokers, name_server};
 use crate::acl::ACCOUNTS;
 use crate::kit::*;
-use crate::tls::issue;
 
 const ACCOUNT_KEY: &str = "innerClientAuthenticationCredentials";
 

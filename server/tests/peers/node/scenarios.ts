@@ -1,7 +1,7 @@
 // What applications do with the SDK. Each scenario throws if the broker gets it wrong.
 
 import assert from "node:assert/strict";
-import { FilterExpression, type Producer } from "rocketmq-client-nodejs";
+import { FilterExpression, Producer } from "rocketmq-client-nodejs";
 import {
   FilterType,
   TransactionResolution,
@@ -203,17 +203,18 @@ function fromRemoting(tag: string, repeats: number): Scenario {
 
 /** The account in ACCESS_KEY may use every topic but secrets. */
 async function refused(clients: Clients): Promise<void> {
-  const checkRefused = (topic: string, cause: RegExp): Promise<void> =>
-    assert.rejects(
-      async () => (await clients.producer(topic)).send(clients.message("m", { topic })),
-      cause,
-    );
-  await checkRefused("secrets", /40300/);
+  const checkRefused = async (topic: string, code: number): Promise<void> => {
+    // A producer that names its topic at the start hides why that start failed.
+    const producer = new Producer(clients.options);
+    await producer.startup();
+    await assert.rejects(producer.send(clients.message("m", { topic })), { code });
+  };
+  await checkRefused("secrets", 40300);
   const accessKey = `${process.env.ACCESS_KEY}`;
   clients.options.sessionCredentials = { accessKey, accessSecret: "another-secret" };
-  await checkRefused(clients.name, /40100/);
+  await checkRefused(clients.name, 40100);
   clients.options.sessionCredentials = undefined;
-  await checkRefused(clients.name, /40100/);
+  await checkRefused(clients.name, 40100);
 }
 
 export const SCENARIOS: Record<string, Scenario> = {

@@ -4,6 +4,7 @@
 //! dropped, and shows the process's output if the test is failing.
 
 mod broker;
+mod certificates;
 mod cluster;
 mod command;
 mod confine;
@@ -21,6 +22,7 @@ pub mod talk;
 mod wait;
 
 pub use broker::Broker;
+pub use certificates::issue;
 pub use cluster::Cluster;
 pub use command::{Ran, run};
 pub use confine::Confinement;
@@ -28,11 +30,11 @@ pub use disk::Disk;
 pub use name_server::NameServer;
 pub use needs::{Need, needs};
 pub use network::{Host, in_new_network, lan};
-pub use peers::{Client, Running, grpc_descriptors, mqadmin};
+pub use peers::{Client, Running, grpc_descriptors, mqadmin, python_with_grpc_sdk};
 pub use process::{Exit, Process};
 pub use reference::check_reference;
 pub use rustix::process::Signal;
-pub use stock::Stock;
+pub use stock::{Proxy, Stock};
 pub use wait::wait_until;
 
 /// A [`Broker`] for this package's binary, not yet started, with its files under `target/tmp`.

@@ -24,6 +24,13 @@ pub enum Client {
     Go,
     /// Apache's C++ client, through PyPI's `rocketmq`.
     Python,
+    /// This and those below speak gRPC. They take its address in place of a name server's.
+    GrpcJava,
+    GrpcJava50,
+    GrpcSpring,
+    /// It opens a socket to a public address to learn its own, so run it in a network namespace.
+    GrpcPython,
+    GrpcNode,
 }
 
 impl Client {
@@ -66,6 +73,11 @@ impl Client {
             Self::Spring => "spring.jar",
             Self::Go => "go",
             Self::Python => "python/installed",
+            Self::GrpcJava => "grpc.jar",
+            Self::GrpcJava50 => "grpc50.jar",
+            Self::GrpcSpring => "grpc-spring.jar",
+            Self::GrpcPython => "python-grpc/installed",
+            Self::GrpcNode => "node/main.js",
         }
     }
 
@@ -77,6 +89,20 @@ impl Client {
             Self::Java5 => ("client5", "JSON"),
             Self::Java5Binary => ("client5", "ROCKETMQ"),
             Self::Spring => ("spring", "JSON"),
+            Self::GrpcJava => ("grpc", "JSON"),
+            Self::GrpcJava50 => ("grpc50", "JSON"),
+            Self::GrpcSpring => ("grpc-spring", "JSON"),
+            Self::GrpcPython => {
+                let mut command = python_with_grpc_sdk();
+                let sources = workspace().join("server/tests/peers/python");
+                command.env("PYTHONPATH", sources).args(["-m", "grpc_sdk"]);
+                return command;
+            }
+            Self::GrpcNode => {
+                let mut command = Command::new("node");
+                command.arg(program);
+                return command;
+            }
             Self::Go => return Command::new(program),
             Self::Python => {
                 let mut command = Command::new(built("python/bin/python"));
@@ -104,7 +130,7 @@ impl Client {
                 program.display(),
                 built("jars").display()
             ))
-            .arg(if matches!(self, Self::Spring) {
+            .arg(if matches!(self, Self::Spring | Self::GrpcSpring) {
                 "peers.SpringApp"
             } else {
                 "peers.Main"
@@ -179,6 +205,13 @@ pub fn grpc_descriptors() -> String {
     command.arg(built("jars/grpc/*"));
     command.arg(workspace().join("server/tests/peers/java/tools/Descriptors.java"));
     crate::run(&mut command).exits(0).out
+}
+
+/// Ask for [`Client::GrpcPython`] first.
+pub fn python_with_grpc_sdk() -> Command {
+    let mut command = Command::new(built("python-grpc/bin/python"));
+    command.arg("-B");
+    command
 }
 
 pub(crate) fn built(path: &str) -> PathBuf {

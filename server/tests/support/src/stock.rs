@@ -1,9 +1,10 @@
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::Command;
 
 use rustix::process::Signal;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::process::Process;
@@ -120,9 +121,38 @@ impl Stock {
     }
 }
 
+/// Apache RocketMQ's gRPC proxy, in front of whichever brokers a name server knows.
+pub struct Proxy {
+    _process: Process,
+    _directory: TempDir,
+}
+
+impl Proxy {
+    pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8081);
+
+    /// It listens on every interface, so call this only in a network namespace. The `settings` are
+    /// a JSON object.
+    pub fn start(parent: impl AsRef<Path>, name_server: SocketAddr, settings: &Value) -> Self {
+        let directory = crate::scratch(parent.as_ref(), "proxy-");
+        let settings = settings.as_object().expect("the settings are an object");
+        let mut command = Command::new(peers::stock_script());
+        command
+            .arg("proxy")
+            .arg(directory.path())
+            .arg(name_server.to_string())
+            .args((settings.iter()).map(|(key, value)| format!("{key:?}: {value}")));
+        Self {
+            _process: boot(command, &directory.path().join("proxy.log")),
+            _directory: directory,
+        }
+    }
+}
+
 fn boot(command: Command, log: &Path) -> Process {
     let mut process = Process::spawn(command, log);
-    let up = process.prints("RocketMQ to boot", |line| line.contains("boot success"));
+    let up = process.prints("RocketMQ to boot", |line| {
+        line.contains("boot success") || line.contains("startup successfully")
+    });
     assert!(up, "RocketMQ ended before it had booted");
     process
 }

@@ -22,6 +22,13 @@ pub const COMMIT: i32 = 8;
 pub const ROLLBACK: i32 = 12;
 pub const NONE: [&str; 0] = [];
 
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime.unwrap().block_on(work)
+}
+
 pub async fn connect(broker: &Broker) -> Connection {
     Connection::connect(broker.address()).await.unwrap()
 }

@@ -1,5 +1,7 @@
 """What applications do with the SDK. Each scenario raises if the broker gets it wrong."""
 
+import io
+import logging
 import time
 from collections.abc import Callable
 from functools import partial
@@ -179,10 +181,13 @@ def from_remoting(tag: str, repeats: int, clients: Clients) -> None:
 
 
 def check_refused(clients: Clients, topic: str, what: str, code: str) -> None:
+    """The SDK gives the cause of a refused route only in its log."""
+    log = io.StringIO()
+    logging.getLogger("rocketmq-python-client").addHandler(logging.StreamHandler(log))
     try:
         clients.producer(topic).send(clients.message("m", topic=topic))
-    except Exception as refusal:
-        if code not in str(refusal):
+    except Exception:
+        if f"{code}, " not in log.getvalue():
             raise
     else:
         raise AssertionError(f"{what} was not refused")
