@@ -5,6 +5,7 @@ mod costs;
 mod deletion;
 mod drain;
 mod findings;
+mod grpc;
 mod process;
 mod replay;
 mod replicas;
@@ -44,6 +45,10 @@ enum Suite {
     ///
     /// It needs Java, 6 GiB of memory, and disk space for 25 seconds of writing at full speed.
     Replicas(replicas::Options),
+    /// RocketMQ with its proxy and then Ullage, over gRPC: sends, acks and latency (six minutes)
+    ///
+    /// It needs Java, and disk space for 15 seconds of writing at full speed.
+    Grpc(grpc::Options),
     /// Two builds or two settings of Ullage, in alternating rounds
     VersusUllage(versus_ullage::Options),
     /// What producers feel while RocketMQ and Ullage delete three 1 GiB files
@@ -75,6 +80,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
                 deletion.check_host().map(|()| deletion.uses_rocketmq())?
             }
             Suite::Replicas(replicas) => !replicas.only_ullage,
+            Suite::Grpc(grpc) => !grpc.only_ullage,
             _ => false,
         };
         if uses_rocketmq {
@@ -86,6 +92,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         Suite::Targets(options) => targets::run(&mut bed, options),
         Suite::VersusRocketmq(options) => versus_rocketmq::run(&mut bed, options),
         Suite::Replicas(options) => replicas::run(&bed, options),
+        Suite::Grpc(options) => grpc::run(&bed, options),
         Suite::VersusUllage(options) => versus_ullage::run(&mut bed, options),
         Suite::Deletion(options) => deletion::run(&bed, options),
         Suite::Replay(options) => replay::run(&mut bed, options),

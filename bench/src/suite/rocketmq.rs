@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
@@ -37,7 +37,24 @@ pub(super) fn fetch(stock: &Path) -> Result<()> {
 
 pub(super) fn start(bed: &Testbed, settings: &str) -> Result<Process> {
     let name_server = start_name_server(bed, &[])?;
-    let mut broker = start_broker(bed, ("broker", &bed.broker_cpus), settings)?;
+    let broker = start_broker(bed, ("broker", &bed.broker_cpus), settings)?;
+    await_registration(broker, name_server)
+}
+
+/// The proxy runs in its local mode, in one JVM with the broker.
+pub(super) fn start_with_proxy(bed: &Testbed) -> Result<Process> {
+    let name_server = start_name_server(bed, &[])?;
+    let conf = serde_json::to_string(&bed.write_conf(SETTINGS)?)?;
+    let mut proxy = stock(bed, "proxy", ("proxy", &bed.broker_cpus));
+    proxy
+        .args([NAME_SERVER, r#""proxyMode": "local""#])
+        .arg(format!(r#""brokerConfigPath": {conf}"#))
+        .env(OPTIONS_VARIABLE, jvm_options());
+    let has_started = |log: &str| log.contains("startup successfully");
+    await_registration(bed.start("proxy", &mut proxy, has_started)?, name_server)
+}
+
+fn await_registration(mut broker: Process, name_server: Process) -> Result<Process> {
     // A broker whose first registration timed out has booted all the same, and tries again later.
     let is_known = || Ok(crate::cluster::knows_a_broker(NAME_SERVER));
     wait_until("RocketMQ to register", REGISTRATION_TIMEOUT, is_known)?;
@@ -59,11 +76,12 @@ pub(super) fn start_broker(
 ) -> Result<Process> {
     let mut broker = stock(bed, "broker", (name, cpus));
     broker.arg(bed.write_conf(&format!("{SETTINGS}\n{settings}"))?);
-    broker.env(
-        OPTIONS_VARIABLE,
-        env::var(OPTIONS_VARIABLE).unwrap_or(JVM_OPTIONS.into()),
-    );
+    broker.env(OPTIONS_VARIABLE, jvm_options());
     bed.start(name, &mut broker, has_booted)
+}
+
+fn jvm_options() -> String {
+    env::var(OPTIONS_VARIABLE).unwrap_or(JVM_OPTIONS.into())
 }
 
 fn stock(bed: &Testbed, program: &str, (name, cpus): (&str, &str)) -> Command {
@@ -77,13 +95,27 @@ fn has_booted(log: &str) -> bool {
     log.contains("boot success")
 }
 
-/// Sends until the JVM's compilers are nearly idle, and says how that went. Among a dozen busy
-/// threads on one core they would need minutes, so meanwhile they borrow the load's core.
+/// Warms the JVM with sends, to which `load` adds options.
 pub(super) fn warm(
     bed: &Testbed,
     broker: &Process,
     most_seconds: u64,
     load: &[String],
+) -> Result<String> {
+    warm_with(bed, broker, most_seconds, || {
+        let mut send = bed.scenario(&format!("produce -w 0s -d {}s", WARM_UP_ROUND.as_secs()));
+        Ok(measure(send.args(load))?.results.messages_per_second)
+    })
+}
+
+/// Repeats a `round` of load, which returns its rate, until the JVM's compilers are nearly idle, and
+/// says how that went. Among a dozen busy threads on one core they would need minutes, so meanwhile
+/// they borrow the load's core.
+pub(super) fn warm_with(
+    bed: &Testbed,
+    broker: &Process,
+    most_seconds: u64,
+    mut round: impl FnMut() -> Result<f64>,
 ) -> Result<String> {
     let pid = broker.child.id();
     let tasks = format!("/proc/{pid}/task");
@@ -103,15 +135,13 @@ pub(super) fn warm(
     pin(&bed.load_cpu.to_string())?;
     let mut state =
         "STILL COMPILING, so it looks slower than it is; raise --jvm-warm-up".to_owned();
-    let seconds = WARM_UP_ROUND.as_secs();
-    for round in 1..=most_seconds.div_ceil(seconds) {
-        let before = compiled()?;
-        let mut send = bed.scenario(&format!("produce -w 0s -d {seconds}s"));
-        let report = measure(send.args(load))?;
-        let (rate, compiling) = (report.results.messages_per_second, compiled()? - before);
+    let start = Instant::now();
+    while start.elapsed().as_secs() < most_seconds {
+        let (before, round_start) = (compiled()?, Instant::now());
+        let (rate, compiling) = (round()?, compiled()? - before);
         eprintln!("   warming up: {rate:.0} messages/s, {compiling:?} of compiling");
-        if compiling < WARM_UP_ROUND / 50 {
-            state = format!("warm after {} s of load", round * seconds);
+        if compiling < round_start.elapsed() / 50 {
+            state = format!("warm after {} s of load", start.elapsed().as_secs());
             break;
         }
     }
