@@ -104,10 +104,8 @@ impl Site {
             let broker = broker.with_credentials(self.operator.clone());
             let mut topics = Vec::new();
             for name in names {
-                let kind = match name.split('-').next() {
-                    Some(kind @ ("fifo" | "delay" | "transaction")) => kind,
-                    _ => "normal",
-                };
+                let mut kinds = ["fifo", "delay", "transaction"].into_iter();
+                let kind = kinds.find(|it| name.starts_with(it)).unwrap_or("normal");
                 let group = json!({
                     "groupName": format!("{prefix}{name}"),
                     "consumeMessageOrderly": kind == "fifo",
@@ -116,7 +114,7 @@ impl Site {
                 });
                 let request = Request::new(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
                 ask(&broker, request.body(group.to_string())).await;
-                topics.push((TopicConfig::new(&format!("{prefix}{name}"), 4), kind));
+                topics.push((TopicConfig::new(format!("{prefix}{name}"), 4), kind));
                 if name.ends_with("dead-letter") {
                     // The proxy remembers for 20 seconds that a topic was missing.
                     let dead_letters = format!("%DLQ%{prefix}{name}");
