@@ -80,28 +80,17 @@ async fn take_all(client: &Connection, group: &str) -> Vec<String> {
     sorted_names(&client.pop(&pop(group, 32)).await.unwrap())
 }
 
-/// Leaves j1 to be revived, j2 and j4 in flight, and j6 and j7 undelivered. In order, j0 and j2 are
-/// in flight. Returns the receipts of those four.
+/// Leaves j0 and j2 in flight in both groups, and j4 to be revived for the workers. Returns the
+/// receipts of those in flight.
 pub(crate) async fn pop_from_stock(client: &Connection) -> [Leased; 4] {
     client.create_topic(JOBS, 1).await.unwrap();
     ask(client, set_mode(WORKERS, JOBS, RequestMode::Pop, 0)).await;
     send_jobs(client, "j", 8).await;
-    let invisible = Duration::from_secs(3);
-    let brief = StockPop::take(
-        client,
-        Pop {
-            invisible,
-            ..pop(WORKERS, 2)
-        },
-    )
-    .await;
-    ask(client, brief.about(0, ACK_MESSAGE)).await;
-
     let long = StockPop::take(client, pop(WORKERS, 4)).await;
-    assert_eq!(sorted_names(&long.leased), ["j2", "j3", "j4", "j5"]);
+    assert_eq!(sorted_names(&long.leased), ["j0", "j1", "j2", "j3"]);
     ask(client, long.about(1, ACK_MESSAGE)).await;
     let fourth = serde_json::json!({"brokerName": "broker-a", "acks": [{
-        "c": WORKERS, "t": JOBS, "r": "0", "so": 2, "q": 0, "rq": long.revive_queue,
+        "c": WORKERS, "t": JOBS, "r": "0", "so": 0, "q": 0, "rq": long.revive_queue,
         "pt": long.leased[0].pop_time, "it": HOUR.as_millis() as u64, "b": "CA==",
     }]});
     ask(
@@ -116,6 +105,12 @@ pub(crate) async fn pop_from_stock(client: &Connection) -> [Leased; 4] {
         ..long.leased[2].clone()
     };
 
+    let brief = Pop {
+        invisible: Duration::from_secs(2),
+        ..pop(WORKERS, 1)
+    };
+    StockPop::take(client, brief).await;
+
     let ordered = StockPop::take(client, pop(IN_ORDER, 3)).await;
     ask(client, ordered.about(1, ACK_MESSAGE)).await;
     [
@@ -128,17 +123,17 @@ pub(crate) async fn pop_from_stock(client: &Connection) -> [Leased; 4] {
 }
 
 pub(crate) async fn await_revival(client: &Connection) {
-    read_with(client, RETRIES, 0, &["j1"]).await;
+    read_with(client, RETRIES, 0, &["j4"]).await;
 }
 
 /// RocketMQ's receipts hold, and nothing that it had seen acknowledged comes again.
-pub(crate) async fn go_on_with_workers(client: &Connection, [second, fourth, ..]: &[Leased; 4]) {
+pub(crate) async fn go_on_with_workers(client: &Connection, [first, second, ..]: &[Leased; 4]) {
     assert_eq!(modes(client).await, ["jobs workers Pop"]);
-    assert_eq!(take_all(client, WORKERS).await, ["j1", "j6", "j7"]);
-    for leased in [second, fourth] {
+    assert_eq!(take_all(client, WORKERS).await, ["j4", "j5", "j6", "j7"]);
+    for leased in [first, second] {
         client.hide(leased, Duration::ZERO).await.unwrap();
     }
-    assert_eq!(take_all(client, WORKERS).await, ["j2", "j4"]);
+    assert_eq!(take_all(client, WORKERS).await, ["j0", "j2"]);
 }
 
 pub(crate) async fn go_on_in_order(client: &Connection, [.., first, second]: &[Leased; 4]) {

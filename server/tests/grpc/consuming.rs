@@ -185,6 +185,18 @@ async fn a_failed_message_comes_again_until_it_is_a_dead_letter() {
         })
     );
     assert!(dead.user_properties.is_empty(), "{dead:?}");
+
+    // This lets the client cancel its other receive, which would take the letter.
+    route(&client, TOPIC).await;
+    broker.cli("dlq resend billing --yes").exits(0);
+    let resent = receive(&client, pushing(), 1).await;
+    let first = (&resent[0].topic, system(&resent[0]).delivery_attempt());
+    assert_eq!(first, (&named(TOPIC), 1));
+    assert!(resent[0].user_properties.is_empty(), "{resent:?}");
+    ack(&client, &resent).await;
+    let lag = broker.cli("lag billing --topic %RETRY%billing+orders --json");
+    let row = lag.exits(0).json()[0].take();
+    assert_eq!([&row["members"], &row["backlog"]], [1, 0]);
 }
 
 #[tokio::test]

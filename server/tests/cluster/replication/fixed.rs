@@ -5,10 +5,12 @@ use std::io::Read;
 use std::net::TcpListener;
 use std::process::Command;
 
+use ullage_protocol::body::RequestMode;
 use ullage_protocol::response::SERVICE_NOT_AVAILABLE;
 use ullage_testkit::{Cluster, Signal, run, wait_until};
 
 use super::{brokers, name_server, with_leader};
+use crate::assignments::{modes, set_mode};
 use crate::kit::*;
 
 #[tokio::test]
@@ -32,6 +34,7 @@ async fn a_sync_master_acknowledges_only_what_its_slave_has_and_the_slave_can_be
         client.send(TOPIC, 0, &message("and this")).await.is_ok()
     })
     .await;
+    ask(&client, set_mode(GROUP, TOPIC, RequestMode::Pop, 0)).await;
     cluster.brokers.iter_mut().for_each(|it| it.kill());
     let slave = &mut cluster.brokers[1];
     slave
@@ -40,6 +43,7 @@ async fn a_sync_master_acknowledges_only_what_its_slave_has_and_the_slave_can_be
         .start();
     let held = read(&connect(slave).await, TOPIC, 0).await;
     assert_eq!(bodies(&held), ["both have this", "and this"]);
+    assert_eq!(modes(&connect(slave).await).await, ["orders billing Pop"]);
 }
 
 #[tokio::test]

@@ -129,3 +129,101 @@ impl Case<'_> {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use ullage_engine::leases::Standing;
+    use ullage_engine::record::MessageId;
+    use ullage_engine::{QueueOffset, Timestamp};
+
+    use super::super::judge;
+    use super::*;
+    use crate::admin::lag::{Counts, Lag, Query};
+    use crate::broker::consume::Deliveries;
+    use crate::broker::control::backlog::facts::{Facts, Roster};
+    use crate::broker::control::backlog::rates::Flow;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// One queue, whose oldest message is ten minutes old and in flight. Nothing else waits.
+    fn judged(acks: u64, change: impl FnOnce(&mut Facts)) -> Lag {
+        let lately = Deliveries {
+            messages: acks,
+            passed: acks,
+            ..Deliveries::default()
+        };
+        let queue = Queue {
+            is_readable: true,
+            still_for: if acks > 0 {
+                Duration::ZERO
+            } else {
+                10 * MINUTE
+            },
+            pop: Some(Standing {
+                floor: QueueOffset(0),
+                next: QueueOffset(1000),
+                in_flight: 1,
+                deliveries_of_first: 1,
+                is_ordered: false,
+            }),
+            counts: Counts {
+                backlog: 1,
+                in_flight: Some(1),
+                oldest_seconds: Some(600),
+                ..Counts::default()
+            },
+            oldest: Some(Waiting {
+                offset: QueueOffset(0),
+                id: MessageId {
+                    host: ([127, 0, 0, 1], 1).into(),
+                    log_offset: 0,
+                },
+                stored_at: Timestamp(0),
+            }),
+            ..Queue::default()
+        };
+        let mut facts = Facts {
+            pops: true,
+            waiting_pops: 1,
+            roster: Rc::new(Roster {
+                online_for: 10 * MINUTE,
+                ..Roster::default()
+            }),
+            queues: vec![queue],
+            flow: Some(Flow {
+                span: MINUTE,
+                stored: 600,
+                traffic: lately,
+            }),
+            lately,
+            ..Facts::default()
+        };
+        change(&mut facts);
+        judge(&facts, &Query::default())
+    }
+
+    #[test]
+    fn an_old_lease_is_a_fault_only_where_nothing_moves() {
+        assert_eq!(judged(600, |_| {}).finding.verdict, Verdict::Healthy);
+        assert_eq!(judged(0, |_| {}).finding.verdict, Verdict::Unacknowledged);
+        let in_order = |it: &mut Facts| it.queues[0].pop.as_mut().unwrap().is_ordered = true;
+        assert_eq!(judged(0, in_order).finding.verdict, Verdict::Blocked);
+        assert_eq!(
+            judged(0, |it| it.waiting_pops = 0).finding.verdict,
+            Verdict::Offline
+        );
+        let just_back = |it: &mut Facts| it.roster = Rc::default();
+        assert_eq!(judged(0, just_back).finding.verdict, Verdict::Healthy);
+    }
+
+    #[test]
+    fn a_slow_group_needs_more_members_and_no_more_queues() {
+        let slow = judged(60, |it| {
+            (it.queues[0].counts.backlog, it.queues[0].waited) = (6000, MINUTE);
+        });
+        assert_eq!(slow.finding.verdict, Verdict::Slow);
+        assert!(slow.finding.remedy.unwrap().ends_with("or run 20 members."));
+    }
+}
