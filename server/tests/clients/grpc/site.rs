@@ -13,7 +13,9 @@ use ullage_testkit::{Broker, Client, Need, Proxy, Stock, broker, in_new_network,
 
 use crate::SCRATCH;
 
-const QUICK_CHECKS: [(&str, &str); 2] = [
+const QUICK_CHECKS: [(&str, &str); 3] = [
+    // A busy client may need many intervals for its answer.
+    ("transactionCheckMax", "200"),
     ("transactionCheckInterval", "500"),
     ("transactionTimeOut", "1000"),
 ];
@@ -43,7 +45,7 @@ impl Site {
             }
             Self::ullage(clients, broker, work);
         } else if has(clients) && needs(&[Need::Stock]) {
-            let stock = Stock::start(SCRATCH, &[QUICK_CHECKS, STOCK_FEATURES].concat());
+            let stock = Stock::start(SCRATCH, &[&QUICK_CHECKS[..], &STOCK_FEATURES].concat());
             let site = Self::new(Proxy::ADDRESS, stock.name_server(), stock.address());
             stock.inside(|| site.behind_proxy(tls, work));
         }

@@ -82,10 +82,10 @@ async function delay(clients: Clients): Promise<void> {
 
 async function recall(clients: Clients): Promise<void> {
   const producer = await clients.producer();
-  const sent = await producer.send(clients.message("recalled", { delay: 6000 }));
+  const sent = await producer.send(clients.message("recalled", { delay: 10_000 }));
   const recalled = await producer.recallMessage(clients.name, sent.recallHandle);
   assert.equal(recalled.messageId, sent.messageId);
-  await producer.send(clients.message("kept", { delay: 7000 }));
+  await producer.send(clients.message("kept", { delay: 11_000 }));
   await expect(await clients.consumer(), ["kept"]);
 }
 
@@ -106,9 +106,16 @@ async function transaction(clients: Clients): Promise<void> {
 }
 
 async function checkBack(clients: Clients): Promise<void> {
+  // RocketMQ delivers a message once for each check that commits it. So each is answered once.
+  const answered = new Set<string>();
   const producer = await clients.producer(clients.name, {
-    check: async ({ body }) =>
-      `${body}` === "kept" ? TransactionResolution.COMMIT : TransactionResolution.ROLLBACK,
+    check: async ({ body, messageId }) => {
+      if (answered.has(messageId)) {
+        return TransactionResolution.TRANSACTION_RESOLUTION_UNSPECIFIED;
+      }
+      answered.add(messageId);
+      return `${body}` === "kept" ? TransactionResolution.COMMIT : TransactionResolution.ROLLBACK;
+    },
   });
   await begin(clients, producer, "dropped");
   await begin(clients, producer, "kept");

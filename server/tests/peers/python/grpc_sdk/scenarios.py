@@ -13,6 +13,7 @@ from check import equal, until
 from grpc_sdk.clients import LONG_SECONDS, Checker, Clients, expect, receive, text
 
 EXCHANGE = "exchange"
+UNKNOWN = TransactionResolution.TRANSACTION_RESOLUTION_UNSPECIFIED
 UNAUTHORIZED = "40100"
 FORBIDDEN = "40300"
 COLOUR = {"colour": "grün"}
@@ -80,7 +81,7 @@ def delay(clients: Clients) -> None:
 
 def recall(clients: Clients) -> None:
     producer = clients.producer()
-    due = int(time.time()) + 6
+    due = int(time.time()) + 10
     sent = producer.send(clients.message("recalled", delivery_timestamp=due))
     equal("id", sent.message_id, producer.recall_message(clients.name, sent.recall_handle))
     producer.send(clients.message("kept", delivery_timestamp=due + 1))
@@ -94,8 +95,7 @@ def begin(clients: Clients, producer: Producer, body: str) -> Transaction:
 
 
 def transaction(clients: Clients) -> None:
-    unknown = TransactionResolution.TRANSACTION_RESOLUTION_UNSPECIFIED
-    producer = clients.producer(checker=Checker(lambda _: unknown))
+    producer = clients.producer(checker=Checker(lambda _: UNKNOWN))
     begin(clients, producer, "open")
     begin(clients, producer, "rolled back").rollback()
     begin(clients, producer, "committed").commit()
@@ -104,8 +104,9 @@ def transaction(clients: Clients) -> None:
 
 def check_back(clients: Clients) -> None:
     resolutions = {"dropped": TransactionResolution.ROLLBACK, "kept": TransactionResolution.COMMIT}
-    producer = clients.producer(checker=Checker(lambda body: resolutions[body]))
-    for body in resolutions:
+    # RocketMQ delivers a message once for each check that commits it. So each is answered once.
+    producer = clients.producer(checker=Checker(lambda body: resolutions.pop(body, UNKNOWN)))
+    for body in list(resolutions):
         begin(clients, producer, body)
     expect(clients.consumer(), ["kept"])
 

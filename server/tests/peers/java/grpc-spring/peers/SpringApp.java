@@ -7,6 +7,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.stream.IntStream;
 import org.apache.rocketmq.client.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.client.annotation.RocketMQTransactionListener;
@@ -75,9 +76,12 @@ public class SpringApp {
 
     @RocketMQTransactionListener
     static class Checker implements RocketMQTransactionChecker {
+        /** RocketMQ delivers a message once for each check that commits it. */
+        private final AtomicBoolean hasAnswered = new AtomicBoolean();
+
         @Override
         public TransactionResolution check(MessageView message) {
-            return text(message).equals("checked")
+            return text(message).equals("checked") && !hasAnswered.getAndSet(true)
                 ? TransactionResolution.COMMIT : TransactionResolution.UNKNOWN;
         }
     }

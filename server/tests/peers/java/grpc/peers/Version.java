@@ -16,7 +16,7 @@ final class Version {
 
     private static void recall(Clients clients) throws Exception {
         Producer producer = clients.producer();
-        long due = System.currentTimeMillis() + 6000;
+        long due = System.currentTimeMillis() + 10_000;
         SendReceipt sent = producer.send(clients.message("recalled").setDeliveryTimestamp(due).build());
         var recall = producer.recallMessage(clients.name, sent.getRecallHandle());
         Check.equal("id", sent.getMessageId(), recall.getMessageId());

@@ -3,9 +3,11 @@ package peers;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.IntStream;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
 import org.apache.rocketmq.client.apis.message.Message;
@@ -107,9 +109,12 @@ final class Sending {
     }
 
     private static void checkBack(Clients clients) throws Exception {
-        Producer producer = clients.producerOf(clients.name)
-            .setTransactionChecker(message -> Clients.text(message).equals("kept")
-                ? TransactionResolution.COMMIT : TransactionResolution.ROLLBACK).build();
+        // RocketMQ delivers a message once for each check that commits it. So each is answered once.
+        var answers = new ConcurrentHashMap<>(
+            Map.of("dropped", TransactionResolution.ROLLBACK, "kept", TransactionResolution.COMMIT));
+        Producer producer = clients.producerOf(clients.name).setTransactionChecker(message ->
+            Objects.requireNonNullElse(answers.remove(Clients.text(message)), TransactionResolution.UNKNOWN))
+            .build();
         begin(clients, producer, "dropped");
         begin(clients, producer, "kept");
         Clients.expect(clients.consumer(), List.of("kept"));
