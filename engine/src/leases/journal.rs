@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Place;
-use super::pages::Lease;
+use super::pages::{GONE, GRACE_TIME, Lease};
 use super::table::{deadline, millis};
 use crate::housekeeping::Need;
 use crate::inspection::{Damage, Part};
@@ -20,8 +20,6 @@ pub const LEASE_FILES: [&str; 2] = ["leases.0.journal", "leases.1.journal"];
 const VERSION: u32 = 1;
 /// A journal may grow by its first size and this much, so beginning anew costs less than the changes did.
 const MIN_GROWTH_BYTES: u64 = 1 << 20;
-/// After a restart nobody knows whether a holder is still there, and it has this long to acknowledge.
-const ORPHAN_TIME: Duration = Duration::from_secs(30);
 
 /// Everything here blocks.
 #[derive(Default)]
@@ -207,14 +205,14 @@ impl SavedLease {
 
     pub(super) fn restore(self, now: Now) -> (u64, Lease) {
         let Self(mask, pop_time, deliveries, end) = self;
-        let left = end.map_or(ORPHAN_TIME, |(at, most)| {
+        let left = end.map_or(GRACE_TIME, |(at, most)| {
             at.since(now.wall).min(Duration::from_millis(most))
         });
         let lease = Lease {
             until: deadline(now, left),
             pop_time,
             deliveries,
-            holder: None,
+            holder: end.is_none().then_some(GONE),
         };
         (mask, lease)
     }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::time::Duration;
 
 use super::Holder;
 use crate::{QueueOffset, Timestamp};
@@ -11,6 +12,10 @@ pub(super) const PAGE_OFFSETS: u64 = 64;
 /// Memory is counted for the worst case, in which each message has an entry to itself.
 const MESSAGE_BYTES: u64 = size_of::<(u64, Lease)>() as u64;
 const PAGE_BYTES: u64 = 128;
+/// This stands for a holder whose connection has ended, or that an earlier run knew.
+pub(super) const GONE: Holder = Holder::MAX;
+/// Such a holder may be back and still at work. It has this long for each acknowledgement.
+pub(super) const GRACE_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) struct Lease {
@@ -98,14 +103,14 @@ impl Pages {
         leases.map(|it| it.1.until).find(|&until| until > now)
     }
 
-    /// Ends the leases of a holder at `until`, if they would last longer.
-    pub(super) fn release(&mut self, holder: Holder, until: u64) {
+    /// Passes the leases of a holder to [`GONE`], and gives them new ends.
+    pub(super) fn orphan(&mut self, holder: Holder, until: impl Fn(u64) -> u64) {
         let is_held = |it: &(u64, Lease)| it.1.holder == Some(holder);
         let held = (self.pages.iter()).filter(|(_, page)| page.iter().any(is_held));
         for number in Vec::from_iter(held.map(|(&number, _)| number)) {
             self.change(number, |page| {
                 for (_, lease) in page.iter_mut().filter(|it| is_held(it)) {
-                    (lease.holder, lease.until) = (None, lease.until.min(until));
+                    (lease.holder, lease.until) = (Some(GONE), until(lease.until));
                 }
             });
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::journal::{SavedLease, SavedLeases};
-use super::pages::{Lease, Pages};
+use super::pages::{GONE, GRACE_TIME, Lease, Pages};
 use super::{Holder, LeaseError, Place, Receipt, Settlement, Unacked};
 use crate::{Now, QueueKey, QueueOffset};
 
@@ -114,6 +114,14 @@ impl LeaseTable {
                 None if settlement == Settlement::Ack && *offset < entry.next => return Ok(false),
                 _ => return Err(LeaseError::Stale),
             };
+            // The others that it had fetched wait for this one. Not every ack needs to move them.
+            if lease.holder == Some(GONE)
+                && settlement != Settlement::GiveBack
+                && (millis(now)..deadline(now, GRACE_TIME)).contains(&lease.until)
+            {
+                let later = deadline(now, GRACE_TIME + GRACE_TIME / 8);
+                (entry.pages).orphan(GONE, |end| if end > millis(now) { later } else { end });
+            }
             let hidden = |span, deliveries| Lease {
                 until: deadline(now, span),
                 deliveries,
@@ -142,7 +150,9 @@ impl LeaseTable {
             .filter(|(_, groups)| groups.get(group).is_some_and(|it| it.pages.messages() > 0));
         for queue in Vec::from_iter(queues.map(|(queue, _)| queue.clone())) {
             let until = deadline(now, RELEASE_DELAY);
-            self.change(group, &queue, now, |it| it.pages.release(holder, until));
+            self.change(group, &queue, now, |it| {
+                it.pages.orphan(holder, |end| end.min(until))
+            });
         }
     }
 

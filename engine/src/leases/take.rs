@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::pages::{Lease, PAGE_OFFSETS};
+use super::pages::{GONE, Lease, PAGE_OFFSETS};
 use super::table::{Entry, deadline, millis};
 use super::{Holder, LeaseError, LeaseTable, Receipt, Watcher};
 use crate::record::{Record, add_reconsume_times};
@@ -112,7 +112,10 @@ impl LeaseTable {
                 false => entry.ended(by, request.max_messages as usize),
             };
             entry.was_retry = !again.is_empty();
-            let is_dead = |it: &&(_, Lease)| !is_repeat && it.1.deliveries >= terms.max_deliveries;
+            // A holder that has gone may have fetched a message and never begun it.
+            let is_dead = |(_, it): &&(_, Lease)| {
+                !is_repeat && it.holder != Some(GONE) && it.deliveries >= terms.max_deliveries
+            };
             let dead = Vec::from_iter(again.iter().filter(is_dead).copied());
             if !dead.is_empty() {
                 return Ok(Step::DeadLetter(entry.set_aside(dead, &queue, terms, now)));

@@ -230,6 +230,26 @@ fn a_holders_messages_come_back_when_it_goes_and_no_others() {
 }
 
 #[test]
+fn after_a_restart_a_holder_keeps_its_messages_while_it_acknowledges_and_none_is_dead_unseen() {
+    let mut bench = Bench::new(6);
+    let terms = Terms {
+        holder: NonZeroU64::new(1),
+        invisible: MAX_HOLD,
+        max_deliveries: 1,
+        ..bench.terms("g")
+    };
+    bench.take(&terms, 6);
+    bench.table = LeaseTable::restore(&bench.table.take_unsaved(true, bench.now), bench.now);
+    for offset in 0..5 {
+        bench.pass(25 * SECOND);
+        assert_eq!(bench.take(&terms, 32), []);
+        assert_eq!(bench.settle(&terms, offset, Settlement::Ack), Ok(true));
+    }
+    bench.pass(35 * SECOND);
+    assert_eq!(bench.take(&terms, 32), [(5, 1)]);
+}
+
+#[test]
 fn what_happens_during_a_read_holds() {
     let mut bench = Bench::new(3);
     let first = bench.terms("g");

@@ -146,7 +146,6 @@ async fn an_ordered_queue_gives_nothing_while_a_message_is_out_unless_the_answer
     let client = with_topic(&broker).await;
     send_all(&client, 0, &["a", "b", "c"]).await;
     let ordered = Pop {
-        queue_id: 0,
         is_ordered: true,
         max_messages: 2,
         ..any()

@@ -37,6 +37,9 @@ struct State {
     last_claimed: Option<Source>,
     /// The pops that take from one queue wait here.
     by_id: HashMap<u32, Arc<Notify>, foldhash::fast::RandomState>,
+    /// Each queue is here with the id of the last ordered pop that it gave something, both ways round.
+    attempt_of: HashMap<QueueKey, Arc<str>, foldhash::fast::RandomState>,
+    queue_of: HashMap<Arc<str>, QueueKey, foldhash::fast::RandomState>,
 }
 
 impl ReadyTable {
@@ -88,6 +91,19 @@ impl ReadyQueues {
         ready.remove(&source);
         let (id, topic) = last_claimed.insert(source);
         Some(QueueKey::new(Arc::clone(topic), *id))
+    }
+
+    pub(crate) fn note_attempt(&self, id: &str, queue: &QueueKey) {
+        let (state, id) = (&mut *lock(&self.state), Arc::<str>::from(id));
+        if let Some(earlier) = state.attempt_of.insert(queue.clone(), Arc::clone(&id)) {
+            state.queue_of.remove(&earlier);
+        }
+        state.queue_of.insert(id, queue.clone());
+    }
+
+    /// Returns the queue that is blocked by this attempt's answer, if that was lost. It is not ready.
+    pub(crate) fn queue_of_attempt(&self, id: &str) -> Option<QueueKey> {
+        lock(&self.state).queue_of.get(id).cloned()
     }
 
     /// Has the next pop make sure of the group's offsets again, since one was deleted.

@@ -38,8 +38,8 @@ const MAX_INVISIBLE: Duration = Duration::from_secs(7 * 86_400);
 const MAX_ATTEMPT_ID_BYTES: usize = 128;
 /// So many pops may be under way on one shard's connections.
 const MAX_POPS: usize = 20_000;
-/// A pop that has no time left waits this long for memory, and then finds nothing.
-const PERMIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A pop that has no time left still waits this long for memory, or for its dead letters.
+const MIN_STEP_TIME: Duration = Duration::from_secs(1);
 
 /// Front ends call this from any task on a shard's thread.
 #[derive(Clone)]
@@ -79,6 +79,8 @@ struct Poll<'a> {
     deadline: Duration,
     /// Its first message may be this long.
     room_bytes: usize,
+    /// It repeats an ordered pop, whose answer from this queue never arrived.
+    own_queue: Option<QueueKey>,
 }
 
 impl Shard {
@@ -163,6 +165,7 @@ impl Pops {
             peer,
             by,
             request,
+            own_queue: (request.attempt_id).and_then(|id| queues.queue_of_attempt(id)),
             signal: queues.signal(request.queue),
             queues,
             deadline: clock::steady() + request.wait.min(MAX_WAIT),
@@ -195,16 +198,6 @@ impl Poll<'_> {
             expression,
             &pops.log.context.settings.initial.features,
         )?;
-        // A queue that is blocked by this pop's own lost answer is not ready for any other.
-        let PopRequest {
-            is_ordered,
-            attempt_id,
-            ..
-        } = self.request;
-        let mut own_queue = self
-            .request
-            .queue
-            .filter(|_| is_ordered && attempt_id.is_some());
         loop {
             let (mut woken, dismissed) = (pin!(signal.notified()), pops.polls.dismissal.notified());
             if self.peer.is_closed() || self.peer.is_behind() || pops.polls.is_dismissed.get() {
@@ -213,12 +206,8 @@ impl Poll<'_> {
             // Permissions and queues may have changed while it waited.
             let readable = pops.check(&self.request)?;
             self.begin(&readable).await?;
-            if let Some(id) = own_queue.take() {
-                self.queues
-                    .wake(&QueueKey::new(Arc::clone(&readable.topic), id));
-            }
             let had_room = self.room_bytes;
-            if self.queues.count(self.request.queue) > 0
+            if (self.own_queue.is_some() || self.queues.count(self.request.queue) > 0)
                 && let Some(popped) = self.visit_queues(&readable, &filter).await?
             {
                 return Ok(Some(popped));
@@ -276,8 +265,11 @@ impl Poll<'_> {
         let terms = self.terms(readable)?;
         let (mut lent, mut failure) = (Vec::<Lent>::new(), None);
         let (mut messages, mut bytes, mut rest) = (0, 0, 0);
-        for _ in 0..self.queues.count(request.queue) {
-            let Some(queue) = self.queues.claim(request.queue) else {
+        let mut own_queue = self.own_queue.take();
+        for _ in 0..self.queues.count(request.queue) + usize::from(own_queue.is_some()) {
+            let is_own = own_queue.is_some();
+            let Some(queue) = (own_queue.take()).or_else(|| self.queues.claim(request.queue))
+            else {
                 break;
             };
             // Clients can make receipts for only one batch of each queue.
@@ -296,7 +288,11 @@ impl Poll<'_> {
                 max_bytes: LONG_ANSWER_BYTES - bytes,
                 max_first_bytes: self.room_bytes - bytes,
                 filter: filter.coarse.clone(),
-                ..ReadRequest::new(queue, Default::default(), request.max_messages - messages)
+                ..ReadRequest::new(
+                    queue.clone(),
+                    Default::default(),
+                    request.max_messages - messages,
+                )
             };
             let (terms, filter, peer) = (terms.clone(), filter.clone(), Arc::clone(self.peer));
             let (queues, ttl) = (
@@ -317,21 +313,34 @@ impl Poll<'_> {
                 Ok(Turn::Available) => return Ok(Some(Popped::default())),
                 Ok(Turn::TooLong(_)) if !lent.is_empty() => break,
                 Ok(Turn::TooLong(size)) => {
-                    self.room_bytes = size;
+                    (self.room_bytes, self.own_queue) = (size, is_own.then_some(queue));
                     return Ok(None);
                 }
                 Ok(Turn::Dead(receipts)) => {
                     let group = Arc::clone(&readable.group);
                     let (by, pops) = (self.by.clone(), self.pops.clone());
-                    // As a task it goes on if this pop is dropped, and waiting for it bounds such tasks.
+                    // As a task it goes on if this pop ends first.
                     let moved = async move { pops.dead_letter_all(&group, receipts, &by).await };
-                    let _ = spawn_local(moved).await;
+                    let moved = spawn_local(moved);
+                    // A pop that has nothing else waits, so that it does not start one after another.
+                    if lent.is_empty() {
+                        drop(permit);
+                        let _ = tokio::time::timeout(self.time_left(), moved).await;
+                        return Ok(None);
+                    }
                 }
                 Ok(Turn::Lent(more)) => {
                     messages += more.batch.offsets.len() as u32;
                     (bytes, rest) = (bytes + more.batch.records.len(), rest + more.rest);
                     lent.push(more);
-                    if messages == request.max_messages || bytes >= LONG_ANSWER_BYTES {
+                    if let Some(id) = request.attempt_id.filter(|_| request.is_ordered) {
+                        self.queues.note_attempt(id, &queue);
+                    }
+                    // An ordered answer is handled in turn, so a second queue would wait for the first.
+                    if request.is_ordered
+                        || messages == request.max_messages
+                        || bytes >= LONG_ANSWER_BYTES
+                    {
                         break;
                     }
                 }
@@ -355,9 +364,12 @@ impl Poll<'_> {
         if let Some(permit) = pool.try_take(self.room_bytes) {
             return Some(permit);
         }
-        let time = self.deadline.saturating_sub(clock::steady());
-        let permit = tokio::time::timeout(time.max(PERMIT_TIMEOUT), pool.take(self.room_bytes));
+        let permit = tokio::time::timeout(self.time_left(), pool.take(self.room_bytes));
         permit.await.ok()
+    }
+
+    fn time_left(&self) -> Duration {
+        (self.deadline.saturating_sub(clock::steady())).max(MIN_STEP_TIME)
     }
 
     fn terms(&self, readable: &Readable) -> Result<Terms, RequestError> {
