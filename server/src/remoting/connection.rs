@@ -27,8 +27,6 @@ use crate::serving::tls::Unwelcome;
 
 const READ_BYTES: usize = 256 << 10;
 const SMALL_READ_BYTES: usize = 4 << 10;
-/// A long run of frames is broken off after this much, so that the disk does not stand idle.
-const STRIDE_BYTES: usize = 64 << 10;
 /// A connection that holds this much of one frame counts against the room for long frames.
 const LONG_FRAME_BYTES: usize = 64 << 10;
 /// This is RocketMQ's limit. Clients send a heartbeat every 30 seconds.
@@ -258,7 +256,10 @@ impl<'a> Connection<'a> {
             if let Some(departure) = self.handle_frames().await? {
                 return Ok(departure);
             }
-            self.driver.settle();
+            match has_read {
+                true => self.driver.settle_soon(),
+                false => self.driver.settle(),
+            }
             self.keep_rest().await;
             if has_read || has_frame {
                 tokio::task::yield_now().await;
@@ -314,7 +315,7 @@ impl<'a> Connection<'a> {
     }
 
     async fn handle_frames(&mut self) -> Result<Option<Departure>, WireError> {
-        let (mut handled, mut waited, mut paused_at) = (0, Waited::default(), 0);
+        let (mut handled, mut waited, mut noted) = (0, Waited::default(), 0);
         let may_hand_over = self.front_end.leader.term.set.is_some();
         self.driver.shard.borrow_mut().begin_batch();
         while !self.peer.is_behind()
@@ -351,10 +352,8 @@ impl<'a> Connection<'a> {
                     self.driver.shard.borrow_mut().begin_batch();
                 }
             }
-            if handled - paused_at >= STRIDE_BYTES {
-                paused_at = handled;
-                self.driver.poll_io();
-            }
+            self.driver.note_input(handled - noted);
+            noted = handled;
         }
         if handled > 0 {
             self.input.drain(..handled);

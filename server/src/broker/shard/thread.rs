@@ -20,15 +20,22 @@ use super::{Shard, ShardCommand};
 use crate::clock;
 use crate::process::spawn;
 
+/// While requests keep coming, a write begins after this much of them. Each write costs the core a
+/// flush and its interrupts, so shorter ones slow a busy shard, and longer ones leave the disk idle.
+const STRIDE_BYTES: usize = 512 << 10;
+
 /// What the tasks of one shard's thread share. No borrow lives across a wait.
 pub(crate) struct ShardDriver {
     pub(crate) shard: RefCell<Shard>,
     alarm: Cell<Option<Duration>>,
     alarm_moved: Notify,
+    /// So much of all connections' input was handled since the shard last settled.
+    input_bytes: Cell<usize>,
 }
 
 impl ShardDriver {
     pub(crate) fn settle(&self) {
+        self.input_bytes.set(0);
         let mut shard = self.shard.borrow_mut();
         shard.settle();
         if self.is_before_alarm(shard.deadline()) {
@@ -42,9 +49,12 @@ impl ShardDriver {
     }
 
     /// Lets a write end and the next begin, in the middle of a long stretch of work.
-    pub(crate) fn poll_io(&self) {
-        self.shard.borrow_mut().io_worker_yield.yield_core();
-        self.settle();
+    pub(crate) fn note_input(&self, bytes: usize) {
+        self.input_bytes.update(|total| total + bytes);
+        if self.input_bytes.get() >= STRIDE_BYTES {
+            self.shard.borrow_mut().io_worker_yield.yield_core();
+            self.settle();
+        }
     }
 
     fn is_before_alarm(&self, deadline: Option<Duration>) -> bool {
@@ -78,6 +88,7 @@ pub(crate) fn start(
             shard: RefCell::new(Shard::new(number, context, engine)),
             alarm: Cell::new(None),
             alarm_moved: Notify::new(),
+            input_bytes: Cell::new(0),
         });
         LocalSet::new().block_on(&runtime, run(driver, completions, inbox.0));
     })
@@ -123,6 +134,7 @@ async fn run(
                     command => shard.handle(command),
                 }
             }
+            driver.input_bytes.set(0);
             shard.settle();
             shard.deadline()
         };
