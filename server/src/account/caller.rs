@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use super::login::Login;
 use super::plain::{PlainAccount, PlainAccounts};
 use super::policy::Kind;
-use super::rights::{GET_TOPIC, PUB, Rights, SUB};
+use super::rights::{GET_TOPIC, PUB, ROUTE, Rights, SUB};
 use super::user::{User, Users};
 use crate::error::{RequestError, quote};
 use crate::names::{RETRY_PREFIX, TRACE_TOPIC};
@@ -132,10 +132,12 @@ impl Caller<'_> {
     }
 
     /// Each right is tried by itself, so that a denial of one does not hide the route from a holder
-    /// of another.
+    /// of another. The last try is for its refusal, which names them all.
     pub(super) fn check_route(self, topic: &str) -> Result<(), RequestError> {
-        let or = |rights| move |error| self.check_topic(topic, rights).map_err(|_| error);
-        (self.check_send(topic).or_else(or(SUB))).or_else(or(GET_TOPIC))
+        let or = |rights| move |_| self.check_topic(topic, rights);
+        (self.check_send(topic).or_else(or(SUB)))
+            .or_else(or(GET_TOPIC))
+            .or_else(or(ROUTE))
     }
 
     /// A retry topic stands for its group. `%RETRY%group+topic` also stands for that topic.
@@ -216,7 +218,10 @@ mod tests {
     fn a_denial_of_sends_leaves_a_consumer_its_route() {
         let user = user(&["Deny Pub Topic:t", "Deny All Topic:u", "Allow Sub Topic:*"]);
         assert!(caller(&user).check_route("t").is_ok());
-        assert!(caller(&user).check_route("u").is_err());
+        let refusal = caller(&user).check_route("u").unwrap_err().message;
+        assert!(refusal.contains("lacks Pub or Sub or Get on"), "{refusal}");
+        let user = self::user(&["Allow Pub Group:g"]);
+        assert!(caller(&user).check_route("%RETRY%g").is_err());
     }
 
     #[test]

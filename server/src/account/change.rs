@@ -39,7 +39,7 @@ impl Change {
             (Self::Delete, _) => return Ok(None),
             (Self::Create(_), Some(_)) => {
                 return Err(RequestError::forbidden(format!(
-                    "user {} exists; change it with `mqadmin updateUser`",
+                    "user {} exists; change it with `ullage user update`",
                     quote(name)
                 )));
             }
@@ -56,7 +56,7 @@ impl Change {
 
     pub(crate) fn no_user(name: &str) -> RequestError {
         RequestError::forbidden(format!(
-            "there is no user {}; create it with `mqadmin createUser`",
+            "there is no user {}; create it with `ullage user create`",
             quote(name)
         ))
     }

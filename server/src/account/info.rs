@@ -18,9 +18,9 @@ const SUBJECT_PREFIX: &str = "User:";
 pub(crate) struct UserInfo {
     pub(crate) username: String,
     #[serde(skip_serializing_if = "String::is_empty")]
-    password: String,
-    user_type: String,
-    user_status: String,
+    pub(crate) password: String,
+    pub(crate) user_type: String,
+    pub(crate) user_status: String,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -39,12 +39,12 @@ pub(super) struct PolicyInfo {
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-struct EntryInfo {
-    resource: String,
-    actions: Vec<String>,
+pub(crate) struct EntryInfo {
+    pub(crate) resource: String,
+    pub(crate) actions: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    source_ips: Vec<String>,
-    decision: String,
+    pub(crate) source_ips: Vec<String>,
+    pub(crate) decision: String,
 }
 
 impl UserInfo {
@@ -89,6 +89,27 @@ impl UserInfo {
 }
 
 impl AclInfo {
+    /// Makes the request for these entries in the user's `Custom` policy.
+    pub(crate) fn custom(name: &str, entries: Vec<EntryInfo>) -> Self {
+        Self {
+            subject: Self::subject(name),
+            policies: vec![PolicyInfo {
+                policy_type: format!("{:?}", PolicyType::Custom),
+                entries,
+            }],
+        }
+    }
+
+    pub(crate) fn subject(name: &str) -> String {
+        [SUBJECT_PREFIX, name].concat()
+    }
+
+    /// Lists each entry with the type of its policy.
+    pub(crate) fn listed(&self) -> impl Iterator<Item = (&str, &EntryInfo)> {
+        (self.policies.iter())
+            .flat_map(|it| it.entries.iter().map(|entry| (&*it.policy_type, entry)))
+    }
+
     /// Gives the entries whose resource contains `filter`, unless there are none.
     pub(crate) fn of(user: &User, filter: &str) -> Option<Self> {
         let policy = |policy: PolicyType| {
@@ -102,7 +123,7 @@ impl AclInfo {
         let mut policies = Vec::from([PolicyType::Custom, PolicyType::Default].map(policy));
         policies.retain(|policy| !policy.entries.is_empty());
         (!policies.is_empty()).then(|| Self {
-            subject: [SUBJECT_PREFIX, user.name()].concat(),
+            subject: Self::subject(user.name()),
             policies,
         })
     }

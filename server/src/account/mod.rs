@@ -14,7 +14,7 @@ mod user;
 pub(crate) use address::Pattern;
 pub(crate) use caller::{Caller, Directory, Holder};
 pub(crate) use change::Change;
-pub(crate) use info::{AclInfo, UserInfo};
+pub(crate) use info::{AclInfo, EntryInfo, UserInfo};
 pub(crate) use login::Login;
 pub(crate) use plain::{Grants, PlainAccount, PlainAccounts};
 pub(crate) use policy::Kind;

@@ -48,6 +48,7 @@ pub(crate) const SUB_OR_UPDATE: Rights = rights(action::SUB | action::UPDATE, So
 /// This is for a look at a message or at a group.
 pub(crate) const GET: Rights = rights(action::GET, Some(MAY_SUB));
 pub(crate) const GET_TOPIC: Rights = rights(action::GET, EITHER);
+pub(super) const ROUTE: Rights = rights(action::PUB | action::SUB | action::GET, EITHER);
 /// RocketMQ asks for Get alone, though a consumer cannot find its place without these offsets.
 pub(crate) const GET_OFFSETS: Rights = rights(action::SUB | action::GET, EITHER);
 pub(crate) const CREATE: Rights = rights(action::CREATE, ADMIN);
@@ -67,9 +68,9 @@ const fn rights(actions: Actions, permissions: Option<Permissions>) -> Rights {
 impl Rights {
     /// On a retry topic, a group's consumers may do what a topic's producers may do on theirs.
     pub(super) fn on_retries(self) -> Self {
-        let actions = match self.actions {
-            action::PUB => action::SUB,
-            actions => actions,
+        let actions = match self.actions & action::PUB {
+            0 => self.actions,
+            _ => (self.actions & !action::PUB) | action::SUB,
         };
         rights(actions, self.permissions.and(Some(MAY_SUB)))
     }

@@ -67,7 +67,7 @@ impl User {
             }
             Some(entry) if !entry.resource.is_prefix || !is_closed() => return Ok(()),
             Some(_) => "a system topic must be allowed by its whole name".to_owned(),
-            None => "allow it with `mqadmin createAcl`".to_owned(),
+            None => "allow it with `ullage user allow`".to_owned(),
         };
         let resource = match name {
             "" => Resource::all(kind),

@@ -103,6 +103,7 @@ pub(crate) struct Finding {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Verdict {
     Refused,
+    NoTopic,
     DuplicateId,
     Conflict,
     Locked,

@@ -22,7 +22,11 @@ pub(crate) enum Response<'a> {
     Sent(Sent<'a>),
     Pulled(Pulled<'a>),
     Offset(QueueOffset),
-    Recalled { unique_key: String },
+    /// A group that pops has this offset, and so many messages in flight.
+    PopOffset(QueueOffset, u64),
+    Recalled {
+        unique_key: String,
+    },
 }
 
 pub(crate) struct Sent<'a> {

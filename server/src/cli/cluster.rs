@@ -162,6 +162,35 @@ impl Cluster {
         Ok(brokers)
     }
 
+    /// Lists the brokers of the named cluster, or of the only one.
+    pub(super) async fn members_of(
+        &self,
+        cluster: Option<&str>,
+    ) -> anyhow::Result<Vec<BrokerData>> {
+        let known = self.members().await?;
+        let clusters = Vec::from_iter(known.cluster_addr_table.keys().map(String::as_str));
+        let chosen = match (cluster, &clusters[..]) {
+            (_, []) => bail!("no broker is registered with the name server; start one"),
+            (None, [only]) => only,
+            (Some(chosen), _) if clusters.contains(&chosen) => chosen,
+            _ => bail!("give --cluster one of these: {}", clusters.join(", ")),
+        };
+        let all = known.broker_addr_table.values();
+        Ok(all.filter(|it| it.cluster == chosen).cloned().collect())
+    }
+
+    /// Connects to them, for a change that must leave none out.
+    pub(super) async fn all_brokers(
+        &self,
+        cluster: Option<&str>,
+    ) -> anyhow::Result<Vec<Arc<Broker>>> {
+        let mut brokers = Vec::new();
+        for data in &self.members_of(cluster).await? {
+            brokers.push(self.connect(data).await?);
+        }
+        Ok(brokers)
+    }
+
     pub(super) async fn readable_queues(&self, topic: &str) -> anyhow::Result<Vec<Queue>> {
         let route = self.route(topic).await?;
         self.queues(route, PERM_READ, |data| data.read_queue_nums)

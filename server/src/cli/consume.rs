@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use tokio::task::JoinSet;
+use ullage_protocol::client::Request;
+use ullage_protocol::request::QUERY_CONSUMER_OFFSET;
 
-use super::cluster::{Cluster, NameServers};
-use super::output;
+use super::cluster::{Cluster, NameServers, Queue};
+use super::output::{self, counted};
 use super::reading::{Cursor, Printer, Subscription, catch_up, settle};
 
 const EXAMPLES: &str = "\
@@ -29,7 +31,8 @@ const TOPIC_POLL: Duration = Duration::from_millis(500);
 /// the group has no offset, and offsets are committed after the output is written, so an
 /// interruption can repeat messages. Messages that --tag leaves out are passed for good. What a
 /// pipe has taken counts as printed, so use --count and not `head`. The command reads every queue
-/// and does not join the group: stop the group's members first.
+/// and does not join the group: stop the group's members first. It refuses a group that pops and has
+/// messages of the topic in flight.
 ///
 /// JSON: {topic, broker, queue, offset, id, stored_ms, born_ms, born_host, reconsume_times, flag,
 /// sys_flag, tag, keys, properties, body}. A body that is not UTF-8 is in body_base64.
@@ -69,6 +72,9 @@ impl Consume {
             "no broker allows reads from {:?}",
             self.topic
         );
+        if let Some(group) = &self.group {
+            check_nothing_in_flight(group, &self.topic, &queues).await?;
+        }
 
         let subscription = Arc::new(Subscription::new(self.topic, self.group, &self.tags));
         let mut cursors = Vec::new();
@@ -83,6 +89,28 @@ impl Consume {
         printer.summarise();
         Ok(())
     }
+}
+
+/// A pull would repeat what the group's pops have acknowledged, and a commit would end their leases.
+async fn check_nothing_in_flight(group: &str, topic: &str, queues: &[Queue]) -> anyhow::Result<()> {
+    let mut in_flight = 0;
+    for Queue { broker, id } in queues {
+        // Unlike the group's progress, its offset takes no more rights than reading does.
+        let request = Request::new(QUERY_CONSUMER_OFFSET)
+            .field("consumerGroup", group)
+            .field("topic", topic)
+            .field("queueId", *id);
+        let answer = broker.connection.call(request).await;
+        let answer = answer.with_context(|| format!("cannot find the offset of {group:?}"))?;
+        in_flight += (answer.header.fields.optional::<u64>("ullageInFlight")?).unwrap_or(0);
+    }
+    ensure!(
+        in_flight == 0,
+        "group {group:?} pops {topic:?} and has {} in flight, which this would take from its \
+         consumers; leave out --group to only look, or wait until they are acknowledged",
+        counted(in_flight, "message")
+    );
+    Ok(())
 }
 
 async fn await_topic(cluster: &Cluster, topic: &str) -> anyhow::Result<()> {

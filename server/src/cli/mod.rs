@@ -27,6 +27,7 @@ mod store;
 mod time;
 mod topic;
 mod tune;
+mod user;
 
 use std::process::ExitCode;
 
@@ -47,8 +48,8 @@ Examples:
 ///
 /// Tables escape control characters and bytes that are not UTF-8; `--json` is exact. Its fields
 /// that end in `_ms` are milliseconds, since 1970 for a time; other times are RFC 3339. `--dry-run`
-/// changes nothing. `--yes` skips a question; without it or a terminal, `topic`, `group` and `dlq`
-/// fail rather than ask.
+/// changes nothing. `--yes` skips a question; without it or a terminal, `topic`, `group`, `dlq`
+/// and `user` fail rather than ask.
 ///
 /// A duration is like `500ms`, `1h30m` or `2d`. A time is a duration ago, a local `2030-01-31` or
 /// `'2030-01-31 08:00'`, `2030-01-31T08:00Z`, or milliseconds since 1970.
@@ -72,6 +73,7 @@ enum Command {
     Lag(lag::Lag),
     Size(size::Size),
     Dlq(dlq::Dlq),
+    User(user::User),
     Retention(retention::Retention),
     Store(store::Store),
     Config(config::Config),
@@ -101,6 +103,7 @@ pub(crate) fn run() -> ExitCode {
         Command::Lag(lag) => return lag.run(),
         Command::Size(size) => return answer(size.run()),
         Command::Dlq(dlq) => block_on(dlq.run()),
+        Command::User(user) => block_on(user.run()),
         Command::Retention(retention) => retention.run(),
         Command::Store(store) => return answer(store.run()),
         Command::Config(config) => return answer(config.run()),

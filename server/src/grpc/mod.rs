@@ -8,6 +8,7 @@
 //! | `connection`, `service` | HTTP/2, and the handler of each method |
 //! | `routes`, `telemetry`, `send`, `receive`, `ack` | The handlers |
 //! | `call`, `session`, `directory` | Who calls, who is online, and which other brokers there are |
+//! | `unordered` | The warning of FIFO messages that lose their order |
 //! | `properties`, `delivery` | From a message to a record, and back |
 //! | `socket`, `inbound`, `answer`, `link`, `replies`, `status` | A call's bytes, their memory, and the core's answers |
 
@@ -29,6 +30,7 @@ mod session;
 mod socket;
 mod status;
 mod telemetry;
+mod unordered;
 
 pub(crate) use directory::Directory;
 
@@ -51,6 +53,7 @@ use crate::serving::accepted::Accepted;
 use crate::serving::guards::Guards;
 use crate::serving::listener::Listener;
 use replies::Replies;
+use unordered::UnorderedGroups;
 
 /// A stop waits this long for the calls that are under way.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -80,6 +83,7 @@ pub(crate) struct FrontEnd {
     arriving: Pool,
     arrival_line: Pool,
     conversions: Pool,
+    unordered: UnorderedGroups,
 }
 
 impl FrontEnd {
@@ -105,6 +109,7 @@ impl FrontEnd {
             arriving: Pool::new(budget.arriving_bytes * shards),
             arrival_line: Pool::new(inbound::MAX_WAITING),
             conversions: Pool::new(MAX_CONVERSIONS),
+            unordered: UnorderedGroups::default(),
             context,
         })
     }

@@ -91,7 +91,7 @@ pub(super) async fn receive(call: Call, inbound: Inbound) -> Outcome<Answer> {
     session.subscribe(topic, filter)?;
     session.announce(link).await?;
 
-    let (group, config) = link.context().view.group(group)?;
+    let (group, config) = link.context().view.group_popping(group, [topic])?;
     let pop = async {
         if !await_topic(link, topic, deadline).await {
             return Ok(Popped::default());
@@ -123,6 +123,9 @@ pub(super) async fn receive(call: Call, inbound: Inbound) -> Outcome<Answer> {
     };
     if popped.batches.is_empty() {
         return Err(Status::new(Code::MessageNotFound, "no new message"));
+    }
+    if !config.consume_message_orderly {
+        link.front_end.unordered.note(&group, topic, &popped);
     }
     let mut delivery = Delivery::new(link, popped, (&group, topic));
     // The right may have been taken away during the wait.

@@ -18,6 +18,7 @@ use super::call::Call;
 use super::directory::Others;
 use super::link::Link;
 use super::status::{Outcome, group_name, topic_name};
+use crate::broker::metadata::message_type;
 use crate::broker::peer::RequestCost;
 use crate::error::RequestError;
 use crate::names::TEMPLATE_TOPIC;
@@ -48,8 +49,8 @@ pub(super) async fn query_assignment(
 ) -> Outcome<QueryAssignmentResponse> {
     let (topic, group) = (topic_name(&request.topic)?, group_name(&request.group)?);
     call.check_consume(topic, group)?;
-    let is_fifo = (call.link.context().view.groups.load().get(group))
-        .is_some_and(|it| it.consume_message_orderly);
+    let config = call.link.context().view.group_popping(group, [topic]);
+    let is_fifo = config.is_ok_and(|(_, it)| it.consume_message_orderly);
     let mut queues = queues(&call.link, (topic, &request.topic), request.endpoints).await?;
     queues.retain(|it| matches!(it.permission(), Permission::Read | Permission::ReadWrite));
     if !is_fifo {
@@ -74,10 +75,7 @@ pub(super) async fn query_assignment(
 /// A topic that does not say takes every type.
 pub(super) fn accepted_types(topic: Option<&TopicConfig>) -> &'static [MessageType] {
     use MessageType::*;
-    match topic
-        .and_then(|it| it.attributes.get("message.type"))
-        .map(String::as_str)
-    {
+    match topic.and_then(message_type) {
         Some("NORMAL") => &[Normal],
         Some("FIFO") => &[Fifo],
         Some("DELAY") => &[Delay],

@@ -253,6 +253,7 @@ impl Session {
                 language: self.language,
                 version: ullage_protocol::VERSION,
                 starts_from: None,
+                only_pops: true,
             },
             last_heard: clock::steady(),
         };

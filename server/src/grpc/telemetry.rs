@@ -172,7 +172,7 @@ impl Telemetry {
         for entry in &subscription.subscriptions {
             (self.session).subscribe(topic_name(&entry.topic)?, filter(&entry.expression))?;
         }
-        let config = self.call.link.context().view.group(group);
+        let config = self.call.link.context().view.group_popping(group, topics);
         let config = config.map_or_else(|_| GroupConfig::new(group).into(), |(_, it)| it);
         subscription.fifo = Some(config.consume_message_orderly);
         subscription.receive_batch_size = Some(MAX_BATCH);

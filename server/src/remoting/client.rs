@@ -167,6 +167,10 @@ impl Protocol for RemotingClient {
             Response::Offset(offset) => begin(out, response::SUCCESS)
                 .field("offset", offset.0)
                 .finish(&[]),
+            Response::PopOffset(offset, in_flight) => begin(out, response::SUCCESS)
+                .field("offset", offset.0)
+                .field("ullageInFlight", in_flight)
+                .finish(&[]),
             Response::Recalled { unique_key } => begin(out, response::SUCCESS)
                 .field("msgId", &unique_key)
                 .finish(&[]),

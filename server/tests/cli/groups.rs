@@ -83,6 +83,8 @@ pub(crate) fn dead_letters_are_listed_exported_and_resent_once(cli: &Cli) {
         cli.ask("failing", give_up);
     }
     cli.wait_for_messages("%DLQ%failers", 2);
+    // Its offset shows that the group pulls.
+    cli.ok("consume failing --group failers");
     let counts =
         |not_resent: u64| [json!([{"group": "failers", "letters": 2, "not_resent": not_resent}])];
     assert_eq!(cli.json("dlq list"), counts(2));

@@ -4,6 +4,7 @@ mod access;
 mod brokers;
 mod consuming;
 mod definition;
+mod groups;
 mod input;
 mod kit;
 mod ports;

@@ -66,7 +66,7 @@ async fn nothing_is_created_if_the_settings_say_so() {
     assert_status(
         &try_receive(&client, receiving()).await.0,
         Code::ConsumerGroupNotFound,
-        "updateSubGroup",
+        "ullage group update",
     );
 }
 

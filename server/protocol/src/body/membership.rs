@@ -136,6 +136,9 @@ pub struct ConnectionInfo {
     /// A [`Language::name`](crate::Language::name).
     pub language: String,
     pub version: i32,
+    /// Only Ullage gives this, for a gRPC client.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_pops: bool,
 }
 
 /// Asks to lock queues, or to unlock them.

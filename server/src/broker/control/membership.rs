@@ -85,7 +85,15 @@ impl Membership {
             Err(error) if !join.is_broadcast && !join.polls => return Err(error),
             topic => topic.ok(),
         };
-        let config = self.ensure_group(&join.group, by).await?;
+        let group = match (join.client.contact.only_pops, &join.subscriptions) {
+            (false, _) => self.view.group(&join.group)?,
+            // Its topics decide whether a new group keeps order, so that is not made before they are known.
+            (true, None) => return self.view.group(&join.group).map(drop),
+            (true, Some(all)) => {
+                (self.view).group_popping(&join.group, all.keys().map(|it| &**it))?
+            }
+        };
+        let config = self.save_if_new(group, by).await?;
         if join.is_broadcast && !config.consume_broadcast_enable {
             self.groups
                 .refuse_broadcaster(&join.client.contact, &join.group);
@@ -149,7 +157,14 @@ impl Membership {
         name: &str,
         by: &Requester,
     ) -> Result<Arc<GroupConfig>, RequestError> {
-        let (name, config) = self.view.group(name)?;
+        self.save_if_new(self.view.group(name)?, by).await
+    }
+
+    async fn save_if_new(
+        &self,
+        (name, config): (Arc<str>, Arc<GroupConfig>),
+        by: &Requester,
+    ) -> Result<Arc<GroupConfig>, RequestError> {
         if !self.view.groups.load().contains_key(&name) {
             let create = Proposal::CreateGroup(GroupConfig::clone(&config));
             audit(by, "group", &name, &self.metadata.propose(create).await?);

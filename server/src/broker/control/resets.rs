@@ -112,7 +112,7 @@ impl Resets {
                 .is_empty()
         {
             let remark = format!(
-                "there is no group {group}; check its name, or create it with `mqadmin updateSubGroup`"
+                "there is no group {group}; check its name, or create it with `ullage group update`"
             );
             return Err(RequestError::new(ErrorKind::NoGroup, remark));
         }

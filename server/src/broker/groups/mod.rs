@@ -40,6 +40,8 @@ pub(crate) struct Contact {
     pub(crate) language: &'static str,
     pub(crate) version: i32,
     pub(crate) starts_from: Option<ConsumeFromWhere>,
+    /// As over gRPC, it never pulls, so it reads no `%RETRY%group` and leaves order to its group.
+    pub(crate) only_pops: bool,
 }
 
 impl Contact {

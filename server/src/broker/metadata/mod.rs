@@ -15,7 +15,7 @@ pub(crate) use built_in::is_reserved;
 pub(crate) use files::{GROUPS_FILE, JOURNAL_FILE, MODES_FILE, Recovered, TOPICS_FILE};
 pub(crate) use proposal::{MetadataError, Proposal};
 pub(crate) use snapshot::{Change, Command};
-pub(crate) use view::{MetadataView, Published, check_queue_id};
+pub(crate) use view::{MetadataView, Published, check_queue_id, message_type};
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};

@@ -56,20 +56,42 @@ impl MetadataView {
 
     /// A group that has no settings of its own has the default ones, if groups are made on demand.
     pub(crate) fn group(&self, name: &str) -> Result<(Arc<str>, Arc<GroupConfig>), RequestError> {
+        self.group_popping(name, [])
+    }
+
+    /// Does the same for a client that leaves order to its group. A new group keeps order if one of
+    /// these topics is for FIFO messages.
+    pub(crate) fn group_popping<'a>(
+        &self,
+        name: &str,
+        topics: impl IntoIterator<Item = &'a str>,
+    ) -> Result<(Arc<str>, Arc<GroupConfig>), RequestError> {
         if let Some((name, config)) = self.groups.load().get_key_value(name) {
             return Ok((Arc::clone(name), Arc::clone(config)));
         }
         if !self.settings.current.load().auto_create_groups && !names::is_tool_group(name) {
             let remark = format!(
-                "there is no group {}; create it with `mqadmin updateSubGroup`, \
+                "there is no group {}; create it with `ullage group update`, \
                  or set autoCreateSubscriptionGroup=true",
                 quote(name)
             );
             return Err(RequestError::new(ErrorKind::NoGroup, remark));
         }
         names::check_group(name)?;
-        Ok((name.into(), Arc::new(GroupConfig::new(name))))
+        let is_fifo = |topic: &str| {
+            (self.topics.load().get(topic)).is_some_and(|it| message_type(it) == Some("FIFO"))
+        };
+        let config = GroupConfig {
+            consume_message_orderly: topics.into_iter().any(is_fifo),
+            ..GroupConfig::new(name)
+        };
+        Ok((name.into(), Arc::new(config)))
     }
+}
+
+/// Returns the one type of message that the topic takes over gRPC, if it names any.
+pub(crate) fn message_type(topic: &TopicConfig) -> Option<&str> {
+    topic.attributes.get("message.type").map(String::as_str)
 }
 
 pub(crate) fn check_queue_id(topic: &str, id: i32, count: u32) -> Result<u32, RequestError> {

@@ -38,7 +38,14 @@ impl Shard {
     ) {
         self.at_owner(queue, move |shard, queue| {
             match shard.offsets.committed(&group, &queue) {
-                Some(offset) => shard.answer(&admitted.0, Ok(Response::Offset(offset))),
+                Some(offset) => {
+                    let response = match shard.offsets.cursor(&group, &queue).and_then(|it| it.pop)
+                    {
+                        Some(pop) => Response::PopOffset(offset, pop.in_flight),
+                        None => Response::Offset(offset),
+                    };
+                    shard.answer(&admitted.0, Ok(response));
+                }
                 None if !may_guess => shard.answer(&admitted.0, Err(RequestError::no_offset())),
                 None => shard.answer_later(admitted, async |log, _| {
                     let first = |reply| ControlCommand::FirstOffset(group, queue, reply);

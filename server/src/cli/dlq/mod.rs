@@ -11,7 +11,7 @@ use ullage_protocol::client::Message;
 
 use super::cluster::{Cluster, NameServers, Queue};
 use super::reading::TOOLS_GROUP;
-use crate::names::popped_topic;
+use crate::names::{RETRY_PREFIX, popped_topic};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,13 +57,14 @@ fn original_topic<'a>(group: &str, letter: &'a Message) -> Option<&'a str> {
     Some(popped_topic(group, topic).unwrap_or(topic))
 }
 
-/// One queue of a group's dead letters.
+/// One queue of a group's dead letters, or of the retries that it has left.
 struct Letters {
     topic: String,
     queue: Queue,
     offsets: Range<u64>,
-    /// The letters below this offset have been resent. The broker keeps it as the tools' offset.
+    /// The letters below this offset have been resent. The broker keeps it as the offset of `reader`.
     resent_below: u64,
+    reader: String,
 }
 
 impl Letters {
@@ -73,12 +74,20 @@ impl Letters {
             cluster.find_route(&topic).await?.is_some(),
             "group {group:?} has no dead letters; `ullage dlq list` shows which have"
         );
+        Self::read(cluster, topic, TOOLS_GROUP).await
+    }
+
+    async fn retries_of(cluster: &Cluster, group: &str) -> anyhow::Result<Vec<Self>> {
+        Self::read(cluster, format!("{RETRY_PREFIX}{group}"), group).await
+    }
+
+    async fn read(cluster: &Cluster, topic: String, reader: &str) -> anyhow::Result<Vec<Self>> {
         let mut all = Vec::new();
         for queue in cluster.readable_queues(&topic).await? {
             let mark = queue
                 .broker
                 .connection
-                .read_offset(TOOLS_GROUP, &topic, queue.id)
+                .read_offset(reader, &topic, queue.id)
                 .await;
             let mark =
                 mark.with_context(|| format!("cannot find what was resent from {topic:?}"))?;
@@ -89,6 +98,7 @@ impl Letters {
                 queue,
                 offsets,
                 resent_below,
+                reader: reader.to_owned(),
             });
         }
         Ok(all)

@@ -1,6 +1,6 @@
 //! Sends dead letters to their group's retry topic, which no other group reads.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde::Serialize;
 use ullage_protocol::client::{ClientError, Connection, Message, NewMessage, Request};
 use ullage_protocol::response::TOPIC_NOT_EXIST;
@@ -9,13 +9,14 @@ use super::targets::Targets;
 use super::{Letters, ORIGINAL_TOPIC, original_topic};
 use crate::cli::cluster::Cluster;
 use crate::cli::output::{self, counted};
-use crate::cli::reading::{Cursor, TOOLS_GROUP};
+use crate::cli::reading::Cursor;
 
 const EXAMPLES: &str = "\
 Examples:
   ullage dlq resend billing --dry-run    See how many would be resent
   ullage dlq resend billing --count 1    Try the oldest first
-  ullage dlq resend billing --yes        Resend the rest without being asked";
+  ullage dlq resend billing --yes        Resend the rest without being asked
+  ullage dlq resend billing --retries    Hand on what its remoting consumers left";
 
 /// What would make a letter wait or count its old attempts, and what a broker adds to each send.
 /// Names that begin with `TIMER_` are dropped too.
@@ -44,6 +45,9 @@ const KEPT_FLAGS: i32 = 0x1 | 0x2 | 0x700;
 /// It arrives at once, under its first topic and with no attempts counted. If it fails them
 /// all again, it becomes a new dead letter. The old one stays until it expires.
 ///
+/// It stops at a letter that might never arrive: one of a topic in which the group has neither an
+/// offset nor a member, or one that its gRPC members do not subscribe to.
+///
 /// How far resending has come is kept on the broker, as the offset of the group TOOLS_CONSUMER in
 /// %DLQ%group, so a second run sends nothing twice. An interrupted run may repeat one letter, and a
 /// broker that crashes may forget the last flushConsumerOffsetInterval of them. Do not run two at
@@ -61,6 +65,9 @@ pub(super) struct Resend {
     /// Include those that were resent before
     #[arg(short, long)]
     all: bool,
+    /// Move what waits in %RETRY%group instead, for a group that has gone over to gRPC
+    #[arg(long, conflicts_with = "all")]
+    retries: bool,
     /// Only say how many would be resent
     #[arg(long)]
     dry_run: bool,
@@ -81,7 +88,11 @@ struct Receipt<'a> {
 
 impl Resend {
     pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let (group, queues) = (&self.group, Letters::of(cluster, &self.group).await?);
+        let group = &self.group;
+        let queues = match self.retries {
+            true => Letters::retries_of(cluster, group).await?,
+            false => Letters::of(cluster, group).await?,
+        };
         let waiting: u64 = queues
             .iter()
             .map(|letters| letters.count_from(self.start(letters)))
@@ -94,7 +105,7 @@ impl Resend {
             self.yes,
             &format!(
                 "deliver {} to group {group:?} again",
-                counted(planned, "dead letter")
+                counted(planned, self.noun())
             ),
         )?;
         let mut sent = 0;
@@ -103,6 +114,13 @@ impl Resend {
             outcome.with_context(|| format!("stopped after {}", counted(sent, "letter")))?;
         }
         self.report(sent)
+    }
+
+    fn noun(&self) -> &'static str {
+        match self.retries {
+            true => "retried message",
+            false => "dead letter",
+        }
     }
 
     fn start(&self, letters: &Letters) -> u64 {
@@ -118,7 +136,12 @@ impl Resend {
         let Letters { topic, queue, .. } = letters;
         let (broker, mut targets) = (
             &queue.broker.connection,
-            Targets::new(&queue.broker, &self.group),
+            Targets::new(&queue.broker, &self.group).await?,
+        );
+        ensure!(
+            !self.retries || targets.is_all_grpc() || letters.count_from(letters.resent_below) == 0,
+            "--retries needs a group whose members are online and all use gRPC; other consumers \
+             read {topic:?} themselves"
         );
         let mut cursor = Cursor::open_at(topic, queue.clone(), self.start(letters)).await?;
         while *sent < planned
@@ -141,12 +164,21 @@ impl Resend {
             };
             let stored = stored.await;
             stored.with_context(|| {
-                format!("cannot resend letter {offset} on {}", queue.broker.name)
+                let failed = format!("cannot resend letter {offset} on {}", queue.broker.name);
+                // One that can never be resent must not keep the others back.
+                match offset < letters.resent_below {
+                    true => failed,
+                    false => format!(
+                        "{failed}, which `ullage consume {topic} --group {} --count 1 --json` \
+                         would print and step over",
+                        letters.reader
+                    ),
+                }
             })?;
             *sent += 1;
             let mark = letters.resent_below.max(offset + 1);
             let marked = broker
-                .commit_offset(TOOLS_GROUP, topic, queue.id, mark)
+                .commit_offset(&letters.reader, topic, queue.id, mark)
                 .await;
             marked.with_context(|| {
                 format!("cannot mark letter {offset} as resent, so it will be repeated")
@@ -167,7 +199,7 @@ impl Resend {
         let verb = if dry_run { "Would resend" } else { "Resent" };
         output::print_aside(&format!(
             "{verb} {} to {}.\n",
-            counted(letters, "dead letter"),
+            counted(letters, self.noun()),
             output::escape(group)
         ))
     }

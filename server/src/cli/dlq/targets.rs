@@ -4,7 +4,11 @@ use std::collections::HashMap;
 use std::slice;
 use std::sync::Arc;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow, ensure};
+use ullage_protocol::body::ConsumerConnection;
+use ullage_protocol::client::Request;
+use ullage_protocol::request::GET_CONSUMER_CONNECTION_LIST;
+use ullage_protocol::response::CONSUMER_NOT_ONLINE;
 
 use crate::cli::cluster::Broker;
 use crate::cli::group::progress;
@@ -13,17 +17,31 @@ use crate::names::{self, RETRY_PREFIX};
 pub(super) struct Targets<'a> {
     broker: &'a Arc<Broker>,
     group: &'a str,
+    online: ConsumerConnection,
     /// These are by the letters' first topic.
     known: HashMap<String, String>,
 }
 
 impl<'a> Targets<'a> {
-    pub(super) fn new(broker: &'a Arc<Broker>, group: &'a str) -> Self {
-        Self {
+    pub(super) async fn new(broker: &'a Arc<Broker>, group: &'a str) -> anyhow::Result<Self> {
+        let request = Request::new(GET_CONSUMER_CONNECTION_LIST).field("consumerGroup", group);
+        let online = match broker.ask(request).await {
+            Err(error) if error.code() == Some(CONSUMER_NOT_ONLINE) => {
+                ConsumerConnection::default()
+            }
+            online => online.with_context(|| format!("cannot ask {} for members", broker.name))?,
+        };
+        Ok(Self {
             broker,
             group,
+            online,
             known: HashMap::new(),
-        }
+        })
+    }
+
+    pub(super) fn is_all_grpc(&self) -> bool {
+        let members = &self.online.connection_set;
+        !members.is_empty() && members.iter().all(|it| it.only_pops)
     }
 
     pub(super) async fn of(&mut self, first_topic: Option<&str>) -> anyhow::Result<String> {
@@ -39,7 +57,23 @@ impl<'a> Targets<'a> {
     async fn prepare(&self, topic: &str) -> anyhow::Result<String> {
         let (group, connection) = (self.group, &self.broker.connection);
         let queues = progress(slice::from_ref(self.broker), group, None).await?;
-        if !(queues.iter()).any(|it| it.topic == topic && it.in_flight.is_some()) {
+        let own = Vec::from_iter(queues.iter().filter(|it| it.topic == topic));
+        let pops = own.iter().any(|it| it.in_flight.is_some());
+        if !pops && self.is_all_grpc() {
+            ensure!(
+                !topic.is_empty(),
+                "it names no first topic, and gRPC consumers get a letter only along with that"
+            );
+            ensure!(
+                self.online.subscription_table.contains_key(topic),
+                "no member of {group:?} subscribes to its first topic; start one on {topic:?}"
+            );
+        } else if !pops {
+            ensure!(
+                topic.is_empty() || !own.is_empty() || !self.online.connection_set.is_empty(),
+                "group {group:?} has no member, and no offset in {topic:?}, so where it reads is \
+                 not known; start its consumers first"
+            );
             return Ok(format!("{RETRY_PREFIX}{group}"));
         }
         let [_, target] = names::pop_retry_topics(group, topic);

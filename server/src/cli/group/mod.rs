@@ -3,6 +3,7 @@
 mod delete;
 mod report;
 mod reset;
+mod update;
 
 pub(super) use report::progress;
 
@@ -14,9 +15,10 @@ Examples:
   ullage group show billing                     See how far one has read
   ullage group reset billing orders --to 2h     Have it read the last two hours again
   ullage group reset billing orders --to end    Have it skip its backlog
+  ullage group update billing --ordered true    Have it get FIFO messages in order
   ullage group delete billing                   Forget a group that is no longer used";
 
-/// Inspect and delete consumer groups, and move their offsets
+/// Inspect, set up and delete consumer groups, and move their offsets
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Group {
@@ -30,6 +32,7 @@ pub(super) struct Group {
 enum Action {
     List(report::List),
     Show(report::Show),
+    Update(update::Update),
     Reset(reset::Reset),
     Delete(delete::Delete),
 }
@@ -40,6 +43,7 @@ impl Group {
         match self.action {
             Action::List(list) => list.run(&cluster).await,
             Action::Show(show) => show.run(&cluster).await,
+            Action::Update(update) => update.run(&cluster).await,
             Action::Reset(reset) => reset.run(&cluster).await,
             Action::Delete(delete) => delete.run(&cluster).await,
         }

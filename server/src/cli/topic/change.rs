@@ -40,18 +40,7 @@ pub(super) struct Create {
 impl Create {
     pub(super) async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let (topic, queues, ttl) = (self.topic, self.queues, self.ttl);
-        let known = cluster.members().await?;
-        let clusters: Vec<&str> = known
-            .cluster_addr_table
-            .keys()
-            .map(String::as_str)
-            .collect();
-        let chosen = match (self.cluster.as_deref(), &clusters[..]) {
-            (_, []) => bail!("no broker is registered with the name server; start one"),
-            (None, [only]) => only,
-            (Some(chosen), _) if clusters.contains(&chosen) => chosen,
-            _ => bail!("give --cluster one of these: {}", clusters.join(", ")),
-        };
+        let members = cluster.members_of(self.cluster.as_deref()).await?;
 
         // Running it again is harmless, and completes a run that failed half-way.
         let existing = cluster.find_route(&topic).await?.unwrap_or_default();
@@ -63,11 +52,7 @@ impl Create {
             let queues = counted(other.write_queue_nums, "queue");
             bail!("{topic:?} already exists, with {queues}; change it with `ullage topic update`");
         }
-        for data in known
-            .broker_addr_table
-            .values()
-            .filter(|data| data.cluster == chosen)
-        {
+        for data in &members {
             let broker = cluster.connect(data).await?;
             match configs(&broker).await?.remove(&topic) {
                 None => set(&broker, &TopicConfig::new(&topic, queues), ttl).await?,

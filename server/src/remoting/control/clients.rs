@@ -93,6 +93,7 @@ impl Handler<'_> {
                 language: header.language.name(),
                 version: header.version,
                 starts_from: None,
+                only_pops: false,
             },
             last_heard: clock::steady(),
         };
@@ -277,6 +278,7 @@ fn describe(Client { id, contact, .. }: &Client<Contact>) -> ConnectionInfo {
         client_addr: contact.peer.address.to_string(),
         language: contact.language.to_owned(),
         version: contact.version,
+        only_pops: contact.only_pops,
     }
 }
 

@@ -162,7 +162,7 @@ impl Acl {
         match found.filter(|_| is_signed) {
             Some(holder) if holder.is_enabled() => Ok(holder),
             Some(_) => Err(RequestError::forbidden(format!(
-                "user {} is disabled; enable it with `mqadmin updateUser -s enable`",
+                "user {} is disabled; enable it with `ullage user update --enabled true`",
                 quote(access_key)
             ))),
             None => Err(RequestError::forbidden(format!(

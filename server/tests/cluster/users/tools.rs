@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use ullage_testkit::{Client, Need, broker, mqadmin, needs};
+use ullage_testkit::{Client, Need, broker, mqadmin, needs, run};
 
 use super::*;
 
@@ -73,6 +73,42 @@ async fn mqadmin_manages_users_and_policies() {
     }
 }
 
+#[tokio::test]
+async fn ullage_manages_users_and_policies() {
+    let (broker, _, billing) = with_billing(broker!()).await;
+    let command = |words: &str| broker.command(&format!("user {words} {AS_OPERATOR}"));
+    let user = |words: &str| run(&mut command(words));
+    user("create shop").exits(1).says("the password is empty");
+    run(command("create shop").env("ULLAGE_PASSWORD", "first")).exits(0);
+    let file = broker.directory().join("password.txt");
+    fs::write(&file, "shop-secret\n").unwrap();
+    run(command("update shop --new-password").stdin(fs::File::open(file).unwrap())).exits(0);
+
+    let shop = sign_in(broker.address(), "shop").await;
+    user("allow shop Pub,Sub Topic:o* Group:g --from 127.0.0.0/8").exits(0);
+    user("deny shop All Topic:orders").exits(0);
+    assert!(may_send(&shop, "offers").await && !may_send(&shop, TOPIC).await);
+    let listed = user("list").exits(0);
+    let listed = listed.says("shop normal yes Allow Pub,Sub Topic:o* from 127.0.0.0/8");
+    let json = user("list --json");
+    assert_eq!(json.json()[1]["super"], true);
+    assert!(!(listed.out + &json.out).contains("secret"));
+    user("revoke shop Topic:order")
+        .exits(1)
+        .says("has no entry");
+    user("revoke shop Topic:orders").exits(0);
+    assert!(may_send(&shop, TOPIC).await);
+
+    user("allow shop Publish Topic:a")
+        .exits(1)
+        .says("is no action");
+    user("update billing --enabled false").exits(0);
+    user("delete shop").exits(1).says("add --yes");
+    user("delete shop --yes").exits(0);
+    user("delete shop --yes").exits(1).says("there is no user");
+    assert!(!may_send(&shop, TOPIC).await && !may_send(&billing, TOPIC).await);
+}
+
 /// The dashboard sends empty filters, whole users and empty resources, and fails on an absent list.
 #[tokio::test]
 async fn the_dashboards_requests_are_answered() {
@@ -115,5 +151,5 @@ async fn clients_need_no_more_than_pub_and_sub() {
     }
     cli("send orders hello").exits(0);
     cli("consume orders --group billing").exits(0).says("hello");
-    cli("send secrets hello").exits(1).says("mqadmin createAcl");
+    cli("send secrets hello").exits(1).says("ullage user allow");
 }

@@ -27,6 +27,10 @@ pub(super) const FIRST_DOUBT: Duration = Duration::from_secs(5);
 pub(super) struct Facts {
     pub(super) group: Arc<str>,
     pub(super) topic: Arc<str>,
+    /// A member waits for this topic, and the broker has none of that name.
+    pub(super) is_missing: bool,
+    /// The group has another topic that the broker does have.
+    pub(super) has_other_topic: bool,
     pub(super) now: Timestamp,
     pub(super) roster: Rc<Roster>,
     /// By connection, for the members that were asked and answered.
@@ -73,6 +77,8 @@ pub(super) struct Member {
     pub(super) address: SocketAddr,
     /// The application polls, as with a lite pull consumer.
     pub(super) polls: bool,
+    /// It is a gRPC client.
+    pub(super) only_pops: bool,
     pub(super) wants: Arc<Wants>,
     pub(super) silent_for: Duration,
     /// Since it last moved an offset, in any topic.
@@ -247,6 +253,12 @@ impl Facts {
     pub(super) fn holding(&self, queue: &Queue) -> Option<Holding> {
         let owner = self.owner(queue).filter(|member| !member.polls)?;
         self.report(owner)?.queues.get(&self.key(queue)).copied()
+    }
+}
+
+impl Roster {
+    pub(super) fn only_pops(&self) -> bool {
+        !self.members.is_empty() && self.members.iter().all(|it| it.only_pops)
     }
 }
 

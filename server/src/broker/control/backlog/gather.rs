@@ -102,6 +102,12 @@ impl Backlogs {
                 let pair = (Arc::clone(name), Arc::clone(topic));
                 cursors.entry(pair).or_default();
             }
+            // Such members never read this topic, so nothing else might show what waits there.
+            if group.members.values().all(|it| it.client.contact.only_pops)
+                && let Ok(topic) = names::retry_topic(name)
+            {
+                cursors.entry((Arc::clone(name), topic.into())).or_default();
+            }
         }
         let mut refused = BTreeMap::<Pair, Vec<_>>::new();
         for heartbeat in self.groups.refused_heartbeats.borrow().iter() {
@@ -153,6 +159,7 @@ impl Backlogs {
                     id: Arc::clone(&member.client.id),
                     address: member.client.contact.peer.address,
                     polls: member.polls,
+                    only_pops: member.client.contact.only_pops,
                     wants: Arc::clone(&member.wants),
                     silent_for: now - member.client.last_heard,
                     still_for: now - moved_at.get(&(name, peer)).copied().unwrap_or(now),
@@ -169,7 +176,25 @@ impl Backlogs {
         rosters
     }
 
-    /// `None` if there is no such topic.
+    /// Remoting clients name all their topics to every broker, so only gRPC's say much by it.
+    fn missing_topic(&self, (group, topic): &Pair, roster: &Rc<Roster>, now: Now) -> Option<Facts> {
+        let mut members = roster.members.iter().filter(|it| it.only_pops);
+        let member = members.find(|it| it.wants.contains_key(topic))?;
+        let topics = self.view.topics.load();
+        Some(Facts {
+            group: Arc::clone(group),
+            topic: Arc::clone(topic),
+            is_missing: true,
+            has_other_topic: member.wants.keys().any(|it| topics.contains_key(it)),
+            now: now.wall,
+            roster: Rc::clone(roster),
+            wanted: member.wants.get(topic).cloned(),
+            pops: true,
+            ..Facts::default()
+        })
+    }
+
+    /// `None` if there is no such topic, and nobody waits for it.
     fn position(
         &self,
         pair @ (group, topic): &Pair,
@@ -178,7 +203,9 @@ impl Backlogs {
         bounds: &BTreeMap<QueueKey, Bounds>,
         now: Now,
     ) -> Option<Facts> {
-        let (_, config) = self.view.topic(topic).ok()?;
+        let Ok((_, config)) = self.view.topic(topic) else {
+            return self.missing_topic(pair, roster, now);
+        };
         let locks = self.groups.locks.borrow();
         // A group that reads some of the queues has read nothing of the others.
         let is_reader = !roster.is_broadcast && cursors.values().any(|it| it.is_committed);

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::{Case, by_duration, finding, listed, moment, queue_list, span, who};
 use crate::admin::lag::{Finding, Severity, Verdict};
-use crate::broker::control::backlog::facts::{GRACE, Member, Queue};
+use crate::broker::control::backlog::facts::{Facts, GRACE, Member, Queue};
 use crate::error::quote;
 use crate::human::counted;
+use crate::names::RETRY_PREFIX;
 
 /// Heartbeats come every 30 seconds, and a pull waits no longer. A connection that is silent for
 /// more than this has been given up.
@@ -87,6 +88,44 @@ impl Case<'_> {
                 facts.topic
             ),
         }))
+    }
+
+    /// A member that reads another topic here may well find this one on another broker.
+    pub(super) fn no_topic(&self) -> Finding {
+        let (facts, topic) = (self.facts, &self.facts.topic);
+        let severity = match facts.has_other_topic {
+            true => Severity::Ok,
+            false => Severity::Warning,
+        };
+        let summary = "It waits for a topic that does not exist on this broker.";
+        let members = listed(facts.subscribers().map(who));
+        finding(Verdict::NoTopic, severity, summary)
+            .evidence(format!("subscribed: {members}"))
+            .remedy(format!(
+                "Compare the name with `ullage topic list`. If it is right, send to the topic, or \
+                 make it: `ullage topic create {topic}`."
+            ))
+    }
+
+    /// These are the retries of a group that has gone over from remoting to gRPC.
+    pub(super) fn left_retries(&self) -> Option<Finding> {
+        let Facts { group, topic, .. } = self.facts;
+        if topic.strip_prefix(RETRY_PREFIX) != Some(&**group)
+            || !self.facts.roster.only_pops()
+            || self.facts.subscribers().next().is_some()
+            || self.counts.backlog == 0
+        {
+            return None;
+        }
+        let summary = format!(
+            "All its members use gRPC, which never reads this topic, with {} waiting.",
+            counted(self.counts.backlog, "message")
+        );
+        let finding = finding(Verdict::Unassigned, Severity::Critical, summary)
+            .evidence("only remoting consumers get their retries from here");
+        Some(finding.remedy(format!(
+            "Move them to where the group reads: `ullage dlq resend {group} --retries`."
+        )))
     }
 
     pub(super) fn conflict(&self) -> Option<Finding> {

@@ -98,6 +98,9 @@ fn rates(facts: &Facts, counts: Counts) -> Option<Rates> {
 impl Case<'_> {
     /// Never empty.
     fn findings(&self) -> (Vec<Finding>, Option<api::Sizing>) {
+        if self.facts.is_missing {
+            return (vec![self.no_topic()], None);
+        }
         let mut findings = Vec::from_iter(self.refused());
         findings.extend(self.refused_heartbeats());
         findings.extend(self.unreadable_queues());
@@ -114,7 +117,7 @@ impl Case<'_> {
             findings.extend(self.duplicate_id());
             findings.extend(self.locked());
         }
-        findings.extend(self.offline());
+        findings.extend(self.left_retries().or_else(|| self.offline()));
         if is_served && pops {
             findings.extend(self.held_up());
         } else if is_served {
