@@ -2,6 +2,9 @@
 
 #![no_main]
 
+#[expect(dead_code, reason = "nobody signs in")]
+#[path = "../../server/src/account/login.rs"]
+mod account;
 #[expect(dead_code, unused_imports, reason = "no broker reads the settings")]
 #[path = "../../server/src/config/mod.rs"]
 mod config;
