@@ -113,9 +113,11 @@ fn run_store(
     ClusterNemesis::new(&mut cluster, hosts, &traffic, seed).strike(failovers, tally);
     fs::write(end, "").unwrap();
     audit(&traffic, || &cluster.brokers[cluster.await_sync()], tally);
+    // Without a stock client, retention may have taken every sealed file by now.
+    let keeps_files = stock.is_some();
     stock.into_iter().for_each(|it| it.finish());
     let compared = cluster.assert_same_files();
-    assert!(compared > 0);
+    assert!(compared > 0 || !keeps_files);
     *tally
         .entry("sealed files that are the same on every replica")
         .or_default() += compared as u64;
