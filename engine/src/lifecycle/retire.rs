@@ -97,6 +97,11 @@ impl<D: Driver> Rounds<D> {
         if !proposal.decision.retire.is_empty() {
             saver.record(proposal.losses.clone());
             saver.save_ledger().await?;
+            // Consumers are about to be moved past these files, and may go on with the next leader.
+            if !saver.is_replicated_soon().await {
+                self.is_unfinished.set(true);
+                return Ok((survey, Proposal::default()));
+            }
             let (files, ranges) = (proposal.decision.files(), proposal.ranges.iter());
             let starts = Vec::from_iter(ranges.map(|(_, queue, it)| (queue.clone(), it.end)));
             let (count, mib) = (files.len(), proposal.decision.bytes() >> 20);

@@ -19,6 +19,9 @@ use crate::{Options, QueueKey, QueueOffset, Volume, disk};
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// With the save itself, a crash repeats the acknowledged messages of less than a second.
 const LEASE_INTERVAL: Duration = Duration::from_millis(500);
+/// A follower that is silent has left the in-sync set by then, unless this replica is cut off itself.
+const REPLICATION_TIMEOUT: Duration = Duration::from_secs(5);
+const REPLICATION_POLL: Duration = Duration::from_millis(5);
 const MAX_SAVE_PAUSE: Duration = Duration::from_secs(5);
 
 /// No borrow lives across a wait, and each file has one save at a time.
@@ -121,6 +124,22 @@ impl<D: Driver> Saver<D> {
         let ledger = self.losses().ledger.contents();
         let outcome = self.write(move |volume| ledger.save(volume)).await;
         outcome.inspect_err(|_| self.losses.borrow_mut().is_unsaved = true)
+    }
+
+    /// Waits a while for the followers, and says whether a failover would keep all that was saved.
+    pub(super) async fn is_replicated_soon(&self) -> bool {
+        let feed = self.volume.feed();
+        if !feed.waits() {
+            return true;
+        }
+        let (probe, deadline) = (feed.probe(), self.driver.now().steady + REPLICATION_TIMEOUT);
+        while !feed.is_replicated(probe) {
+            if feed.is_closed() || self.driver.now().steady >= deadline {
+                return false;
+            }
+            self.driver.sleep(REPLICATION_POLL).await;
+        }
+        true
     }
 
     pub async fn save_offsets(&self) -> disk::Result<()> {

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use ullage_protocol::body::{Heartbeat, ProducerData};
 use ullage_protocol::client::{
     ClientError, Connection, Message, NewMessage, Pop, Pull, Request, Sent,
@@ -24,6 +24,7 @@ use super::history::{
 const PRODUCERS: u64 = 3;
 const IN_FLIGHT: usize = 12;
 const PRODUCER_GROUP: &str = "payments";
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const REST: Duration = Duration::from_millis(10);
 
 pub(super) struct Traffic {
@@ -248,7 +249,16 @@ impl Shared {
             consumer_data_set: Vec::new(),
         };
         broker.heartbeat(&heartbeat).await?;
-        while let Some(check) = broker.next_request().await {
+        loop {
+            // Real producers send heartbeats too, and so become known to a new leader.
+            let check = match timeout(HEARTBEAT_INTERVAL, broker.next_request()).await {
+                Ok(Some(check)) => check,
+                Ok(None) => return Ok(()),
+                Err(_) => {
+                    broker.heartbeat(&heartbeat).await?;
+                    continue;
+                }
+            };
             let (fields, half) = (&check.header.fields, Message::decode_all(&check.body)?);
             let place = (
                 fields.parse("tranStateTableOffset")?,
@@ -256,7 +266,6 @@ impl Shared {
             );
             self.decide(broker, id_of(&half[0]), place).await?;
         }
-        Ok(())
     }
 
     /// One message in sixteen is dropped, and must come again.
