@@ -34,6 +34,7 @@ mutations:
 
 test-stock: peers
 	CI=1 ULLAGE_TEST_ALL=1 ULLAGE_TEST_STOCK=1 cargo test -p ullage-server --test clients
+	CI=1 ULLAGE_TEST_ALL=1 ULLAGE_TEST_STOCK=1 cargo test -p ullage-server --test operations rocketmq_prints_the_same
 
 # See docs/install.md.
 deb:

@@ -64,6 +64,7 @@ pub struct Listed {
     /// This is the store time; in the timer topic, the due time.
     pub time: Timestamp,
     pub size: u32,
+    pub tag_hash: i32,
 }
 
 /// Nothing was stepped over; the same read may succeed later.

@@ -320,6 +320,7 @@ impl<R> Reader<R> {
                         log_offset: segment.start.at(entry.position),
                         time,
                         size: entry.size,
+                        tag_hash: entry.tag_hash,
                     });
                     read.found.messages += 1;
                 } else if is_wanted {

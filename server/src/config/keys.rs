@@ -11,7 +11,7 @@ pub(super) struct Key {
     pub(super) meaning: &'static str,
     /// RocketMQ has no such key, so it cannot read the value differently.
     pub(super) is_ullage_only: bool,
-    /// `updateBrokerConfig` may set it. No path, address or safety is such a key, and none that
+    /// `mqadmin` may set it. No path, address or safety is such a key, and none that
     /// weakens an acknowledgement.
     pub(super) is_changeable: bool,
 }
@@ -222,7 +222,7 @@ const ROUTING: &[Key] = &[
     key("bindAddress", Some("127.0.0.1"), "Where it listens."),
     key("listenPort", Some("9876"), "Its port."),
     key("kvConfigPath", None, "Its saved keys and values: `~/namesrv/kvConfig.json`, or under `./` with no file."),
-    key("orderMessageEnable", Some("false"), "Routes include an ordered topic's queue order."),
+    key("orderMessageEnable", Some("false"), "Routes include an ordered topic's queue order.").changeable(),
     key("enableControllerInNamesrv", Some("false"), "It is also one of the controller's voters."),
     key("controllerDLegerPeers", None,
         "The voters, alike in every file: `n0-host:9878;n1-host:9878;n2-host:9878`. All must run for the \

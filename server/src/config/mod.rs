@@ -81,7 +81,8 @@ pub(crate) fn load_name_server(
     path: Option<&Path>,
 ) -> Result<Loaded<NameServerSettings>, ConfigError> {
     let mut reader = open(keys::NAME_SERVER, path, Vec::new())?;
-    let settings = NameServerSettings::read(&mut reader, &Host::detect());
+    let mut settings = NameServerSettings::read(&mut reader, &Host::detect());
+    settings.in_force = reader.take_in_force();
     accept(settings, reader.finish())
 }
 

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::host::Host;
+use super::in_force::InForce;
 use super::reader::Reader;
 use super::security::Security;
 use super::unsupported;
@@ -15,11 +16,10 @@ use super::voter::{IN_NAME_SERVER, VoterSettings};
 pub(crate) struct NameServerSettings {
     pub(crate) address: SocketAddr,
     pub(crate) kv_file: PathBuf,
-    /// Whether routes include the order of an ordered topic's queues.
-    pub(crate) gives_order: bool,
     pub(crate) security: Security,
     /// There is one if this name server is part of the controller.
     pub(crate) voter: Option<VoterSettings>,
+    pub(crate) in_force: InForce,
 }
 
 impl NameServerSettings {
@@ -31,10 +31,13 @@ impl NameServerSettings {
                 file.get("listenPort", integer(1..=u16::MAX)),
             ),
             kv_file: kv_file(file, host),
-            gives_order: file.get("orderMessageEnable", boolean),
             security: Security::read(file, host),
             voter: None,
+            in_force: InForce::default(),
         };
+        // The name server takes it from `in_force`, since it can change.
+        file.get("orderMessageEnable", boolean);
+        file.settle("kvConfigPath", settings.kv_file.display());
         let (users, migrates) = (
             &settings.security.users,
             settings.security.migrated_file.is_some(),

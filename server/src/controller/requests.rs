@@ -30,6 +30,8 @@ impl Service for LocalVoter {
             CONTROLLER_ELECT_MASTER => self.elect_master(request).await,
             CONTROLLER_GET_METADATA_INFO => self.metadata(),
             CONTROLLER_GET_SYNC_STATE_DATA => self.sync_state(request.body).await,
+            GET_CONTROLLER_CONFIG => Ok(self.config()),
+            CLEAN_BROKER_DATA => self.remove_replicas(request).await,
             code => Err(Refusal::Failed(RequestError::new(
                 ErrorKind::Unsupported,
                 format!(

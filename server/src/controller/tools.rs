@@ -1,4 +1,4 @@
-//! Answers `mqadmin`'s `electMaster`, `getControllerMetaData` and `getSyncStateSet`.
+//! Answers the commands that `mqadmin` has for a controller.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use ullage_engine::replication::{ReplicaId, ReplicaSet, SetCommand};
 
 use super::state::Proposal;
 use super::voter::{LocalVoter, Refusal};
+use crate::config::{Texts, to_properties};
 use crate::error::quote;
 use crate::serving::answer::Answer;
 use crate::serving::service::Request;
@@ -36,6 +37,51 @@ impl LocalVoter {
             .field("peers", String::from_iter(peers)))
     }
 
+    /// These are the settings as the file has them. The log says who votes now.
+    pub(super) fn config(&self) -> Answer {
+        let (settings, keys) = (&self.settings, self.settings.keys);
+        let peers = (settings.peers.iter()).map(|it| format!("{}-{}", it.name, it.address));
+        let texts = [
+            (keys.group, settings.group.clone()),
+            (keys.peers, Vec::from_iter(peers).join(";")),
+            (keys.own, settings.own.name.clone()),
+            (keys.directory, settings.directory.display().to_string()),
+        ];
+        let texts = Texts::from(texts.map(|(key, value)| (key.to_owned(), value)));
+        Answer::body(to_properties(&texts).into_bytes())
+    }
+
+    /// A replica that leads or is in sync stays, even if the tool asks for living ones too.
+    pub(super) async fn remove_replicas(&self, request: &Request<'_>) -> Result<Answer, Refusal> {
+        let fields = &request.header.fields;
+        let name = fields.text("brokerName")?;
+        let numbers = fields.get("brokerControllerIdsToClean").unwrap_or_default();
+        let (set, mut ids) = (self.read(name).await?, BTreeSet::new());
+        // The copy shows any refusal before the first one is removed.
+        let mut rest = set.clone();
+        for number in numbers.split_terminator(';') {
+            let id = (number.trim().parse().ok()).and_then(|it| numbered(&set, it));
+            let id = id.ok_or_else(|| no_replica(name))?;
+            if ids.insert(id) {
+                (rest.apply(SetCommand::Remove { id })).map_err(Refusal::invalid)?;
+            }
+        }
+        if ids.is_empty() {
+            return Err(Refusal::invalid(
+                "name the replicas with -b; a whole broker is never forgotten, since an empty replica could then lead",
+            ));
+        }
+        for id in ids {
+            let proposal = Proposal {
+                broker_name: name.into(),
+                command: SetCommand::Remove { id },
+            };
+            let (_, outcome) = self.propose(proposal, &self.requester(request)).await?;
+            outcome.map_err(Refusal::invalid)?;
+        }
+        Ok(Answer::success())
+    }
+
     pub(super) async fn sync_state(&self, body: &[u8]) -> Result<Answer, Refusal> {
         let names: BTreeSet<String> = ullage_protocol::json::from_slice(body)?;
         self.confirm_lead().await?;
@@ -55,19 +101,10 @@ impl LocalVoter {
         let (name, number) = (fields.text("brokerName")?, fields.parse::<i64>("brokerId")?);
         let set = self.read(name).await?;
         let id = match u64::try_from(number) {
-            Ok(number) => set
-                .members
-                .iter()
-                .find(|(_, it)| it.number == number)
-                .map(|(id, _)| *id),
+            Ok(number) => numbered(&set, number),
             Err(_) => choose_successor(&set),
         };
-        let id = id.ok_or_else(|| {
-            Refusal::invalid(format!(
-                "broker {} has no such replica; getSyncStateSet lists them",
-                quote(name)
-            ))
-        })?;
+        let id = id.ok_or_else(|| no_replica(name))?;
         let proposal = Proposal {
             broker_name: name.into(),
             command: SetCommand::Prefer { id, force: false },
@@ -102,6 +139,18 @@ pub(crate) fn choose_successor(set: &ReplicaSet) -> Option<ReplicaId> {
     let followers =
         (set.members.iter()).filter(|(id, _)| set.in_sync.contains(id) && set.leader != Some(**id));
     followers.min_by_key(|(_, it)| it.number).map(|(id, _)| *id)
+}
+
+fn numbered(set: &ReplicaSet, number: u64) -> Option<ReplicaId> {
+    let mut members = set.members.iter();
+    members.find_map(|(id, it)| (it.number == number).then_some(*id))
+}
+
+fn no_replica(broker: &str) -> Refusal {
+    Refusal::invalid(format!(
+        "broker {} has no such replica; getSyncStateSet lists them",
+        quote(broker)
+    ))
 }
 
 fn replicas_info(name: &str, set: &ReplicaSet) -> Value {

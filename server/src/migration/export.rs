@@ -18,6 +18,7 @@ use crate::broker::consume::Committed;
 use crate::broker::control::{ChangedSettings, OffsetTable, Saved};
 use crate::broker::metadata::{self, GROUPS_FILE, JOURNAL_FILE, MODES_FILE, TOPICS_FILE};
 use crate::human::counted;
+use crate::namesrv::{KeyValueTable, ORDER_KEY};
 use crate::ttl;
 
 pub(crate) struct ExportPlan {
@@ -26,6 +27,7 @@ pub(crate) struct ExportPlan {
     groups: GroupTable,
     modes: ModeTable,
     offsets: Vec<Committed>,
+    keys: KeyValueTable,
     in_flight: u64,
     /// What cannot be carried over, a sentence for each.
     pub(crate) omissions: Vec<String>,
@@ -35,6 +37,7 @@ impl ExportPlan {
     pub(crate) fn read(store: &Inspection) -> anyhow::Result<Self> {
         let (saved, export) = (Saved::load(store.volume())?, Export::open(store)?);
         let changed = ChangedSettings::saved(store.volume())?;
+        let mut keys = KeyValueTable::load(store.volume())?;
         // Going on without one would reset groups, or deliver delayed messages again.
         for damage in store.take_config_damage() {
             let is_journal = (damage.path.as_ref()).is_some_and(|it| it.ends_with(JOURNAL_FILE));
@@ -80,6 +83,11 @@ impl ExportPlan {
                 "{key}={value}, set by updateBrokerConfig: write that into RocketMQ's broker.conf."
             ),
         }));
+        omissions.extend(keys.order_message_enable.take().map(|value| {
+            format!(
+                "{ORDER_KEY}={value}, set by updateNamesrvConfig: write that into the file of RocketMQ's name server."
+            )
+        }));
         let (leases, mut offsets) = (&saved.engine.leases, pop::by_place(saved.offsets));
         let (in_flight, repeats) = pop::rewind_to_leases(leases, &export, &mut offsets);
         for (group, repeats) in repeats {
@@ -109,6 +117,7 @@ impl ExportPlan {
             },
             modes: snapshot.modes.to_table(),
             offsets: pop::listed(offsets),
+            keys,
             in_flight,
             omissions,
         })
@@ -167,11 +176,17 @@ impl ExportPlan {
         ] {
             destination.write(&format!("config/{name}"), &bytes)?;
         }
+        let keys = self.keys.key_count();
+        if keys > 0 {
+            let name = format!("config/{}", KeyValueTable::FILE);
+            destination.write(&name, &json::to_vec(&self.keys))?;
+        }
         Ok(Moved {
             tally: exported.tally,
             topics: self.topics.topic_config_table.len() as u64,
             groups: self.groups.subscription_group_table.len() as u64,
             users: 0,
+            keys,
             in_flight: self.in_flight,
             file_bytes: Some(self.export.file_bytes()),
             renumbered: exported.renumbered().map(ToString::to_string).collect(),

@@ -25,6 +25,7 @@ use crate::broker::control::OffsetTable;
 use crate::broker::metadata::{GROUPS_FILE, MODES_FILE, TOPICS_FILE};
 use crate::human::counted;
 use crate::names;
+use crate::namesrv::KeyValueTable;
 
 /// RocketMQ 5's own topics begin so. Only the one for timers means anything here.
 const SYSTEM_PREFIX: &str = "rmq_sys_";
@@ -55,6 +56,7 @@ pub(crate) struct ImportPlan {
     obstacle: Option<String>,
     levels: BTreeMap<u32, QueueOffset>,
     users: Option<Vec<User>>,
+    keys: KeyValueTable,
     /// What cannot be carried over, a sentence for each.
     pub(crate) omissions: Vec<String>,
 }
@@ -103,6 +105,7 @@ impl ImportPlan {
             .map(|it| UserCopy::read(it)?.to_users());
         let mut plan = Self {
             users: users.transpose()?,
+            keys: KeyValueTable::default(),
             topics: topics.unwrap_or_default(),
             groups: load(&config, GROUPS_FILE)?.unwrap_or_default(),
             offsets: offsets.unwrap_or_default().into_committed(),
@@ -134,6 +137,32 @@ impl ImportPlan {
             ));
         }
         Ok(plan)
+    }
+
+    /// Takes the name server's keys from `file`. With none, they are sought where RocketMQ keeps them
+    /// by default and where an export puts them, and the newer file counts.
+    pub(crate) fn bring_keys(&mut self, file: Option<&Path>) -> anyhow::Result<()> {
+        let usual = [self.config.join("../../namesrv"), self.config.clone()];
+        let dated = usual.into_iter().filter_map(|directory| {
+            let path = directory.join(KeyValueTable::FILE);
+            Some((path.metadata().ok()?.modified().ok()?, path))
+        });
+        let newest = dated.max().map(|(_, path)| path);
+        let Some(path) = file.or(newest.as_deref()) else {
+            let mut topics = self.topics.topic_config_table.values();
+            if topics.any(|topic| topic.order) {
+                self.omissions.push(
+                    "The name server's keys, which hold the order of ordered topics' queues: give \
+                     its kvConfigPath as --kv-config, unless that name server stays."
+                        .to_owned(),
+                );
+            }
+            return Ok(());
+        };
+        self.keys = load_file(path)?.with_context(|| {
+            format!("there is no {path:?}; give --kv-config the name server's kvConfigPath")
+        })?;
+        Ok(())
     }
 
     /// Refuses what only a dry run may look at.
@@ -254,6 +283,7 @@ impl ImportPlan {
             in_flight: pop::count_in_flight(&leases),
             groups: self.groups.subscription_group_table.len() as u64,
             users: self.users.as_ref().map_or(0, Vec::len) as u64,
+            keys: self.keys.key_count(),
             file_bytes: self.store.file_bytes(),
             renumbered: Vec::new(),
             unlisted: adopted.unlisted,
@@ -267,6 +297,9 @@ impl ImportPlan {
             ),
         ] {
             SavedFile::new(&adopted.volume, name).save(&bytes)?;
+        }
+        if moved.keys > 0 {
+            SavedFile::new(&adopted.volume, KeyValueTable::FILE).save(&json::to_vec(&self.keys))?;
         }
         if let Some(users) = &self.users {
             account::store::replace(&adopted.volume, users)?;
@@ -388,8 +421,12 @@ pub(super) fn is_system_topic(name: &str) -> bool {
         || names::is_internal_topic(name)
 }
 
-/// Reads the backup if need be, as RocketMQ does. Returns `None` if there is neither.
 fn load<T: DeserializeOwned>(config: &Path, name: &str) -> anyhow::Result<Option<T>> {
+    load_file(&config.join(name))
+}
+
+/// Reads the backup if need be, as RocketMQ does. Returns `None` if there is neither.
+fn load_file<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
     let read = |path: PathBuf| match std::fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         read => {
@@ -398,7 +435,7 @@ fn load<T: DeserializeOwned>(config: &Path, name: &str) -> anyhow::Result<Option
             json::from_slice(&bytes).map(Some).map_err(damaged)
         }
     };
-    let (main, backup) = (config.join(name), config.join(format!("{name}.bak")));
+    let (main, backup) = (path.to_owned(), path.with_added_extension("bak"));
     match read(main) {
         Ok(None) => read(backup),
         Err(error) => read(backup).ok().flatten().map(Some).ok_or(error),

@@ -32,6 +32,8 @@ pub(crate) struct Moved {
     pub(crate) topics: u64,
     pub(crate) groups: u64,
     pub(crate) users: u64,
+    /// This counts the name server's keys.
+    pub(crate) keys: u64,
     /// POP groups had been given so many messages, and had not acknowledged them.
     pub(crate) in_flight: u64,
     /// What `mappedFileSizeCommitLog` must be; absent if the log is empty.
@@ -67,6 +69,10 @@ impl Moved {
                 "Moved {}, with their policies. They count only with authenticationEnabled=true and authorizationEnabled=true.",
                 counted(self.users, "user")
 ));
+        }
+        if self.keys > 0 {
+            let count = counted(self.keys, "key");
+            lines.push(format!("Moved {count} of the name server."));
         }
         if self.in_flight > 0 {
             let count = counted(self.in_flight, "message");

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
-use ullage_protocol::json::{self, JsonError};
+use ullage_engine::{SavedError, SavedFile, Unreadable, Volume};
+use ullage_protocol::json;
 
 use crate::error::{ErrorKind, RequestError, quote};
 use crate::process::blocking;
@@ -27,11 +28,28 @@ type Save = dyn Fn(&[u8]) -> anyhow::Result<()> + Send + Sync;
 pub(crate) struct KeyValueTable {
     /// By namespace, then by key.
     config_table: BTreeMap<String, BTreeMap<String, String>>,
+    /// `updateNamesrvConfig` has set this. RocketMQ ignores it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) order_message_enable: Option<bool>,
 }
 
 impl KeyValueTable {
-    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, JsonError> {
-        json::from_slice(bytes)
+    /// A store has the embedded name server's table under this name.
+    pub(crate) const FILE: &str = "kvConfig.json";
+
+    pub(crate) fn load(volume: &Volume) -> Result<Self, SavedError> {
+        let file = SavedFile::new(volume, Self::FILE);
+        if !file.was_ever_saved()? {
+            return Ok(Self::default());
+        }
+        let parse = |bytes: &[u8]| {
+            json::from_slice(bytes).map_err(|error| Unreadable::Damaged(error.to_string()))
+        };
+        Ok(file.load(parse)?.unwrap_or_default())
+    }
+
+    pub(crate) fn key_count(&self) -> u64 {
+        self.config_table.values().map(|it| it.len() as u64).sum()
     }
 }
 
@@ -77,17 +95,38 @@ impl KeyValues {
             return Ok(old);
         }
         table.config_table.retain(|_, values| !values.is_empty());
-        let (bytes, save) = (json::to_vec(&table), Arc::clone(&self.save));
+        let bytes = json::to_vec(&table);
         if value.is_some() && bytes.len() > MAX_FILE_BYTES {
             return Err(RequestError::failed(format!(
                 "the keys and values may take {} MiB; delete unused ones",
                 MAX_FILE_BYTES >> 20
             )));
         }
-        let saved = blocking(move || save(&bytes)).await;
+        self.replace(table, bytes).await.map(|()| old)
+    }
+
+    pub(super) fn changed_order(&self) -> Option<bool> {
+        self.table.borrow().order_message_enable
+    }
+
+    /// Returns the old value.
+    pub(super) async fn change_order(
+        &self,
+        value: Option<bool>,
+    ) -> Result<Option<bool>, RequestError> {
+        let _saving = self.saving.lock().await;
+        let mut table = self.table.borrow().clone();
+        let old = std::mem::replace(&mut table.order_message_enable, value);
+        let bytes = json::to_vec(&table);
+        self.replace(table, bytes).await.map(|()| old)
+    }
+
+    async fn replace(&self, table: KeyValueTable, encoded: Vec<u8>) -> Result<(), RequestError> {
+        let save = Arc::clone(&self.save);
+        let saved = blocking(move || save(&encoded)).await;
         saved.map_err(|error| RequestError::unavailable(format!("{error:#}")))?;
         self.table.replace(table);
-        Ok(old)
+        Ok(())
     }
 }
 

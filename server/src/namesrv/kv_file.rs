@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, bail};
+use ullage_protocol::json;
 
 use super::key_values::{KeyValueTable, KeyValues};
 use crate::files::{create_directory, replace};
@@ -31,7 +32,7 @@ pub(super) fn open(path: &Path) -> anyhow::Result<KeyValues> {
     let table = match File::open(&path).and_then(|it| it.take(MAX_BYTES).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == ErrorKind::NotFound => KeyValueTable::default(),
         Err(error) => return Err(error).with_context(unusable),
-        Ok(_) => KeyValueTable::parse(&bytes).with_context(|| {
+        Ok(_) => json::from_slice(&bytes).with_context(|| {
             format!("{path:?} is damaged; restore it, or move it away to start without its values")
         })?,
     };

@@ -10,6 +10,7 @@ mod registrations;
 mod requests;
 mod routes;
 mod server;
+mod settings;
 
 use std::io::{self, Write};
 use std::rc::Rc;
@@ -23,6 +24,7 @@ use tokio::task::spawn_local;
 pub(crate) use key_values::{KeyValueTable, KeyValues};
 pub(crate) use lookup::{Queries, RouteLookup};
 pub(crate) use server::{LocalBroker, NameServer};
+pub(crate) use settings::ORDER_KEY;
 
 use crate::config::NameServerSettings;
 use crate::controller::start_voter;
@@ -41,13 +43,13 @@ pub(crate) fn run_alone(settings: &NameServerSettings) -> anyhow::Result<()> {
     let guards = Guards::for_name_server(&settings.security)?;
     let socket = bind(settings.address, "listenPort")?;
     let mut server = NameServer::new(guards.clone(), kv_file::open(&settings.kv_file)?);
-    server.gives_order = settings.gives_order;
     let voter = settings.voter.as_ref().map(|voter| {
         server.controllers = Vec::from_iter(voter.peers.iter().map(|peer| peer.address.clone()));
         start_voter(voter, guards, Dialer::new(&settings.security.outbound)?)
     });
     let voter = voter.transpose()?;
     block_on(THREAD, async {
+        server.adopt_settings(settings.in_force.texts()).await;
         serve(Rc::new(server), socket, Capacity::default())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;

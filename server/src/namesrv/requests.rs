@@ -9,6 +9,7 @@ use ullage_protocol::request::*;
 
 use super::routes::routed_perm;
 use super::server::{LocalBroker, NameServer, ORDER_NAMESPACE};
+use crate::config::{parse_changes, to_properties};
 use crate::error::{ErrorKind, RequestError, quote};
 use crate::serving::answer::Answer;
 use crate::serving::guards::Guards;
@@ -60,6 +61,14 @@ impl Service for NameServer {
                 Ok(done.field("value", self.key_values.get(namespace, key)?))
             }
             GET_KVLIST_BY_NAMESPACE => self.list_values(fields.text("namespace")?),
+            GET_NAMESRV_CONFIG => Ok(Answer::body(
+                to_properties(&self.settings_in_force()).into(),
+            )),
+            UPDATE_NAMESRV_CONFIG => {
+                let asked = parse_changes(request.body).map_err(RequestError::invalid)?;
+                let by = self.requester(request);
+                self.update_settings(&asked, &by).await.map(|()| done)
+            }
             ULLAGE_LIST_CONTROLLERS => Ok(Answer::json(&self.controllers)),
             ULLAGE_ASK_CONTROLLER => Err(RequestError::new(
                 ErrorKind::Unsupported,
@@ -91,7 +100,7 @@ impl NameServer {
         let order = || self.key_values.get(ORDER_NAMESPACE, topic).ok();
         Ok(Answer::json(&OrderedRoute {
             route: self.find_route(topic).await?,
-            order_topic_conf: self.gives_order.then(order).flatten(),
+            order_topic_conf: self.gives_order().then(order).flatten(),
         }))
     }
 

@@ -11,6 +11,7 @@ use ullage_protocol::body::{BrokerData, QueueData};
 use super::key_values::KeyValues;
 use super::routes::Routes;
 use crate::audit::Requester;
+use crate::config::Texts;
 use crate::serving::answer::Answer;
 use crate::serving::guards::Guards;
 use crate::serving::service::{Outcome, Request};
@@ -26,8 +27,8 @@ pub(crate) struct NameServer {
     pub(super) local: Option<Arc<dyn LocalBroker>>,
     /// Whether the local broker's routes are given out without write permission.
     pub(super) is_local_drained: Cell<bool>,
-    /// Whether a route includes its topic's value in [`ORDER_NAMESPACE`].
-    pub(super) gives_order: bool,
+    /// These are the settings without what `updateNamesrvConfig` has changed.
+    pub(super) written: RefCell<Texts>,
     /// Registrations are decoded one at a time, which bounds the memory that they take.
     pub(super) decoding: Mutex<()>,
     /// This wakes the route queries that wait for a new master.
@@ -56,7 +57,7 @@ impl NameServer {
             key_values,
             local: None,
             is_local_drained: Cell::new(false),
-            gives_order: false,
+            written: RefCell::default(),
             decoding: Mutex::new(()),
             master_registered: Notify::new(),
             controllers: Vec::new(),
@@ -64,7 +65,8 @@ impl NameServer {
         }
     }
 
-    pub(crate) fn beside(mut self, broker: Arc<dyn LocalBroker>) -> Self {
+    pub(crate) fn beside(mut self, broker: Arc<dyn LocalBroker>, settings: Texts) -> Self {
+        self.written = settings.into();
         self.local = Some(broker);
         self
     }

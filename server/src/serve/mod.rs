@@ -47,7 +47,7 @@ pub(crate) fn run(settings: Settings) -> anyhow::Result<()> {
 pub(crate) fn load_saved_files(volume: &Volume) -> anyhow::Result<()> {
     Saved::load(volume)?;
     ChangedSettings::saved(volume)?;
-    name_server::load(volume)?;
+    crate::namesrv::KeyValueTable::load(volume)?;
     crate::account::store::Stored::load(volume)?;
     Ok(())
 }

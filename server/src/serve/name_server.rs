@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio::net::TcpSocket;
-use ullage_engine::{SavedError, SavedFile, Unreadable, Volume};
+use ullage_engine::{SavedFile, Volume};
 use ullage_protocol::body::{BrokerData, MASTER_ID, QueueData};
 
 use crate::broker::metadata::{BuiltInTopics, MetadataView};
@@ -13,8 +13,6 @@ use crate::namesrv::{Embedded, KeyValueTable, KeyValues, LocalBroker, NameServer
 use crate::serving::guards::Guards;
 use crate::serving::listener::Capacity;
 
-const FILE: &str = "kvConfig.json";
-
 pub(super) fn start(
     context: &ShardContext,
     guards: Guards,
@@ -22,25 +20,23 @@ pub(super) fn start(
     (socket, queries): (TcpSocket, Queries),
     capacity: Capacity,
 ) -> anyhow::Result<Embedded> {
-    let file = SavedFile::new(volume, FILE);
-    let key_values = KeyValues::new(load(volume)?, move |bytes| Ok(file.save(bytes)?));
+    let file = SavedFile::new(volume, KeyValueTable::FILE);
+    let address = socket.local_addr()?;
+    let settings = [
+        ("bindAddress".into(), address.ip().to_string()),
+        ("listenPort".into(), address.port().to_string()),
+        ("kvConfigPath".into(), file.path().display().to_string()),
+    ];
+    let key_values = KeyValues::new(KeyValueTable::load(volume)?, move |bytes| {
+        Ok(file.save(bytes)?)
+    });
     let server = NameServer::new(guards, key_values);
     let broker = OwnRoutes {
         settings: Arc::clone(&context.settings),
         view: context.view.clone(),
     };
-    Embedded::start(server.beside(Arc::new(broker)), socket, capacity, queries)
-}
-
-pub(super) fn load(volume: &Volume) -> Result<KeyValueTable, SavedError> {
-    let file = SavedFile::new(volume, FILE);
-    if !file.was_ever_saved()? {
-        return Ok(KeyValueTable::default());
-    }
-    let parse = |bytes: &[u8]| {
-        KeyValueTable::parse(bytes).map_err(|error| Unreadable::Damaged(error.to_string()))
-    };
-    Ok(file.load(parse)?.unwrap_or_default())
+    let server = server.beside(Arc::new(broker), settings.into());
+    Embedded::start(server, socket, capacity, queries)
 }
 
 struct OwnRoutes {
@@ -81,11 +77,6 @@ impl LocalBroker for OwnRoutes {
     }
 
     fn system_topic_names(&self) -> Vec<String> {
-        let (built_in, mut names) = (
-            BuiltInTopics::of(&self.settings.current.load()),
-            self.topic_names(),
-        );
-        names.retain(|name| built_in.contains(name));
-        names
+        BuiltInTopics::of(&self.settings.current.load()).among(&self.view.topics.load())
     }
 }

@@ -68,6 +68,58 @@ async fn routes_and_values_are_back_after_a_stop_or_a_kill() {
     routes_become(&dial(&server).await, &[]).await;
 }
 
+#[tokio::test]
+async fn a_changed_setting_outlasts_a_kill_and_holds_until_the_file_agrees() {
+    let update = |text: &'static str| Request::new(UPDATE_NAMESRV_CONFIG).body(text);
+    let gives_order = async |server: &NameServer| {
+        let names = dial(server).await;
+        ask(&names, registration("a", 1)).await;
+        let route = Request::new(GET_ROUTEINFO_BY_TOPIC).field("topic", "a-topic-0");
+        let route: Value = serde_json::from_slice(&ask(&names, route).await.body).unwrap();
+        let shown = ask(&names, Request::new(GET_NAMESRV_CONFIG)).await.body;
+        let (shown, is_given) = (
+            str::from_utf8(&shown).unwrap(),
+            route["orderTopicConf"] == "a:1",
+        );
+        assert!(shown.contains(&format!("orderMessageEnable={is_given}")));
+        assert!(shown.contains("Credentials=******"), "{shown}");
+        is_given
+    };
+    let inner = r#"{"accessKey":"brokers","secretKey":"brokers-secret"}"#;
+    let mut server = (name_server().with("innerClientAuthenticationCredentials", inner)).started();
+    let names = dial(&server).await;
+    ask(
+        &names,
+        about_key(PUT_KV_CONFIG, "a-topic-0").field("value", "a:1"),
+    )
+    .await;
+    assert_refused(
+        &names,
+        update("orderMessageEnable=true\nlistenPort=1"),
+        16,
+        "listenPort",
+    )
+    .await;
+    assert_refused(
+        &names,
+        update("orderMessageEnable=yes"),
+        29,
+        "true or false",
+    )
+    .await;
+    assert!(!gives_order(&server).await);
+    ask(&names, update("orderMessageEnable=true")).await;
+    assert!(gives_order(&server).await);
+    let deed = r#"changed the setting orderMessageEnable from "false" to "true""#;
+    eventually("the audit", async || server.output().contains(deed)).await;
+
+    for (written, in_force) in [(false, true), (true, true), (false, false)] {
+        server.stop(Signal::KILL);
+        server = server.with("orderMessageEnable", written).started();
+        assert_eq!(gives_order(&server).await, in_force);
+    }
+}
+
 #[test]
 fn a_start_is_refused_for_a_file_in_use_a_damaged_one_or_a_voter_without_peers() {
     let refusal = |mut server: NameServer| {

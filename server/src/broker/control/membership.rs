@@ -10,7 +10,7 @@ use ullage_engine::retention::{Loss, Reason};
 use super::driver::Saver;
 use super::first_offsets::FirstOffsets;
 use super::queues::Queues;
-use super::topics::{Topics, audit};
+use super::topics::{Topics, audit, propose_all};
 use crate::audit::Requester;
 use crate::broker::groups::{Client, Contact, Groups, Join, RefusedHeartbeat};
 use crate::broker::metadata::{Command, Metadata, MetadataView, Proposal};
@@ -172,16 +172,19 @@ impl Membership {
         Ok(config)
     }
 
-    pub(crate) async fn update_group(
+    /// A wrong name refuses all of them.
+    pub(crate) async fn update_groups(
         &self,
-        config: GroupConfig,
+        groups: Vec<GroupConfig>,
         by: &Requester,
     ) -> Result<(), RequestError> {
-        let name = config.group_name.clone();
-        names::check_group(&name)?;
-        let put = Proposal::Command(Command::PutGroup(config.into()));
-        audit(by, "group", &name, &self.metadata.propose(put).await?);
-        Ok(())
+        let mut proposals = Vec::new();
+        for config in groups {
+            let name = config.group_name.clone();
+            names::check_group(&name)?;
+            proposals.push((name, Proposal::Command(Command::PutGroup(config.into()))));
+        }
+        propose_all(&self.metadata, "group", proposals, by).await
     }
 
     /// Says how a member reads the topic, if it leaves that to the broker.

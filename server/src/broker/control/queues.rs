@@ -1,13 +1,14 @@
 //! Reads the shards' state of many queues, a page at a time, so that no send waits long behind it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use ullage_engine::deferred::LogReader;
 use ullage_engine::leases::{LeaseTable, SavedLeases};
-use ullage_engine::{Bounds, QueueKey, QueueOffset, ReadRequest, Timestamp};
+use ullage_engine::{Bounds, Listed, QueueKey, QueueOffset, ReadRequest, Timestamp};
 
 use crate::broker::consume::{Committed, Cursor, Deliveries};
 use crate::broker::metadata::{Metadata, MetadataView};
@@ -146,6 +147,26 @@ impl Queues {
             .read(ReadRequest::listing(queue.clone(), offset, 1))
             .await?;
         Ok(found.listed.first().map(|entry| entry.time.0))
+    }
+
+    /// Returns the index entries of the messages at these offsets.
+    pub(crate) async fn list(
+        &self,
+        queue: &QueueKey,
+        Range { mut start, end }: Range<QueueOffset>,
+    ) -> Result<Vec<Listed>, RequestError> {
+        let mut all = Vec::new();
+        while start < end {
+            let count = (end - start).min(PAGE as u64) as u32;
+            let request = ReadRequest::listing(queue.clone(), start, count);
+            let found = self.shards.read(request).await?;
+            all.extend(found.listed.into_iter().filter(|it| it.offset < end));
+            if found.next <= start {
+                break;
+            }
+            start = found.next;
+        }
+        Ok(all)
     }
 
     /// Returns the offsets for which `wanted` holds.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use ullage_dialect::TopicConfig;
 use ullage_engine::{Volume, lifecycle};
 
@@ -73,31 +74,35 @@ impl Topics {
         Ok(())
     }
 
-    /// The topic keeps its attributes, but for the changes that are listed.
+    /// Each topic keeps its attributes, but for the changes that are listed with it. A wrong name or
+    /// count refuses all of them.
     pub(crate) async fn update(
         &self,
-        config: TopicConfig,
-        attribute_changes: String,
+        topics: Vec<(TopicConfig, String)>,
         by: &Requester,
     ) -> Result<(), RequestError> {
-        let name = &changeable(&config.topic_name)?.to_owned();
-        for (field, count) in [
-            ("writeQueueNums", config.write_queue_nums),
-            ("readQueueNums", config.read_queue_nums),
-        ] {
-            if count > MAX_QUEUES_OF_TOPIC {
-                return Err(RequestError::invalid(format!(
-                    "{field} is {count}; use at most {MAX_QUEUES_OF_TOPIC}"
-                )));
+        let check = |(config, attribute_changes): (TopicConfig, _)| {
+            let name = changeable(&config.topic_name)?.to_owned();
+            for (field, count) in [
+                ("writeQueueNums", config.write_queue_nums),
+                ("readQueueNums", config.read_queue_nums),
+            ] {
+                if count > MAX_QUEUES_OF_TOPIC {
+                    return Err(RequestError::invalid(format!(
+                        "{field} is {count} for topic {name}; use at most {MAX_QUEUES_OF_TOPIC}"
+                    )));
+                }
             }
-        }
-        let proposal = Proposal::UpdateTopic {
-            config,
-            attribute_changes,
+            let proposal = Proposal::UpdateTopic {
+                config,
+                attribute_changes,
+            };
+            Ok((name, proposal))
         };
-        audit(by, "topic", name, &self.metadata.propose(proposal).await?);
+        let proposals = topics.into_iter().map(check).collect::<Result<_, _>>()?;
+        let outcome = propose_all(&self.metadata, "topic", proposals, by).await;
         self.routes.announce().await;
-        Ok(())
+        outcome
     }
 
     pub(crate) async fn delete(&self, name: &str, by: &Requester) -> Result<(), RequestError> {
@@ -122,6 +127,33 @@ impl Topics {
         });
         Ok(dropping.await?)
     }
+}
+
+/// The proposals, each with its name, share their writes. One that is refused stops no other.
+pub(super) async fn propose_all(
+    metadata: &Metadata,
+    noun: &str,
+    proposals: Vec<(String, Proposal)>,
+    by: &Requester,
+) -> Result<(), RequestError> {
+    let (names, proposals): (Vec<_>, Vec<_>) = proposals.into_iter().unzip();
+    let outcomes = join_all(proposals.into_iter().map(|it| metadata.propose(it))).await;
+    let mut refused = Vec::new();
+    for (name, outcome) in names.iter().zip(outcomes) {
+        match outcome {
+            Ok(change) => audit(by, noun, name, &change),
+            Err(error) => refused.push((name, error)),
+        }
+    }
+    let Some((name, first)) = refused.first() else {
+        return Ok(());
+    };
+    let mut error = RequestError::from(first.clone());
+    if names.len() > 1 {
+        let (all, done) = (names.len(), names.len() - refused.len());
+        error.message = format!("only {done} of {all} {noun}s were set. {name}: {first}");
+    }
+    Err(error)
 }
 
 pub(crate) fn audit(by: &Requester, noun: &str, name: &str, change: &Change) {

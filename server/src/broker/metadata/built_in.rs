@@ -50,6 +50,12 @@ impl BuiltInTopics {
         names::is_internal_topic(name) || self.get(name).is_some()
     }
 
+    /// Lists those that the broker has.
+    pub(crate) fn among(&self, topics: &NameMap<TopicConfig>) -> Vec<String> {
+        let names = topics.keys().filter(|name| self.contains(name));
+        names.map(|name| name.to_string()).collect()
+    }
+
     /// The command that makes the topic from which others are created follow the settings.
     pub(crate) fn renew_template(&self) -> Command {
         match self.get(TEMPLATE_TOPIC) {

@@ -106,7 +106,7 @@ impl Shard {
         if tool.is_some() && cursor.is_some_and(|it| it.reset.is_some() && it.offset != offset) {
             return Err(RequestError::failed(format!(
                 "group {group} was reset in {queue}, and has not read from there yet; move it \
-                 with `ullage group reset` or `mqadmin resetOffsetByTime`"
+                 with `ullage group reset` or `mqadmin resetOffsetByTime` without -q"
             )));
         }
         let bounds = self.engine.bounds(&queue.topic, queue.id);

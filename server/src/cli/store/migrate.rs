@@ -9,6 +9,7 @@ use ullage_engine::migration::{Advance, Destination};
 use crate::cli::output;
 use crate::config;
 use crate::migration::{ExportPlan, ImportPlan, Moved};
+use crate::namesrv::KeyValueTable;
 
 const IMPORT_EXAMPLES: &str = "\
 Examples:
@@ -30,6 +31,9 @@ pub(super) struct Import {
     /// Leave RocketMQ's users and policies behind
     #[arg(long, conflicts_with = "users")]
     without_users: bool,
+    /// The name server's kvConfigPath, if it is not namesrv/kvConfig.json beside SRC
+    #[arg(long, value_name = "FILE")]
+    kv_config: Option<PathBuf>,
     /// Ullage's broker.conf, to judge the disk by its retention
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -88,7 +92,8 @@ impl Import {
             &self.route,
             config::load(self.config.as_deref(), Vec::new())?.settings,
         );
-        let plan = ImportPlan::read(&route.source, &self.src_commitlog, self.users.as_deref())?;
+        let mut plan = ImportPlan::read(&route.source, &self.src_commitlog, self.users.as_deref())?;
+        plan.bring_keys(self.kv_config.as_deref())?;
         if !route.dry_run {
             anyhow::ensure!(
                 self.without_users || !plan.leaves_users(),
@@ -218,6 +223,12 @@ impl Route {
                 .file_bytes
                 .map(|bytes| format!("  mappedFileSizeCommitLog={bytes}")),
         );
+        if broker == "RocketMQ" && moved.keys > 0 {
+            let file = root.join("config").join(KeyValueTable::FILE);
+            lines
+                .push("Start its name server with this line in the file of `mqnamesrv -c`:".into());
+            lines.push(format!("  kvConfigPath={}", as_setting(&file)));
+        }
         lines
             .iter()
             .map(|line| output::escape(line) + "\n")

@@ -2,13 +2,14 @@
 
 use ullage_engine::record::Record;
 use ullage_engine::{LogOffset, QueueOffset, Timestamp};
-use ullage_protocol::body::{GroupConfig, TopicConfig};
+use ullage_protocol::body::{GroupConfig, TopicConfig, TopicList};
 use ullage_protocol::{Fields, json};
 
 use super::{Handler, Outcome};
 use crate::account::Kind;
 use crate::account::rights::{CREATE, GET};
 use crate::broker::control::{KeyQuery, ResetRequest};
+use crate::broker::metadata::BuiltInTopics;
 use crate::error::RequestError;
 use crate::remoting::client::wire_offsets;
 use crate::serving::answer::Answer;
@@ -29,16 +30,25 @@ impl Handler<'_> {
         let attributes = fields.get("attributes").unwrap_or_default().to_owned();
         self.broker
             .topics
-            .update(config, attributes, &self.requester())
+            .update(vec![(config, attributes)], &self.requester())
             .await?;
         Ok(Answer::success())
     }
 
-    pub(super) async fn update_group(&self, group: GroupConfig) -> Outcome {
-        let name = &group.group_name;
-        self.check_access(|account| account.check(|it| it.check(Kind::Group, name, CREATE)))?;
+    /// The tools leave these out of an export.
+    pub(super) fn system_topics(&self) -> Answer {
+        let topics = self.request.front_end.context.view.topics.load();
+        let topic_list = BuiltInTopics::of(&self.settings.current.load()).among(&topics);
+        Answer::json(&TopicList { topic_list })
+    }
+
+    pub(super) async fn update_groups(&self, groups: Vec<GroupConfig>) -> Outcome {
+        self.check_access(|account| {
+            let mut names = groups.iter().map(|group| &group.group_name);
+            account.check(|it| names.try_for_each(|name| it.check(Kind::Group, name, CREATE)))
+        })?;
         let membership = &self.broker.membership;
-        membership.update_group(group, &self.requester()).await?;
+        membership.update_groups(groups, &self.requester()).await?;
         Ok(Answer::success())
     }
 

@@ -153,12 +153,8 @@ impl Handler<'_> {
             .and_then(|it| Some((it, it.members.values().last()?)));
         let (group, newest) =
             found.ok_or_else(|| RequestError::new(ErrorKind::ClientOffline, offline(name)))?;
-        let subscriptions = group.subscriptions.iter().map(|(topic, it)| Subscription {
-            topic: topic.to_string(),
-            sub_string: it.written.to_string(),
-            sub_version: it.version,
-            expression_type: it.wanted.kind.to_string(),
-        });
+        let subscriptions =
+            (group.subscriptions.iter()).map(|(topic, it)| wire_subscription(topic, it));
         Ok(Answer::json(&ConsumerConnection {
             connection_set: group.clients().map(describe).collect(),
             subscription_table: subscriptions.map(|it| (it.topic.clone(), it)).collect(),
@@ -261,6 +257,15 @@ fn join(mut client: Client<Contact>, data: ConsumerData, is_short: bool) -> Join
         subscriptions: (!is_short).then(|| subscriptions.collect()),
         is_broadcast: data.message_model == MessageModel::Broadcasting,
         polls: data.consume_type == ConsumeType::Pull,
+    }
+}
+
+pub(super) fn wire_subscription(topic: &str, subscription: &groups::Subscription) -> Subscription {
+    Subscription {
+        topic: topic.to_owned(),
+        sub_string: subscription.written.to_string(),
+        sub_version: subscription.version,
+        expression_type: subscription.wanted.kind.to_string(),
     }
 }
 

@@ -3,6 +3,8 @@
 mod admin;
 mod assignments;
 mod clients;
+mod index;
+mod lists;
 mod relay;
 mod replicas;
 mod replies;
@@ -203,13 +205,18 @@ impl Handler<'_> {
             INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(fields).await,
 
             UPDATE_AND_CREATE_TOPIC => self.update_topic(fields).await,
+            UPDATE_AND_CREATE_TOPIC_LIST => self.update_topic_list(body).await,
+            GET_SYSTEM_TOPIC_LIST_FROM_BROKER => Ok(self.system_topics()),
             DELETE_TOPIC_IN_BROKER => broker.topics.delete(topic()?, &by()).await.map(done),
             GET_TOPIC_CONFIG => Ok(Answer::json(
                 &self.request.front_end.context.view.topic(topic()?)?.1,
             )),
             GET_ALL_TOPIC_CONFIG => Ok(Answer::body(broker.metadata.topics_json().await)),
 
-            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.update_group(json::from_slice(body)?).await,
+            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => {
+                self.update_groups(vec![json::from_slice(body)?]).await
+            }
+            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST => self.update_group_list(body).await,
             DELETE_SUBSCRIPTIONGROUP => self.delete_group(fields).await,
             GET_SUBSCRIPTIONGROUP_CONFIG => {
                 let view = &self.request.front_end.context.view;
@@ -231,6 +238,8 @@ impl Handler<'_> {
             GET_EARLIEST_MSG_STORETIME => self.earliest_store_time(fields).await,
             GET_TOPIC_STATS_INFO => self.topic_stats(topic()?).await,
             GET_CONSUME_STATS => self.consume_stats(group()?, fields.get("topic")).await,
+            GET_BROKER_CONSUME_STATS => self.all_consume_stats(fields).await,
+            QUERY_CONSUME_QUEUE => self.index_entries(fields).await,
             QUERY_TOPIC_CONSUME_BY_WHO => Ok(self.groups_of(topic()?).await),
 
             GET_BROKER_RUNTIME_INFO => self.runtime_info().await,
@@ -258,8 +267,10 @@ fn must_outlast_failover(code: i32) -> bool {
         UNLOCK_BATCH_MQ,
         INVOKE_BROKER_TO_RESET_OFFSET,
         UPDATE_AND_CREATE_TOPIC,
+        UPDATE_AND_CREATE_TOPIC_LIST,
         DELETE_TOPIC_IN_BROKER,
         UPDATE_AND_CREATE_SUBSCRIPTIONGROUP,
+        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST,
         DELETE_SUBSCRIPTIONGROUP,
         SET_MESSAGE_REQUEST_MODE,
         UPDATE_BROKER_CONFIG,
@@ -291,6 +302,8 @@ fn has_long_answer(code: i32) -> bool {
         GET_BROKER_RUNTIME_INFO,
         GET_TOPIC_STATS_INFO,
         GET_CONSUME_STATS,
+        GET_BROKER_CONSUME_STATS,
+        QUERY_CONSUME_QUEUE,
         QUERY_TOPIC_CONSUME_BY_WHO,
         VIEW_MESSAGE_BY_ID,
         QUERY_MESSAGE,

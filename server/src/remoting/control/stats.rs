@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use serde::Serialize;
 use ullage_engine::{Bounds, QueueKey, QueueOffset, Timestamp};
 use ullage_protocol::Fields;
 use ullage_protocol::body::{ConsumeStats, GroupList, QueueProgress, QueueStats, TopicStats};
@@ -16,6 +17,19 @@ use crate::serving::answer::Answer;
 
 /// Reads that are posted together reach each shard in one batch.
 const READS_AT_ONCE: usize = 64;
+const GROUPS_AT_ONCE: usize = 4;
+/// More queues than these would not fit a frame.
+const MAX_ROWS: u64 = 100_000;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct BrokerConsumeStats {
+    broker_addr: String,
+    /// Each table has one group.
+    consume_stats_list: Vec<BTreeMap<String, [ConsumeStats; 1]>>,
+    total_diff: i64,
+    total_inflight_diff: i64,
+}
 
 impl Handler<'_> {
     /// When the message before `offset` was stored; zero if it is not there.
@@ -118,14 +132,68 @@ impl Handler<'_> {
 
     pub(super) async fn consume_stats(&self, group: &str, topic: Option<&str>) -> Outcome {
         let group: Arc<str> = group.into();
-        let topics: Vec<Arc<str>> = match topic.filter(|topic| !topic.trim().is_empty()) {
+        let topics = match topic.filter(|topic| !topic.trim().is_empty()) {
             Some(topic) => vec![topic.into()],
-            None => {
-                let mut cursors = self.broker.queues.cursors(Some(&group)).await;
-                cursors.retain(|_, queues| queues.values().any(|it| it.is_committed));
-                cursors.into_keys().map(|(_, topic)| topic).collect()
-            }
+            None => (self.topics_read(Some(&group)).await.remove(&group)).unwrap_or_default(),
         };
+        Ok(Answer::json(&self.progress(group, &topics).await?))
+    }
+
+    /// Answers `mqadmin brokerConsumeStats`.
+    pub(super) async fn all_consume_stats(&self, fields: &Fields<'_>) -> Outcome {
+        let view = &self.request.front_end.context.view;
+        let mut groups = self.topics_read(None).await;
+        if fields.optional("isOrder")? == Some(true) {
+            for topics in groups.values_mut() {
+                topics.retain(|topic| view.topic(topic).is_ok_and(|(_, config)| config.order));
+            }
+        }
+        let counts = (groups.values().flatten()).flat_map(|it| self.broker.queues.queue_count(it));
+        let rows: u64 = counts.map(u64::from).sum();
+        if rows > MAX_ROWS {
+            return Err(RequestError::failed(format!(
+                "the groups read {rows} queues in all, and an answer holds {MAX_ROWS}; use \
+                 `ullage lag`, or `mqadmin consumerProgress` for each group"
+            )));
+        }
+        let mut all = BrokerConsumeStats {
+            broker_addr: self.settings.initial.advertised_address(),
+            ..BrokerConsumeStats::default()
+        };
+        let groups = Vec::from_iter(groups.into_iter().filter(|it| !it.1.is_empty()));
+        let of_group = async |(group, topics): &(Arc<str>, Vec<Arc<str>>)| {
+            let stats = self.progress(Arc::clone(group), topics).await?;
+            Ok::<_, RequestError>((group.to_string(), stats))
+        };
+        for groups in groups.chunks(GROUPS_AT_ONCE) {
+            for outcome in join_all(groups.iter().map(of_group)).await {
+                let (group, stats) = outcome?;
+                for queue in stats.offset_table.values() {
+                    all.total_diff += queue.broker_offset - queue.consumer_offset;
+                    all.total_inflight_diff += queue.pull_offset - queue.consumer_offset;
+                }
+                all.consume_stats_list.push([(group, [stats])].into());
+            }
+        }
+        Ok(Answer::json(&all))
+    }
+
+    /// Lists the topics in which one group, or each, has an offset.
+    async fn topics_read(&self, group: Option<&Arc<str>>) -> BTreeMap<Arc<str>, Vec<Arc<str>>> {
+        let mut topics = BTreeMap::<_, Vec<_>>::new();
+        for ((group, topic), queues) in self.broker.queues.cursors(group).await {
+            if queues.values().any(|it| it.is_committed) {
+                topics.entry(group).or_default().push(topic);
+            }
+        }
+        topics
+    }
+
+    async fn progress(
+        &self,
+        group: Arc<str>,
+        topics: &[Arc<str>],
+    ) -> Result<ConsumeStats, RequestError> {
         let queues = topics
             .iter()
             .flat_map(|topic| self.broker.queues.queues_of(topic).unwrap_or_default());
@@ -184,7 +252,7 @@ impl Handler<'_> {
         for (pair, traffic) in traffic {
             stats.consume_tps += self.broker.backlogs.delivery_rate(&pair, traffic);
         }
-        Ok(Answer::json(&stats))
+        Ok(stats)
     }
 
     pub(super) async fn groups_of(&self, topic: &str) -> Answer {

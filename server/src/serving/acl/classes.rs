@@ -57,6 +57,8 @@ pub(super) fn of(code: i32) -> Option<Class> {
         | QUERY_TOPIC_CONSUME_BY_WHO => Class::Topic(GET_TOPIC),
         GET_CONSUMER_LIST_BY_GROUP => Class::Group(GROUP, SUB_OR_GET),
         GET_CONSUMER_CONNECTION_LIST | GET_CONSUME_STATS => Class::Group(GROUP, GET),
+        // The answer has the group's filter, if one is named.
+        QUERY_CONSUME_QUEUE => Class::ByContent,
         GET_SUBSCRIPTIONGROUP_CONFIG => Class::Group("group", GET),
         HEART_BEAT
         | LOCK_BATCH_MQ
@@ -68,9 +70,12 @@ pub(super) fn of(code: i32) -> Option<Class> {
         | BATCH_ACK_MESSAGE
         | SET_MESSAGE_REQUEST_MODE
         | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP
+        | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST
+        | UPDATE_AND_CREATE_TOPIC_LIST
         | CONSUME_MESSAGE_DIRECTLY => Class::ByContent,
         // These touch nothing but the sender's own connection.
         UNREGISTER_CLIENT | CHECK_CLIENT_CONFIG => Class::Signed,
+        GET_SYSTEM_TOPIC_LIST_FROM_BROKER => Class::Signed,
 
         UPDATE_AND_CREATE_TOPIC => Class::Topic(CREATE),
         DELETE_TOPIC_IN_BROKER | DELETE_TOPIC_IN_NAMESRV => Class::Topic(DELETE),
@@ -83,6 +88,7 @@ pub(super) fn of(code: i32) -> Option<Class> {
         | GET_BROKER_CONFIG
         | GET_BROKER_RUNTIME_INFO
         | VIEW_BROKER_STATS_DATA
+        | GET_BROKER_CONSUME_STATS
         | GET_ALL_PRODUCER_INFO
         | GET_ALL_MESSAGE_REQUEST_MODE
         | AUTH_GET_USER
@@ -115,6 +121,8 @@ pub(super) fn of(code: i32) -> Option<Class> {
         WIPE_WRITE_PERM_OF_BROKER | ADD_WRITE_PERM_OF_BROKER | PUT_KV_CONFIG | DELETE_KV_CONFIG => {
             Class::Cluster(UPDATE)
         }
+        GET_NAMESRV_CONFIG => Class::Cluster(ADMIN_GET),
+        UPDATE_NAMESRV_CONFIG => Class::Cluster(UPDATE),
         // Whoever can change routes can have other accounts' messages sent to them.
         REGISTER_BROKER | UNREGISTER_BROKER | QUERY_DATA_VERSION | BROKER_HEARTBEAT => Class::Super,
 
@@ -122,9 +130,10 @@ pub(super) fn of(code: i32) -> Option<Class> {
         | GET_BROKER_EPOCH_CACHE
         | CONTROLLER_GET_METADATA_INFO
         | CONTROLLER_GET_SYNC_STATE_DATA
+        | GET_CONTROLLER_CONFIG
         | ULLAGE_DESCRIBE_VOTER
         | ULLAGE_LIST_CONTROLLERS => Class::Cluster(ADMIN_GET),
-        CONTROLLER_ELECT_MASTER => Class::Cluster(UPDATE),
+        CONTROLLER_ELECT_MASTER | CLEAN_BROKER_DATA => Class::Cluster(UPDATE),
         // A follower gets every message and every password.
         ULLAGE_REPLICATE | ULLAGE_FORWARD | ULLAGE_RAFT | ULLAGE_ASK_CONTROLLER => Class::Super,
         // Ullage only sends these, to a RocketMQ master.

@@ -2,6 +2,7 @@
 //! are exports here, so most of these need no JVM.
 
 mod dledger;
+mod keys;
 mod leases;
 mod live;
 mod sources;

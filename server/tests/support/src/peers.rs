@@ -173,31 +173,6 @@ impl Drop for Running {
     }
 }
 
-/// Runs commands of `mqadmin` or `mqadmin4` in one JVM, and returns what each printed, with single
-/// spaces between its words. Ask for [`Need::Mqadmin`](crate::Need::Mqadmin) first.
-#[track_caller]
-pub fn mqadmin(
-    program: &str,
-    home: &Path,
-    name_server: SocketAddr,
-    commands: &[&str],
-) -> Vec<String> {
-    let mut command = Command::new(stock_script());
-    command.arg(program).arg(home).arg(name_server.to_string());
-    command.arg("--each").args(commands).current_dir(home);
-    let exit = Process::spawn(command, &home.join("mqadmin.log")).wait(RUN_LIMIT);
-    let sections = exit.output.split("\n>>> next\n").skip(1);
-    let printed =
-        Vec::from_iter(sections.map(|it| Vec::from_iter(it.split_whitespace()).join(" ")));
-    let has_ended_well = exit.status.success() && printed.len() == commands.len();
-    assert!(
-        has_ended_well && !exit.output.contains("Exception"),
-        "{}",
-        exit.output
-    );
-    printed
-}
-
 /// Returns the fields and constants of the gRPC service, as the Java SDK's descriptors have them.
 pub fn grpc_descriptors() -> String {
     let mut command = Command::new("java");

@@ -28,12 +28,16 @@ pub struct Process {
 
 impl Process {
     /// Starts `command` with its stdout and stderr in the file `log`.
-    pub fn spawn(mut command: Command, log: &Path) -> Self {
+    pub fn spawn(command: Command, log: &Path) -> Self {
+        Self::spawn_with_input(command, Stdio::null(), log)
+    }
+
+    pub(crate) fn spawn_with_input(mut command: Command, input: Stdio, log: &Path) -> Self {
         let file = File::create(log).expect("cannot create the log");
         let copy = file
             .try_clone()
             .expect("cannot duplicate the log's descriptor");
-        command.stdin(Stdio::null()).stdout(file).stderr(copy);
+        command.stdin(input).stdout(file).stderr(copy);
         die_with_parent(&mut command);
 
         // The kernel takes the spawning thread for the parent. The caller's thread might end

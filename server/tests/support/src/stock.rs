@@ -3,7 +3,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::Command;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -33,6 +33,11 @@ impl Stock {
     }
 
     pub fn start_name_server(parent: impl AsRef<Path>) -> Self {
+        Self::start_name_server_with(parent, &[])
+    }
+
+    /// `lines` go into the name server's file.
+    pub fn start_name_server_with(parent: impl AsRef<Path>, lines: &[&str]) -> Self {
         let directory = crate::scratch(parent.as_ref(), "stock-");
         let mut command = Command::new("unshare");
         command
@@ -40,10 +45,12 @@ impl Stock {
                 "--net",
                 "sh",
                 "-c",
-                r#"ip link set lo up && exec "$0" namesrv "$1""#,
+                r#"ip link set lo up && exec "$0" namesrv "$@""#,
             ])
             .arg(peers::stock_script())
-            .arg(directory.path());
+            .arg(directory.path())
+            .arg("9876")
+            .args(lines);
         let name_server = boot(command, &directory.path().join("namesrv.log"));
         let namespace = File::open(format!("/proc/{}/ns/net", name_server.pid()));
         Self {
@@ -64,11 +71,24 @@ impl Stock {
                 .count()
         };
         let before = registrations();
-        self.broker = Some(self.inside(|| self.boot_broker(extra)));
+        self.broker = Some(self.inside(|| self.boot_broker(self.directory(), extra)));
         // A broker that boots before its first connection is up registers only ten seconds later.
         wait_until("the broker to register with the name server", || {
             registrations() > before
         });
+    }
+
+    /// Starts a further broker, at home in the directory `name`. `extra` must give it its own ports.
+    pub fn start_other_broker(&self, name: &str, extra: &[(&str, &str)]) -> Process {
+        let home = self.directory().join(name);
+        fs::create_dir(&home).expect("cannot make the broker's home");
+        self.inside(|| self.boot_broker(&home, extra))
+    }
+
+    pub fn signal_broker(&self, signal: Signal) {
+        let broker = self.broker.as_ref().expect("the broker was not started");
+        let pid = Pid::from_raw(broker.pid() as i32).expect("a child has a pid");
+        kill_process(pid, signal).expect("cannot signal the broker");
     }
 
     /// Waits for its end.
@@ -98,7 +118,7 @@ impl Stock {
         network::inside(&self.namespace, work)
     }
 
-    fn boot_broker(&self, extra: &[(&str, &str)]) -> Process {
+    fn boot_broker(&self, home: &Path, extra: &[(&str, &str)]) -> Process {
         let mut settings = Settings::default();
         settings.set("namesrvAddr", self.name_server());
         settings.set("brokerIP1", "127.0.0.1");
@@ -110,7 +130,6 @@ impl Stock {
         for (key, value) in extra {
             settings.set(key, value);
         }
-        let home = self.directory.path();
         settings.write(&home.join("broker.conf"));
         let mut command = Command::new(peers::stock_script());
         command

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ullage_engine::deferred::LogReader;
 use ullage_engine::record::Record;
+use ullage_engine::record::properties::{TAGS, tag_hash};
 use ullage_engine::{Filter, Listed, QueueKey, QueueOffset, ReadError, ReadRequest};
 
 use super::facts::Facts;
@@ -165,6 +166,7 @@ impl<'a, P: LogReader> Counter<'a, P> {
                 log_offset: record.log_offset(),
                 time: record.stored_at(),
                 size: record.bytes().len() as u32,
+                tag_hash: record.property(TAGS).map_or(0, tag_hash),
             }));
         }
         Ok((found.listed, found.next))

@@ -1,11 +1,15 @@
-//! RocketMQ's own tool, in both versions.
+//! RocketMQ's own tool, in both versions, and the requests behind it.
+
+mod every_command;
+mod requests;
 
 use ullage_protocol::client::{Pop, Pull};
 use ullage_testkit::{Need, mqadmin, needs};
 
 use crate::kit::*;
 
-async fn every_command_gives_true_figures(program: &str) {
+#[tokio::test]
+async fn version_4_gives_true_figures() {
     if !needs(&[Need::Mqadmin]) {
         return;
     }
@@ -26,12 +30,6 @@ async fn every_command_gives_true_figures(program: &str) {
     client.commit_offset(GROUP, TOPIC, 0, 12).await.unwrap();
 
     let (address, by_id) = (broker.address().to_string(), format!("OffsetID: {id}"));
-    // Only version 5 wants the topic of a message id.
-    let topic = if program == "mqadmin" {
-        " -t orders"
-    } else {
-        ""
-    };
     let cases: [(&str, &[&str]); _] = [
         (
             "clusterList",
@@ -62,7 +60,7 @@ async fn every_command_gives_true_figures(program: &str) {
             &["producer 127.0.0.1"],
         ),
         (
-            &format!("queryMsgById -i {id}{topic}"),
+            &format!("queryMsgById -i {id}"),
             &[&by_id, "Keys: [order-1]", "trackType=CONSUMED"],
         ),
         ("queryMsgByKey -t orders -k order-1", &[key]),
@@ -112,7 +110,12 @@ async fn every_command_gives_true_figures(program: &str) {
         ),
     ];
     let commands = cases.map(|(command, _)| command);
-    let printed = mqadmin(program, broker.directory(), broker.name_server(), &commands);
+    let printed = mqadmin(
+        "mqadmin4",
+        broker.directory(),
+        broker.name_server(),
+        &commands,
+    );
     let mut faults = Vec::new();
     for ((command, parts), printed) in cases.iter().zip(printed) {
         let missing = parts.iter().filter(|part| !printed.contains(**part));
@@ -121,16 +124,6 @@ async fn every_command_gives_true_figures(program: &str) {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     assert_eq!(client.read_offset(GROUP, TOPIC, 0).await.unwrap(), Some(30));
     broker.cli("topic show made").exits(1);
-}
-
-#[tokio::test]
-async fn version_4() {
-    every_command_gives_true_figures("mqadmin4").await;
-}
-
-#[tokio::test]
-async fn version_5() {
-    every_command_gives_true_figures("mqadmin").await;
 }
 
 #[tokio::test]
