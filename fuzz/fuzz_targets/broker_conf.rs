@@ -3,8 +3,14 @@
 #![no_main]
 
 #[expect(dead_code, reason = "nobody signs in")]
-#[path = "../../server/src/account/login.rs"]
-mod account;
+#[path = "../../server/src/account"]
+mod account {
+    mod address;
+    mod login;
+
+    pub(crate) use address::Pattern;
+    pub(crate) use login::Login;
+}
 #[expect(dead_code, unused_imports, reason = "no broker reads the settings")]
 #[path = "../../server/src/config/mod.rs"]
 mod config;

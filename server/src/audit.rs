@@ -18,6 +18,11 @@ impl Requester {
         Self(format!("{who} at {address} on {port}").into())
     }
 
+    /// A signal does not say who sent it.
+    pub(crate) fn sighup() -> Self {
+        Self("SIGHUP".into())
+    }
+
     /// For the loss ledger.
     pub(crate) fn name(&self) -> Arc<str> {
         Arc::clone(&self.0)

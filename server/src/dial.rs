@@ -16,6 +16,7 @@ use ullage_protocol::signature::Credentials;
 
 use crate::certificates;
 use crate::config::{ClientTls, Outbound};
+use crate::resolve::connect;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -36,14 +37,13 @@ impl Dialer {
     }
 
     pub(crate) async fn connect(&self, address: &str) -> Result<Connection, ClientError> {
-        let connection =
-            Connection::connect_through(address, |socket| self.secure(address, socket));
+        let connection = Connection::connect_through(address.to_owned(), self.open(address));
         Ok(connection.await?.with_credentials(self.credentials.clone()))
     }
 
     /// Connects for a stream that only begins with a request, which [`sign`](Self::sign) prepares.
     pub(crate) async fn open(&self, address: &str) -> io::Result<Box<dyn Duplex>> {
-        let socket = TcpStream::connect(address).await?;
+        let socket = connect(address).await?;
         socket.set_nodelay(true)?;
         self.secure(address, socket).await
     }

@@ -23,6 +23,7 @@ mod namesrv;
 mod process;
 mod remoting;
 mod replication;
+mod resolve;
 mod serve;
 mod serving;
 mod sizing;

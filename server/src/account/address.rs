@@ -33,7 +33,7 @@ impl Pattern {
     }
 
     /// Reads an address, or a range such as `10.0.0.0/8`.
-    pub(super) fn parse_cidr(text: &str) -> Option<Self> {
+    pub(crate) fn parse_cidr(text: &str) -> Option<Self> {
         let (ip, prefix) = text.split_once('/').unzip();
         let written: IpAddr = ip.unwrap_or(text).parse().ok()?;
         let width: u32 = if written.is_ipv4() { 32 } else { 128 };
@@ -51,7 +51,7 @@ impl Pattern {
         }))
     }
 
-    pub(super) fn matches(&self, ip: IpAddr) -> bool {
+    pub(crate) fn matches(&self, ip: IpAddr) -> bool {
         match self {
             Self::Any => true,
             Self::Between(range) => range.contains(&ip),

@@ -1,6 +1,7 @@
 //! The settings of a running broker, and what follows from them. Every thread may read them.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -22,8 +23,7 @@ pub(crate) struct LiveSettings {
     /// These include what `updateBrokerConfig` has changed since the start.
     pub(crate) current: ArcSwap<Settings>,
     pub(crate) options: Options,
-    /// Message ids name this address, and clients send their look-ups to it.
-    pub(crate) store_host: SocketAddr,
+    store_host: ArcSwap<SocketAddr>,
     /// Every message gets these. Replies need the cluster, and Java 5 traces nothing without the region.
     pub(crate) added_properties: Vec<u8>,
     /// This is `brokerPermission`, where a pull can read it for nothing.
@@ -40,15 +40,27 @@ impl LiveSettings {
         if !settings.features.tracing {
             properties::push(&mut added_properties, "TRACE_ON", "false");
         }
+        // This stands in for `brokerIP1` until that has been resolved.
+        let bound = Some(settings.bind_address).filter(|ip| !ip.is_unspecified());
+        let ip = bound.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
         Self {
             current: ArcSwap::from_pointee(settings.clone()),
             options,
-            store_host: store_host(&settings),
+            store_host: ArcSwap::from_pointee(SocketAddr::new(ip, settings.listen_port)),
             added_properties,
             permission: settings.permission.into(),
             drained_at: AtomicU64::new(0),
             initial: settings,
         }
+    }
+
+    /// Message ids name this address, and clients send their look-ups to it.
+    pub(crate) fn store_host(&self) -> SocketAddr {
+        **self.store_host.load()
+    }
+
+    pub(crate) fn set_store_host(&self, address: SocketAddr) {
+        self.store_host.store(Arc::new(address));
     }
 
     /// The permissions that a topic on this broker can have.
@@ -79,18 +91,4 @@ impl LiveSettings {
         }
         Ok(())
     }
-}
-
-fn store_host(settings: &Settings) -> SocketAddr {
-    let host = settings.advertised_host.trim_matches(['[', ']']);
-    let resolved = (host, settings.listen_port)
-        .to_socket_addrs()
-        .into_iter()
-        .flatten();
-    resolved.min_by_key(SocketAddr::is_ipv6).unwrap_or_else(|| {
-        let bound = Some(settings.bind_address).filter(|ip| !ip.is_unspecified());
-        let ip = bound.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
-        tracing::warn!("brokerIP1 {host:?} does not resolve here, so message ids will name {ip}");
-        SocketAddr::new(ip, settings.listen_port)
-    })
 }

@@ -133,7 +133,7 @@ impl Cluster {
         let connection = self.dialer.connect(address).await.map_err(|error| {
             anyhow!(
                 "cannot reach broker {name} at {address} ({}); check that it runs, and that its \
-                 brokerIP1 can be reached from here",
+                 brokerIP1, or from outside its outsideAddress, can be reached from here",
                 cause(error)
             )
         })?;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::logging;
+use crate::serving::reload::{Hangups, log_warnings};
 use crate::{config, namesrv};
 
 const EXAMPLES: &str = "\
@@ -21,12 +22,12 @@ pub(super) struct Namesrv {
 
 impl Namesrv {
     pub(super) fn run(self) -> anyhow::Result<()> {
+        let hangups = Hangups::catch()?;
         let _flush_on_exit = logging::start()?;
-        let config::Loaded { settings, warnings } =
-            config::load_name_server(self.config.as_deref())?;
-        for warning in warnings {
-            tracing::warn!("{warning}");
-        }
-        namesrv::run_alone(&settings)
+        let file = self.config.clone();
+        let load = move || config::load_name_server(self.config.as_deref()).map(log_warnings);
+        let settings = load()?;
+        let written = hangups.handle(file, &settings.in_force, move || Ok(load()?.in_force))?;
+        namesrv::run_alone(&settings, written)
     }
 }

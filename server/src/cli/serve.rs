@@ -2,6 +2,7 @@
 
 use super::config::Sources;
 use super::logging;
+use crate::serving::reload::{Hangups, log_warnings};
 use crate::{config, serve};
 
 const EXAMPLES: &str = "\
@@ -20,16 +21,14 @@ pub(super) struct Serve {
 
 impl Serve {
     pub(super) fn run(self) -> anyhow::Result<()> {
+        let hangups = Hangups::catch()?;
         let _flush_on_exit = logging::start()?;
-        let config::Loaded { settings, warnings } =
-            config::load(self.sources.config.as_deref(), self.sources.given())?;
-        for warning in warnings {
-            tracing::warn!("{warning}");
-        }
+        let load = move || config::load(self.sources.config.as_deref(), self.sources.given());
+        let settings = log_warnings(load()?);
         tracing::debug!(?settings);
         if let Some((_, refusal)) = serve::medium_refusal(&settings) {
             anyhow::bail!(refusal);
         }
-        serve::run(settings)
+        serve::run(settings, hangups, load)
     }
 }

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::host::Host;
 use super::name_servers::Listed;
+use super::outside::{ADDRESS_KEY, GRPC_ADDRESS_KEY};
 use super::reader::Reader;
 use super::value::{self, ip_address, ip_literal};
 
@@ -19,7 +20,11 @@ impl Addresses {
         let bind = file.optional("bindAddress", ip_address);
         let advertised_host = file.optional("brokerIP1", value::host);
         // Administration is open to whoever connects, so it takes a sign that others are expected.
-        let is_local = advertised_host.is_none() && !name_servers.invites_others(file);
+        let has_outside = [ADDRESS_KEY, GRPC_ADDRESS_KEY]
+            .iter()
+            .any(|key| file.written(key).is_some());
+        let is_local =
+            advertised_host.is_none() && !has_outside && !name_servers.invites_others(file);
         let bind = bind.or(is_local.then_some(loopback));
         let advertised_host = advertised_host.unwrap_or_else(|| {
             let specific = bind.filter(|ip| !ip.is_unspecified());

@@ -4,7 +4,7 @@ use ullage_engine::retention::Limits;
 
 use super::reader::{Reader, excerpt};
 use super::retention::Retention;
-use super::{Given, Origin, Settings, Texts, keys, properties};
+use super::{Given, InForce, Origin, Settings, Texts, keys, properties};
 
 const MAX_VALUE_BYTES: usize = 256;
 
@@ -38,7 +38,6 @@ impl Settings {
                 return Err(format!("{key} may be {MAX_VALUE_BYTES} bytes long"));
             }
         }
-        let mut changed = self.clone();
         let given = self.in_force.iter().filter_map(|setting| {
             let (value, origin) = match changes.get(setting.key) {
                 Some(value) => (value.clone(), Origin::Update),
@@ -47,8 +46,31 @@ impl Settings {
             let key = setting.key;
             Some(Given { key, value, origin })
         });
-        let mut reader = Reader::without_file(keys::BROKER);
-        reader.give(given.collect());
+        self.read_again(given.collect())
+    }
+
+    /// These settings, with the keys that may change as `new` has them.
+    pub(crate) fn reloaded(&self, new: &InForce) -> Result<Self, String> {
+        let given = keys::all(keys::BROKER).filter_map(|key| {
+            let source = if key.is_changeable {
+                new
+            } else {
+                &self.in_force
+            };
+            let setting = source.find(key.name)?;
+            Some(Given {
+                key: key.name,
+                value: setting.value.clone()?,
+                origin: setting.origin.clone(),
+            })
+        });
+        self.read_again(given.collect())
+    }
+
+    /// Reads the keys that may change, and those that they depend on.
+    fn read_again(&self, given: Vec<Given>) -> Result<Self, String> {
+        let (mut changed, mut reader) = (self.clone(), Reader::without_file(keys::BROKER));
+        reader.give(given);
         changed.retention = Retention::read(&mut reader, self.file_bytes);
         changed.default_mode = super::ConsumeMode::read(&mut reader);
         changed.permission = super::settings::permission(&mut reader);

@@ -1,7 +1,11 @@
 //! The record of what each key came to, and why.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use super::keys;
 
 /// Keys with their values, as a broker.conf would have them.
 pub(crate) type Texts = BTreeMap<String, String>;
@@ -22,6 +26,16 @@ pub(crate) struct Setting {
     pub(crate) origin: Origin,
     /// A secret's `value` is a row of stars.
     pub(crate) is_secret: bool,
+    /// This tells two values apart even if they are secret. Its key never leaves the process.
+    digest: u64,
+}
+
+/// How the settings, read again, differ from those in force.
+#[derive(Default)]
+pub(crate) struct Differences {
+    /// Each key comes with its old value and its new one.
+    pub(crate) live: Vec<(&'static str, [Option<String>; 2])>,
+    pub(crate) need_restart: Vec<&'static str>,
 }
 
 /// Where a value came from, from the weakest to the strongest.
@@ -58,12 +72,14 @@ impl InForce {
     }
 
     pub(super) fn record(&mut self, key: &'static str, value: Option<&str>, origin: Origin) {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         let is_secret = is_secret(key);
         let setting = Setting {
             key,
             value: value.map(|value| if is_secret { MASK } else { value }.to_owned()),
             origin,
             is_secret,
+            digest: HASHER.hash_one(value),
         };
         match self.0.binary_search_by_key(&key, |setting| setting.key) {
             Ok(at) => self.0[at] = setting,
@@ -78,8 +94,33 @@ impl InForce {
     }
 
     pub(crate) fn origin(&self, key: &str) -> Origin {
-        let setting = self.iter().find(|setting| setting.key == key);
-        setting.map_or(Origin::Default, |setting| setting.origin.clone())
+        (self.find(key)).map_or(Origin::Default, |setting| setting.origin.clone())
+    }
+
+    pub(super) fn find(&self, key: &str) -> Option<&Setting> {
+        self.iter().find(|setting| setting.key == key)
+    }
+
+    /// Takes the keys that may change from `new`.
+    pub(crate) fn adopt_live_keys(&mut self, new: &Self) -> Differences {
+        let mut differences = Differences::default();
+        for key in BTreeSet::from_iter(self.iter().chain(new.iter()).map(|it| it.key)) {
+            let both = [&*self, new].map(|it| it.find(key).filter(|it| it.value.is_some()));
+            let ([old, now], values) = (
+                both.map(|it| Some(it?.digest)),
+                both.map(|it| it?.value.clone()),
+            );
+            let mut declared = keys::all(keys::BROKER).chain(keys::all(keys::NAME_SERVER));
+            match declared.any(|it| it.name == key && it.is_changeable) {
+                _ if old == now => {}
+                true => {
+                    self.record(key, values[1].as_deref(), new.origin(key));
+                    differences.live.push((key, values));
+                }
+                false => differences.need_restart.push(key),
+            }
+        }
+        differences
     }
 }
 

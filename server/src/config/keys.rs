@@ -11,7 +11,7 @@ pub(super) struct Key {
     pub(super) meaning: &'static str,
     /// RocketMQ has no such key, so it cannot read the value differently.
     pub(super) is_ullage_only: bool,
-    /// `mqadmin` may set it. No path, address or safety is such a key, and none that
+    /// `mqadmin` and SIGHUP may set it. No path, address or safety is such a key, and none that
     /// weakens an acknowledgement.
     pub(super) is_changeable: bool,
 }
@@ -45,12 +45,22 @@ const ADDRESSES: &[Key] = &[
         "The address or host name that routes give; never bound. Defaults to `bindAddress` if \
          specific, else an outward interface's address."),
     key("bindAddress", None,
-        "Where broker and name server listen: `127.0.0.1`, or every interface once `brokerIP1` or a \
-         name server is given."),
+        "Where broker and name server listen: `127.0.0.1`, or every interface once `brokerIP1`, an \
+         outside address or a name server is given."),
     key("listenPort", Some("10911"), "The broker's port. The VIP port is 2 below."),
     key("grpcServerPort", Some("8081"),
         "The port for [gRPC clients](../grpc.md); `0` for none. Unset, it is given up if it is taken.").ullage_only(),
     key("namesrvListenPort", Some("9876"), "The embedded name server's port; `0` for none.").ullage_only(),
+    key("outsideAddress", None,
+        "Where [outside clients](../network.md) reach `listenPort`, as `host:port`; never bound.").ullage_only(),
+    key("outsideNamesrvListenPort", None,
+        "A second port of the embedded name server, whose routes give outside addresses: 9877 once \
+         `outsideAddress` is set; `0` for none.").ullage_only(),
+    key("outsideGrpcAddress", None,
+        "Where outside clients reach `outsideGrpcListenPort`, as `host:port`; never bound.").ullage_only(),
+    key("outsideGrpcListenPort", None,
+        "A second gRPC port, whose routes give outside addresses: 8082 once `outsideGrpcAddress` is set; \
+         `0` for none.").ullage_only(),
     key("namesrvAddr", None, "Name servers to register with: `host:port;host:port`."),
     key("brokerPermission", Some("6"),
         "`4` drains the broker by leaving producers' routes. `2` closes it to consumers.").changeable(),
@@ -188,6 +198,8 @@ const INBOUND_SECURITY: Section = ("Access control and TLS", &[
     key("aclEnable", Some("false"), "Requests need an account of `aclFile`, in place of a user."),
     key("aclFile", None,
         "The accounts: `plain_acl.yml`, beside the settings or in `$ROCKETMQ_HOME/conf`.").ullage_only(),
+    key("proxyProtocolFrom", None,
+        "The [balancers](../network.md#behind-a-balancer) whose PROXY headers are believed: `192.0.2.7;10.1.0.0/24`.").ullage_only(),
     key("tls.config.file", None, "More `tls.` keys: `tls.properties`, in those places or `/etc/rocketmq`."),
     key("tls.server.mode", Some("permissive"), "Clients may use TLS, must (`enforcing`) or cannot (`disabled`)."),
     key("tls.server.certPath", None, "The certificate and its chain, as PEM. Unset: self-signed."),
@@ -221,6 +233,7 @@ const ROUTING: &[Key] = &[
     // Whoever connects can change routes, so other machines get in only when that is asked for.
     key("bindAddress", Some("127.0.0.1"), "Where it listens."),
     key("listenPort", Some("9876"), "Its port."),
+    key("outsideListenPort", None, "A second port, whose routes give each broker's `outsideAddress`.").ullage_only(),
     key("kvConfigPath", None, "Its saved keys and values: `~/namesrv/kvConfig.json`, or under `./` with no file."),
     key("orderMessageEnable", Some("false"), "Routes include an ordered topic's queue order.").changeable(),
     key("enableControllerInNamesrv", Some("false"), "It is also one of the controller's voters."),

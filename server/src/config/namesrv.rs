@@ -15,6 +15,8 @@ use super::voter::{IN_NAME_SERVER, VoterSettings};
 #[derive(Debug)]
 pub(crate) struct NameServerSettings {
     pub(crate) address: SocketAddr,
+    /// Whoever asks at this port is given the brokers' outside addresses.
+    pub(crate) outside_port: Option<u16>,
     pub(crate) kv_file: PathBuf,
     pub(crate) security: Security,
     /// There is one if this name server is part of the controller.
@@ -30,6 +32,7 @@ impl NameServerSettings {
                 file.get("bindAddress", ip_address),
                 file.get("listenPort", integer(1..=u16::MAX)),
             ),
+            outside_port: file.optional("outsideListenPort", integer(1..=u16::MAX)),
             kv_file: kv_file(file, host),
             security: Security::read(file, host),
             voter: None,
@@ -49,6 +52,13 @@ impl NameServerSettings {
             );
         }
         settings.voter = settings.read_voter(file, host);
+        let voter_port = settings.voter.as_ref().map(|it| it.listen_address.port());
+        if let Some(port) = settings.outside_port
+            && [Some(settings.address.port()), voter_port].contains(&Some(port))
+        {
+            let text = "the name server uses that port already; give this a port of its own";
+            file.refuse("outsideListenPort", text);
+        }
         settings
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ullage_protocol::signature::Credentials;
 
@@ -10,7 +11,7 @@ use super::reader::Reader;
 use super::users::{AUTHENTICATION_KEY, UserSettings, json_fields};
 use super::value::{self, Value, boolean, choice};
 use super::{Origin, tls_file};
-use crate::account::Login;
+use crate::account::{Login, Pattern};
 
 const ACL_FILE: &str = "plain_acl.yml";
 const CREDENTIALS_KEY: &str = "innerClientAuthenticationCredentials";
@@ -38,6 +39,8 @@ pub(crate) struct Security {
     /// The accounts in this file become users.
     pub(crate) migrated_file: Option<PathBuf>,
     pub(crate) users: UserSettings,
+    /// A PROXY header is believed only from these.
+    pub(crate) balancers: Arc<[Pattern]>,
     pub(crate) tls: Option<ServerTls>,
     /// The tls.properties that was read.
     pub(crate) tls_file: Option<PathBuf>,
@@ -96,6 +99,7 @@ impl Security {
             acl_file: accounts.filter(|_| has_accounts),
             migrated_file,
             users: UserSettings::read(file, login.map(|[key, secret]| Login::new(key, secret))),
+            balancers: balancers(file).into(),
             tls: server_tls(file),
             outbound: outbound(
                 file,
@@ -224,6 +228,21 @@ fn refuse_unsaid_mode(file: &mut Reader, host: &Host) {
         ),
         None => {}
     }
+}
+
+fn balancers(file: &mut Reader) -> Vec<Pattern> {
+    const KEY: &str = "proxyProtocolFrom";
+    let each = |value: &mut Value| {
+        let cure = "write IP addresses, or ranges such as 10.1.0.0/24, with ; between them";
+        let pattern = Pattern::parse_cidr(value.text).ok_or(cure)?;
+        Ok((pattern, value.text.ends_with("/0")))
+    };
+    let listed = file.optional(KEY, value::list(each)).unwrap_or_default();
+    if listed.iter().any(|&(_, is_everyone)| is_everyone) {
+        let text = "whoever reaches a port can then claim any address; list the balancers alone";
+        file.warn(KEY, text);
+    }
+    listed.into_iter().map(|(pattern, _)| pattern).collect()
 }
 
 fn server_tls(file: &mut Reader) -> Option<ServerTls> {

@@ -14,6 +14,7 @@ use super::host::Host;
 use super::in_force::InForce;
 use super::modes::ConsumeMode;
 use super::name_servers::{Listed, NameServers};
+use super::outside::{self, Outside};
 use super::pulls::Pulls;
 use super::reader::Reader;
 use super::replication::{Replication, Role};
@@ -41,6 +42,7 @@ pub(crate) struct Settings {
     /// Zero means that there is no embedded name server.
     pub(crate) namesrv_port: u16,
     pub(crate) name_servers: NameServers,
+    pub(crate) outside: Outside,
     /// A topic's permission bits, for the whole broker.
     pub(crate) permission: u32,
     pub(crate) security: Security,
@@ -115,6 +117,7 @@ impl Settings {
             listen_port,
             grpc_port: file.get("grpcServerPort", integer(0..=u16::MAX)),
             namesrv_port,
+            outside: Outside::read(file, name_servers.runs_embedded),
             name_servers,
             permission: permission(file),
             security: Security::read(file, host),
@@ -215,11 +218,13 @@ fn check_ports(file: &mut Reader, settings: &mut Settings) {
     let voting = role
         .voter()
         .map(|it| (it.keys.peers, it.listen_address.port()));
-    for (key, port) in ha_port
-        .map(|port| ("haListenPort", port))
-        .into_iter()
-        .chain(voting)
-    {
+    let optional = [
+        ("haListenPort", *ha_port),
+        (outside::NAMESRV_PORT_KEY, settings.outside.namesrv_port),
+        (outside::GRPC_PORT_KEY, settings.outside.grpc_port),
+    ];
+    let optional = (optional.into_iter()).filter_map(|(key, port)| Some((key, port?)));
+    for (key, port) in optional.chain(voting) {
         if taken.contains(&port) {
             file.refuse(
                 key,

@@ -32,6 +32,7 @@ pub(crate) use tools::choose_successor;
 
 use crate::config::VoterSettings;
 use crate::dial::Dialer;
+use crate::serving::entrance::Port;
 use crate::serving::guards::Guards;
 use crate::serving::listener::{Capacity, bind};
 use crate::serving::thread::{ServerThread, listen};
@@ -58,7 +59,11 @@ pub(crate) fn start_voter(
     let (directory, settings) = (Directory::lock(settings)?, settings.clone());
     ServerThread::start("ullage-voter", async move |lifetime| {
         let voter = Rc::new(LocalVoter::open(settings, directory, guards, dialer).await?);
-        listen(Rc::clone(&voter), socket, Capacity::default())?;
+        listen(
+            Rc::clone(&voter),
+            vec![(socket, Port::Controller)],
+            Capacity::default(),
+        )?;
         spawn_local(upkeep::report_changes(Rc::clone(&voter)));
         spawn_local(upkeep::keep_membership(Rc::clone(&voter)));
         spawn_local(vacancy::replace_ended_leaders(Rc::clone(&voter)));

@@ -20,8 +20,7 @@ use super::link::Link;
 use super::service;
 use super::session::Sessions;
 use super::socket::Socket;
-use crate::serving::accepted::{Accepted, AcceptedStream};
-use crate::serving::tls::Unwelcome;
+use crate::serving::accepted::Accepted;
 
 /// A client has at least this long to read an answer.
 const PERIOD: Duration = Duration::from_secs(10);
@@ -38,8 +37,6 @@ const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
 enum End {
-    #[error("{0}")]
-    Unwelcome(#[from] Unwelcome),
     #[error("it has made no call for two minutes")]
     Idle,
     #[error("it has left an answer unread for {PERIOD:?}")]
@@ -50,11 +47,11 @@ enum End {
     Closed(#[from] io::Error),
 }
 
-pub(super) async fn serve(link: Rc<Link>, accepted: Accepted, is_new: bool) {
+pub(super) async fn serve(link: Rc<Link>, accepted: Accepted) {
     let (sessions, address) = (Rc::<Sessions>::default(), link.peer.address);
-    match run(&link, &sessions, accepted, is_new).await {
+    match run(&link, &sessions, accepted).await {
         Ok(()) => {}
-        Err(end @ (End::Unwelcome(_) | End::NotReading)) => {
+        Err(end @ End::NotReading) => {
             tracing::warn!("closing the gRPC connection from {address}: {end}")
         }
         Err(end) => tracing::debug!("the gRPC connection from {address} ended: {end}"),
@@ -64,18 +61,10 @@ pub(super) async fn serve(link: Rc<Link>, accepted: Accepted, is_new: bool) {
     sessions.end(&link, |_| true);
 }
 
-async fn run(
-    link: &Rc<Link>,
-    sessions: &Rc<Sessions>,
-    accepted: Accepted,
-    is_new: bool,
-) -> Result<(), End> {
+async fn run(link: &Rc<Link>, sessions: &Rc<Sessions>, accepted: Accepted) -> Result<(), End> {
     let mut is_stopping = link.front_end.is_stopping.subscribe();
     let mut stop = pin!(is_stopping.wait_for(|&it| it).map(drop).fuse());
-    let opening = timeout(
-        PERIOD * MAX_IDLE_PERIODS as u32,
-        open(link, accepted, is_new),
-    );
+    let opening = timeout(PERIOD * MAX_IDLE_PERIODS as u32, accepted.resume());
     let stream = tokio::select! {
         opened = opening => opened.map_err(|_| End::Idle)??,
         () = &mut stop => return Ok(()),
@@ -124,18 +113,6 @@ async fn run(
             outcome = speaking => return outcome,
         }
     }
-}
-
-async fn open(link: &Link, accepted: Accepted, is_new: bool) -> Result<AcceptedStream, End> {
-    let accepted = match is_new {
-        true => {
-            (link.front_end.guards)
-                .open(accepted.socket, accepted.address)
-                .await?
-        }
-        false => accepted,
-    };
-    Ok(accepted.resume().await?)
 }
 
 #[derive(Clone, Copy)]

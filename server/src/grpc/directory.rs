@@ -20,6 +20,7 @@ use crate::config::parse_changes;
 use crate::dial::Dialer;
 use crate::error::{ErrorKind, RequestError};
 use crate::namesrv::RouteLookup;
+use crate::serving::entrance::Side;
 
 /// Clients give a route three seconds in all.
 const NAME_SERVER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -39,8 +40,29 @@ pub(crate) struct Directory {
 /// All who need a broker's port at once share one question.
 struct Port {
     asked_at: Duration,
-    before: Option<u16>,
-    answer: OnceCell<u16>,
+    before: Option<Listening>,
+    answer: OnceCell<Listening>,
+}
+
+/// A broker's `grpcServerPort` and `outsideGrpcAddress`.
+#[derive(Clone)]
+pub(super) struct Listening {
+    pub(super) port: u16,
+    pub(super) outside_address: Option<String>,
+}
+
+impl Listening {
+    /// `host` is the broker's own. There is no endpoint if it does not serve gRPC.
+    pub(super) fn endpoint(&self, host: &str, side: Side) -> Option<(String, u16)> {
+        let (host, port) = match (side, &self.outside_address) {
+            (Side::Outside, Some(address)) => {
+                let (host, port) = address.rsplit_once(':')?;
+                (host, port.parse().ok()?)
+            }
+            _ => (host, self.port),
+        };
+        (port != 0).then(|| (host.to_owned(), port))
+    }
 }
 
 /// What the name servers know of a topic, without this broker's part.
@@ -70,7 +92,7 @@ impl Directory {
         })
     }
 
-    pub(super) async fn others(&self, topic: &str) -> Result<Others, RequestError> {
+    pub(super) async fn others(&self, topic: &str, side: Side) -> Result<Others, RequestError> {
         // Each broker has a topic with the name of its cluster.
         let cluster = self.route(&self.settings.initial.cluster_name);
         let (cluster, route) = match tokio::try_join!(cluster, self.route(topic)) {
@@ -87,7 +109,7 @@ impl Directory {
         let holders = route
             .queue_datas
             .iter()
-            .map(|queues| self.holder(&route, queues));
+            .map(|queues| self.holder(&route, queues, side));
         let by_name = join_all(holders).await.into_iter().flatten();
         let by_name = by_name
             .map(|it| (it.queues.broker_name.clone(), it))
@@ -111,21 +133,23 @@ impl Directory {
         Ok(route)
     }
 
-    async fn holder(&self, route: &TopicRoute, queues: &QueueData) -> Option<Holder> {
+    async fn holder(&self, route: &TopicRoute, queues: &QueueData, side: Side) -> Option<Holder> {
         let broker = (route.broker_datas.iter()).find(|it| it.broker_name == queues.broker_name)?;
         let address = broker.master_address()?;
+        let (host, port) =
+            (self.port_of(address).await).endpoint(address.rsplit_once(':')?.0, side)?;
         Some(Holder {
-            host: address.rsplit_once(':')?.0.to_owned(),
-            port: Some(self.port_of(address).await).filter(|&it| it != 0)?,
+            host,
+            port,
             queues: queues.clone(),
         })
     }
 
     /// A broker that does not say is taken to have its last port, or else the same as this one.
-    async fn port_of(&self, address: &str) -> u16 {
+    async fn port_of(&self, address: &str) -> Listening {
         let (mut ports, now) = (self.ports.lock().await, clock::steady());
         if (ports.get(address)).is_none_or(|it| now >= it.asked_at + PORT_LIFETIME) {
-            let before = ports.get(address).and_then(|it| it.answer.get().copied());
+            let before = ports.get(address).and_then(|it| it.answer.get().cloned());
             ports.retain(|_, it| now < it.asked_at + 10 * PORT_LIFETIME);
             let port = Port {
                 asked_at: now,
@@ -141,25 +165,25 @@ impl Directory {
                 .await
                 .ok()
                 .flatten();
-            said.or(port.before).unwrap_or_else(|| {
+            said.or(port.before.clone()).unwrap_or_else(|| {
                 let port = self.settings.initial.grpc_port;
                 tracing::warn!(
                     "the broker at {address:?} does not say its grpcServerPort, so routes name port {port}; \
                      if that is wrong, check innerClientAuthenticationCredentials and tls.enable"
                 );
-                port
+                Listening { port, outside_address: None }
             })
         };
-        *port.answer.get_or_init(ask).await
+        port.answer.get_or_init(ask).await.clone()
     }
 
-    async fn ask_port(&self, address: &str) -> Option<u16> {
+    async fn ask_port(&self, address: &str) -> Option<Listening> {
         let connection = self.dialer.connect(address).await.ok()?;
         let answer = connection.ask(Request::new(GET_BROKER_CONFIG)).await.ok()?;
-        parse_changes(&answer.body)
-            .ok()?
-            .get("grpcServerPort")?
-            .parse()
-            .ok()
+        let mut settings = parse_changes(&answer.body).ok()?;
+        Some(Listening {
+            port: settings.get("grpcServerPort")?.parse().ok()?,
+            outside_address: settings.remove("outsideGrpcAddress"),
+        })
     }
 }

@@ -11,6 +11,7 @@ use super::FrontEnd;
 use crate::broker::budget::MemoryPermit;
 use crate::broker::peer::Peer;
 use crate::broker::shard::{Pops, ShardContext, ShardDriver};
+use crate::serving::entrance::Side;
 
 /// So many calls need no place on the shard, so that other clients' floods cannot shut a client out.
 const RESERVED_CALLS: usize = 16;
@@ -21,6 +22,7 @@ pub(super) struct Link {
     pub(super) driver: Rc<ShardDriver>,
     pub(super) pops: Pops,
     pub(super) peer: Arc<Peer>,
+    pub(super) side: Side,
     open_calls: Cell<usize>,
     period: Cell<usize>,
     last_active_period: Cell<usize>,
@@ -47,13 +49,19 @@ pub(super) struct UnsentAnswer {
 }
 
 impl Link {
-    pub(super) fn new(front_end: Arc<FrontEnd>, driver: Rc<ShardDriver>, peer: Peer) -> Rc<Self> {
+    pub(super) fn new(
+        front_end: Arc<FrontEnd>,
+        driver: Rc<ShardDriver>,
+        peer: Peer,
+        side: Side,
+    ) -> Rc<Self> {
         let pops = driver.shard.borrow().pops();
         Rc::new(Self {
             front_end,
             pops,
             driver,
             peer: Arc::new(peer),
+            side,
             open_calls: Cell::new(0),
             period: Cell::new(0),
             last_active_period: Cell::new(0),

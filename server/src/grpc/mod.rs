@@ -50,6 +50,7 @@ use crate::broker::peer::Peer;
 use crate::broker::routes::Routes;
 use crate::broker::shard::{ShardCommand, ShardContext};
 use crate::serving::accepted::Accepted;
+use crate::serving::entrance::{Port, Side};
 use crate::serving::guards::Guards;
 use crate::serving::listener::Listener;
 use replies::Replies;
@@ -115,21 +116,20 @@ impl FrontEnd {
     }
 
     /// Deals new connections out to the shards in turn. It never returns.
-    pub(crate) async fn accept(self: Arc<Self>, mut listener: Listener) {
+    pub(crate) async fn accept(self: Arc<Self>, mut listener: Listener, side: Side) {
         loop {
-            let (socket, address) = listener.accept().await;
-            self.serve(Accepted::new(socket, address), true);
+            self.serve(listener.accept().await, side, true);
         }
     }
 
     /// Serves a connection that came to a follower.
-    pub(crate) fn adopt(self: &Arc<Self>, connection: Accepted) {
+    pub(crate) fn adopt(self: &Arc<Self>, connection: Accepted, side: Side) {
         self.context.counters.connections.fetch_add(1, Relaxed);
-        self.serve(connection, false);
+        self.serve(connection, side, false);
     }
 
-    /// The connection must have been counted. One that `is_new` may yet begin a TLS handshake.
-    fn serve(self: &Arc<Self>, connection: Accepted, is_new: bool) {
+    /// The connection must have been counted. One that `is_new` has yet to pass the entrance.
+    fn serve(self: &Arc<Self>, connection: Accepted, side: Side, is_new: bool) {
         let ShardContext { shards, budget, .. } = &self.context;
         let replies = Box::<Replies>::default();
         let mut peer = Peer::new(connection.address, shards.count(), replies, budget);
@@ -138,11 +138,27 @@ impl FrontEnd {
         let (home, front_end) = (peer.home, Arc::clone(self));
         let serve = move |driver| {
             spawn_local(async move {
-                connection::serve(link::Link::new(front_end, driver, peer), connection, is_new)
-                    .await
+                let opened = match is_new {
+                    true => front_end.open(connection, side).await,
+                    false => Some(connection),
+                };
+                let Some(connection) = opened else {
+                    front_end.context.counters.connections.fetch_sub(1, Relaxed);
+                    return;
+                };
+                peer.address = connection.address;
+                connection::serve(link::Link::new(front_end, driver, peer, side), connection).await
             });
         };
         shards.post(home, vec![ShardCommand::Attach(Box::new(serve))]);
+    }
+
+    async fn open(&self, new: Accepted, side: Side) -> Option<Accepted> {
+        let mut is_stopping = self.is_stopping.subscribe();
+        tokio::select! {
+            opened = self.guards.entrance.open(new, Port::Grpc(side)) => opened,
+            _ = is_stopping.wait_for(|&it| it) => None,
+        }
     }
 
     /// Tells clients to make their next calls on a new connection, ends the calls that wait, and

@@ -15,7 +15,7 @@ use ullage_messaging::{
 use ullage_protocol::body::QueueData;
 
 use super::call::Call;
-use super::directory::Others;
+use super::directory::{Listening, Others};
 use super::link::Link;
 use super::status::{Outcome, group_name, topic_name};
 use crate::broker::metadata::message_type;
@@ -135,9 +135,13 @@ async fn queues(
             perm: config.perm & settings.perm_mask(),
             ..QueueData::default()
         };
-        let endpoints = match settings.initial.grpc_port {
-            port if is_alone || port == 0 => asked_at,
-            port => endpoints(&settings.initial.advertised_host, port),
+        let listening = Listening {
+            port: settings.initial.grpc_port,
+            outside_address: settings.initial.outside.grpc_address.clone(),
+        };
+        let endpoints = match listening.endpoint(&settings.initial.advertised_host, link.side) {
+            Some((host, port)) if !is_alone => endpoints(&host, port),
+            _ => asked_at,
         };
         brokers.insert(settings.initial.broker_name.clone(), (endpoints, queues));
     }
@@ -171,7 +175,7 @@ async fn queues(
 }
 
 async fn find_others(link: &Link, topic: &str) -> Result<Others, RequestError> {
-    let (front_end, topic) = (Arc::clone(&link.front_end), topic.to_owned());
+    let (front_end, topic, side) = (Arc::clone(&link.front_end), topic.to_owned(), link.side);
     let permit = link
         .peer
         .admit(RequestCost {
@@ -183,7 +187,7 @@ async fn find_others(link: &Link, topic: &str) -> Result<Others, RequestError> {
     let found = link
         .front_end
         .main
-        .spawn(async move { (front_end.directory.others(&topic).await, permit).0 });
+        .spawn(async move { (front_end.directory.others(&topic, side).await, permit).0 });
     found
         .await
         .unwrap_or_else(|_| Err(AppendError::Closing.into()))

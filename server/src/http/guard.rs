@@ -16,12 +16,15 @@ use axum::serve::Listener;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
 
 use super::failure;
 use crate::config::Settings;
+use crate::serving::accepted::{Accepted, AcceptedStream};
+use crate::serving::entrance::{Directions, Entrance, Port};
 
 const MAX_CONNECTIONS: usize = 64;
 /// A connection that is sent nothing for this long gives up its place.
@@ -100,19 +103,24 @@ fn is_local_name(host: &str) -> bool {
 pub(super) struct Bounded {
     listener: TcpListener,
     places: Arc<Semaphore>,
+    entrance: Entrance,
+    /// Each of these holds a place while it waits for its first bytes.
+    opening: JoinSet<Option<(Admitted, SocketAddr)>>,
 }
 
 pub(super) struct Admitted {
-    socket: TcpStream,
+    socket: AcceptedStream,
     idle: Pin<Box<Sleep>>,
     _place: OwnedSemaphorePermit,
 }
 
 impl Bounded {
-    pub(super) fn new(listener: TcpListener) -> Self {
+    pub(super) fn new(listener: TcpListener, settings: &Settings) -> Self {
         Self {
             listener,
             places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            entrance: Entrance::new(&settings.security, Directions::of_broker(settings), None),
+            opening: JoinSet::new(),
         }
     }
 }
@@ -122,19 +130,33 @@ impl Listener for Bounded {
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Admitted, SocketAddr) {
-        let place = Arc::clone(&self.places)
-            .acquire_owned()
-            .await
-            .expect("it is never closed");
-        let (socket, address) = Listener::accept(&mut self.listener).await;
-        (
-            Admitted {
-                socket,
-                idle: Box::pin(tokio::time::sleep(IDLE_LIMIT)),
-                _place: place,
-            },
-            address,
-        )
+        loop {
+            let arrival = async {
+                let place = Arc::clone(&self.places).acquire_owned().await;
+                let place = place.expect("it is never closed");
+                (Listener::accept(&mut self.listener).await, place)
+            };
+            let ((socket, from), _place) = tokio::select! {
+                arrival = arrival => arrival,
+                Some(opened) = self.opening.join_next() => match opened {
+                    Ok(Some(admitted)) => return admitted,
+                    _ => continue,
+                },
+            };
+            let entrance = self.entrance.clone();
+            self.opening.spawn(async move {
+                let from = SocketAddr::new(from.ip().to_canonical(), from.port());
+                let new = Accepted::new(socket.into_std().ok()?, from);
+                let accepted = entrance.open(new, Port::Admin).await?;
+                let from = accepted.address;
+                let admitted = Admitted {
+                    socket: accepted.resume().await.ok()?,
+                    idle: Box::pin(tokio::time::sleep(IDLE_LIMIT)),
+                    _place,
+                };
+                Some((admitted, from))
+            });
+        }
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {

@@ -119,6 +119,7 @@ fn listen(
     guarded: Router,
     probes: Router,
 ) -> io::Result<impl Future<Output = ()> + use<>> {
+    let listener = guard::Bounded::new(TcpListener::from_std(socket.try_clone()?)?, &settings);
     let router = guarded
         .method_not_allowed_fallback(async || {
             failure(
@@ -132,7 +133,7 @@ fn listen(
         ))
         .merge(probes);
     // Of listeners other than its own, axum knows the clients' addresses only behind `tap_io`.
-    let listener = guard::Bounded::new(TcpListener::from_std(socket.try_clone()?)?).tap_io(|_| {});
+    let listener = listener.tap_io(|_| {});
     let server = axum::serve(
         listener,
         router.into_make_service_with_connect_info::<SocketAddr>(),

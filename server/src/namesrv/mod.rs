@@ -19,6 +19,7 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 pub(crate) use key_values::{KeyValueTable, KeyValues};
@@ -26,10 +27,11 @@ pub(crate) use lookup::{Queries, RouteLookup};
 pub(crate) use server::{LocalBroker, NameServer};
 pub(crate) use settings::ORDER_KEY;
 
-use crate::config::NameServerSettings;
+use crate::config::{InForce, NameServerSettings};
 use crate::controller::start_voter;
 use crate::dial::Dialer;
 use crate::process::{raise_open_files_limit, tell_systemd};
+use crate::serving::entrance::{Port, Side};
 use crate::serving::guards::Guards;
 use crate::serving::listener::{Capacity, bind};
 use crate::serving::thread::{ServerThread, block_on, listen};
@@ -37,11 +39,21 @@ use crate::serving::thread::{ServerThread, block_on, listen};
 const THREAD: &str = "ullage-namesrv";
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Runs a name server by itself, until SIGTERM or SIGINT.
-pub(crate) fn run_alone(settings: &NameServerSettings) -> anyhow::Result<()> {
+/// Runs a name server by itself, until SIGTERM or SIGINT. SIGHUP changes what is `written`.
+pub(crate) fn run_alone(
+    settings: &NameServerSettings,
+    written: watch::Receiver<InForce>,
+) -> anyhow::Result<()> {
     raise_open_files_limit();
-    let guards = Guards::for_name_server(&settings.security)?;
-    let socket = bind(settings.address, "listenPort")?;
+    let guards = Guards::for_name_server(&settings.security, settings.address.port())?;
+    let mut sockets = vec![(
+        bind(settings.address, "listenPort")?,
+        Port::NameServer(Side::Inside),
+    )];
+    if let Some(port) = settings.outside_port {
+        let socket = bind((settings.address.ip(), port).into(), "outsideListenPort")?;
+        sockets.push((socket, Port::NameServer(Side::Outside)));
+    }
     let mut server = NameServer::new(guards.clone(), kv_file::open(&settings.kv_file)?);
     let voter = settings.voter.as_ref().map(|voter| {
         server.controllers = Vec::from_iter(voter.peers.iter().map(|peer| peer.address.clone()));
@@ -50,7 +62,9 @@ pub(crate) fn run_alone(settings: &NameServerSettings) -> anyhow::Result<()> {
     let voter = voter.transpose()?;
     block_on(THREAD, async {
         server.adopt_settings(settings.in_force.texts()).await;
-        serve(Rc::new(server), socket, Capacity::default())?;
+        let server = Rc::new(server);
+        spawn_local(keep_adopting(Rc::clone(&server), written));
+        serve(server, sockets, Capacity::default())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         print_banner(settings);
@@ -76,14 +90,14 @@ impl Embedded {
     /// Returns once the server listens.
     pub(crate) fn start(
         server: NameServer,
-        socket: TcpSocket,
+        sockets: Vec<(TcpSocket, Port)>,
         capacity: Capacity,
         queries: Queries,
     ) -> anyhow::Result<Self> {
         let _thread = ServerThread::start(THREAD, async move |lifetime| {
             let server = Rc::new(server);
             spawn_local(queries.answer(Rc::clone(&server)));
-            serve(server, socket, capacity)?;
+            serve(server, sockets, capacity)?;
             lifetime.wait().await;
             Ok(())
         })?;
@@ -91,9 +105,20 @@ impl Embedded {
     }
 }
 
-fn serve(server: Rc<NameServer>, socket: TcpSocket, capacity: Capacity) -> anyhow::Result<()> {
+fn serve(
+    server: Rc<NameServer>,
+    sockets: Vec<(TcpSocket, Port)>,
+    capacity: Capacity,
+) -> anyhow::Result<()> {
     spawn_local(expire_silent_brokers(Rc::clone(&server)));
-    listen(server, socket, capacity)
+    listen(server, sockets, capacity)
+}
+
+async fn keep_adopting(server: Rc<NameServer>, mut written: watch::Receiver<InForce>) {
+    while written.changed().await.is_ok() {
+        let texts = written.borrow_and_update().texts();
+        server.adopt_settings(texts).await;
+    }
 }
 
 async fn expire_silent_brokers(server: Rc<NameServer>) {
@@ -130,6 +155,9 @@ fn print_banner(settings: &NameServerSettings) {
         format!("security     {security}"),
         format!("values       {kv_file:?}"),
     ];
+    if let Some(port) = settings.outside_port {
+        lines.push(format!("outside      routes at port {port}"));
+    }
     if let Some(voter) = voter {
         let (name, count, address) = (&voter.own.name, voter.peers.len(), voter.listen_address);
         lines.push(format!(

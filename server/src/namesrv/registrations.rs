@@ -53,6 +53,12 @@ impl NameServer {
             .split_whitespace()
             .take(MAX_FOLLOWERS);
         let followers = followers.map(|it| short("a follower's address", it).map(str::to_owned));
+        let pairs = fields.get("outsideAddresses").unwrap_or_default();
+        let pairs = pairs.split_whitespace().filter_map(|it| it.split_once('='));
+        let outside_addresses = pairs.take(MAX_FOLLOWERS + 1).map(|(own, outside)| {
+            let [own, outside] = [own, outside].map(|it| short("an address", it));
+            Ok::<_, RequestError>((own?.to_owned(), outside?.to_owned()))
+        });
         let (now, version) = (self.now(), table.data_version);
         let registration = Registration {
             cluster: text("clusterName")?,
@@ -62,6 +68,7 @@ impl NameServer {
                 address: address.clone(),
                 ha_address: short("haServerAddr", ha_address)?.to_owned(),
                 followers: followers.collect::<Result<_, _>>()?,
+                outside_addresses: outside_addresses.collect::<Result<_, _>>()?,
                 connection: request.connection,
                 last_heard: now,
                 timeout: timeout

@@ -12,6 +12,7 @@ use super::server::{LocalBroker, NameServer, ORDER_NAMESPACE};
 use crate::config::{parse_changes, to_properties};
 use crate::error::{ErrorKind, RequestError, quote};
 use crate::serving::answer::Answer;
+use crate::serving::entrance::Side;
 use crate::serving::guards::Guards;
 use crate::serving::service::{Outcome, Request, Service};
 
@@ -36,8 +37,8 @@ impl Service for NameServer {
     async fn handle(&self, request: &Request<'_>) -> Outcome {
         let (fields, done) = (&request.header.fields, Answer::success());
         match request.header.code {
-            GET_ROUTEINFO_BY_TOPIC => self.route(fields.text("topic")?).await,
-            GET_BROKER_CLUSTER_INFO => Ok(self.cluster()),
+            GET_ROUTEINFO_BY_TOPIC => self.route(fields.text("topic")?, request.side).await,
+            GET_BROKER_CLUSTER_INFO => Ok(self.cluster(request.side)),
             GET_ALL_TOPIC_LIST_FROM_NAMESERVER => Ok(self.topic_list(None)),
             GET_TOPICS_BY_CLUSTER => Ok(self.topic_list(Some(fields.text("cluster")?))),
             GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(self.system_topic_list()),
@@ -70,10 +71,6 @@ impl Service for NameServer {
                 self.update_settings(&asked, &by).await.map(|()| done)
             }
             ULLAGE_LIST_CONTROLLERS => Ok(Answer::json(&self.controllers)),
-            ULLAGE_ASK_CONTROLLER => Err(RequestError::new(
-                ErrorKind::Unsupported,
-                "this is a name server's port; controllerAddr takes the ports in controllerDLegerPeers",
-            )),
             code => Err(RequestError::new(
                 ErrorKind::Unsupported,
                 format!("Ullage's name server does not support request {code}"),
@@ -96,10 +93,12 @@ impl NameServer {
         let _ = tokio::time::timeout(end.saturating_sub(self.now()), elected).await;
     }
 
-    async fn route(&self, topic: &str) -> Outcome {
+    async fn route(&self, topic: &str, side: Side) -> Outcome {
+        let mut route = self.find_route(topic).await?;
+        (route.broker_datas.iter_mut()).for_each(|broker| self.address_for(side, broker));
         let order = || self.key_values.get(ORDER_NAMESPACE, topic).ok();
         Ok(Answer::json(&OrderedRoute {
-            route: self.find_route(topic).await?,
+            route,
             order_topic_conf: self.gives_order().then(order).flatten(),
         }))
     }
@@ -125,14 +124,15 @@ impl NameServer {
         })
     }
 
-    fn cluster(&self) -> Answer {
+    fn cluster(&self, side: Side) -> Answer {
         let mut info = ClusterInfo::default();
         let local = self.describe_local();
         let routes = self.routes.borrow();
         let others = routes
             .brokers()
             .filter(|it| self.local_named(&it.broker_name).is_none());
-        for broker in others.chain(local) {
+        for mut broker in others.chain(local) {
+            self.address_for(side, &mut broker);
             let BrokerData {
                 cluster,
                 broker_name,

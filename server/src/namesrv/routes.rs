@@ -39,6 +39,8 @@ pub(super) struct Member {
     pub(super) ha_address: String,
     /// An Ullage leader names these. They serve nothing of their own, so no route lists them.
     pub(super) followers: Vec<String>,
+    /// By their own addresses, these are the outside ones of this broker and its followers.
+    pub(super) outside_addresses: BTreeMap<String, String>,
     /// The connection on which it registered.
     pub(super) connection: u64,
     pub(super) last_heard: Duration,
@@ -139,6 +141,11 @@ impl Routes {
         let set = self.by_name.get(name);
         set.map(|set| set.describe(name).broker_addrs)
             .unwrap_or_default()
+    }
+
+    pub(super) fn outside_address(&self, name: &str, address: &str) -> Option<String> {
+        let mut members = self.by_name.get(name)?.members.values();
+        members.find_map(|it| it.outside_addresses.get(address).cloned())
     }
 
     /// If a broker of this topic is between two masters, says until when the next is expected.
@@ -321,6 +328,7 @@ mod tests {
             address: format!("{name}:{id}"),
             ha_address: String::new(),
             followers: Vec::new(),
+            outside_addresses: BTreeMap::new(),
             connection: id,
             last_heard: Duration::ZERO,
             timeout: TIMEOUT,

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, Notify};
-use ullage_protocol::body::{BrokerData, QueueData};
+use ullage_protocol::body::{BrokerData, MASTER_ID, QueueData};
 
 use super::key_values::KeyValues;
 use super::routes::Routes;
 use crate::audit::Requester;
 use crate::config::Texts;
 use crate::serving::answer::Answer;
+use crate::serving::entrance::Side;
 use crate::serving::guards::Guards;
 use crate::serving::service::{Outcome, Request};
 
@@ -44,6 +45,7 @@ pub(crate) trait LocalBroker: Send + Sync {
     fn describe(&self) -> BrokerData;
     /// Where slaves connect, if it has a port for them.
     fn ha_address(&self) -> Option<String>;
+    fn outside_address(&self) -> Option<String>;
     fn queues(&self, topic: &str) -> Option<QueueData>;
     fn topic_names(&self) -> Vec<String>;
     fn system_topic_names(&self) -> Vec<String>;
@@ -86,6 +88,23 @@ impl NameServer {
             .broker_addrs
             .extend(self.routes.borrow().addresses(&broker.broker_name));
         Some(broker)
+    }
+
+    /// A broker or a replica that has no outside address keeps its own.
+    pub(super) fn address_for(&self, side: Side, broker: &mut BrokerData) {
+        if side == Side::Inside {
+            return;
+        }
+        let (routes, name) = (self.routes.borrow(), &broker.broker_name);
+        for (&id, address) in &mut broker.broker_addrs {
+            let outside = match self.local_named(name).filter(|_| id == MASTER_ID) {
+                Some(local) => local.outside_address(),
+                None => routes.outside_address(name, address),
+            };
+            if let Some(outside) = outside {
+                *address = outside;
+            }
+        }
     }
 
     pub(super) fn list_values(&self, namespace: &str) -> Outcome {

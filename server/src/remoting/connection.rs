@@ -22,8 +22,7 @@ use crate::broker::shard::{ControlCommand, Creation, ShardDriver};
 use crate::error::{ErrorKind, RequestError};
 use crate::replication::LastHeartbeat;
 use crate::serving::accepted::Accepted;
-use crate::serving::guards::Guards;
-use crate::serving::tls::Unwelcome;
+use crate::serving::entrance::{Port, log_closing};
 
 const READ_BYTES: usize = 256 << 10;
 const SMALL_READ_BYTES: usize = 4 << 10;
@@ -42,8 +41,6 @@ const TURN_SILENCE: Duration = Duration::from_millis(500);
 enum End {
     #[error("{0}")]
     Malformed(#[from] WireError),
-    #[error("{0}")]
-    Unwelcome(#[from] Unwelcome),
     #[error("it was silent for {IDLE_LIMIT:?}")]
     Silent,
     #[error("it took too long to send a long frame")]
@@ -100,15 +97,31 @@ impl Drop for LongFrame<'_> {
 pub(super) async fn serve(
     front_end: Arc<FrontEnd>,
     driver: Rc<ShardDriver>,
-    (mut accepted, is_new): (Accepted, bool),
-    peer: Arc<Peer>,
+    (accepted, is_new): (Accepted, bool),
+    mut peer: Peer,
 ) {
+    let opened = match is_new {
+        true => front_end.guards.entrance.open(accepted, Port::Broker).await,
+        false => Some(accepted),
+    };
+    let Some(mut accepted) = opened else {
+        front_end.context.counters.connections.fetch_sub(1, Relaxed);
+        return;
+    };
+    peer.address = accepted.address;
+    let peer = Arc::new(peer);
     let (input, output) = (
         std::mem::take(&mut accepted.input),
         std::mem::take(&mut accepted.output),
     );
     let outcome = async {
-        let link = Rc::new(open(&front_end.guards, accepted, is_new).await?);
+        let link = Rc::new(Link {
+            socket: TcpStream::from_std(accepted.socket)?,
+            tls: accepted.tls,
+            changed: Notify::new(),
+            is_paused: Cell::new(false),
+            is_evicted: Cell::new(false),
+        });
         driver
             .shard
             .borrow_mut()
@@ -138,7 +151,8 @@ pub(super) async fn serve(
     match outcome.await {
         // A slave begins with zeros, to learn whether this is RocketMQ.
         Ok(()) | Err(End::Malformed(WireError::FrameTooShort { bytes: 4 })) => {}
-        Err(end @ (End::Malformed(_) | End::Unwelcome(_) | End::Slow | End::NotReading)) => {
+        Err(end @ End::Malformed(_)) => log_closing(peer.address, end),
+        Err(end @ (End::Slow | End::NotReading)) => {
             tracing::warn!("closing the connection from {}: {end}", peer.address)
         }
         Err(end) => tracing::debug!("the connection from {} ended: {end}", peer.address),
@@ -152,22 +166,6 @@ pub(super) async fn serve(
         .spawn_at(Pace::InTurn, async move |broker| {
             broker.groups.disconnect(peer.id).await
         });
-}
-
-async fn open(guards: &Guards, accepted: Accepted, is_new: bool) -> Result<Link, End> {
-    let (socket, tls) = match is_new {
-        true => timeout(IDLE_LIMIT, guards.welcome(accepted.socket))
-            .await
-            .map_err(|_| End::Silent)??,
-        false => (TcpStream::from_std(accepted.socket)?, accepted.tls),
-    };
-    Ok(Link {
-        socket,
-        tls,
-        changed: Notify::new(),
-        is_paused: Cell::new(false),
-        is_evicted: Cell::new(false),
-    })
 }
 
 impl<'a> Connection<'a> {

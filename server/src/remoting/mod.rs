@@ -78,21 +78,20 @@ impl FrontEnd {
     /// Deals new connections out to the shards in turn. It never returns.
     pub(crate) async fn accept(self: Arc<Self>, mut listener: Listener) {
         loop {
-            let (socket, address) = listener.accept().await;
-            self.serve(Accepted::new(socket, address), true);
+            self.serve(listener.accept().await, true);
         }
     }
 
     /// Serves a connection that has been in use elsewhere.
     pub(crate) fn adopt(self: &Arc<Self>, wire: Wire, connection: Accepted) {
-        if wire == Wire::Grpc {
-            return self.grpc.adopt(connection);
+        if let Wire::Grpc(side) = wire {
+            return self.grpc.adopt(connection, side);
         }
         self.context.counters.connections.fetch_add(1, Relaxed);
         self.serve(connection, false);
     }
 
-    /// The connection must have been counted. One that `is_new` may yet begin a TLS handshake.
+    /// The connection must have been counted. One that `is_new` has yet to pass the entrance.
     fn serve(self: &Arc<Self>, connection: Accepted, is_new: bool) {
         let ShardContext {
             shards,
@@ -101,12 +100,7 @@ impl FrontEnd {
             ..
         } = &self.context;
         let client = Box::new(RemotingClient::new(settings, shards));
-        let peer = Arc::new(Peer::new(
-            connection.address,
-            shards.count(),
-            client,
-            budget,
-        ));
+        let peer = Peer::new(connection.address, shards.count(), client, budget);
         let (home, front_end) = (peer.home, Arc::clone(self));
         let serve = move |driver| {
             drop(spawn_local(connection::serve(

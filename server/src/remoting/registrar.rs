@@ -264,8 +264,17 @@ impl Registration {
             .followers()
             .into_iter()
             .map(|it| it.address);
+        let settings = &self.settings.initial;
+        let mut outside = self.leader.outside_addresses.borrow().clone();
+        outside.extend(
+            (settings.outside.address.clone()).map(|it| (settings.advertised_address(), it)),
+        );
+        let outside = outside
+            .iter()
+            .map(|(own, outside)| format!("{own}={outside}"));
         let request = self
             .request(REGISTER_BROKER)
+            .field("outsideAddresses", Vec::from_iter(outside).join(" "))
             .field("followers", Vec::from_iter(followers).join(" "))
             .field("haServerAddr", "")
             .field("compressed", false)

@@ -1,5 +1,6 @@
 //! The leader's side: streams the feed to each follower, and keeps the in-sync set.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
@@ -65,6 +66,8 @@ pub(crate) struct Leader {
     membership_changed: Notify,
     /// The registrar then tells the name servers.
     pub(crate) followers_changed: watch::Sender<()>,
+    /// By their own addresses, these are the followers' outside ones. They come with that change.
+    pub(crate) outside_addresses: watch::Sender<BTreeMap<String, String>>,
     /// The registrar finds these in the routes.
     pub(crate) stock_slaves: watch::Sender<Vec<String>>,
 }
@@ -91,6 +94,7 @@ impl Leader {
             progress: watch::Sender::new(()),
             membership_changed: Notify::new(),
             followers_changed: watch::Sender::new(()),
+            outside_addresses: watch::Sender::default(),
             stock_slaves: watch::Sender::default(),
         });
         if volume.feed().waits() {
@@ -241,6 +245,13 @@ impl Leader {
             return;
         };
         tracing::info!("the follower {:?} has connected", hello.address);
+        let followers = self.feed().followers();
+        self.outside_addresses.send_modify(|known| {
+            known.retain(|own, _| {
+                *own != hello.address && followers.iter().any(|it| it.address == *own)
+            });
+            known.extend(hello.outside_address.map(|it| (hello.address, it)));
+        });
         self.followers_changed.send_replace(());
         let Err(error) = self.stream_to(stream, session).await;
         self.feed().disconnect(session, &format!("{error:#}"));

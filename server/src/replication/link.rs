@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use ullage_engine::replication::{Packet, PacketError, ReplicaId};
 use ullage_protocol::client::Request;
@@ -15,6 +14,7 @@ use ullage_protocol::{Fields, Form, Frame, Header, response};
 
 use crate::dial::{Dialer, Duplex};
 use crate::error::{RequestError, quote};
+use crate::resolve::connect;
 
 /// A leader that is alive answers within a few round trips, TLS included.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -28,6 +28,7 @@ pub(crate) struct Hello {
     pub(crate) broker_name: String,
     pub(crate) id: ReplicaId,
     pub(crate) address: String,
+    pub(crate) outside_address: Option<String>,
     /// It takes the broker that it calls to lead this epoch.
     pub(crate) epoch: u64,
 }
@@ -38,21 +39,29 @@ impl Hello {
             .field("brokerName", &self.broker_name)
             .field("replicaId", self.id.0)
             .field("address", &self.address)
+            .field(
+                "outsideAddress",
+                self.outside_address.as_deref().unwrap_or_default(),
+            )
             .field("epoch", self.epoch)
     }
 
     pub(crate) fn parse(fields: &Fields<'_>) -> Result<Self, RequestError> {
         let address = fields.text("address")?;
-        if address.len() > MAX_ADDRESS_BYTES || address.contains(char::is_control) {
-            return Err(RequestError::invalid(format!(
-                "{} is no address; check brokerIP1",
-                quote(address)
-            )));
+        let outside_address = fields.get("outsideAddress").unwrap_or_default();
+        for (address, key) in [(address, "brokerIP1"), (outside_address, "outsideAddress")] {
+            if address.len() > MAX_ADDRESS_BYTES || address.contains(char::is_control) {
+                return Err(RequestError::invalid(format!(
+                    "{} is no address; check {key}",
+                    quote(address)
+                )));
+            }
         }
         Ok(Self {
             broker_name: fields.text("brokerName")?.to_owned(),
             id: ReplicaId(fields.parse("replicaId")?),
             address: address.to_owned(),
+            outside_address: Some(outside_address.to_owned()).filter(|it| !it.is_empty()),
             epoch: fields.parse("epoch")?,
         })
     }
@@ -82,7 +91,8 @@ pub(super) async fn dial(
         match header.code {
             response::SUCCESS => Ok(stream),
             response::REQUEST_CODE_NOT_SUPPORTED => bail!(
-                "it is no Ullage that can be followed; bring its store in with `ullage store import`"
+                "it is no Ullage that can be followed; bring its store in with `ullage store import`, or check the port: {:?}",
+                header.remark.as_deref().unwrap_or_default()
             ),
             _ => bail!(
                 "it refuses: {:?}",
@@ -99,7 +109,7 @@ pub(super) async fn dial(
 /// would have its master acknowledge falsely. Zeros claim nothing, and only Ullage hangs up on them.
 pub(crate) async fn check_not_stock(address: &str) -> anyhow::Result<()> {
     let probe = async {
-        let mut socket = TcpStream::connect(address).await?;
+        let mut socket = connect(address).await?;
         socket.write_all(&[0; 8]).await?;
         std::io::Result::Ok(socket.read_u8().await.is_err())
     };

@@ -42,7 +42,10 @@ pub(super) fn print(settings: &Settings, layout: &Layout, report: Option<&Report
             0 => "gRPC         off; set grpcServerPort to a free port".to_owned(),
             port => format!("gRPC         {}", at(port)),
         },
-        format!("reach        {}", reach(settings)),
+        format!(
+            "reach        {}",
+            [reach(settings), &outside(settings)].concat()
+        ),
         format!("security     {}", settings.security),
         format!("admin API    http://{}", settings.admin_address),
         format!("store        {store_dir:?} ({store})"),
@@ -70,6 +73,20 @@ fn reach(settings: &Settings) -> &'static str {
         (false, _) => "other machines too",
         (true, Origin::Default) => "this host only; set brokerIP1 to serve other machines",
         (true, _) => "this host only; change bindAddress to serve other machines",
+    }
+}
+
+fn outside(settings: &Settings) -> String {
+    let outside = &settings.outside;
+    let parts = [
+        (outside.address.as_ref()).map(|it| format!("advertised as {it}")),
+        (outside.namesrv_port).map(|it| format!("routes at port {it}")),
+        (outside.grpc_address.as_ref()).map(|it| format!("gRPC advertised as {it}")),
+        (outside.grpc_port).map(|it| format!("gRPC at port {it}")),
+    ];
+    match Vec::from_iter(parts.into_iter().flatten()).join(", ") {
+        parts if parts.is_empty() => parts,
+        parts => format!("\noutside      {parts}"),
     }
 }
 

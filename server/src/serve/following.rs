@@ -71,9 +71,9 @@ impl<'a> Following<'a> {
             let listener = Listener::sharing(socket, forwarder.capacity.clone())?;
             accepting.spawn(Arc::clone(forwarder).accept(Wire::Remoting, listener));
         }
-        if let Some(socket) = &ports.grpc {
+        for (socket, side) in &ports.grpc {
             let listener = Listener::sharing(socket, forwarder.capacity.clone())?;
-            accepting.spawn(Arc::clone(forwarder).accept(Wire::Grpc, listener));
+            accepting.spawn(Arc::clone(forwarder).accept(Wire::Grpc(*side), listener));
         }
         accepting.spawn(watch_name_servers(
             settings.name_servers.outside.clone(),
@@ -112,6 +112,7 @@ impl<'a> Following<'a> {
             broker_name: self.host.settings.broker_name.clone(),
             id: self.replica().identity().id,
             address: self.host.settings.advertised_address(),
+            outside_address: self.host.settings.outside.address.clone(),
             epoch,
         };
         self.status

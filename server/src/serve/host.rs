@@ -12,12 +12,14 @@ use ullage_engine::disk::linux::LinuxDisk;
 use super::{Layout, modes};
 use crate::account::store::{Seeds, UserStore};
 use crate::clock;
-use crate::config::Settings;
+use crate::config::{InForce, Settings};
 use crate::process::{raise_open_files_limit, spawn, tell_systemd};
 use crate::serving::guards::{self, Guards};
 
 pub(super) struct Host {
     pub(super) settings: Settings,
+    /// This is what SIGHUP last read. Its live keys replace those of `settings`.
+    pub(super) written: watch::Receiver<InForce>,
     pub(super) layout: Layout,
     pub(super) guards: Guards,
     pub(super) disk: Arc<LinuxDisk>,
@@ -29,7 +31,10 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub(super) fn prepare(mut settings: Settings) -> anyhow::Result<Self> {
+    pub(super) fn prepare(
+        mut settings: Settings,
+        written: watch::Receiver<InForce>,
+    ) -> anyhow::Result<Self> {
         let layout = Layout::plan(&mut settings)?;
         layout.store_options(&settings)?;
         // Threads inherit this; each shard then moves to its own CPU.
@@ -54,6 +59,7 @@ impl Host {
         })?;
         Ok(Self {
             settings,
+            written,
             layout,
             guards,
             disk,

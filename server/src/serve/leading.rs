@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::Context;
 use sd_notify::NotifyState;
 use tokio::sync::mpsc;
-use tokio::task::LocalSet;
+use tokio::task::{LocalSet, spawn_local};
 use ullage_engine::Store;
 use ullage_engine::disk::Rings;
 use ullage_engine::replication::{Feed, Identity, Quorum, ReplicaSet};
 
-use super::banner;
 use super::host::Host;
 use super::listen::Ports;
+use super::{banner, own_name, reload};
 use crate::broker::budget::Budget;
 use crate::broker::consume::ReadAccess;
 use crate::broker::control::{Broker, BrokerHandle, ChangedSettings, Saved};
@@ -40,8 +40,10 @@ pub(super) fn lead(
     term: &Term,
     standing: Option<Standing<'_>>,
 ) -> anyhow::Result<()> {
-    let (layout, placement, settings) =
-        (&host.layout, &host.layout.placement, host.settings.clone());
+    let (layout, placement, mut written) =
+        (&host.layout, &host.layout.placement, host.written.clone());
+    let settings = host.settings.reloaded(&written.borrow_and_update());
+    let settings = settings.map_err(anyhow::Error::msg)?;
     let feed = Feed::new(quorum, FOLLOWER_QUEUE_BYTES);
     let volume = host.open_volume()?.with_feed(feed.clone());
     // Its sends would be deleted once it follows again.
@@ -78,10 +80,10 @@ pub(super) fn lead(
     let first_offset = last_file.map_or(0, |it| it.start.0 + u64::from(options.file_bytes));
     let ports = match standing {
         Some((ports, _)) => ports.share()?,
-        None => Ports::bind(&mut settings, &host.peers)?,
+        None => Ports::bind(&mut settings, host)?,
     };
 
-    if ports.grpc.is_none() {
+    if ports.lacks_grpc() {
         settings.forgo_grpc();
     }
     let settings = Arc::new(LiveSettings::new(settings, options));
@@ -165,6 +167,7 @@ pub(super) fn lead(
     let outcome = LocalSet::new().block_on(&runtime, async {
         let mut stop = host.stop()?;
         saved.warn_of_missing(&report);
+        own_name::keep_resolving(settings).await;
         let routes = Routes::new(settings.initial.name_servers.outside.len());
         crate::remoting::start_registrar(settings, &context.view, &routes, &leader)?;
         let broker = Broker::restore(
@@ -178,7 +181,9 @@ pub(super) fn lead(
         .await?;
         broker.record_forced_failover(term.forced_epoch).await?;
         broker.start(&context, &catalog, commands).await?;
-        let serving = ports.serve(&context, (BrokerHandle::new(&broker), &leader, &routes), &host.guards, &volume)?;
+        let handle = BrokerHandle::new(&broker);
+        let reloading = spawn_local(reload::keep_applying(written, handle.clone()));
+        let serving = ports.serve(&context, (handle, &leader, &routes), &host.guards, &volume)?;
         let aim_forwarder = |target| drop(standing.map(|(_, it)| it.leader.send_replace(target)));
         let (front_end, grpc) = (Arc::clone(&serving.front_end), Arc::clone(&serving.grpc));
         aim_forwarder(Target::Here(Box::new(move |wire, connection| front_end.adopt(wire, connection))));
@@ -196,6 +201,7 @@ pub(super) fn lead(
             () = leader.closed() => tracing::warn!("this replica no longer leads"),
             () = successor_named(term) => tracing::info!("handing the lead over, as an operator asks"),
         }
+        reloading.abort();
         // Without anyone to forward them to, requests are better refused than left waiting.
         let has_heir = |set: ReplicaSet| set.in_sync.len() > 1 || set.epoch != term.epoch;
         let heir = standing.filter(|_| term.set.as_ref().is_some_and(|set| has_heir(set.newest())));

@@ -5,10 +5,10 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use tokio::net::TcpSocket;
-use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use ullage_engine::Volume;
 
+use super::host::Host;
 use super::name_server;
 use crate::broker::control::BrokerHandle;
 use crate::broker::routes::Routes;
@@ -19,14 +19,15 @@ use crate::http::Api;
 use crate::namesrv::{Embedded, RouteLookup};
 use crate::remoting::FrontEnd;
 use crate::replication::Leader;
+use crate::serving::entrance::{Directions, Port, Side};
 use crate::serving::guards::Guards;
 use crate::serving::listener::{Capacity, Listener, bind, listen};
 
 pub(super) struct Ports {
     pub(super) remoting: Vec<TcpListener>,
-    pub(super) grpc: Option<TcpListener>,
+    pub(super) grpc: Vec<(TcpListener, Side)>,
     pub(super) admin: TcpListener,
-    name_server: Option<TcpSocket>,
+    name_server: Vec<(TcpSocket, Port)>,
 }
 
 /// The broker accepts connections for as long as this lives.
@@ -46,9 +47,12 @@ impl Serving {
 impl Ports {
     /// Gives the embedded name server up if its port is taken and `namesrvAddr` names any, and gRPC if
     /// its default port is taken.
-    pub(super) fn bind(settings: &mut Settings, runtime: &Handle) -> anyhow::Result<Self> {
-        let (address, port, _within) =
-            (settings.bind_address, settings.listen_port, runtime.enter());
+    pub(super) fn bind(settings: &mut Settings, host: &Host) -> anyhow::Result<Self> {
+        let (address, port, _within) = (
+            settings.bind_address,
+            settings.listen_port,
+            host.peers.enter(),
+        );
         let bind_port = |port, key| bind(SocketAddr::new(address, port), key);
         let ports = [
             (port, "listenPort"),
@@ -96,12 +100,34 @@ impl Ports {
             }
             bound => bound?,
         };
+        let mut name_server =
+            Vec::from_iter(name_server.map(|it| (it, Port::NameServer(Side::Inside))));
+        if let Some(port) = settings
+            .outside
+            .namesrv_port
+            .filter(|_| !name_server.is_empty())
+        {
+            let socket = bind_port(port, "outsideNamesrvListenPort")?;
+            name_server.push((socket, Port::NameServer(Side::Outside)));
+        }
+        let mut grpc = Vec::from_iter(grpc.map(|it| (it, Side::Inside)));
+        if let Some(port) = settings.outside.grpc_port {
+            grpc.push((
+                listen(bind_port(port, "outsideGrpcListenPort")?)?,
+                Side::Outside,
+            ));
+        }
+        (host.guards.entrance).set_directions(Directions::of_broker(settings));
         Ok(Self {
             remoting,
             grpc,
             admin,
             name_server,
         })
+    }
+
+    pub(super) fn lacks_grpc(&self) -> bool {
+        self.grpc.iter().all(|(_, side)| *side != Side::Inside)
     }
 
     /// A connection that comes between two users of the ports waits for the second.
@@ -112,9 +138,11 @@ impl Ports {
                 .iter()
                 .map(TcpListener::try_clone)
                 .collect::<Result<_, _>>()?,
-            grpc: self.grpc.as_ref().map(TcpListener::try_clone).transpose()?,
+            grpc: (self.grpc.iter())
+                .map(|(socket, side)| Ok((socket.try_clone()?, *side)))
+                .collect::<std::io::Result<_>>()?,
             admin: self.admin.try_clone()?,
-            name_server: None,
+            name_server: Vec::new(),
         })
     }
 
@@ -138,9 +166,9 @@ impl Ports {
             broker.clone(),
             (directory, routes.clone()),
         );
-        if let Some(socket) = &self.grpc {
+        for (socket, side) in &self.grpc {
             let listener = Listener::sharing(socket, capacity.clone())?;
-            tasks.spawn_local(Arc::clone(&grpc).accept(listener));
+            tasks.spawn_local(Arc::clone(&grpc).accept(listener, *side));
         }
         let front_end = FrontEnd::new(
             guards.clone(),
@@ -162,13 +190,22 @@ impl Ports {
             gate: Arc::clone(&context.gate),
         };
         tasks.spawn_local(crate::http::serve(&self.admin, api)?);
-        let start = |socket| {
-            name_server::start(context, guards.clone(), volume, (socket, queries), capacity)
+        let start = |sockets| {
+            name_server::start(
+                context,
+                guards.clone(),
+                volume,
+                (sockets, queries),
+                capacity,
+            )
         };
         Ok(Serving {
             front_end,
             grpc,
-            name_server: self.name_server.map(start).transpose()?,
+            name_server: Some(self.name_server)
+                .filter(|it| !it.is_empty())
+                .map(start)
+                .transpose()?,
             _tasks: tasks,
         })
     }

@@ -10,6 +10,8 @@ mod medium;
 mod modes;
 mod moving_in;
 mod name_server;
+mod own_name;
+mod reload;
 mod replica;
 
 pub(crate) use layout::Layout;
@@ -20,12 +22,19 @@ use ullage_engine::Volume;
 use ullage_engine::replication::Quorum;
 
 use crate::broker::control::{ChangedSettings, Saved};
-use crate::config::{Role, Settings};
+use crate::config::{ConfigError, Loaded, Role, Settings};
 use crate::replication::Term;
+use crate::serving::reload::Hangups;
 use host::Host;
 
-pub(crate) fn run(settings: Settings) -> anyhow::Result<()> {
-    let mut host = Host::prepare(settings)?;
+/// `load` reads the settings again, for each of the `hangups`.
+pub(crate) fn run(
+    settings: Settings,
+    hangups: Hangups,
+    load: impl Fn() -> Result<Loaded, ConfigError> + Send + 'static,
+) -> anyhow::Result<()> {
+    let written = reload::start(hangups, settings.clone(), load)?;
+    let mut host = Host::prepare(settings, written)?;
     if !moving_in::run(&mut host)? {
         return Ok(());
     }

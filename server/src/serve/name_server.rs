@@ -10,6 +10,7 @@ use crate::broker::metadata::{BuiltInTopics, MetadataView};
 use crate::broker::settings::LiveSettings;
 use crate::broker::shard::ShardContext;
 use crate::namesrv::{Embedded, KeyValueTable, KeyValues, LocalBroker, NameServer, Queries};
+use crate::serving::entrance::Port;
 use crate::serving::guards::Guards;
 use crate::serving::listener::Capacity;
 
@@ -17,14 +18,14 @@ pub(super) fn start(
     context: &ShardContext,
     guards: Guards,
     volume: &Volume,
-    (socket, queries): (TcpSocket, Queries),
+    (sockets, queries): (Vec<(TcpSocket, Port)>, Queries),
     capacity: Capacity,
 ) -> anyhow::Result<Embedded> {
     let file = SavedFile::new(volume, KeyValueTable::FILE);
-    let address = socket.local_addr()?;
+    let initial = &context.settings.initial;
     let settings = [
-        ("bindAddress".into(), address.ip().to_string()),
-        ("listenPort".into(), address.port().to_string()),
+        ("bindAddress".into(), initial.bind_address.to_string()),
+        ("listenPort".into(), initial.namesrv_port.to_string()),
         ("kvConfigPath".into(), file.path().display().to_string()),
     ];
     let key_values = KeyValues::new(KeyValueTable::load(volume)?, move |bytes| {
@@ -36,7 +37,7 @@ pub(super) fn start(
         view: context.view.clone(),
     };
     let server = server.beside(Arc::new(broker), settings.into());
-    Embedded::start(server, socket, capacity, queries)
+    Embedded::start(server, sockets, capacity, queries)
 }
 
 struct OwnRoutes {
@@ -59,6 +60,10 @@ impl LocalBroker for OwnRoutes {
             self.settings.initial.advertised_address(),
         );
         Some(format!("{}:{port}", address.rsplit_once(':')?.0))
+    }
+
+    fn outside_address(&self) -> Option<String> {
+        self.settings.initial.outside.address.clone()
     }
 
     fn queues(&self, topic: &str) -> Option<QueueData> {

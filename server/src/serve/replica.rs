@@ -138,7 +138,7 @@ impl<'a> Seat<'a> {
         };
         Ok(Self {
             host,
-            ports: Ports::bind(&mut host.settings.clone(), &host.peers)?,
+            ports: Ports::bind(&mut host.settings.clone(), host)?,
             forwarder: Arc::new(forwarder),
             runtime: tokio::runtime::Builder::new_current_thread()
                 .enable_all()
@@ -149,7 +149,7 @@ impl<'a> Seat<'a> {
 
     fn announce_readiness(&self) {
         let mut settings = self.host.settings.clone();
-        if self.ports.grpc.is_none() {
+        if self.ports.lacks_grpc() {
             settings.forgo_grpc();
         }
         banner::print(&settings, &self.host.layout, None);

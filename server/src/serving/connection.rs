@@ -12,10 +12,11 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 use ullage_protocol::{Frame, Header, WireError};
 
+use super::accepted::Accepted;
 use super::answer::Answer;
-use super::guards::Guards;
+use super::entrance::{Port, log_closing};
 use super::service::{Request, Service};
-use super::tls::{Session, Unwelcome};
+use super::tls::Session;
 use crate::account::log_refusal;
 use crate::error::RequestError;
 
@@ -53,8 +54,6 @@ impl Default for FrameRoom {
 enum End {
     #[error("{0}")]
     Malformed(#[from] WireError),
-    #[error("{0}")]
-    Unwelcome(#[from] Unwelcome),
     #[error("it was silent for {IDLE_TIMEOUT:?}")]
     Silent,
     #[error("it took too long to send a request or to read an answer")]
@@ -68,6 +67,7 @@ struct Connection<'a, S> {
     room: &'a FrameRoom,
     id: u64,
     from: SocketAddr,
+    port: Port,
     stream: Stream,
     /// This has been received and not yet handled.
     input: Vec<u8>,
@@ -83,16 +83,24 @@ pub(super) async fn serve(
     server: &impl Service,
     room: &FrameRoom,
     id: u64,
-    (socket, from): (std::net::TcpStream, SocketAddr),
+    (new, port): (Accepted, Port),
 ) {
+    let Some(accepted) = server.guards().entrance.open(new, port).await else {
+        return;
+    };
+    let from = accepted.address;
     let Err(end) = async {
         let mut connection = Connection {
             server,
             room,
             id,
             from,
-            stream: Stream::open(server.guards(), socket).await?,
-            input: Vec::new(),
+            port,
+            stream: Stream {
+                socket: TcpStream::from_std(accepted.socket)?,
+                tls: accepted.tls,
+            },
+            input: accepted.input,
             was_refused: AtomicBool::new(false),
         };
         connection.run().await
@@ -100,7 +108,7 @@ pub(super) async fn serve(
     .await;
     match end {
         End::Silent | End::Closed(_) => tracing::debug!("the connection from {from} ended: {end}"),
-        _ => tracing::warn!("closing the connection from {from}: {end}"),
+        _ => log_closing(from, end),
     }
     server.disconnect(id);
 }
@@ -168,13 +176,16 @@ impl<'a, S: Service> Connection<'a, S> {
         }
         let outcome = async {
             let (connection, from) = (self.id, self.from);
-            if let Some(acl) = &self.server.guards().acl {
+            let guards = self.server.guards();
+            if let Some(acl) = &guards.acl {
                 acl.admit(from, &self.was_refused, header, body)?;
             }
+            (guards.entrance).check_request((from, self.port), header.code)?;
             self.server
                 .handle(&Request {
                     connection,
                     from,
+                    side: self.port.side(),
                     header,
                     body,
                 })
@@ -208,19 +219,6 @@ impl<'a, S: Service> Connection<'a, S> {
 }
 
 impl Stream {
-    async fn open(guards: &Guards, socket: std::net::TcpStream) -> Result<Self, End> {
-        let (mut socket, mut tls) = (TcpStream::from_std(socket)?, None);
-        if let Some(guard) = &guards.tls {
-            let mut first = [0];
-            let peeked = timeout(IDLE_TIMEOUT, socket.peek(&mut first)).await;
-            if peeked.map_err(|_| End::Silent)?? == 0 {
-                return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
-            }
-            (socket, tls) = guard.welcome(socket, first[0]).await?;
-        }
-        Ok(Self { socket, tls })
-    }
-
     /// Reads the socket once, which may add nothing.
     async fn receive(&self, input: &mut Vec<u8>) -> io::Result<()> {
         self.socket.readable().await?;

@@ -5,13 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokio::net::TcpStream;
 use ullage_protocol::Header;
 use ullage_protocol::signature::ACCESS_KEY;
 
-use super::accepted::Accepted;
 use super::acl::{self, Acl, rules};
-use super::tls::{self, Session, Tls, Unwelcome};
+use super::entrance::{Directions, Entrance};
+use super::tls::{self, Tls};
 use crate::account::store::Seeds;
 use crate::account::{Directory, Holder, PlainAccounts, User, Users};
 use crate::audit::Requester;
@@ -22,9 +21,9 @@ use crate::error::quote;
 /// Clones share their rules and certificates.
 #[derive(Clone)]
 pub(crate) struct Guards {
-    /// These two are `None` if they are off.
+    /// This is `None` if it is off.
     pub(crate) acl: Option<Acl>,
-    pub(crate) tls: Option<Tls>,
+    pub(crate) entrance: Entrance,
     /// Users can be set up before they are asked for.
     pub(crate) users: Arc<Users>,
     directory: Directory,
@@ -40,41 +39,18 @@ impl Guards {
     /// It knows no stored user until the store has been opened.
     pub(crate) fn for_broker(settings: &Settings) -> anyhow::Result<Self> {
         let cluster = Some(&*settings.cluster_name);
-        Self::start(&settings.security, broker_secrets(settings), cluster)
+        let (secrets, directions) = (broker_secrets(settings), Directions::of_broker(settings));
+        Self::start(&settings.security, secrets, cluster, directions)
     }
 
     /// It has no store, so it knows only the users that its settings name.
-    pub(crate) fn for_name_server(security: &Security) -> anyhow::Result<Self> {
-        let guards = Self::start(security, server_secrets(security).into(), None)?;
+    pub(crate) fn for_name_server(security: &Security, port: u16) -> anyhow::Result<Self> {
+        let directions = Directions::of_name_server(port);
+        let guards = Self::start(security, server_secrets(security).into(), None, directions)?;
         let Seeds { first, migrated } = seeds(security)?;
         let first = first.map(|login| User::new(login, true));
         guards.users.replace(migrated.into_iter().chain(first));
         Ok(guards)
-    }
-
-    /// Completes the TLS handshake, if the client begins one. It waits for the first byte for as long as it takes.
-    pub(crate) async fn welcome(
-        &self,
-        socket: std::net::TcpStream,
-    ) -> Result<(TcpStream, Option<Box<Session>>), Unwelcome> {
-        let (socket, mut first) = (TcpStream::from_std(socket)?, [0]);
-        match &self.tls {
-            Some(tls) if socket.peek(&mut first).await? > 0 => tls.welcome(socket, first[0]).await,
-            _ => Ok((socket, None)),
-        }
-    }
-
-    /// As [`welcome`](Self::welcome), for a connection that is to be read as a stream.
-    pub(crate) async fn open(
-        &self,
-        socket: std::net::TcpStream,
-        address: SocketAddr,
-    ) -> Result<Accepted, Unwelcome> {
-        let (socket, tls) = self.welcome(socket).await?;
-        Ok(Accepted {
-            tls,
-            ..Accepted::new(socket.into_std()?, address)
-        })
     }
 
     /// An account is named only if it has signed this very request.
@@ -110,6 +86,7 @@ impl Guards {
         security: &Security,
         secrets: Vec<SecretFile<'_>>,
         cluster: Option<&str>,
+        directions: Directions,
     ) -> anyhow::Result<Self> {
         for (_, warning) in public(secrets) {
             tracing::warn!("{warning}");
@@ -123,9 +100,10 @@ impl Guards {
             },
         };
         let acl = || Acl::new(directory.clone(), &security.users, cluster);
+        let tls = security.tls.as_ref().map(Tls::start).transpose()?;
         Ok(Self {
             acl: security.has_acl().then(acl),
-            tls: security.tls.as_ref().map(Tls::start).transpose()?,
+            entrance: Entrance::new(security, directions, tls),
             users,
             directory,
         })

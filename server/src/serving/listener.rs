@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
+use super::accepted::Accepted;
+
 /// A killed broker's ports stay bound until the kernel has torn it down.
 const BIND_TIMEOUT: Duration = Duration::from_secs(2);
 const BACKLOG: u32 = 4096;
@@ -89,13 +91,13 @@ impl Listener {
     }
 
     /// Waits for the next connection that there is room for, and counts it.
-    pub(crate) async fn accept(&mut self) -> (std::net::TcpStream, SocketAddr) {
+    pub(crate) async fn accept(&mut self) -> Accepted {
         loop {
             let admitted = self.listener.accept().await.and_then(|(socket, from)| {
                 self.capacity.check(&socket)?;
                 socket.set_nodelay(true)?;
                 let from = SocketAddr::new(from.ip().to_canonical(), from.port());
-                Ok((socket.into_std()?, from))
+                Ok(Accepted::new(socket.into_std()?, from))
             });
             let error = match admitted {
                 Ok(connection) => {

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use ullage_protocol::Header;
 
 use super::answer::Answer;
+use super::entrance::Side;
 use super::guards::Guards;
 use crate::error::RequestError;
 
@@ -21,6 +22,7 @@ pub(crate) trait Service: 'static {
 pub(crate) struct Request<'a> {
     pub(crate) connection: u64,
     pub(crate) from: SocketAddr,
+    pub(crate) side: Side,
     pub(crate) header: &'a Header<'a>,
     pub(crate) body: &'a [u8],
 }

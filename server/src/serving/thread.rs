@@ -1,5 +1,6 @@
 //! Runs a [`Service`] on one thread, with a listener and connections of its own.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -11,6 +12,7 @@ use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 
 use super::connection::{self, FrameRoom};
+use super::entrance::Port;
 use super::listener::{Capacity, Listener};
 use super::service::Service;
 use crate::process::spawn;
@@ -74,23 +76,26 @@ pub(crate) fn block_on(
 /// Begins to accept connections, and goes on until [`block_on`] returns.
 pub(crate) fn listen(
     server: Rc<impl Service>,
-    socket: TcpSocket,
+    sockets: Vec<(TcpSocket, Port)>,
     capacity: Capacity,
 ) -> anyhow::Result<()> {
-    let (mut listener, room) = (
-        Listener::new(socket, capacity.clone())?,
-        Rc::new(FrameRoom::default()),
-    );
-    spawn_local(async move {
-        for id in 0.. {
-            let accepted = listener.accept().await;
-            let (server, room) = (Rc::clone(&server), Rc::clone(&room));
-            let connections = Arc::clone(&capacity.connections);
-            spawn_local(async move {
-                connection::serve(&*server, &room, id, accepted).await;
-                connections.fetch_sub(1, Relaxed);
-            });
-        }
-    });
+    let (room, next_id) = (Rc::new(FrameRoom::default()), Rc::new(Cell::new(0)));
+    for (socket, port) in sockets {
+        let mut listener = Listener::new(socket, capacity.clone())?;
+        let (server, room, next_id) = (Rc::clone(&server), Rc::clone(&room), Rc::clone(&next_id));
+        let connections = Arc::clone(&capacity.connections);
+        spawn_local(async move {
+            loop {
+                let new = listener.accept().await;
+                let id = next_id.replace(next_id.get() + 1);
+                let (server, room) = (Rc::clone(&server), Rc::clone(&room));
+                let connections = Arc::clone(&connections);
+                spawn_local(async move {
+                    connection::serve(&*server, &room, id, (new, port)).await;
+                    connections.fetch_sub(1, Relaxed);
+                });
+            }
+        });
+    }
     Ok(())
 }

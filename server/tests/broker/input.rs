@@ -19,7 +19,7 @@ async fn a_malformed_frame_ends_only_its_own_connection() {
         (MAX_FRAME_BYTES as u32).to_be_bytes().to_vec(),
         vec![0xFF; 8],
         vec![0; 8],
-        b"GET / HTTP/1.1\r\n\r\n".to_vec(),
+        b"SSH-2.0-OpenSSH\r\n".to_vec(),
         frame(7, 2, b"{}"),
         frame(0, 100, b"{}"),
         frame(0, 0, b""),

@@ -116,3 +116,44 @@ async fn every_replica_serves_clients_through_a_switch_and_a_failover() {
         seen.extend(bodies(&messages).into_iter().map(String::from));
     }
 }
+
+#[tokio::test]
+async fn the_outside_port_of_any_replica_names_outside_addresses() {
+    let outside = |broker: Broker, address: &str| {
+        let port = broker.spare_address().port();
+        (broker.with("outsideGrpcAddress", address)).with("outsideGrpcListenPort", port)
+    };
+    let replicas = ["a0.example:443", "a1.example:443"].map(|it| outside(broker!(), it));
+    let name_server = NameServer::new(env!("CARGO_BIN_EXE_ullage"), SCRATCH);
+    let cluster = Cluster::fixed(replicas.into(), vec![name_server]).started();
+    let other = outside(broker!(), "[2001:db8::2]:30081")
+        .with("brokerName", "b")
+        .with("namesrvListenPort", 0)
+        .with("namesrvAddr", cluster.name_server_list())
+        .started();
+    let [leader, follower] = [0, 1].map(|it| &cluster.brokers[it]);
+    for broker in [leader, &other] {
+        talk::with_topic(broker).await;
+    }
+    let both =
+        |a: &str, b: &str| [("broker-a", a), ("b", b)].map(|(name, at)| (name.into(), at.into()));
+    let [a, b] = [leader, &other].map(|it| it.grpc_address().to_string());
+    for broker in [leader, follower, &other] {
+        for (address, wanted) in [
+            (broker.grpc_address(), both(&a, &b)),
+            (
+                broker.spare_address(),
+                both("a0.example:443", "2001:db8::2:30081"),
+            ),
+        ] {
+            let client = Client::connect(&address.to_string(), "client")
+                .await
+                .unwrap();
+            let wanted = BTreeSet::from(wanted);
+            eventually("the route", async || {
+                brokers_of(&client, TOPIC).await == wanted
+            })
+            .await;
+        }
+    }
+}

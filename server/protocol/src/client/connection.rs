@@ -45,24 +45,19 @@ pub struct Connection {
 impl Connection {
     /// Connects to `host:port`, given as text or as a socket address. Headers are JSON.
     pub async fn connect(address: impl ToString) -> Result<Self, ClientError> {
-        Self::connect_through(address, |socket| std::future::ready(Ok(socket))).await
-    }
-
-    /// The same, with a layer such as TLS that `wrap` puts on the socket.
-    pub async fn connect_through<S, F>(
-        address: impl ToString,
-        wrap: impl FnOnce(TcpStream) -> F,
-    ) -> Result<Self, ClientError>
-    where
-        S: AsyncRead + AsyncWrite + Send + 'static,
-        F: Future<Output = io::Result<S>>,
-    {
         let address = address.to_string();
         let connecting = async {
             let socket = TcpStream::connect(address.as_str()).await?;
-            socket.set_nodelay(true)?;
-            wrap(socket).await
+            socket.set_nodelay(true).map(|()| socket)
         };
+        Self::connect_through(address.clone(), connecting).await
+    }
+
+    /// The same, over the stream that `connecting` opens, which may have a layer such as TLS.
+    pub async fn connect_through<S: AsyncRead + AsyncWrite + Send + 'static>(
+        address: String,
+        connecting: impl Future<Output = io::Result<S>>,
+    ) -> Result<Self, ClientError> {
         let connected = timeout(DEFAULT_TIMEOUT, connecting)
             .await
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));

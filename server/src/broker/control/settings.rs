@@ -1,4 +1,4 @@
-//! Settings that `updateBrokerConfig` changes while the broker runs.
+//! Settings that `updateBrokerConfig` and SIGHUP change while the broker runs.
 //!
 //! RocketMQ rewrites broker.conf. Ullage leaves that file to its owner, and keeps the changes in
 //! the store: a longer retention that a restart forgot would delete messages.
@@ -19,7 +19,7 @@ use crate::audit::Requester;
 use crate::broker::routes::Routes;
 use crate::broker::settings::LiveSettings;
 use crate::clock;
-use crate::config::{Role, Settings, Texts};
+use crate::config::{InForce, Role, Settings, Texts};
 use crate::error::RequestError;
 use crate::process::blocking;
 
@@ -28,9 +28,14 @@ const VERSION: u32 = 1;
 
 pub(crate) struct ChangedSettings {
     file: SavedFile,
+    state: Mutex<State>,
+}
+
+struct State {
     /// As broker.conf has them.
     written: Settings,
-    state: Mutex<(Changes, DataVersion)>,
+    changes: Changes,
+    version: DataVersion,
 }
 
 type Changes = BTreeMap<String, Change>;
@@ -54,11 +59,7 @@ impl ChangedSettings {
                 file.path()
             )
         })?;
-        for (key, Change { value, .. }) in &outdated {
-            tracing::warn!(
-                "{key}={value:?} of updateBrokerConfig holds no more, since that key differs in this broker.conf"
-            );
-        }
+        warn_of_outdated(&outdated);
         if !outdated.is_empty() {
             file.save_json(VERSION, &changes)?;
         }
@@ -67,15 +68,12 @@ impl ChangedSettings {
                 "{key}={value:?} was set by updateBrokerConfig, and holds until that key is edited in broker.conf"
             );
         }
-        let state = Mutex::new((changes, DataVersion::default()));
-        Ok((
-            Self {
-                file,
-                written,
-                state,
-            },
-            settings,
-        ))
+        let state = Mutex::new(State {
+            written,
+            changes,
+            version: DataVersion::default(),
+        });
+        Ok((Self { file, state }, settings))
     }
 
     /// The settings that [`Self::restore`] would give, with nothing saved or logged.
@@ -104,7 +102,7 @@ pub(crate) struct Configuration {
 impl Configuration {
     /// Returns every setting in force, and a version that counts their changes.
     pub(crate) async fn texts(&self) -> (Texts, DataVersion) {
-        let version = self.changed.state.lock().await.1;
+        let version = self.changed.state.lock().await.version;
         let settings = self.settings.current.load();
         let mut texts = settings.in_force.texts();
         let store = std::path::absolute(&settings.store_dir).unwrap_or_default();
@@ -129,12 +127,7 @@ impl Configuration {
     /// All of the changes are made, or none. They are durable before they take effect.
     pub(crate) async fn update(&self, asked: Texts, by: &Requester) -> Result<(), RequestError> {
         let refuse = RequestError::forbidden;
-        let ChangedSettings {
-            file,
-            written,
-            state,
-        } = &self.changed;
-        let mut state = state.lock().await;
+        let mut state = self.changed.state.lock().await;
         let settings = self
             .settings
             .current
@@ -143,8 +136,8 @@ impl Configuration {
             .map_err(refuse)?;
         settings.check_effect(&asked).map_err(refuse)?;
 
-        let mut changes = state.0.clone();
-        let (before, after) = (written.in_force.texts(), settings.in_force.texts());
+        let mut changes = state.changes.clone();
+        let (before, after) = (state.written.in_force.texts(), settings.in_force.texts());
         for (key, value) in asked.clone() {
             let replaced = before.get(&key).cloned();
             match after.get(&key) == replaced.as_ref() {
@@ -152,10 +145,8 @@ impl Configuration {
                 false => changes.insert(key, Change { value, replaced }),
             };
         }
-        let file = file.clone();
-        state.0 = blocking(move || file.save_json(VERSION, &changes).map(|()| changes)).await?;
-        state.1.counter += 1;
-        state.1.timestamp = clock::now().wall.0;
+        self.save(&changes).await?;
+        state.changes = changes;
         let old = self.settings.current.load().in_force.texts();
         for (key, value) in &asked {
             let old = old
@@ -165,6 +156,36 @@ impl Configuration {
                 "changed the setting {key} from {old} to {value:?}"
             ));
         }
+        self.adopt(&mut state, settings).await
+    }
+
+    /// Takes the live keys as they are `new` in broker.conf, with the outcome that a restart would have.
+    pub(crate) async fn reload(&self, new: &InForce) -> Result<(), RequestError> {
+        let mut state = self.changed.state.lock().await;
+        let written = state.written.reloaded(new).map_err(RequestError::invalid)?;
+        let mut changes = state.changes.clone();
+        let outdated = drop_outdated(&mut changes, &written);
+        let settings = self.settings.current.load().reloaded(new);
+        let settings = settings.and_then(|it| it.changed(&values(&changes)));
+        let settings = settings.map_err(RequestError::invalid)?;
+        warn_of_outdated(&outdated);
+        (state.written, state.changes) = (written, changes);
+        // A full disk must not keep out the shorter retention that would relieve it.
+        self.adopt(&mut state, settings).await?;
+        match outdated.is_empty() {
+            true => Ok(()),
+            false => self.save(&state.changes).await,
+        }
+    }
+
+    async fn save(&self, changes: &Changes) -> Result<(), RequestError> {
+        let (file, changes) = (self.changed.file.clone(), changes.clone());
+        Ok(blocking(move || file.save_json(VERSION, &changes)).await?)
+    }
+
+    async fn adopt(&self, state: &mut State, settings: Settings) -> Result<(), RequestError> {
+        state.version.counter += 1;
+        state.version.timestamp = clock::now().wall.0;
         self.settings.set_permission(settings.permission);
         self.routes.announce().await;
         self.retention.adopt_settings(Arc::new(settings)).await;
@@ -186,6 +207,14 @@ fn drop_outdated(changes: &mut Changes, written: &Settings) -> Changes {
     Changes::from_iter(
         changes.extract_if(.., |key, change| texts.get(key) != change.replaced.as_ref()),
     )
+}
+
+fn warn_of_outdated(outdated: &Changes) {
+    for (key, Change { value, .. }) in outdated {
+        tracing::warn!(
+            "{key}={value:?} of updateBrokerConfig holds no more, since that key differs in this broker.conf"
+        );
+    }
 }
 
 fn values(changes: &Changes) -> Texts {

@@ -97,7 +97,7 @@ impl Shard {
             sys_flag: request.sys_flag & !TRANSACTION_BITS,
             born_at: request.born_at,
             born_host: reply.peer.address,
-            store_host: self.context.settings.store_host,
+            store_host: self.context.settings.store_host(),
             reconsume_times: request.reconsume_times,
             prepared_offset: LogOffset(0),
             body: request.body,
@@ -330,7 +330,7 @@ impl Shard {
         self.inflow.stored(mark, messages, self.now.steady);
         let mut ids = std::mem::take(&mut self.message_ids);
         let mut id = MessageId {
-            host: self.context.settings.store_host,
+            host: self.context.settings.store_host(),
             log_offset: log_offset.0,
         };
         ids.clear();

@@ -118,7 +118,7 @@ impl Shard {
             return refuse("that timer's due time has passed, so it cannot be recalled");
         }
         let draft =
-            handle.cancellation(now, reply.peer.address, self.context.settings.store_host)?;
+            handle.cancellation(now, reply.peer.address, self.context.settings.store_host())?;
         Ok((draft, handle))
     }
 }
@@ -161,7 +161,7 @@ async fn store_retry(
     let draft = retry.draft(
         &record,
         (&topic, target.read_queue_nums),
-        settings.store_host,
+        settings.store_host(),
     )?;
     let (bytes, queue) = (
         draft.size(),

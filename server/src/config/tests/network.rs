@@ -160,3 +160,29 @@ fn the_variable_counts_only_for_a_broker_that_has_a_name() {
         assert_eq!(settings.bind_address.to_string(), bound, "{case}");
     }
 }
+
+#[test]
+fn an_outside_address_opens_a_port_for_its_routes() {
+    let outside = |file: &str| {
+        let settings = read(file).settings;
+        assert!(settings.bind_address.is_unspecified(), "{file}");
+        (settings.outside.namesrv_port, settings.outside.grpc_port)
+    };
+    assert_eq!(
+        outside("outsideAddress=mq.example:30911"),
+        (Some(9877), None)
+    );
+    assert_eq!(
+        outside("outsideGrpcAddress=[fd00::1]:443"),
+        (None, Some(8082))
+    );
+    assert_eq!(
+        outside("outsideAddress=a:1\noutsideNamesrvListenPort=0"),
+        (None, None)
+    );
+    assert_eq!(
+        outside("outsideAddress=a:1\nnamesrvAddr=far.example:9876"),
+        (None, None)
+    );
+    assert_one_warning("proxyProtocolFrom=0.0.0.0/0", "claim any address");
+}

@@ -12,7 +12,7 @@ const INTRODUCTION: &str = "\
 <!-- `make reference` writes this from server/src/config. -->
 
 These are the keys of `broker.conf`, with their defaults. Sizes are bytes, or take a binary unit:
-`512MiB`, `2G`. † marks a key that only Ullage has, and ↻ one that `updateBrokerConfig` or
+`512MiB`, `2G`. † marks a key that only Ullage has, and ↻ one that SIGHUP, `updateBrokerConfig` or
 `updateNamesrvConfig` can change.
 
 ## Broker

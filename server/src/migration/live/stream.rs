@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use ullage_engine::LogOffset;
 use ullage_engine::migration::Mirror;
 
 use super::StockSlave;
+use crate::resolve::connect;
 
 const HEAD_BYTES: usize = 12;
 const READ_BYTES: usize = 1 << 20;
@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_millis(250);
 
 impl StockSlave<'_> {
     pub(super) async fn stream(&self, address: &str) -> anyhow::Result<Infallible> {
-        let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await;
+        let socket = timeout(CONNECT_TIMEOUT, connect(address)).await;
         let mut socket = (socket.context("it does not answer; check haMasterAddress"))??;
         socket.set_nodelay(true)?;
         let (mut next, mut inbound) = (self.mirror.borrow().resume_from(), Vec::new());

@@ -33,6 +33,7 @@ use crate::broker::settings::LiveSettings;
 use crate::broker::shard::ShardContext;
 use crate::error::{ErrorKind, RequestError};
 use crate::serving::answer::Answer;
+use crate::serving::entrance::Port;
 
 /// So many long answers may wait for the budget. A further one is refused, which frees its memory.
 pub(super) const MAX_WAITING_ANSWERS: usize = 2;
@@ -255,7 +256,11 @@ impl Handler<'_> {
                 broker.retention.force_expiry(Run::default(), &by()).await?;
                 Ok(Answer::success())
             }
-            code => Err(unsupported(code)),
+            code => {
+                let from = (self.request.reply.peer.address, Port::Broker);
+                (self.request.front_end.guards.entrance).check_request(from, code)?;
+                Err(unsupported(code))
+            }
         }
     }
 }

@@ -79,8 +79,8 @@ impl Handler<'_> {
                         "storeHost",
                         format!(
                             "{}:{}",
-                            self.settings.store_host.ip(),
-                            self.settings.store_host.port()
+                            self.settings.store_host().ip(),
+                            self.settings.store_host().port()
                         ),
                     )
                     .field("storeTimestamp", now)

@@ -27,6 +27,7 @@ use ullage_protocol::request::ULLAGE_FORWARD;
 use super::link::dial;
 use crate::dial::{Dialer, Duplex};
 use crate::serving::accepted::Accepted;
+use crate::serving::entrance::{Port, Side};
 use crate::serving::guards::Guards;
 use crate::serving::listener::{Capacity, Listener};
 use relay::{LEADER_TIMEOUT, Relay};
@@ -57,17 +58,26 @@ pub(crate) enum Target {
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(crate) enum Wire {
     Remoting,
-    Grpc,
+    Grpc(Side),
 }
 
 impl Wire {
     const FIELD: &str = "grpc";
+    const OUTSIDE_FIELD: &str = "outside";
 
     /// Reads the request with which a follower begins to forward.
     pub(crate) fn of(fields: &Fields<'_>) -> Self {
-        match fields.get(Self::FIELD) {
-            Some("true") => Self::Grpc,
-            _ => Self::Remoting,
+        match [Self::FIELD, Self::OUTSIDE_FIELD].map(|it| fields.get(it) == Some("true")) {
+            [true, true] => Self::Grpc(Side::Outside),
+            [true, false] => Self::Grpc(Side::Inside),
+            [false, _] => Self::Remoting,
+        }
+    }
+
+    fn port(self) -> Port {
+        match self {
+            Self::Remoting => Port::Broker,
+            Self::Grpc(side) => Port::Grpc(side),
         }
     }
 }
@@ -89,14 +99,13 @@ impl Forwarder {
     /// It never returns. The connections outlive it.
     pub(crate) async fn accept(self: Arc<Self>, wire: Wire, mut listener: Listener) {
         loop {
-            let (socket, address) = listener.accept().await;
+            let new = listener.accept().await;
             let forwarder = Arc::clone(&self);
-            self.spawn(address, async move {
-                let accepted =
-                    timeout(IDLE_LIMIT, forwarder.guards.open(socket, address)).await??;
-                match wire {
-                    Wire::Remoting => forwarder.forward(accepted).await,
-                    Wire::Grpc => forwarder.forward_grpc(accepted).await,
+            self.spawn(new.address, async move {
+                match (forwarder.guards.entrance.open(new, wire.port()).await, wire) {
+                    (None, _) => Ok(()),
+                    (Some(accepted), Wire::Remoting) => forwarder.forward(accepted).await,
+                    (Some(accepted), Wire::Grpc(_)) => forwarder.forward_grpc(accepted, wire).await,
                 }
             });
         }
@@ -159,14 +168,14 @@ impl Forwarder {
 
     /// HTTP/2 has state that only its leader knows, so the connection ends with that leader, and the
     /// client makes a new one.
-    async fn forward_grpc(&self, connection: Accepted) -> anyhow::Result<()> {
+    async fn forward_grpc(&self, connection: Accepted, wire: Wire) -> anyhow::Result<()> {
         let (address, mut leader) = loop {
-            let reaching = self.reach_leader(Wire::Grpc, connection.address);
+            let reaching = self.reach_leader(wire, connection.address);
             if let Some(reached) = timeout(LEADER_TIMEOUT, reaching).await? {
                 break reached;
             }
             if let Target::Here(take) = &*self.leader.borrow() {
-                take(Wire::Grpc, connection);
+                take(wire, connection);
                 return Ok(());
             }
         };
@@ -209,7 +218,11 @@ impl Forwarder {
             };
             let request = Request::new(ULLAGE_FORWARD)
                 .field("client", client.to_string())
-                .field(Wire::FIELD, (wire == Wire::Grpc).to_string());
+                .field(Wire::FIELD, (wire != Wire::Remoting).to_string())
+                .field(
+                    Wire::OUTSIDE_FIELD,
+                    (wire == Wire::Grpc(Side::Outside)).to_string(),
+                );
             if let Some(address) = address {
                 let outcome = tokio::select! {
                     outcome = dial(&self.dialer, &address, request) => outcome,

@@ -24,7 +24,7 @@ use crate::config::ServerTls;
 use crate::process::spawn;
 
 /// A frame that began with this byte would be longer than any may be.
-const HANDSHAKE_BYTE: u8 = 0x16;
+pub(super) const HANDSHAKE_BYTE: u8 = 0x16;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -37,9 +37,7 @@ pub(crate) struct Tls {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Unwelcome {
-    #[error("it does not use TLS, and tls.server.mode is enforcing")]
-    Plain,
+pub(super) enum Unwelcome {
     #[error("it wants TLS, and this server has no usable certificate")]
     NoCertificate,
     #[error("its TLS handshake failed: {0}")]
@@ -86,19 +84,16 @@ impl Tls {
         })
     }
 
-    /// Hands the socket back, with a session if its peer began a handshake with `first_byte`.
-    pub(crate) async fn welcome(
+    pub(super) fn is_enforced(&self) -> bool {
+        self.is_enforced
+    }
+
+    /// Completes the handshake that the client has begun.
+    pub(super) async fn accept(
         &self,
-        socket: TcpStream,
-        first_byte: u8,
-    ) -> Result<(TcpStream, Option<Box<Session>>), Unwelcome> {
-        match first_byte {
-            HANDSHAKE_BYTE => {}
-            _ if self.is_enforced => return Err(Unwelcome::Plain),
-            _ => return Ok((socket, None)),
-        }
+        socket: std::net::TcpStream,
+    ) -> Result<(std::net::TcpStream, Box<Session>), Unwelcome> {
         let acceptor = TlsAcceptor::from(self.config.load_full().ok_or(Unwelcome::NoCertificate)?);
-        let socket = socket.into_std()?;
         let handshake = self.handshakes.spawn(async move {
             let accepted = tokio::time::timeout(
                 HANDSHAKE_LIMIT,
@@ -107,8 +102,7 @@ impl Tls {
             let (socket, connection) = accepted.await??.into_inner();
             io::Result::Ok((socket.into_std()?, Box::new(Session::new(connection))))
         });
-        let (socket, session) = handshake.await.map_err(io::Error::other)??;
-        Ok((TcpStream::from_std(socket)?, Some(session)))
+        Ok(handshake.await.map_err(io::Error::other)??)
     }
 }
 
@@ -140,8 +134,8 @@ pub(crate) fn load(settings: &ServerTls) -> anyhow::Result<Arc<ServerConfig>> {
             builder.with_single_cert(vec![certificate], key)?
         }
     };
-    // gRPC clients insist on this, and remoting clients do not ask.
-    config.alpn_protocols = vec![b"h2".to_vec()];
+    // gRPC clients insist on the first. The second lets an HTTP client get far enough to be told its port.
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }
 

@@ -156,6 +156,13 @@ impl Broker {
         self.start();
     }
 
+    /// Writes the settings as they are now, sends SIGHUP, and returns what is logged of it.
+    #[track_caller]
+    pub fn reload(&mut self) -> String {
+        self.settings.write(&self.directory().join("broker.conf"));
+        self.process_mut().reload()
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         self.process_mut().signal(signal);
     }
@@ -239,6 +246,11 @@ impl Broker {
 
     pub fn vip_address(&self) -> SocketAddr {
         self.ports.address(0)
+    }
+
+    /// Nothing listens here unless a test asks for it.
+    pub fn spare_address(&self) -> SocketAddr {
+        self.ports.address(1)
     }
 
     pub fn address(&self) -> SocketAddr {

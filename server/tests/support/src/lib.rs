@@ -31,7 +31,7 @@ pub use disk::Disk;
 pub use mqadmin::{Mqadmin, mqadmin, single_spaced};
 pub use name_server::NameServer;
 pub use needs::{Need, needs};
-pub use network::{Host, in_new_network, lan};
+pub use network::{Host, in_new_network, lan, with_own_names};
 pub use peers::{Client, Running, grpc_descriptors, python_with_grpc_sdk};
 pub use process::{Exit, Process};
 pub use reference::check_reference;

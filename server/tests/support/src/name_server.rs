@@ -79,6 +79,15 @@ impl NameServer {
         process.wait(WAIT_TIMEOUT)
     }
 
+    /// Sets a key, sends SIGHUP, and returns what is logged of it.
+    #[track_caller]
+    pub fn reload_with(&mut self, key: &str, value: impl Display) -> String {
+        self.settings.set(key, value);
+        self.settings.write(&self.directory().join("namesrv.conf"));
+        let process = self.process.as_mut().expect("it was never started");
+        process.reload()
+    }
+
     pub fn output(&self) -> String {
         self.process
             .as_ref()
@@ -92,6 +101,11 @@ impl NameServer {
 
     pub fn voter_address(&self) -> SocketAddr {
         self.ports.address(1)
+    }
+
+    /// Nothing listens here unless a test asks for it.
+    pub fn spare_address(&self) -> SocketAddr {
+        self.ports.address(2)
     }
 
     pub fn directory(&self) -> &Path {

@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::{panic, thread};
 
+use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 /// A network namespace with one address, on the bridge of a [`lan`].
@@ -34,6 +36,23 @@ pub fn lan<T: Send>(hosts: u8, work: impl FnOnce(Vec<Host>) -> T + Send) -> T {
         execute("ip link add name lan up type bridge");
         execute("ip address add 10.0.0.254/24 dev lan");
         work(Vec::from_iter((1..=hosts).map(Host::plug_in)))
+    })
+}
+
+/// Runs `work` on a thread that takes `hosts`, `resolv.conf` and `nsswitch.conf` from `directory`, as do
+/// the processes that it starts. To change one, write into it.
+#[allow(unsafe_code)]
+pub fn with_own_names<T: Send>(directory: &Path, work: impl FnOnce() -> T + Send) -> T {
+    on_own_thread(|| {
+        // SAFETY: Only unsharing the table of descriptors is unsound, and this does not.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }
+            .expect("cannot make a mount namespace");
+        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+        mount_change("/", private).expect("cannot make the mounts private");
+        for name in ["hosts", "resolv.conf", "nsswitch.conf"] {
+            mount_bind(directory.join(name), Path::new("/etc").join(name)).expect(name);
+        }
+        work()
     })
 }
 
@@ -79,7 +98,8 @@ impl Host {
         self.inside(|| execute("nft flush chain ip cut input"));
     }
 
-    pub(crate) fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+    /// Runs `work` on this host, as are the processes that it starts.
+    pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         inside(&self.namespace, work)
     }
 }

@@ -59,7 +59,7 @@ impl Process {
         }
     }
 
-    pub(crate) fn pid(&self) -> u32 {
+    pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
@@ -76,6 +76,19 @@ impl Process {
         assert_eq!(self.status(), None, "the process had already ended");
         rustix::process::kill_process(Pid::from_child(&self.child), signal)
             .expect("cannot signal the child");
+    }
+
+    /// Sends a server SIGHUP, and returns what it has logged by the end of its reload.
+    #[track_caller]
+    pub(crate) fn reload(&mut self) -> String {
+        let before = self.output().len();
+        self.signal(Signal::HUP);
+        wait_until("the reload", || {
+            assert_eq!(self.status(), None, "SIGHUP has ended the process");
+            let logged = self.output().split_off(before);
+            logged.contains("SIGHUP: reloaded") || logged.contains("SIGHUP: keeping")
+        });
+        self.output().split_off(before)
     }
 
     /// Waits for a line of output that passes `wanted`; false if the process ends without one.

@@ -338,7 +338,7 @@ impl Backlogs {
             queue.oldest = first.map(|first| Waiting {
                 offset: first.offset,
                 id: MessageId {
-                    host: self.settings.store_host,
+                    host: self.settings.store_host(),
                     log_offset: first.log_offset.0,
                 },
                 stored_at: first.time,

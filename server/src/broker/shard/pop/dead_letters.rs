@@ -53,7 +53,8 @@ impl Pops {
                 let topic = names::dead_letter_topic(group);
                 let target = ensure_topic(log, group, (&topic, 1), by).await?;
                 let place = (&*topic, target.read_queue_nums);
-                let draft = Retry::DeadLetter.draft(&record, place, context.settings.store_host)?;
+                let draft =
+                    Retry::DeadLetter.draft(&record, place, context.settings.store_host())?;
                 let bytes = draft.size();
                 log.append(draft).await?;
                 Some((target, bytes))
