@@ -50,12 +50,23 @@ impl Api {
         self.call(Method::POST, path, serde_json::to_vec(body)?)
     }
 
-    fn call<T: DeserializeOwned>(
+    pub(super) fn check_readiness(&self) -> anyhow::Result<()> {
+        match self.exchange(Method::GET, "/readyz", Vec::new())? {
+            (StatusCode::OK, _) => Ok(()),
+            (status, body) => {
+                let reason = String::from_utf8_lossy(&body);
+                let reason = reason.lines().next().unwrap_or_default();
+                bail!("{} answered {status}: {reason:.200}", self.admin)
+            }
+        }
+    }
+
+    fn exchange(
         &self,
         method: Method,
         path: &str,
         body: Vec<u8>,
-    ) -> anyhow::Result<T> {
+    ) -> anyhow::Result<(StatusCode, Vec<u8>)> {
         let admin = &self.admin;
         let mut request = Request::builder()
             .method(method)
@@ -73,7 +84,17 @@ impl Api {
             .map_err(|error| self.explain(error))?;
         let reader = answer.body_mut().with_config().limit(MAX_ANSWER_BYTES);
         let body = reader.read_to_vec().map_err(|error| self.explain(error))?;
-        match (answer.status(), serde_json::from_slice(&body)) {
+        Ok((answer.status(), body))
+    }
+
+    fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+    ) -> anyhow::Result<T> {
+        let (admin, (status, body)) = (&self.admin, self.exchange(method, path, body)?);
+        match (status, serde_json::from_slice(&body)) {
             (StatusCode::OK, _) => serde_json::from_slice(&body).with_context(|| {
                 format!("cannot read the answer from {admin}; use the same version of ullage as the broker")
             }),

@@ -15,6 +15,7 @@ mod message;
 mod namesrv;
 mod output;
 mod reading;
+mod ready;
 mod reasons;
 #[cfg(test)]
 mod reference;
@@ -77,6 +78,7 @@ enum Command {
     Retention(retention::Retention),
     Store(store::Store),
     Config(config::Config),
+    Ready(ready::Ready),
     Doctor(doctor::Doctor),
     Tune(tune::Tune),
     Completions(completions::Completions),
@@ -107,6 +109,7 @@ pub(crate) fn run() -> ExitCode {
         Command::Retention(retention) => retention.run(),
         Command::Store(store) => return answer(store.run()),
         Command::Config(config) => return answer(config.run()),
+        Command::Ready(ready) => ready.run(),
         Command::Doctor(doctor) => return answer(doctor.run()),
         Command::Tune(tune) => return answer(tune.run()),
         Command::Completions(completions) => completions.run(),

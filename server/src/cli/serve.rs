@@ -7,9 +7,10 @@ use crate::{config, serve};
 
 const EXAMPLES: &str = "\
 Examples:
-  ullage serve                     Listen on loopback and store under ./store
-  ullage serve -c broker.conf      Take the settings from a RocketMQ broker.conf
-  ULLAGE_LOG=debug ullage serve    Log more";
+  ullage serve                         Listen on loopback and store under ./store
+  ullage serve -c broker.conf          Take the settings from a RocketMQ broker.conf
+  ULLAGE_LOG=debug ullage serve        Log more
+  ULLAGE_CONF_SHARDS=2 ullage serve    Set any key from the environment";
 
 /// Run the broker and its name server
 #[derive(clap::Args)]

@@ -162,8 +162,13 @@ fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<(usize, &'a str)> {
                 name,
             )
         })
-        .filter(|(distance, name)| *distance <= (name.len() / 4).min(3))
+        .filter(|(distance, name)| *distance <= max_typos(name))
         .min()
+}
+
+/// With more letters wrong than this, the key was hardly meant.
+pub(super) fn max_typos(key: &str) -> usize {
+    (key.len() / 4).min(3)
 }
 
 fn listed_reason(key: &str) -> Option<&'static str> {

@@ -42,18 +42,20 @@ pub(crate) struct Differences {
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Origin {
     Default,
-    /// This holds the variable's name.
+    /// This holds the name of a variable that may be meant for other programs.
     Environment(&'static str),
     /// This holds the file's name, fit for a terminal, and the line in it.
     TlsFile(String, usize),
     Line(usize),
+    /// This holds the name of an `ULLAGE_CONF_` variable, fit for a terminal.
+    Variable(String),
     /// This holds the flag as it is typed.
     Flag(&'static str),
     /// `updateBrokerConfig`, whose changes are kept in the store.
     Update,
 }
 
-/// A value from outside the file. A flag beats the file, and the file beats the environment.
+/// A value from outside the file. A flag beats the file, and the file beats `NAMESRV_ADDR`.
 pub(crate) struct Given {
     pub(crate) key: &'static str,
     pub(crate) value: String,
@@ -143,6 +145,7 @@ impl Display for Origin {
         match self {
             Self::Default => f.write_str("default"),
             Self::Environment(name) | Self::Flag(name) => f.write_str(name),
+            Self::Variable(name) => f.write_str(name),
             Self::Update => f.write_str("updateBrokerConfig"),
             Self::TlsFile(file, line) => write!(f, "{file}:{line}"),
             Self::Line(line) => write!(f, "line {line}"),

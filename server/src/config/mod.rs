@@ -2,7 +2,8 @@
 //!
 //! `properties` reads the syntax, `keys` declares the keys, and `reader` applies the parsers of `value`
 //! to them. What a file asks for and cannot have is refused by `unsupported` or explained by `ignored`,
-//! and `units` questions a number. `in_force` keeps what each key came to, and why.
+//! and `units` questions a number. `in_force` keeps what each key came to, and why. `variables` finds
+//! the settings in the environment.
 
 mod addresses;
 mod admin;
@@ -30,6 +31,7 @@ mod units;
 mod unsupported;
 mod users;
 mod value;
+mod variables;
 mod voter;
 
 use std::fs::File;
@@ -50,6 +52,7 @@ pub(crate) use replication::Role;
 pub(crate) use security::{ClientTls, Identity, Outbound, Security, ServerTls};
 pub(crate) use settings::Settings;
 pub(crate) use users::{UserSettings, WhiteList};
+pub(crate) use variables::is_setting;
 pub(crate) use voter::{MAX_VOTERS, Peer, VoterSettings};
 
 /// No broker.conf is nearly this long, and a wrong path must not exhaust memory.
@@ -111,6 +114,7 @@ fn open(
             Reader::new(sections, path, &read_bounded(path).map_err(unreadable)?)?
         }
     };
+    reader.include_variables(std::env::vars_os());
     reader.give(given);
     Ok(reader)
 }

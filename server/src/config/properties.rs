@@ -21,6 +21,19 @@ pub(super) struct Entry {
     pub(super) lost_backslash: bool,
 }
 
+impl Entry {
+    /// An entry from outside any file, whose value has no escapes and no comment.
+    pub(super) fn verbatim(key: &str, value: Option<String>) -> Self {
+        Self {
+            line: 0,
+            key: key.into(),
+            value,
+            unlike_java: None,
+            lost_backslash: false,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct SyntaxError {
     pub(super) line: usize,

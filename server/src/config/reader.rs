@@ -1,6 +1,7 @@
 //! Hands a file's values to whoever asks for their keys, and gathers what is wrong with them.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +9,7 @@ use super::in_force::{self, Given, InForce, Origin};
 use super::keys::{self, Key, Section};
 use super::properties::{self, Entry};
 use super::value::{Parser, Value};
+use super::variables::{self, Variable};
 use super::{ConfigError, ignored};
 
 /// Reading goes on past a fault, with the default, so that one start reports them all.
@@ -18,9 +20,9 @@ pub(super) struct Reader {
     /// The file's name, fit for a terminal.
     file: Option<String>,
     path: Option<PathBuf>,
-    /// The entry that counts for each key, from this file or from tls.properties.
+    /// The entry that counts for each key, from this file, tls.properties or a variable.
     entries: HashMap<String, (Origin, Entry)>,
-    /// Flags and variables.
+    /// Flags, and `NAMESRV_ADDR`.
     given: Vec<Given>,
     in_force: InForce,
     asked: Vec<&'static str>,
@@ -34,7 +36,7 @@ pub(crate) struct Note {
     /// The key and the text are fit for a terminal.
     pub(crate) key: String,
     pub(crate) origin: Origin,
-    /// The text starts with the key.
+    /// The text starts with the key, unless a variable names none.
     pub(crate) text: String,
 }
 
@@ -111,6 +113,26 @@ impl Reader {
         }
     }
 
+    /// Adds the settings that an environment has, above those of the file.
+    pub(super) fn include_variables(
+        &mut self,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) {
+        let keys = Vec::from_iter(keys::all(self.sections).map(|key| key.name));
+        for Variable { name, key, value } in variables::find(environment, &keys) {
+            let name = excerpt(&name, EXCERPT_CHARS);
+            let origin = Origin::Variable(name.clone());
+            match key {
+                Ok(key) => self.enter(origin, Entry::verbatim(key, value)),
+                Err(text) => self.refusals.push(Note {
+                    key: name,
+                    origin,
+                    text,
+                }),
+            }
+        }
+    }
+
     /// Of two entries for one key, the one with the stronger origin stays.
     fn enter(&mut self, origin: Origin, mut entry: Entry) {
         // Text copied from a web page brings no-break spaces with it.
@@ -125,6 +147,9 @@ impl Reader {
                 let text = match (&other.0, &kept.0) {
                     (Origin::TlsFile(..), Origin::Line(_)) => {
                         format!("{key} is ignored here: broker.conf sets it again")
+                    }
+                    (_, Origin::Variable(name)) => {
+                        format!("{key} is ignored here: {name} sets it again")
                     }
                     _ => format!("{key} is ignored here: line {} sets it again", kept.1.line),
                 };
@@ -219,17 +244,26 @@ impl Reader {
         self.in_force.record(name, None, Origin::Default);
         let (origin, raw) = self.strongest(name)?;
         let Some(raw) = raw.map(str::to_owned) else {
-            self.refuse(name, "the value is not UTF-8; save the file as UTF-8");
+            match origin {
+                Origin::Variable(_) => self.refuse(name, "the value is not UTF-8"),
+                _ => self.refuse(name, "the value is not UTF-8; save the file as UTF-8"),
+            }
             return None;
         };
         let entry = self.entries.get(name).filter(|(place, _)| *place == origin);
-        let unlike_java = entry.map(|(_, entry)| entry.unlike_java);
+        // RocketMQ reads no variables, so it cannot read one differently.
+        let in_file = entry.filter(|_| !matches!(origin, Origin::Variable(_)));
+        let unlike_java = in_file.map(|(_, entry)| entry.unlike_java);
         let mut value = Value::new(&raw);
         value.lost_backslash = entry.is_some_and(|(_, entry)| entry.lost_backslash);
         if value.text.is_empty() {
             // A template whose variable was not set leaves such a line.
+            let cure = match origin {
+                Origin::Variable(_) => "give one, or unset the variable",
+                _ => "write one, or remove this line",
+            };
             match entry.is_some() && ignored::is_vital(name) {
-                true => self.refuse(name, "it has no value; write one, or remove this line"),
+                true => self.refuse(name, format!("it has no value; {cure}")),
                 false => self.warn(name, "it has no value, so the default applies"),
             }
             return None;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ullage_tuning::Medium;
 
-use crate::config::Settings;
+use crate::config::{Origin, Settings};
 
 /// The store or its log, whichever keeps less, with the key that moves it.
 pub(super) fn weakest(settings: &Settings) -> (Medium, &'static str, PathBuf) {
@@ -16,14 +16,14 @@ pub(super) fn weakest(settings: &Settings) -> (Medium, &'static str, PathBuf) {
     }
 }
 
-/// The key at fault and the refusal. A broker with no file is only being tried out, and its banner
-/// says where the store is.
+/// The key at fault and the refusal. A broker with no file and the default store is only being tried
+/// out, and its banner says where the store is.
 pub(crate) fn refusal(settings: &Settings) -> Option<(&'static str, String)> {
     let (medium, key, path) = weakest(settings);
     let text = format!(
         "{key}: {path:?} is in memory, so nothing there survives the power loss that SYNC_FLUSH is \
          for; move it to a disk, or set flushDiskType=ASYNC_FLUSH"
     );
-    (medium == Medium::Memory && settings.sync_flush && settings.file.is_some())
-        .then_some((key, text))
+    let is_configured = settings.file.is_some() || settings.in_force.origin(key) != Origin::Default;
+    (medium == Medium::Memory && settings.sync_flush && is_configured).then_some((key, text))
 }

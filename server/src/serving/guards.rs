@@ -14,7 +14,7 @@ use super::tls::{self, Tls};
 use crate::account::store::Seeds;
 use crate::account::{Directory, Holder, PlainAccounts, User, Users};
 use crate::audit::Requester;
-use crate::config::{Findings, Note, Security, Settings};
+use crate::config::{Findings, Note, Origin, Security, Settings};
 use crate::dial::Dialer;
 use crate::error::quote;
 
@@ -198,19 +198,17 @@ fn server_secrets(security: &Security) -> [SecretFile<'_>; 2] {
 }
 
 fn broker_secrets(settings: &Settings) -> Vec<SecretFile<'_>> {
-    let (outbound, config) = (&settings.security.outbound, settings.file.as_ref());
+    let outbound = &settings.security.outbound;
     let client = outbound.tls.as_ref().and_then(|tls| tls.identity.as_ref());
-    let mut files = vec![
-        ("adminToken", settings.admin_token.as_ref().and(config)),
-        (
-            "initAuthenticationUser",
-            settings.security.users.first.as_ref().and(config),
-        ),
-        (
-            "innerClientAuthenticationCredentials",
-            outbound.credentials.as_ref().and(config),
-        ),
+    let keys = [
+        "adminToken",
+        "initAuthenticationUser",
+        "innerClientAuthenticationCredentials",
     ];
+    let mut files = Vec::from(keys.map(|key| {
+        let is_in_file = matches!(settings.in_force.origin(key), Origin::Line(_));
+        (key, settings.file.as_ref().filter(|_| is_in_file))
+    }));
     files.extend(server_secrets(&settings.security));
     files.push(("tls.client.keyPath", client.map(|identity| &identity.key)));
     files

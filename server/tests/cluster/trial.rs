@@ -18,6 +18,8 @@ fn command(home: &Path, words: &str) -> Command {
     command
         .args(words.split(' '))
         .env_remove("NAMESRV_ADDR")
+        // No child may take this in place of its own port.
+        .env("ULLAGE_CONF_LISTEN_PORT", "7000")
         .current_dir(home);
     command
 }

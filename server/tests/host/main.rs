@@ -9,3 +9,4 @@ mod package;
 mod placement;
 mod structure;
 mod tune;
+mod variables;

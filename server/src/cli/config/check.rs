@@ -25,7 +25,8 @@ It exits with 0 if a broker would accept the file, 1 if not, and 2 if the file c
 ///
 /// JSON: {accepted, file, settings, ignored, warnings, errors}. A setting is {key, value, secret,
 /// origin, line}, and each of the others {key, text, origin, line}. The origins, weakest first, are
-/// default, environment, tls.config.file, file, flag and update (updateBrokerConfig).
+/// default, environment (NAMESRV_ADDR), tls.config.file, file, variable (ULLAGE_CONF_…), flag and
+/// update (updateBrokerConfig).
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Check {
@@ -147,6 +148,7 @@ fn place(origin: &Origin) -> Place {
         Origin::Environment(_) => ("environment", None),
         Origin::TlsFile(_, line) => ("tls.config.file", Some(line)),
         Origin::Line(line) => ("file", Some(line)),
+        Origin::Variable(_) => ("variable", None),
         Origin::Flag(_) => ("flag", None),
         Origin::Update => ("update", None),
     };

@@ -133,6 +133,10 @@ impl Child {
             .stderr(log)
             // Ctrl-C then reaches only the parent, which stops its children in order.
             .process_group(0);
+        // Those would beat each child's own file, and give all the same ports and store.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| crate::config::is_setting(name)) {
+            command.env_remove(name);
+        }
         end_with_parent(&mut command);
         let process = command.spawn().context(failed)?;
         let pid = process.id();

@@ -14,6 +14,7 @@ const INTRODUCTION: &str = "\
 These are the keys of `broker.conf`, with their defaults. Sizes are bytes, or take a binary unit:
 `512MiB`, `2G`. † marks a key that only Ullage has, and ↻ one that SIGHUP, `updateBrokerConfig` or
 `updateNamesrvConfig` can change.
+Each is also [a variable](../install.md#variables), such as `ULLAGE_CONF_BROKER_NAME`.
 
 ## Broker
 ";
