@@ -5,6 +5,7 @@ use ullage_protocol::client::Connection;
 pub(crate) use ullage_testkit::talk::*;
 use ullage_testkit::{Broker, broker};
 
+pub(crate) const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../monitoring");
 pub(crate) const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
 /// Untroubled by how full this machine's disk is.

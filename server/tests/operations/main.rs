@@ -2,6 +2,7 @@
 
 mod audit;
 mod changes;
+mod dashboard;
 mod harness;
 mod kit;
 mod lag;

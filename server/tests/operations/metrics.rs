@@ -4,13 +4,10 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::process::Command;
 
-use serde_json::Value;
 use ullage_protocol::client::{Pop, Pull};
 use ullage_testkit::{Broker, Cluster, NameServer, Need, needs, run};
 
 use crate::kit::*;
-
-const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../monitoring");
 
 /// The metrics of a broker with 30 messages, of which a group has pulled 20 and committed 12.
 /// Another group pops them.
@@ -83,7 +80,7 @@ async fn the_figures_are_true_and_promtool_accepts_them() {
 
 #[tokio::test]
 async fn the_rules_and_the_dashboard_use_only_metrics_that_exist() {
-    let (broker, mut metrics) = after_some_traffic().await;
+    let (_, mut metrics) = after_some_traffic().await;
     let name_server = NameServer::new(env!("CARGO_BIN_EXE_ullage"), SCRATCH);
     let cluster =
         Cluster::controlled(vec![small_broker(), small_broker()], vec![name_server]).started();
@@ -119,24 +116,6 @@ async fn the_rules_and_the_dashboard_use_only_metrics_that_exist() {
     };
     promtool(["check", "rules", "alerts.yml"]);
     promtool(["test", "rules", "alerts.test.yml"]);
-    // The dashboard's queries are checked as rules.
-    let dashboard: Value =
-        serde_json::from_str(&dashboard.replace("$__rate_interval", "1m")).unwrap();
-    let panels = dashboard["panels"].as_array().unwrap().iter();
-    let queries = panels.flat_map(|panel| panel["targets"].as_array().unwrap());
-    let rules = queries
-        .enumerate()
-        .map(|(n, it)| format!("  - {{record: q{n}, expr: {}}}\n", it["expr"]));
-    let file = broker.directory().join("queries.yml");
-    fs::write(
-        &file,
-        format!(
-            "groups:\n- name: all\n  rules:\n{}",
-            rules.collect::<String>()
-        ),
-    )
-    .unwrap();
-    promtool(["check", "rules", file.to_str().unwrap()]);
 }
 
 #[test]
@@ -147,11 +126,13 @@ fn a_full_disk_is_unready_and_healthy_and_probes_need_no_token() {
     let statuses =
         |broker: &Broker| ["/healthz", "/readyz", "/metrics", "/"].map(|it| get(broker, it).0);
     assert_eq!(statuses(&broker), [200, 200, 401, 401]);
+    broker.cli("ready").exits(0).says("ready");
     broker
         .unset("adminToken")
         .set("diskMinFreeBytes", "1000TiB")
         .restart();
     assert_eq!(statuses(&broker), [200, 503, 200, 200]);
+    broker.cli("ready").exits(1).says("sends are refused");
     assert_eq!(
         value(&get(&broker, "/metrics").1, "ullage_accepting_sends", ""),
         Some(0.0)
