@@ -43,6 +43,37 @@ deb:
 test-install: tools
 	packaging/test-install
 
+# These three take ULLAGE=FILE, a static binary, in place of building one. See docs/containers.md.
+TRIALS := packaging/trials
+STATIC = $(or $(abspath $(ULLAGE)),$$(packaging/build-static))
+.PHONY: image test-chart test-containers test-dashboard test-systemd
+image:
+	@packaging/build-image $(ULLAGE)
+
+test-containers test-chart: test-%:
+	$(TRIALS)/install-tools $*
+	ullage="$(STATIC)" && $(TRIALS)/run $* "$$ullage"
+
+# make test-systemd [DEB=FILE] [OLD_DEB=FILE]. The old package is that of the last release.
+LAST_RELEASE := bd4b6cc
+OLD_DEB := target/systemd/$(LAST_RELEASE).deb
+test-systemd: $(OLD_DEB) target/systemd/root.tar | tools
+	deb="$(or $(abspath $(DEB)),$$(packaging/build-deb))" && \
+		$(TRIALS)/run systemd "$(abspath target/systemd/root.tar)" "$(abspath $(OLD_DEB))" "$$deb"
+
+target/systemd/%.deb: | tools
+	$(TRIALS)/build-old-deb $* $@
+
+# It is this host's release, whose libraries the packages need.
+target/systemd/root.tar:
+	$(TRIALS)/install-tools systemd
+	mkdir -p $(@D)
+	. /etc/os-release && mmdebstrap --quiet --variant=minbase --include=systemd-sysv,dbus,procps,libhwloc15 \
+		"$$VERSION_CODENAME" $@
+
+test-dashboard: tools
+	CI=1 ULLAGE_TEST_ALL=1 cargo test $(WORKSPACE) --test operations dashboard::
+
 # make faults [KILLS=200] [SEED=1] [ULLAGE=FILE]. See docs/testing.md.
 KILLS := 200
 faults:
@@ -87,6 +118,9 @@ lint-peers: peers
 	$(VENV)/bin/ruff check --no-cache $(SOURCES)/python
 	$(VENV)/bin/ruff format --no-cache --diff $(SOURCES)/python
 	$(VENV)/bin/mypy --config-file $(SOURCES)/python/pyproject.toml --cache-dir $(BUILT)/mypy $(SOURCES)/python
+	$(VENV)/bin/ruff check --no-cache $(TRIALS)
+	$(VENV)/bin/ruff format --no-cache --diff $(TRIALS)
+	$(VENV)/bin/mypy --strict --cache-dir $(BUILT)/mypy $(TRIALS)
 	cd $(SOURCES)/node && "$(CURDIR)/$(NODE)/node_modules/.bin/biome" ci --error-on-warnings
 	shellcheck $(SCRIPTS)
 

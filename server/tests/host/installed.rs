@@ -6,7 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
-use ullage_testkit::Broker;
+use tempfile::TempDir;
+use ullage_testkit::{Broker, Need, Process, in_new_network, needs};
 
 use crate::kit::{ULLAGE, run, scratch};
 
@@ -64,6 +65,44 @@ pub(crate) fn run_the_main_job(program: &Path, defaults: &Path) {
         ["STOPPING=1", "READY=1"]
     );
     client(&["consume", "orders"]).says("hello");
+}
+
+/// Runs the first commands of the README as they are written, which takes a network of its own.
+pub(crate) fn run_the_quick_start(program: &Path) {
+    let (_, section) = include_str!("../../../README.md")
+        .split_once("## Run it")
+        .unwrap();
+    let lines = section.lines().take_while(|line| !line.starts_with("## "));
+    let lines =
+        Vec::from_iter(lines.filter_map(|line| line.strip_prefix("target/release/ullage ")));
+    assert!(lines.len() >= 4, "{lines:?}");
+    let directory = TempDir::new_in(OUTSIDE).unwrap();
+    let command = |words: &str| {
+        let mut command = Command::new(program);
+        command
+            .args(words.split(' '))
+            .current_dir(&directory)
+            .env_clear();
+        command
+    };
+    in_new_network(|| {
+        let mut broker = Process::spawn(command("serve"), &directory.path().join("output"));
+        assert!(broker.prints("its banner", |line| line == "ready"));
+        for line in lines {
+            let ran = run(&mut command(line)).exits(0);
+            if line.starts_with("consume") {
+                ran.says("hello");
+            }
+        }
+    });
+    assert!(directory.path().join("store/commitlog").exists());
+}
+
+#[test]
+fn it_runs_the_quick_start_outside_the_checkout() {
+    if needs(&[Need::Root]) {
+        run_the_quick_start(&program());
+    }
 }
 
 #[test]

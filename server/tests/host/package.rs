@@ -10,7 +10,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 use ullage_testkit::{Need, needs};
 
-use crate::installed::{OUTSIDE, run_the_main_job};
+use crate::installed::{OUTSIDE, run_the_main_job, run_the_quick_start};
 use crate::kit::{Ran, ULLAGE, run};
 
 #[test]
@@ -81,6 +81,7 @@ fn it_installs_runs_the_main_job_and_is_purged_without_its_store() {
     .says("0 ignored lines")
     .says("/var/lib/ullage/store");
     run_the_main_job(&program, &config);
+    run_the_quick_start(&program);
 
     let message = root.join("var/lib/ullage/message");
     fs::write(&message, "kept").unwrap();
