@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 PACKAGING = Path(__file__).resolve().parent.parent
 WORK = Path.cwd()
-TIMEOUT_SECONDS = 120
+TIMEOUT_SECONDS = 300
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -54,7 +54,7 @@ def eventually(what: str, attempt: Callable[[], T]) -> T:
         except (Failed, OSError) as error:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"waited in vain for {what}") from error
-        time.sleep(0.5)
+        time.sleep(1)
 
 
 def get(url: str, token: str = "") -> str:

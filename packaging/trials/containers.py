@@ -69,9 +69,10 @@ def try_alone(image: str, options: list[str], has_io_uring: bool) -> None:
 def try_image(image: str) -> None:
     try_alone(image, [], has_io_uring=False)
     passed("under the runtime's own profile, the image runs on plain threads")
-    for runtime in ["crun", "runc"]:
-        options = [f"--runtime={runtime}", f"--security-opt=seccomp={PROFILE}"]
-        try_alone(image, options, has_io_uring=True)
+    # Docker and containerd use runc, which does not start without a control group.
+    for runtime, cgroups in [("crun", "disabled"), ("runc", "no-conmon")]:
+        options = [f"--runtime={runtime}", f"--cgroups={cgroups}"]
+        try_alone(image, [*options, f"--security-opt=seccomp={PROFILE}"], has_io_uring=True)
         passed(f"under seccomp.json and {runtime}, it runs on io_uring and outlives a kill")
     strict = f"--security-opt=seccomp={write_strict_profile(WORK / 'strict.json')}"
     try_alone(image, [strict, "--env=ULLAGE_CONF_IO_BACKEND=threads"], has_io_uring=False)

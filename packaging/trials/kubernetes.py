@@ -111,6 +111,8 @@ class Node:
                 address = inspect(name)["NetworkSettings"]["Networks"]["pods"]["IPAddress"]
                 self.running[name] = pod, address
             report_readiness(pod, self.running[name][1])
+        ended = os.listdir("/run/libpod/exits")
+        assert not ended, f"containers have ended by themselves: {ended}"
 
     def await_rollout(self) -> None:
         def check() -> None:

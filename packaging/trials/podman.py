@@ -13,8 +13,8 @@ ENGINE = """\
 cgroups = "disabled"
 default_sysctls = []
 default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
-dns_servers = ["127.0.0.1"]
 log_driver = "k8s-file"
+pids_limit = 0
 
 [network]
 network_backend = "netavark"

@@ -148,3 +148,18 @@ fn systemd_accepts_the_units_and_finds_them_hardened() {
         analyze(&["security", "--offline=true", "--threshold=20"]);
     }
 }
+
+#[test]
+fn the_compose_files_and_the_chart_name_this_version() {
+    let packaging = Path::new(env!("CARGO_MANIFEST_DIR")).join("../packaging");
+    for (file, before) in [
+        ("container/compose.yaml", "localhost/ullage:"),
+        ("container/compose.cluster.yaml", "localhost/ullage:"),
+        ("helm/ullage/Chart.yaml", "\nappVersion: "),
+        ("helm/ullage/Chart.yaml", "\nversion: "),
+    ] {
+        let wanted = [before, env!("CARGO_PKG_VERSION")].concat();
+        let text = fs::read_to_string(packaging.join(file)).unwrap();
+        assert!(text.contains(&wanted), "{file} lacks {wanted:?}");
+    }
+}
