@@ -1,9 +1,11 @@
 """containers.py STATIC_BINARY: runs the image, the seccomp profile and the Compose files."""
 
+import json
 import os
 import shutil
 import sys
 from functools import partial
+from pathlib import Path
 
 from common import PACKAGING, WORK, eventually, expect, expect_in, get, passed, run
 from podman import (
@@ -13,6 +15,7 @@ from podman import (
     leader_in_sync,
     log,
     podman,
+    stop_cleanly,
     uses_io_uring,
     write_strict_profile,
 )
@@ -30,7 +33,8 @@ class Project:
         shutil.copytree(PACKAGING / "container", WORK / name)
         write_strict_profile(WORK / name / "seccomp.json")
         (WORK / name / ".env").write_text(f"ULLAGE_ADMIN_TOKEN={TOKEN}\n")
-        run("docker-compose", "--file", self.file, "config", "--quiet")
+        config = run("docker-compose", "--file", self.file, "config", "--format=json")
+        self.services = json.loads(config)["services"]
         self.compose("up", "--detach")
 
     def compose(self, *words: str) -> None:
@@ -42,7 +46,10 @@ class Project:
 
     def await_health(self, service: str) -> None:
         container = self.container(service)
-        eventually(f"{service} to be healthy", lambda: podman("healthcheck", "run", container))
+        # Debian's podman-compose would hand the check to a shell, and the image has none.
+        kind, *check = self.services[service]["healthcheck"]["test"]
+        expect(kind == "CMD", kind)
+        eventually(f"{service} to be healthy", lambda: podman("exec", container, *check))
         expect_confined(container)
         expect(uses_io_uring(container), f"{service} does not use io_uring")
 
@@ -61,9 +68,7 @@ def try_alone(image: str, options: list[str], has_io_uring: bool) -> None:
     podman("start", "alone")
     read = eventually("the message", lambda: podman("exec", "alone", "ullage", "consume", "orders"))
     expect_in("hello", read)
-    podman("stop", "--time=60", "alone")
-    expect(inspect("alone")["State"]["ExitCode"] == 0, "it did not stop cleanly")
-    podman("rm", "--volumes", "alone")
+    stop_cleanly("alone")
 
 
 def try_image(image: str) -> None:
@@ -74,9 +79,36 @@ def try_image(image: str) -> None:
         options = [f"--runtime={runtime}", f"--cgroups={cgroups}"]
         try_alone(image, [*options, f"--security-opt=seccomp={PROFILE}"], has_io_uring=True)
         passed(f"under seccomp.json and {runtime}, it runs on io_uring and outlives a kill")
-    strict = f"--security-opt=seccomp={write_strict_profile(WORK / 'strict.json')}"
-    try_alone(image, [strict, "--env=ULLAGE_CONF_IO_BACKEND=threads"], has_io_uring=False)
-    passed("plain threads make no call that the profile lacks")
+
+
+def try_deletion(image: str, backend: str) -> None:
+    settings = {
+        "ioBackend": backend,
+        "shards": 1,
+        "mappedFileSizeCommitLog": "1MiB",
+        "retentionBytes": "3MiB",
+        "cleanFileForciblyEnable": "true",
+    }
+    options = [f"--env=ULLAGE_CONF_{key}={value}" for key, value in settings.items()]
+    options.append(f"--security-opt=seccomp={write_strict_profile(WORK / 'strict.json')}")
+    podman("run", "--detach", "--name=alone", "--network=none", *options, image)
+    ullage = partial(podman, "exec", "alone", "ullage")
+    eventually("the broker", lambda: ullage("ready"))
+    ullage("send", "orders", "the oldest", "--tls")
+    store = Path(inspect("alone")["Mounts"][0]["Source"], "store")
+    oldest = min((store / "commitlog").iterdir())
+
+    def fill() -> None:
+        ullage("send", "orders", *(os.urandom(50_000).hex() for _ in range(8)))
+        ullage("retention", "run")
+        expect(not oldest.exists() and not any(store.glob("trash/*")), "nothing is deleted yet")
+
+    eventually("a deletion", fill)
+    expect("the oldest" not in ullage("consume", "orders"), "a deleted message was served")
+    stop_cleanly("alone")
+    passed(
+        f"with ioBackend={backend}, TLS, seals and deletions make no call that the profile lacks"
+    )
 
 
 def try_one_broker(image: str) -> None:
@@ -98,7 +130,7 @@ def try_one_broker(image: str) -> None:
     ]:
         podman("exec", broker, "ullage", *words.split())
     plan = podman("exec", "--env=TZ=Asia/Shanghai", broker, "ullage", "retention", "plan")
-    expect_in("+08", plan)
+    expect_in("12:00 CST", plan)
     podman("kill", "--signal=HUP", broker)
     eventually("a reload", lambda: expect_in("SIGHUP", log(broker)))
 
@@ -150,5 +182,7 @@ with image_of(ULLAGE) as built:
     megabytes = int(podman("image", "inspect", "--format={{.Size}}", built)) / 1e6
     passed(f"{built} is built, and takes {megabytes:.0f} MB")
     try_image(built)
+    try_deletion(built, "uring")
+    try_deletion(built, "threads")
     try_one_broker(built)
     try_cluster(built)

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from common import WORK, Json, eventually, expect, get, run, spawn
-from podman import inspect, podman
+from podman import inspect, podman, stop_cleanly
 
 SERVER = "https://127.0.0.1:6443"
 TOKEN = "trial"
@@ -100,9 +100,7 @@ class Node:
         wanted = [pod["metadata"]["uid"] for pod in pods]
         for name, (pod, _) in list(self.running.items()):
             if pod["metadata"]["uid"] not in wanted:
-                podman("stop", f"--time={pod['spec']['terminationGracePeriodSeconds']}", name)
-                assert inspect(name)["State"]["ExitCode"] == 0, f"{name} did not stop cleanly"
-                podman("rm", name)
+                stop_cleanly(name, pod["spec"]["terminationGracePeriodSeconds"])
                 del self.running[name]
         for pod in pods:
             name = pod["metadata"]["name"]

@@ -59,6 +59,13 @@ def inspect(container: str) -> Json:
     return dict(json.loads(podman("container", "inspect", container))[0])
 
 
+def stop_cleanly(container: str, seconds: int = 60) -> None:
+    """Also removes it."""
+    podman("stop", f"--time={seconds}", container)
+    assert inspect(container)["State"]["ExitCode"] == 0, f"{container} did not stop cleanly"
+    podman("rm", container)
+
+
 def log(container: str) -> str:
     return run("sh", "-c", 'podman logs "$0" 2>&1', container)
 
