@@ -13,6 +13,9 @@ use crate::index::{
 use crate::inspection::indexes::each_entry;
 use crate::record::{Checksum, Header, MARKER_BYTES, MAX_HEADER_BYTES, Record, blank_marker};
 
+/// What lies behind a marker is read and cleared in pieces this short, which an append hardly waits for.
+const PIECE_BYTES: u64 = 256 << 10;
+
 /// This is a closed file with all that shards need to read it.
 pub(crate) struct Indexed {
     pub(crate) segment: Segment,
@@ -41,9 +44,7 @@ pub(crate) fn seal(
 ) -> disk::Result<Indexed> {
     // An imported file came with its marker, and may still be RocketMQ's as well.
     if *checksum == Checksum::Whole {
-        volume.with_reserve(Need::Useful, || {
-            write_marker(&**log, summary.end, file_bytes)
-        })?;
+        volume.with_reserve(Need::Useful, || end_log(&**log, summary.end, file_bytes))?;
     }
     let fingerprint = fingerprint(&**log)?;
     for kind in [Kind::KeyIndex, Kind::QueueIndex] {
@@ -78,18 +79,34 @@ pub(crate) fn stored_file(index: &Index, kind: Kind) -> Option<&Arc<dyn File>> {
     }
 }
 
-fn write_marker(log: &dyn File, end: u32, file_bytes: u32) -> disk::Result<()> {
-    let marker = blank_marker(file_bytes - end);
+/// Makes the records before `end` durable, with the marker and only zeros behind them. A torn or refused
+/// write leaves other bytes there on each replica.
+pub(crate) fn end_log(log: &dyn File, end: u32, file_bytes: u32) -> disk::Result<()> {
     let (mut blocks, at) = Blocks::read(log, end.into()..(end + MARKER_BYTES).into())?;
+    let mut ending = blank_marker(file_bytes - end).to_vec();
+    ending.resize(blocks.len() - at, 0);
     // A block that cannot be read is left as it is: its records may yet be rescued.
-    let is_bad = blocks.chunks(disk::BLOCK_BYTES).any(is_bad);
-    let (place, after) = blocks[at..].split_at_mut(marker.len());
-    if *place != marker && !is_bad {
-        place.copy_from_slice(&marker);
-        after.fill(0);
+    if blocks[at..] != ending && !blocks.chunks(disk::BLOCK_BYTES).any(is_bad) {
+        blocks[at..].copy_from_slice(&ending);
         log.write_at(&blocks, block_floor(end.into()))?;
     }
-    log.sync()
+    // A scan stops at a durable marker, so it never meets what is cleared only in part.
+    log.sync()?;
+    clear_from(log, u64::from(end) + ending.len() as u64)
+}
+
+/// Zeros are written, since not every file system punches holes, and freeing blocks holds up appends.
+fn clear_from(log: &dyn File, from: u64) -> disk::Result<()> {
+    let (data_end, mut has_written) = (log.data_end()?, false);
+    for at in (from..data_end).step_by(PIECE_BYTES as usize) {
+        let (piece, _) = Blocks::read(log, at..data_end.min(at + PIECE_BYTES))?;
+        let zeros = Blocks::zeroed(piece.len());
+        if *piece != *zeros {
+            log.write_at(&zeros, at)?;
+            has_written = true;
+        }
+    }
+    if has_written { log.sync() } else { Ok(()) }
 }
 
 /// Returns `None` if an index is missing, damaged or another file's. The result holds no descriptor.

@@ -9,7 +9,6 @@ use crate::disk::{
 };
 use crate::housekeeping::{Kind, free_unused_space, seal};
 use crate::index::{Index, Segment, Summary};
-use crate::record::{MARKER_BYTES, blank_marker};
 use crate::recovery::scan::Scanner;
 use crate::{FileStart, Options, Volume};
 
@@ -158,17 +157,9 @@ impl Incoming {
     ) -> disk::Result<Segment> {
         let (start, end) = (self.start, summary.end);
         self.write()?;
-        if self.received > end {
-            // The bytes after the end were never acknowledged, and are not in the leader's file.
-            self.file.set_len(end.into())?;
-            self.file.sync()?;
-            self.file.set_len(self.file_bytes.into())?;
-        }
-        // The indexes must never be durable before the records. An imported file gets its marker here too.
-        let (mut blocks, at) = Blocks::read(&*self.file, end.into()..(end + MARKER_BYTES).into())?;
-        blocks[at..][..MARKER_BYTES as usize].copy_from_slice(&blank_marker(self.file_bytes - end));
-        self.file.write_at(&blocks, block_floor(end.into()))?;
-        self.file.sync()?;
+        // What was received after the end was never acknowledged, and the scan below must not see it.
+        // An imported file gets its marker here too.
+        seal::end_log(&*self.file, end, self.file_bytes)?;
         self.indexer.cut(end);
         let scanned;
         let index = match self.indexer.end() == end && volume.imported(start).is_none() {

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use crate::world::{MARKER_MAGIC, ROOT, World};
 
-/// Compares the log files that both have sealed, up to the marker. What a failed write has left
-/// behind that is no part of the file.
+/// Compares every byte of the log files that both have sealed.
 pub(super) fn compare_sealed_files(one: &World, other: &World) {
     for path in sealed_files(one).intersection(&sealed_files(other)) {
-        let [ours, theirs] = [one, other].map(|world| up_to_marker(world, path));
+        let [ours, theirs] = [one, other].map(|world| whole_file(world, path));
         assert!(ours == theirs, "two replicas in sync differ in {path:?}");
         one.model().tally.compared_files += 1;
     }
@@ -46,9 +45,10 @@ pub(super) fn sealed_files(world: &World) -> BTreeSet<PathBuf> {
     &indexed.collect() & &files_in(world, "commitlog")
 }
 
-fn up_to_marker(world: &World, path: &Path) -> Vec<u8> {
+fn whole_file(world: &World, path: &Path) -> Vec<u8> {
     let mut bytes = world.disk.peek(path);
-    let magic = memchr::memmem::find(&bytes, &MARKER_MAGIC);
-    bytes.truncate(magic.unwrap_or_else(|| panic!("{path:?} is sealed without a marker")));
+    let has_marker = memchr::memmem::find(&bytes, &MARKER_MAGIC).is_some();
+    assert!(has_marker, "{path:?} is sealed without a marker");
+    bytes.resize(bytes.len().max(world.file_bytes as usize), 0);
     bytes
 }

@@ -167,3 +167,31 @@ fn a_follower_gives_up_a_record_that_its_leader_has_lost_from_the_middle_of_a_fi
     assert_eq!(pair.connect().unwrap(), 0);
     assert_eq!(pair.promote().read_all(&queue(0)), left);
 }
+
+#[test]
+fn a_torn_record_is_cleared_for_good_wherever_the_power_fails_in_its_recovery() {
+    for operations in 0.. {
+        let mut rig = Rig::new(options(1));
+        rig.send(&queue(0), 0..5);
+        rig.submit(&queue(0), 5, &body(5, 15 << 10), "");
+        let torn = rig.outcome().unwrap().log_offset.0 as usize;
+        let disk = rig.cut_power();
+        disk.damage(&path("commitlog", 0), |log| log[8 << 10..][..512].fill(0));
+        disk.cut_power_after(operations);
+        let is_recovered = Rig::open(disk.clone(), options(1)).is_ok();
+        disk.power_cycle();
+
+        let mut pair = Pair::new(disk, new_disk(2), FIXED);
+        pair.connect().unwrap();
+        let file = first_file(&pair.leader.disk);
+        assert!(
+            file[torn + 8..].iter().all(|&byte| byte == 0),
+            "{operations}"
+        );
+        assert!(file == first_file(&pair.follower_disk), "{operations}");
+        assert_eq!(pair.leader.numbers(&queue(0)), [0, 1, 2, 3, 4]);
+        if is_recovered {
+            break;
+        }
+    }
+}

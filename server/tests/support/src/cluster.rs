@@ -140,10 +140,9 @@ impl Cluster {
             .env("NAMESRV_ADDR", self.name_server_list()))
     }
 
-    /// Compares every log file that all replicas have sealed, up to its end marker, and returns how many those are.
+    /// Compares every log file that all replicas have sealed, byte for byte, and returns how many those are.
     #[track_caller]
     pub fn assert_same_files(&self) -> usize {
-        const MARKER_POSITION_AT: usize = 32;
         let stores = Vec::from_iter(self.brokers.iter().map(Broker::store));
         let names = fs::read_dir(stores[0].join("commitlog")).unwrap();
         let compared = names.map(|it| it.unwrap().file_name()).filter_map(|name| {
@@ -158,19 +157,9 @@ impl Cluster {
                 .map(|it| fs::read(it.join("commitlog").join(&name)).ok());
             // Retention may take a file meanwhile.
             let copies = read.collect::<Option<Vec<_>>>().filter(|_| is_sealed())?;
-            let index = fs::read(stores[0].join("consumequeue").join(&name)).ok()?;
-            let marker = u32::from_le_bytes(*index.get(MARKER_POSITION_AT..)?.first_chunk()?);
-            // A replica that was killed may keep a piece of a record behind the marker.
-            let end = marker as usize + 8;
             for copy in &copies {
-                let differs_at = copy.iter().zip(&copies[0]).position(|(a, b)| a != b);
-                assert!(
-                    copy.len() == copies[0].len() && differs_at.is_none_or(|at| at >= end),
-                    "{name:?} differs at {differs_at:?}, and ends at {end}"
-                );
-                if let Some(at) = differs_at {
-                    println!("{name:?} differs at {at}, behind its end at {end}");
-                }
+                let differs_at = || copy.iter().zip(&copies[0]).position(|(a, b)| a != b);
+                assert!(*copy == copies[0], "{name:?} differs at {:?}", differs_at());
             }
             Some(())
         });
