@@ -9,26 +9,15 @@ use ullage_protocol::json;
 use ullage_protocol::request::*;
 use ullage_protocol::response::NO_PERMISSION;
 use ullage_protocol::signature::Credentials;
-use ullage_testkit::{Broker, Client, Need, broker, needs};
+use ullage_testkit::{ACCOUNTS, Broker, Client, Need, broker, needs};
 
 use crate::kit::*;
 
 const SECRETS: &str = "secrets";
 const TOKEN: &str = "a-token-of-the-operator";
-pub(crate) const ACCOUNTS: &str = "\
-accounts:
-- accessKey: operator
-  secretKey: operator-secret
-  admin: true
-- accessKey: billing
-  secretKey: billing-secret
-  topicPerms: [orders=PUB|SUB]
-  groupPerms: [billing=SUB]
-";
 
 async fn guarded(broker: Broker) -> (Broker, Connection) {
-    fs::write(broker.directory().join("plain_acl.yml"), ACCOUNTS).unwrap();
-    let broker = broker.with("aclEnable", true).started();
+    let broker = broker.with_accounts(ACCOUNTS).started();
     let operator = sign_in(broker.address(), "operator", "operator-secret").await;
     for topic in [TOPIC, SECRETS] {
         operator.create_topic(topic, 1).await.unwrap();

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use ullage_protocol::Form;
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::request::*;
-use ullage_testkit::{Client, NameServer, Need, Signal, Stock, mqadmin, needs, run};
+use ullage_testkit::{ACCOUNTS, Client, NameServer, Need, Signal, Stock, mqadmin, needs, run};
 
 use crate::kit::*;
 use crate::name_servers::{joining, routes_become};
@@ -141,9 +141,7 @@ fn a_start_is_refused_for_a_file_in_use_a_damaged_one_or_a_voter_without_peers()
 #[tokio::test]
 async fn accounts_tls_and_the_audit_trail_guard_its_port() {
     let server = name_server().with("aclEnable", true);
-    let accounts =
-        "accounts:\n- accessKey: operator\n  secretKey: operator-secret\n  admin: true\n";
-    fs::write(server.directory().join("plain_acl.yml"), accounts).unwrap();
+    fs::write(server.directory().join("plain_acl.yml"), ACCOUNTS).unwrap();
     let server = server.with("tls.server.mode", "enforcing").started();
     let credentials = r#"{"accessKey":"operator","secretKey":"operator-secret"}"#;
     let broker = joining("broker-b", server.address())

@@ -3,20 +3,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ullage_messaging::*;
 use ullage_protocol::signature::SecretKey;
-use ullage_testkit::{Broker, broker};
+use ullage_testkit::{ACCOUNTS, Broker, broker};
 
 use crate::kit::*;
-
-const ACCOUNTS: &str = "\
-accounts:
-- accessKey: operator
-  secretKey: operator-secret
-  admin: true
-- accessKey: billing
-  secretKey: billing-secret
-  topicPerms: [orders=PUB|SUB]
-  groupPerms: [billing=SUB]
-";
 
 fn sign(client: Client, account: &str, secret: &str) -> Client {
     sign_with_offset(client, (account, secret), 0)
@@ -41,9 +30,7 @@ fn sign_with_offset(mut client: Client, (account, secret): (&str, &str), hours: 
 }
 
 fn guarded() -> Broker {
-    let broker = broker!().with("aclEnable", true);
-    std::fs::write(broker.directory().join("plain_acl.yml"), ACCOUNTS).unwrap();
-    broker.started()
+    broker!().with_accounts(ACCOUNTS).started()
 }
 
 /// Makes each call that is about a topic, and returns the codes.
@@ -156,14 +143,7 @@ async fn assert_shut_out(client: &Client) {
 
 #[tokio::test]
 async fn no_method_answers_without_the_right_signature() {
-    let user = r#"{"username":"operator","password":"operator-secret"}"#;
-    let with_users = broker!()
-        .with("authenticationEnabled", true)
-        .with("authorizationEnabled", true);
-    for broker in [
-        guarded(),
-        with_users.with("initAuthenticationUser", user).started(),
-    ] {
+    for broker in [guarded(), broker!().with_users().started()] {
         let unsigned = connect(&broker, "client").await;
         assert_shut_out(&unsigned).await;
         for (account, secret) in [

@@ -1,22 +1,14 @@
 //! The log says who changed what, and what was refused without its sender's knowing.
 
-use std::fs;
-
 use serde_json::json;
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::request::*;
 use ullage_protocol::signature::Credentials;
-use ullage_testkit::{Broker, run, wait_until};
+use ullage_testkit::{ACCOUNTS, Broker, run, wait_until};
 
 use crate::kit::*;
 
 const TOKEN: &str = "a-token-of-sixteen-bytes";
-const ACCOUNTS: &str = "\
-accounts:
-- accessKey: operator
-  secretKey: operator-secret
-  admin: true
-";
 
 /// Waits for one line that has all of these.
 #[track_caller]
@@ -30,9 +22,8 @@ fn assert_logs(broker: &Broker, parts: &[&str]) {
 #[tokio::test]
 async fn each_change_is_logged_with_its_account_address_and_port() {
     let broker = small_broker()
-        .with("aclEnable", true)
+        .with_accounts(ACCOUNTS)
         .with("adminToken", TOKEN);
-    fs::write(broker.directory().join("plain_acl.yml"), ACCOUNTS).unwrap();
     let broker = broker.started();
     let sign =
         |it: Connection| it.with_credentials(Some(Credentials::new("operator", "operator-secret")));

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use ullage_protocol::client::{Connection, Pull, Request};
 use ullage_protocol::request::*;
 use ullage_protocol::signature::Credentials;
-use ullage_testkit::Broker;
+use ullage_testkit::{ACCOUNTS, Broker};
 
 use crate::kit::*;
 
@@ -160,10 +160,7 @@ async fn a_refused_heartbeat_shows_until_one_is_accepted() {
 
 #[tokio::test]
 async fn a_member_with_a_wrong_secret_shows_and_a_stranger_invents_no_group() {
-    let broker = small_broker().with("aclEnable", true);
-    let accounts = "accounts:\n- {accessKey: operator, secretKey: operator-secret, admin: true}\n";
-    std::fs::write(broker.directory().join("plain_acl.yml"), accounts).unwrap();
-    let broker = broker.started();
+    let broker = small_broker().with_accounts(ACCOUNTS).started();
     let sign =
         |it: Connection, secret| it.with_credentials(Some(Credentials::new("operator", secret)));
     let operator = sign(connect(&broker).await, "operator-secret");

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use ullage_protocol::body::GroupConfig;
 use ullage_protocol::client::{Connection, Leased, Sent};
 use ullage_protocol::response;
-use ullage_testkit::{Broker, Need, Ran, Signal, Stock, needs, wait_until};
+use ullage_testkit::{Broker, Need, Ran, Signal, Stock, USER_SETTINGS, needs, wait_until};
 
 use super::numbers;
 use crate::kit::*;
 use crate::pop_groups::*;
-use crate::users::{self, add_user, may_send, sign_in};
+use crate::users::{add_user, may_send, sign_in};
 
 const EXPIRED: &str = "expired";
 const MASTER: [(&str, &str); 6] = [
@@ -32,7 +32,7 @@ fn a_slave_of_rocketmq_survives_crashes_and_takes_over_with_everything() {
     }
     let mut stock = Stock::start_name_server(SCRATCH);
     let store = stock.directory().join("store");
-    let master = [&MASTER[..], &users::SETTINGS].concat();
+    let master = [&MASTER[..], &USER_SETTINGS].concat();
     let mut slave = small_broker()
         .with("adminToken", TOKEN)
         .with("authenticationEnabled", true)

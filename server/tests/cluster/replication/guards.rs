@@ -4,11 +4,9 @@ use std::fs;
 
 use ullage_protocol::client::Connection;
 use ullage_protocol::response::NO_PERMISSION;
-use ullage_protocol::signature::Credentials;
-use ullage_testkit::{Cluster, issue, wait_until};
+use ullage_testkit::{ACCOUNTS, Cluster, credentials, issue, wait_until};
 
 use super::{brokers, name_server};
-use crate::acl::ACCOUNTS;
 use crate::kit::*;
 
 const ACCOUNT_KEY: &str = "innerClientAuthenticationCredentials";
@@ -19,21 +17,19 @@ fn account(name: &str) -> String {
 
 #[tokio::test]
 async fn only_an_admin_may_follow_and_a_forwarded_client_has_its_own_rights() {
-    let mut cluster = Cluster::fixed(brokers(2), name_server());
-    for broker in &mut cluster.brokers {
-        fs::write(broker.directory().join("plain_acl.yml"), ACCOUNTS).unwrap();
-        broker
-            .set("aclEnable", true)
-            .set(ACCOUNT_KEY, account("operator"));
-    }
-    let mut cluster = cluster.started();
+    let guarded = (brokers(2).into_iter()).map(|it| {
+        it.with_accounts(ACCOUNTS)
+            .with(ACCOUNT_KEY, account("operator"))
+    });
+    let mut cluster = Cluster::fixed(guarded.collect(), name_server()).started();
     let through_slave = async || {
         Connection::connect(cluster.brokers[1].address())
             .await
             .unwrap()
     };
-    let credentials = Credentials::new("billing", "billing-secret");
-    let billing = through_slave().await.with_credentials(Some(credentials));
+    let billing = through_slave()
+        .await
+        .with_credentials(credentials("billing"));
     send(&billing, 0, message("allowed")).await;
     assert_refused(
         &billing,

@@ -195,7 +195,7 @@ async fn users_of_format_version_1_are_read() {
         .args(["--no-same-owner", "-xzf", fixture])
         .current_dir(broker.store()))
     .exits(0);
-    let broker = guarded(broker).started();
+    let broker = broker.with_users().started();
     for (name, topic, may) in [
         ("billing", TOPIC, true),
         ("billing", "secrets", false),

@@ -150,7 +150,7 @@ pub(super) async fn assert_decisions(address: SocketAddr, is_stock: bool) {
 
 #[tokio::test]
 async fn each_request_needs_its_action_on_its_resources() {
-    let broker = guarded(broker!()).started();
+    let broker = broker!().with_users().started();
     add_users(&sign_in(broker.address(), "operator").await).await;
     assert_decisions(broker.address(), false).await;
 }

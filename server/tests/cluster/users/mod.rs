@@ -13,38 +13,16 @@ use serde_json::{Value, json};
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::request::*;
 use ullage_protocol::response::NO_PERMISSION;
-use ullage_protocol::signature::Credentials;
-use ullage_testkit::Broker;
+use ullage_testkit::{Broker, credentials};
 
 use crate::kit::*;
 
-/// As RocketMQ's documentation has them.
-pub(crate) const SETTINGS: [(&str, &str); 5] = [
-    ("authenticationEnabled", "true"),
-    (
-        "authenticationMetadataProvider",
-        "org.apache.rocketmq.auth.authentication.provider.LocalAuthenticationMetadataProvider",
-    ),
-    ("authorizationEnabled", "true"),
-    (
-        "authorizationMetadataProvider",
-        "org.apache.rocketmq.auth.authorization.provider.LocalAuthorizationMetadataProvider",
-    ),
-    (
-        "initAuthenticationUser",
-        r#"{"username":"operator","password":"operator-secret"}"#,
-    ),
-];
 const AS_OPERATOR: &str = "--access-key operator --secret-key operator-secret";
 const BILLING: [&str; 2] = ["Allow Pub,Sub Topic:orders", "Allow Sub Group:billing"];
 
-fn guarded(broker: Broker) -> Broker {
-    (SETTINGS.iter()).fold(broker, |broker, (key, value)| broker.with(key, value))
-}
-
 /// Starts a broker with [`TOPIC`], and signs in as its super user and as the user of [`BILLING`].
 async fn with_billing(broker: Broker) -> (Broker, Connection, Connection) {
-    let broker = guarded(broker).started();
+    let broker = broker.with_users().started();
     let operator = sign_in(broker.address(), "operator").await;
     operator.create_topic(TOPIC, 1).await.unwrap();
     add_user(&operator, "billing", &BILLING).await;
@@ -52,11 +30,9 @@ async fn with_billing(broker: Broker) -> (Broker, Connection, Connection) {
     (broker, operator, billing)
 }
 
-/// Each user's password is its name and `-secret`.
 pub(crate) async fn sign_in(address: SocketAddr, name: &str) -> Connection {
-    let credentials = Credentials::new(name, &format!("{name}-secret"));
     let connection = Connection::connect(address).await.unwrap();
-    connection.with_credentials(Some(credentials))
+    connection.with_credentials(credentials(name))
 }
 
 fn about_user(code: i32, name: &str, body: Value) -> Request {

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use ullage_testkit::{Need, Signal, Stock, needs};
+use ullage_testkit::{Need, Signal, Stock, USER_SETTINGS, needs};
 
 use super::decisions::{add_users, assert_decisions};
 use super::tools::as_operator;
@@ -13,12 +13,15 @@ fn rocketmq_decides_alike_and_its_users_move_in_and_back() {
     if !needs(&[Need::Stock]) {
         return;
     }
-    let (mut stock, mut broker) = (Stock::start_name_server(SCRATCH), guarded(small_broker()));
+    let (mut stock, mut broker) = (
+        Stock::start_name_server(SCRATCH),
+        small_broker().with_users(),
+    );
     let (source, copy) = (
         stock.directory().join("store"),
         broker.directory().join("copy.json"),
     );
-    start_small(&mut stock, &source, &SETTINGS);
+    start_small(&mut stock, &source, &USER_SETTINGS);
     stock.inside(|| {
         block_on(async {
             add_users(&sign_in(stock.address(), "operator").await).await;

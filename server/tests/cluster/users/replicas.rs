@@ -15,7 +15,8 @@ async fn followers_and_voters_know_the_users_and_a_failover_keeps_them() {
         .with("authenticationEnabled", true)
         .with(INNER_KEY, INNER);
     let brokers = (0..3).map(|_| {
-        guarded(small_broker())
+        small_broker()
+            .with_users()
             .with("shards", 1)
             .with(INNER_KEY, INNER)
     });

@@ -3,10 +3,10 @@
 use std::fs;
 
 use ullage_protocol::json;
-use ullage_testkit::broker;
+use ullage_protocol::signature::Credentials;
+use ullage_testkit::{ACCOUNTS, broker};
 
 use super::*;
-use crate::acl::ACCOUNTS;
 
 #[tokio::test]
 async fn a_white_list_waives_its_own_check_and_no_other() {
@@ -64,7 +64,7 @@ async fn each_switch_that_is_off_lets_more_in_and_none_shows_passwords() {
 
 #[tokio::test]
 async fn accounts_become_users_once() {
-    let mut broker = guarded(broker!());
+    let mut broker = broker!().with_users();
     broker.unset("initAuthenticationUser");
     assert!(broker.start_fails().output.contains("no one could get in"));
     fs::write(broker.directory().join("plain_acl.yml"), ACCOUNTS).unwrap();

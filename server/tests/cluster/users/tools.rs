@@ -20,7 +20,7 @@ async fn mqadmin_manages_users_and_policies() {
         return;
     }
     let (broker, ..) = with_billing(broker!()).await;
-    let other = guarded(broker!()).started();
+    let other = broker!().with_users().started();
     let copy = format!("-f {} -t {}", broker.address(), other.address());
     let cases = [
         ("createUser -u shop -p first -t Normal", "success"),

@@ -3,6 +3,7 @@
 //! Everything here panics on failure, since its callers are tests. A guard ends its process when
 //! dropped, and shows the process's output if the test is failing.
 
+mod accounts;
 mod broker;
 mod certificates;
 mod cluster;
@@ -22,6 +23,7 @@ mod stock;
 pub mod talk;
 mod wait;
 
+pub use accounts::{ACCOUNTS, USER_SETTINGS, credentials};
 pub use broker::Broker;
 pub use certificates::issue;
 pub use cluster::Cluster;
