@@ -108,11 +108,7 @@ impl ShardLog {
                 }
             })
         };
-        let (mut found, mut room) = (read(SHORT_RECORD_BYTES).await?, None);
-        if let Some(size) = found.too_long {
-            room = Some(self.context.budget.copies.take(size as usize).await);
-            found = read(size as usize).await?;
-        }
+        let (found, room) = self.read_one(read).await?;
         let Some(claim) = Record::parse(&found.records) else {
             self.file_readers.borrow_mut().remove(&self.file_of(offset));
             return Ok(None);
@@ -126,6 +122,19 @@ impl ShardLog {
             bytes: found.records,
             _room: room,
         }))
+    }
+
+    /// `read` reads one record unless it is longer than it is told. A long one waits for its memory.
+    pub(super) async fn read_one<F: Future<Output = Result<Found, ReadError>>>(
+        &self,
+        read: impl Fn(usize) -> F,
+    ) -> Result<(Found, Option<MemoryPermit>), ReadError> {
+        let found = read(SHORT_RECORD_BYTES).await?;
+        let Some(size) = found.too_long else {
+            return Ok((found, None));
+        };
+        let room = self.context.budget.copies.take(size as usize).await;
+        Ok((read(size as usize).await?, Some(room)))
     }
 
     fn file_of(&self, offset: LogOffset) -> u64 {

@@ -13,7 +13,6 @@ use ullage_engine::retention::Reason;
 use super::Pops;
 use crate::audit::Requester;
 use crate::broker::deferred::Retry;
-use crate::broker::shard::log::SHORT_RECORD_BYTES;
 use crate::broker::shard::send_back::ensure_topic;
 use crate::error::{ErrorKind, RequestError};
 use crate::names;
@@ -34,19 +33,14 @@ impl Pops {
         });
         let retries = deliveries.await?.saturating_sub(1);
 
-        let read = async |max_first_bytes| {
-            let request = ReadRequest {
+        let read = log.read_one(|max_first_bytes| {
+            log.read(ReadRequest {
                 only: Some(vec![receipt.offset]),
                 max_first_bytes,
                 ..ReadRequest::new(receipt.queue.clone(), receipt.offset, 1)
-            };
-            log.read(request).await.map_err(RequestError::unavailable)
-        };
-        let (mut found, mut _room) = (read(SHORT_RECORD_BYTES).await?, None);
-        if let Some(size) = found.too_long {
-            _room = Some(context.budget.copies.take(size as usize).await);
-            found = read(size as usize).await?;
-        }
+            })
+        });
+        let (mut found, _room) = read.await.map_err(RequestError::unavailable)?;
         add_reconsume_times(&mut found.records, retries);
         let copy = match Record::parse(&found.records) {
             Some(record) => {
