@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use ullage_protocol::request::HEART_BEAT;
 use ullage_protocol::{Header, MAX_HEADER_BYTES, Prefix};
 
 const READ_BYTES: usize = 32 << 10;
@@ -84,7 +85,11 @@ impl Inflow {
     ) -> anyhow::Result<Head> {
         let head = async {
             loop {
-                if let Some(head) = Head::parse(&self.buffer)? {
+                // A heartbeat can be kept for the next leader only if all of it is at hand.
+                if let Some(head) = Head::parse(&self.buffer)?
+                    && (head.code != HEART_BEAT
+                        || self.buffer.len() >= head.prefix.frame_bytes.min(READ_BYTES))
+                {
                     return anyhow::Ok(head);
                 }
                 if self.buffer.len() >= READ_BYTES && self.long_header.is_none() {

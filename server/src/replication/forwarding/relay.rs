@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use ullage_protocol::request::{ULLAGE_FORWARD, ULLAGE_REPLICATE};
 
+use super::IDLE_LIMIT;
 use super::inflow::{Head, Inflow, Room};
 use super::unanswered::Unanswered;
 use crate::dial::Duplex;
@@ -21,6 +22,7 @@ pub(super) struct Relay {
     requests: Inflow,
     unanswered: watch::Sender<Unanswered>,
     room: Room,
+    last_heard: Instant,
 }
 
 impl Relay {
@@ -30,12 +32,16 @@ impl Relay {
             requests: Inflow::new(room),
             unanswered: watch::Sender::default(),
             room: room.clone(),
+            last_heard: Instant::now(),
         }
     }
 
     /// Waits until there is something for a leader to do, and says whether a replica asks for it.
     pub(super) async fn await_request(&mut self) -> anyhow::Result<bool> {
         if self.unanswered.borrow().needs_leader() {
+            // Its repeated heartbeat would keep a client that has vanished in its groups for ever.
+            let is_silent = self.last_heard.elapsed() >= IDLE_LIMIT;
+            ensure!(!is_silent, "it was silent for {IDLE_LIMIT:?}");
             return Ok(false);
         }
         let head = self.requests.head(&mut self.client).await?;
@@ -52,7 +58,7 @@ impl Relay {
         let (mut from_client, mut to_client) = tokio::io::split(&mut self.client);
         let (mut from_leader, mut to_leader) = tokio::io::split(leader);
         let (requests, unanswered, room) = (&mut self.requests, &self.unanswered, &self.room);
-        let mut has_passed_one_way = false;
+        let (last_heard, mut has_passed_one_way) = (&mut self.last_heard, false);
         let asking = async {
             let repeated = unanswered.borrow().frames_to_repeat();
             to_leader.write_all(&repeated).await?;
@@ -66,6 +72,7 @@ impl Relay {
                     () = &mut replaced => break,
                     head = requests.head(&mut from_client) => head?,
                 };
+                *last_heard = Instant::now();
                 has_passed_one_way |= head.is_one_way;
                 requests.rest = head.prefix.frame_bytes;
                 unanswered.send_modify(|it| it.note_request(&head, &requests.buffer, room));

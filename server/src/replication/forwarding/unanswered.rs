@@ -80,8 +80,9 @@ impl Unanswered {
         self.awaited.is_empty() && !self.is_mid_frame
     }
 
+    /// A producer that only waits for checks sends nothing, so its heartbeat must not wait for a request.
     pub(super) fn needs_leader(&self) -> bool {
-        !self.repeated.is_empty()
+        !self.repeated.is_empty() || !self.heartbeat.0.frame().is_empty()
     }
 
     pub(super) fn frames_to_repeat(&self) -> Vec<u8> {
