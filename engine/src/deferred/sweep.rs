@@ -3,7 +3,7 @@
 //! Timers lie in the log as they arrived, so reading them by due time costs a request to the disk
 //! for each. Where more are overdue than one batch holds, a sweep takes those of one second in the
 //! order of the log. If it would read much of what the rest of that second must read again, it waits
-//! for most of the rest.
+//! for most of the rest, and is planned anew once all are due, so that only its first stretch is read twice.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -21,7 +21,7 @@ const MIN_SAVED_BYTES: u64 = 32 << 20;
 /// While fewer than one in so many of a wave's timers are due, they are cheap to read by themselves.
 const SPARSE: usize = 16;
 /// The last of so many parts of a wave is not waited for, since that would make the first too late.
-const WAVE_PARTS: usize = 6;
+const WAVE_PARTS: usize = 4;
 
 /// This is a timer's due time and offset.
 pub(super) type Key = (Timestamp, QueueOffset);
@@ -31,6 +31,13 @@ pub(super) struct Sweep {
     batches: VecDeque<Batch>,
     below: QueueOffset,
     last: Key,
+}
+
+/// These are the timers of one span, which lie in the log in mixed order.
+#[derive(Clone, Copy)]
+pub(super) struct Wave {
+    pub(super) mostly_due: Timestamp,
+    pub(super) all_due: Timestamp,
 }
 
 /// These are as many timers as one step may move, with their sizes. They ascend by offset.
@@ -82,13 +89,13 @@ impl Sweep {
     }
 }
 
-/// Returns when most timers of the next sweep's span are due, if one sweep in place of two saves a
-/// third of a pass over their records.
-pub(super) fn wave_end(
+/// Returns the timers of the next sweep's span, if most are not due yet and one sweep in place of two
+/// saves a third of a pass over their records.
+pub(super) fn coming_wave(
     soonest: &BTreeMap<Key, u32>,
     sweep_from: QueueOffset,
     now: Timestamp,
-) -> Option<Timestamp> {
+) -> Option<Wave> {
     let span_end = soonest.first_key_value()?.0.0 + SWEEP_SPAN;
     let timers = soonest.iter().map(|(&key, &size)| (key, size));
     let in_span = timers.take_while(|&((due, _), _)| due < span_end);
@@ -101,8 +108,9 @@ pub(super) fn wave_end(
     }
     let most = overdue.count() * SPARSE;
     let mut wave = Vec::from_iter(in_span.take(most));
-    let end = wave.get(wave.len() - wave.len().div_ceil(WAVE_PARTS))?.0.0;
-    if end <= now || wave.len() == most {
+    let mostly_due = wave.get(wave.len() - wave.len().div_ceil(WAVE_PARTS))?.0.0;
+    let all_due = wave.last()?.0.0;
+    if mostly_due <= now || wave.len() == most {
         return None;
     }
     wave.sort_unstable_by_key(|&((_, offset), _)| offset);
@@ -110,7 +118,10 @@ pub(super) fn wave_end(
     let whole = read_bytes(wave.iter());
     let saved = (part(true) + part(false)).saturating_sub(whole);
     let may_sweep = wave[0].0.1 >= sweep_from;
-    (may_sweep && saved >= MIN_SAVED_BYTES.max(whole / 3)).then_some(end)
+    (may_sweep && saved >= MIN_SAVED_BYTES.max(whole / 3)).then_some(Wave {
+        mostly_due,
+        all_due,
+    })
 }
 
 /// Estimates what is read for timers that ascend by offset.
@@ -197,12 +208,13 @@ mod tests {
         let end = |count: u64, due: fn(u64) -> u64, now| {
             let key = |offset| (Timestamp(due(offset) as i64), QueueOffset(offset));
             let soonest = (0..count).map(|offset| (key(offset), 2048)).collect();
-            wave_end(&soonest, QueueOffset(0), Timestamp(now)).map(|end| end.0)
+            let wave = coming_wave(&soonest, QueueOffset(0), Timestamp(now));
+            wave.map(|it| (it.mostly_due.0, it.all_due.0))
         };
         let mixed: fn(u64) -> u64 = |offset| offset * 383 % 1000;
-        assert_eq!(end(40_000, mixed, 400), Some(833));
+        assert_eq!(end(40_000, mixed, 400), Some((750, 999)));
         assert_eq!(end(40_000, mixed, 20), None);
-        assert_eq!(end(40_000, mixed, 833), None);
+        assert_eq!(end(40_000, mixed, 750), None);
         assert_eq!(end(4000, mixed, 400), None);
         assert_eq!(end(40_000, |offset| offset / 40, 400), None);
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::delivery::{self, BATCH_MESSAGES, CopyBatch};
 use super::records::{self, CANCEL_REACH, SWEEP_SPAN, TIMER_CANCELS, TIMER_TOPIC};
-use super::sweep::{self, Batch, Key, Sweep};
+use super::sweep::{self, Batch, Key, Sweep, Wave};
 use super::{LogAccess, RetryableError};
 use crate::record::{Draft, Record, properties};
 use crate::retention::Reason;
@@ -56,8 +56,8 @@ struct State {
     /// If some did not fit, this has the first key and the lowest offset among those.
     left_out: Option<(Key, QueueOffset)>,
     sweep: Option<Sweep>,
-    /// The next sweep waits until then for more of a wave.
-    wave_end: Option<Timestamp>,
+    /// The next sweep waits for most of it.
+    wave: Option<Wave>,
     /// These are the records of the sweep's next batch, which were read while the last one was written.
     read_ahead: Option<Vec<Vec<u8>>>,
     copies: CopyBatch,
@@ -102,7 +102,7 @@ impl Timers {
             capacity,
             left_out: None,
             sweep: None,
-            wave_end: None,
+            wave: None,
             read_ahead: None,
             copies: CopyBatch::default(),
             settled_at: Timestamp::default(),
@@ -129,16 +129,20 @@ impl Timers {
     pub async fn step(&self, log: &impl LogAccess) -> Result<Option<Timestamp>, RetryableError> {
         let state = &mut *self.state.lock().await;
         state.copies.send(log).await?;
+        // The rest of the wave joins in, or it would need a second pass over the same blocks.
+        if state.wave.take_if(|it| it.all_due <= log.now()).is_some() {
+            (state.sweep, state.read_ahead) = (None, None);
+        }
         if state.sweep.is_none() {
             state.scan(log).await?;
             let (now, most) = (log.now(), state.batch_messages());
             let sweep_from = *state.progress.sweep_from.get_or_insert(state.scanned);
             // A clock that is set back must not prolong the wait.
-            state.wave_end = (state.wave_end)
-                .filter(|end| now < *end && *end < now + SWEEP_SPAN)
-                .or_else(|| sweep::wave_end(&state.soonest, sweep_from, now));
-            if state.wave_end.is_some() {
-                return Ok(state.wave_end);
+            state.wave = (state.wave)
+                .filter(|it| it.all_due < now + SWEEP_SPAN)
+                .or_else(|| sweep::coming_wave(&state.soonest, sweep_from, now));
+            if let Some(wave) = state.wave.filter(|it| now < it.mostly_due) {
+                return Ok(Some(wave.mostly_due));
             }
             state.sweep = Sweep::plan(&state.soonest, sweep_from, state.scanned, now, most);
         }

@@ -1,4 +1,4 @@
-//! Timers that an earlier version stored.
+//! Waves of timers: what they cost, and those that an earlier version stored.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -14,6 +14,23 @@ use crate::rig::*;
 
 /// Every call runs the store until it is answered.
 struct Log(RefCell<Rig>);
+
+impl Log {
+    fn machines(&self, timers_in_memory: usize) -> Deferred {
+        let rules = Rules {
+            level_delays: Vec::new(),
+            timers_in_memory,
+            checks: CheckRules {
+                immunity: Duration::MAX,
+                interval: Duration::MAX,
+                answer_time: Duration::MAX,
+                max_checks: 0,
+                max_age: Duration::MAX,
+            },
+        };
+        Deferred::new(rules, &Progress::default(), &self.0.borrow().shards[0])
+    }
+}
 
 impl LogReader for Log {
     fn now(&self) -> Timestamp {
@@ -68,18 +85,7 @@ async fn fire_a_wave_with_an_old_cancellation(is_carried: bool) -> Vec<u64> {
     let cancellation = Draft::of(&message(&timers, b"-"), &[list.as_bytes()]);
     log.append(cancellation.unwrap()).await.unwrap();
 
-    let rules = Rules {
-        level_delays: Vec::new(),
-        timers_in_memory: 8,
-        checks: CheckRules {
-            immunity: Duration::MAX,
-            interval: Duration::MAX,
-            answer_time: Duration::MAX,
-            max_checks: 0,
-            max_age: Duration::MAX,
-        },
-    };
-    let deferred = Deferred::new(rules, &Progress::default(), &log.0.borrow().shards[0]);
+    let deferred = log.machines(8);
     deferred.timers.step(&log).await.unwrap();
     if is_carried {
         let all = QueueOffset(0)..QueueOffset(5);
@@ -96,4 +102,54 @@ fn a_cancellation_of_the_first_release_holds_in_an_overdue_wave() {
         let delivered = fire_a_wave_with_an_old_cancellation(is_carried).now_or_never();
         assert_eq!(delivered.unwrap(), [1, 2, 3], "carried: {is_carried}");
     }
+}
+
+/// Returns the bytes that are read for each byte of the timers. Firing them takes 0.8 s of the rig's time.
+async fn fire_a_wave_in_mixed_order() -> f64 {
+    const TIMERS: u64 = 28_000;
+    let log = Log(Rig::new(Options {
+        file_bytes: 16 << 20,
+        shard_memory_bytes: 16 << 20,
+        ..options(1)
+    })
+    .into());
+    // Timers that are there before the first step count as an earlier version's, and keep their order.
+    let deferred = log.machines(1 << 20);
+    deferred.timers.step(&log).await.unwrap();
+    let (due, mut stored) = (log.now() + Duration::from_secs(60), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    for first in (0..TIMERS).step_by(8) {
+        let mut draft = Draft::default();
+        for number in first..first + 8 {
+            let wait = Wait::Until(due + Duration::from_millis(random.u64(..1000)));
+            let (queue, body) = (queue(0), body(number, 1600));
+            wait.draft(&mut draft, &message(&queue, &body), &[])
+                .unwrap();
+        }
+        stored += draft.size();
+        log.append(draft).await.unwrap();
+    }
+    let before = log.0.borrow().disk.bytes_read();
+    let fired = || log.0.borrow().shards[0].bounds("orders", 0).end.0;
+    // A real disk falls behind a wave by itself.
+    log.sleep(due.since(log.now()) + Duration::from_millis(450))
+        .await;
+    let mut counted = 0;
+    while let Some(next) = deferred.timers.step(&log).await.unwrap() {
+        let work = Duration::from_millis(800 * (fired() - counted) / TIMERS);
+        counted = fired();
+        log.sleep(work.max(next.since(log.now()))).await;
+    }
+    let read = log.0.borrow().disk.bytes_read() - before;
+    let mut numbers = log.0.into_inner().numbers(&queue(0));
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(0..TIMERS));
+    read as f64 / stored as f64
+}
+
+#[test]
+fn most_of_a_wave_is_read_only_once() {
+    let ratio = fire_a_wave_in_mixed_order().now_or_never().unwrap();
+    println!("RATIO {ratio}");
+    assert!(ratio < 1.4, "{ratio}");
 }
