@@ -71,6 +71,13 @@ impl RequestError {
         Self::new(ErrorKind::Unavailable, message)
     }
 
+    /// Consumers that this broker moved on could go on with a leader that has no record of that.
+    pub(crate) fn cut_off() -> Self {
+        Self::unavailable(
+            "the followers do not answer, so nothing was changed; try again, and see `ullage cluster status`",
+        )
+    }
+
     pub(crate) fn no_offset() -> Self {
         let message = "the group has no offset in this queue";
         Self::new(ErrorKind::NotFound, message)

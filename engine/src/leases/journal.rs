@@ -107,9 +107,14 @@ impl LeaseJournal {
         Ok((journal, replay(lines)))
     }
 
-    /// Says whether the changes cannot simply be appended. A store without POP never has the files.
-    pub fn needs_all(&self, has_changes: bool) -> bool {
-        self.has_gap || self.open.is_none() && has_changes
+    /// Says whether the next save must begin a fresh journal, and cannot append the changes.
+    pub fn needs_all(&self) -> bool {
+        (self.open.as_ref()).is_none_or(|it| it.bytes() > self.max_bytes)
+    }
+
+    /// Says whether even a save of no leases is due. A store without POP never has the files.
+    pub fn is_stale(&self) -> bool {
+        self.has_gap || self.needs_all() && self.generation > 0
     }
 
     /// Takes the journal away for a save. What stays has a gap, in case that never returns.
@@ -127,7 +132,7 @@ impl LeaseJournal {
         let lines = Vec::from_iter(changes.iter().map(Line::Change));
         let journal = self.open.take();
         // A failure that lasts shows in the save that follows.
-        self.open = journal.and_then(|it| it.append(&lines, self.max_bytes).ok()?);
+        self.open = journal.and_then(|it| it.append(&lines, u64::MAX).ok()?);
         self.open.is_some()
     }
 

@@ -17,12 +17,14 @@ const SENDS_POLL: Duration = Duration::from_millis(5);
 ///
 /// Forget the topic itself only afterwards. A crash half-way then leaves an empty topic, and never
 /// old messages that would come back with the name.
+///
+/// Returns true once a failover would keep the deletion, and false if this replica stops leading first.
 pub async fn drop_messages<D: Driver>(
     saver: &Saver<D>,
     topic: &Arc<str>,
     by: Arc<str>,
     report: impl FnOnce(&[(QueueKey, Range<QueueOffset>)]),
-) -> disk::Result<()> {
+) -> disk::Result<bool> {
     let driver = &*saver.driver;
     let has_waiting_appends = async || {
         let name = Arc::clone(topic);
@@ -38,6 +40,19 @@ pub async fn drop_messages<D: Driver>(
     (saver.record_unread(&dropped, Reason::TopicDeleted, Some(by))).await?;
     let floors = dropped.into_iter().map(|(queue, range)| (queue, range.end));
     (driver.on_segment_manager(|manager| manager.save_floors(floors))).await?;
+    let is_replicated = await_followers(saver).await;
     driver.forget_offsets(topic).await;
-    saver.save_offsets().await
+    saver.save_offsets().await?;
+    Ok(is_replicated)
+}
+
+/// This never gives up. A topic that was made again would move its consumers to the floors, and they
+/// may go on with a leader that has the messages before those, and no record of their loss.
+async fn await_followers<D: Driver>(saver: &Saver<D>) -> bool {
+    while !saver.confirm().await {
+        if saver.volume.feed().is_closed() {
+            return false;
+        }
+    }
+    true
 }

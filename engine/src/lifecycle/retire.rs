@@ -98,7 +98,7 @@ impl<D: Driver> Rounds<D> {
             saver.record(proposal.losses.clone());
             saver.save_ledger().await?;
             // Consumers are about to be moved past these files, and may go on with the next leader.
-            if !saver.is_replicated_soon().await {
+            if !saver.confirm().await {
                 self.is_unfinished.set(true);
                 return Ok((survey, Proposal::default()));
             }

@@ -19,9 +19,6 @@ use crate::{Options, QueueKey, QueueOffset, Volume, disk};
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// With the save itself, a crash repeats the acknowledged messages of less than a second.
 const LEASE_INTERVAL: Duration = Duration::from_millis(500);
-/// A follower that is silent has left the in-sync set by then, unless this replica is cut off itself.
-const REPLICATION_TIMEOUT: Duration = Duration::from_secs(5);
-const REPLICATION_POLL: Duration = Duration::from_millis(5);
 const MAX_SAVE_PAUSE: Duration = Duration::from_secs(5);
 
 /// No borrow lives across a wait, and each file has one save at a time.
@@ -127,19 +124,9 @@ impl<D: Driver> Saver<D> {
     }
 
     /// Waits a while for the followers, and says whether a failover would keep all that was saved.
-    pub(super) async fn is_replicated_soon(&self) -> bool {
-        let feed = self.volume.feed();
-        if !feed.waits() {
-            return true;
-        }
-        let (probe, deadline) = (feed.probe(), self.driver.now().steady + REPLICATION_TIMEOUT);
-        while !feed.is_replicated(probe) {
-            if feed.is_closed() || self.driver.now().steady >= deadline {
-                return false;
-            }
-            self.driver.sleep(REPLICATION_POLL).await;
-        }
-        true
+    pub async fn confirm(&self) -> bool {
+        let sleep = |span| self.driver.sleep(span);
+        self.volume.feed().confirm(sleep).await
     }
 
     pub async fn save_offsets(&self) -> disk::Result<()> {
@@ -161,27 +148,26 @@ impl<D: Driver> Saver<D> {
 
     async fn save_leases(&self) -> disk::Result<()> {
         let journal = &mut *self.lease_journal.lock().await;
-        let mut changes = self.driver.take_unsaved_leases(false).await;
-        let mut is_all = journal.needs_all(!changes.is_empty());
-        while is_all || !changes.is_empty() {
-            if is_all {
-                changes = self.driver.take_unsaved_leases(true).await;
+        loop {
+            let leases = self.driver.take_unsaved_leases(journal.needs_all()).await;
+            if leases.is_empty() && !journal.is_stale() {
+                return Ok(());
             }
             let (mut moved, volume) = (journal.take(), self.volume.clone());
             self.save_ledger().await?;
-            let changes = std::mem::take(&mut changes);
             let save = self.driver.blocking(move || {
-                let is_saved = match is_all {
-                    true => moved.save_all(&volume, &changes).map(|()| true),
-                    false => Ok(moved.append(&changes)),
+                let is_saved = match moved.needs_all() {
+                    true => moved.save_all(&volume, &leases).map(|()| true),
+                    false => Ok(moved.append(&leases)),
                 };
                 (moved, is_saved)
             });
             let is_saved;
             (*journal, is_saved) = save.await;
-            is_all = !is_saved?;
+            if is_saved? {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     pub(super) async fn save_progress(&self) -> disk::Result<()> {

@@ -2,16 +2,18 @@
 //! and blocks on its disk.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use super::feed::{Extent, is_mirrored};
+use super::pace::Pace;
 use super::packet::{Held, Manifest, SealedFile};
 use super::{Feed, Identity, Message, Packet, Session};
 use crate::disk::{self, Access, BLOCK_BYTES, Blocks};
 use crate::housekeeping::{Kind, imported, seal};
 use crate::{FileStart, Journal, Options, SavedFile, Volume};
 
-/// One read at a time of this size is hardly felt by the leader's writes.
-const READ_BYTES: u32 = 512 << 10;
+/// A write that finds a read of this size ahead of it hardly waits.
+const READ_BYTES: u32 = 256 << 10;
 /// Once so little is left on the disk, the feed can hold what is written while that is sent.
 const LAST_ROUND_BYTES: u64 = 8 << 20;
 
@@ -27,6 +29,7 @@ pub struct CatchUp {
     /// These go out once the round is over.
     last_packets: VecDeque<Packet>,
     is_attached: bool,
+    pace: Pace,
 }
 
 pub enum CatchUpStep {
@@ -62,6 +65,7 @@ impl CatchUp {
         };
         let catch_up = Self {
             volume: volume.clone(),
+            pace: Pace::new(feed.published_bytes()),
             feed,
             session,
             sent: BTreeMap::new(),
@@ -139,6 +143,15 @@ impl CatchUp {
             }
         }
         Ok(CatchUpStep::Done)
+    }
+
+    /// Says how long to rest after a step whose `bytes` took so long to read and send.
+    pub fn rest(&mut self, bytes: usize, took: Duration, now: Duration) -> Duration {
+        // In the last round, the leader's new writes wait for the follower in memory.
+        if self.is_attached {
+            return Duration::ZERO;
+        }
+        (self.pace).rest((bytes as u64, took), self.feed.published_bytes(), now)
     }
 
     fn begin_round(&mut self) -> disk::Result<()> {

@@ -4,11 +4,14 @@
 //! for bookkeeping: a shard takes it twice for each write, and never for a single message.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use futures_util::future::select;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::followers::Followers;
@@ -23,6 +26,8 @@ use crate::{AppendError, FileStart};
 
 /// These say something about one host, and stay on it.
 const LOCAL_FILES: [&str; 2] = [super::identity::NAME, "scrub.json"];
+/// A follower that is silent has left the in-sync set by then, unless this replica is cut off itself.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Default)]
 pub struct Feed(Arc<Shared>);
@@ -47,6 +52,15 @@ struct State {
     /// These files have a write under way, each with the time at which that was first seen. `None`
     /// stands for a write that has failed, until any other succeeds.
     unwritten: BTreeMap<Option<FileStart>, Option<Duration>>,
+    /// Each call of [`Feed::confirm`] that waits has an entry here, under its packet.
+    confirming: BTreeMap<u64, Waker>,
+}
+
+impl State {
+    /// Says whether the packet is replicated, or never will be.
+    fn is_settled(&self, packet: u64) -> bool {
+        self.followers.is_closed || self.followers.replicated() >= packet
+    }
 }
 
 /// How much of a log file there is.
@@ -115,9 +129,24 @@ impl Feed {
         !followers.is_closed && followers.replicated() >= packet
     }
 
-    /// Publishes nothing but a number. Once that is replicated, this replica still led after the call.
-    pub fn probe(&self) -> u64 {
-        self.change(|it| it.followers.probe())
+    /// Waits a while for the followers. Says whether a failover would keep all that was published
+    /// before the call, which also shows that this replica still led then.
+    pub async fn confirm<F: Future>(&self, sleep: impl FnOnce(Duration) -> F) -> bool {
+        if !self.waits() {
+            return true;
+        }
+        let packet = self.change(|it| it.followers.probe());
+        let settled = poll_fn(|context| {
+            let state = &mut *self.0.state.lock();
+            if state.is_settled(packet) {
+                return Poll::Ready(());
+            }
+            state.confirming.insert(packet, context.waker().clone());
+            Poll::Pending
+        });
+        select(pin!(settled), pin!(sleep(CONFIRM_TIMEOUT))).await;
+        self.0.state.lock().confirming.remove(&packet);
+        self.is_replicated(packet)
     }
 
     /// Returns `None` while the follower is in the in-sync set. Call it again after a proposal.
@@ -222,6 +251,12 @@ impl Feed {
             }
             let is_refusing = state.followers.is_closed || state.shortage.is_some();
             self.0.is_refusing.store(is_refusing, Ordering::Relaxed);
+            while let Some((&packet, waker)) = state.confirming.first_key_value()
+                && state.is_settled(packet)
+            {
+                waker.wake_by_ref();
+                state.confirming.pop_first();
+            }
         }
         outcome
     }
@@ -341,6 +376,10 @@ impl Feed {
             it.followers
                 .publish(bytes.len(), || Packet { message, payload })
         });
+    }
+
+    pub(super) fn published_bytes(&self) -> u64 {
+        self.0.state.lock().followers.published_bytes
     }
 
     pub(super) fn extents(&self) -> BTreeMap<FileStart, Extent> {

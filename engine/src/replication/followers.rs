@@ -72,7 +72,7 @@ pub(super) struct Followers {
     sessions: u64,
     /// These count the packets, and their payloads.
     pub(super) published: u64,
-    published_bytes: u64,
+    pub(super) published_bytes: u64,
     /// The controllers have these followers in sync.
     agreed: BTreeSet<ReplicaId>,
     /// This adds those whom a proposal may yet put there, however late it arrives.

@@ -15,6 +15,7 @@ mod followers;
 mod identity;
 mod incoming;
 mod indexer;
+mod pace;
 mod packet;
 mod repairs;
 mod replica;

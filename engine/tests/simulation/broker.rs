@@ -146,8 +146,9 @@ impl Broker {
         let dropping = lifecycle::drop_messages(&self.saver, &name, "test".into(), |ranges| {
             floors.extend(ranges.iter().map(|(queue, it)| (queue.clone(), it.end)));
         });
-        let is_dropped = dropping.await.is_ok();
-        if is_dropped && node.replicate().await {
+        let is_replicated = dropping.await;
+        let is_dropped = is_replicated.is_ok();
+        if is_replicated.unwrap_or(false) {
             node.world.model().deleted(floors);
         }
         node.pause(node.world.span(500)).await;

@@ -12,7 +12,7 @@ use ullage_engine::*;
 
 use crate::Tally;
 use crate::clock::{AGES, Clock, Moment, SMALL_STEP};
-use crate::messages::{GROUPS, Kind, LEVEL_DELAYS, Letter, Number, number};
+use crate::messages::{DELETED_TOPIC, GROUPS, Kind, LEVEL_DELAYS, Letter, Number, number};
 use crate::pop::PopModel;
 
 pub(crate) const ASYNC_WINDOW: Duration = Duration::from_millis(500);
@@ -49,6 +49,8 @@ pub(crate) struct Model {
     /// The halves that damaged notes speak of, some of which no one has heard of yet.
     harmed_resolutions: BTreeSet<Place>,
     floors: BTreeMap<QueueKey, QueueOffset>,
+    /// A reader has been moved to these offsets, if only by a leader that has since been replaced.
+    shown_starts: BTreeMap<QueueKey, QueueOffset>,
     /// Acknowledged cancellations that the timers have had no chance to see.
     cancellations: Vec<(Number, Timestamp)>,
     /// These have left their delay levels in this run. It is `None` once the disk has refused a copy.
@@ -230,6 +232,11 @@ impl Model {
             found.bounds.start >= floor,
             "deleted messages of {queue} are back"
         );
+        // A topic is out of its consumers' sight until `deleted` is called, but not out of these readers'.
+        if *queue.topic != *DELETED_TOPIC {
+            let shown = self.shown_starts.entry(queue.clone()).or_default();
+            *shown = found.bounds.start.max(*shown);
+        }
         let mut offsets = Vec::new();
         for record in Record::all(&found.records) {
             let stored = Stored {
@@ -486,15 +493,25 @@ impl Model {
         self.delivered_in_run = None;
     }
 
-    /// All within `bounds` has just been read. What lies before them was consumed or is on record.
+    /// All within `bounds` has just been read. What lies before them was consumed or is on record,
+    /// and so is what any leader has moved a reader past.
     pub(crate) fn audit(&mut self, queue: &QueueKey, bounds: Bounds, ledger: &Ledger) {
         let slots = self.queues.entry(queue.clone()).or_default();
         slots.retain(|at, known| *at < bounds.end || !self.hidden.contains(&known.log_offset));
         if let Some((offset, stored)) = slots.range(bounds.end..).next() {
             panic!("{offset} of {queue} is lost, past the queue's end: {stored:?}");
         }
-        let gone = slots.extract_if(..bounds.start, |_, _| true);
-        for (offset, stored) in gone.filter(|_| !is_carried_forward(&queue.topic)) {
+        let shown = self.shown_starts.get(queue).copied().unwrap_or_default();
+        let passed = Vec::from_iter(
+            slots
+                .range(..bounds.start.max(shown))
+                .map(|(at, it)| (*at, *it)),
+        );
+        *slots = slots.split_off(&bounds.start);
+        for (offset, stored) in passed
+            .into_iter()
+            .filter(|_| !is_carried_forward(&queue.topic))
+        {
             (self.pop).check_finished((queue, offset), stored.log_offset, ledger);
             for (group, seen) in GROUPS
                 .into_iter()

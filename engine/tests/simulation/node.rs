@@ -130,19 +130,6 @@ impl Node {
         self.run < self.world.model().runs
     }
 
-    /// Waits for the followers, and says whether a failover would keep all that was saved so far.
-    pub(crate) async fn replicate(&self) -> bool {
-        let feed = self.volume.feed();
-        let probe = feed.probe();
-        while !feed.is_replicated(probe) {
-            if feed.is_closed() {
-                return false;
-            }
-            self.pause(Duration::from_millis(5)).await;
-        }
-        true
-    }
-
     /// A POP group's offset is its oldest unacknowledged message.
     pub(crate) fn follow_leases(&self, queue: &QueueKey) {
         let floor = self

@@ -219,7 +219,10 @@ impl Broker {
             return;
         }
         let acks = node.world.model().pop.acked_in_run.clone();
-        if self.saver.save_offsets().await.is_ok() && node.replicate().await && !node.is_deposed() {
+        if self.saver.save_offsets().await.is_ok()
+            && self.saver.confirm().await
+            && !node.is_deposed()
+        {
             node.world
                 .model()
                 .pop

@@ -26,8 +26,8 @@ use crate::serving::accepted::{Accepted, AcceptedStream};
 
 const TICK: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(5);
-/// This allows for dropping a follower that has gone silent.
-const CONFIRM_TIMEOUT: Duration = Duration::from_secs(4);
+/// At a stop, followers that are not waited for get this long for the last packets.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(4);
 /// A follower gives up on a silent leader by then.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A follower reads its unsealed files before it answers, and a slow disk must get through them.
@@ -148,14 +148,7 @@ impl Leader {
     /// Returns once a failover would keep all that has been saved, and this broker is known to
     /// have led until after the call.
     pub(crate) async fn confirm(&self) -> Result<(), RequestError> {
-        let feed = self.feed();
-        if !feed.waits() {
-            return Ok(());
-        }
-        let (mut progress, packet) = (self.progress.subscribe(), feed.probe());
-        let is_settled = progress.wait_for(|()| feed.is_replicated(packet) || feed.is_closed());
-        drop(timeout(CONFIRM_TIMEOUT, is_settled).await);
-        feed.is_replicated(packet).then_some(()).ok_or_else(|| {
+        self.feed().confirm(sleep).await.then_some(()).ok_or_else(|| {
             RequestError::unavailable(
                 "the followers have not confirmed this, so a failover may undo it; try again, and see `ullage cluster status`",
             )
@@ -190,7 +183,7 @@ impl Leader {
                 sleep(RETRY).await;
             }
         };
-        let _ = timeout(CONFIRM_TIMEOUT, are_level).await;
+        let _ = timeout(FINISH_TIMEOUT, are_level).await;
         self.close();
     }
 
@@ -339,14 +332,19 @@ impl Leader {
             )
         })
         .await;
+        let mut began = clock::steady();
         loop {
             match step? {
                 CatchUpStep::Send(packet) => {
-                    timeout(CATCH_UP_TIMEOUT, send(stream, &[packet.into()])).await??
+                    let bytes = packet.payload.len();
+                    timeout(CATCH_UP_TIMEOUT, send(stream, &[packet.into()])).await??;
+                    let now = clock::steady();
+                    clock::sleep(catch_up.rest(bytes, now - began, now)).await;
                 }
                 CatchUpStep::Wait => sleep(RETRY).await,
                 CatchUpStep::Done => return Ok(()),
             }
+            began = clock::steady();
             (step, catch_up) = blocking(move || (catch_up.step(), catch_up)).await;
         }
     }

@@ -154,7 +154,7 @@ impl Leader<'_> {
         let stop = async |broker: Rc<Broker>| {
             let (node, outcome) = (&broker.node, lifecycle::stop(&broker.saver, &*broker).await);
             node.call_segment_manager(SegmentManager::tick).await;
-            let is_clean = node.replicate().await && outcome.is_ok() && !node.is_deposed();
+            let is_clean = broker.saver.confirm().await && outcome.is_ok() && !node.is_deposed();
             if is_clean {
                 broker.note_clean_stop();
             }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use serde_json::Value;
 use ullage_engine::SavedFile;
 use ullage_engine::replication::*;
@@ -121,7 +122,9 @@ fn no_inventory_makes_a_leader_panic() {
 #[test]
 fn an_answer_to_a_mark_that_was_never_sent_confirms_nothing() {
     let pair = busy_pair();
-    let probe = pair.feed.probe();
+    let unanswered = pair.feed.confirm(async |_| ()).now_or_never();
+    assert_eq!(unanswered, Some(false));
+    let probe = pair.feed.published();
     let answer = Message::Ack(u64::MAX).into();
     assert!((pair.feed).handle(pair.session.unwrap(), answer, Duration::ZERO));
     assert!(!pair.feed.is_replicated(probe));

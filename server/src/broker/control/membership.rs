@@ -227,6 +227,9 @@ impl Membership {
         with_offsets: bool,
         by: &Requester,
     ) -> Result<(), RequestError> {
+        if with_offsets && !self.saver.confirm().await {
+            return Err(RequestError::cut_off());
+        }
         let delete = Proposal::Command(Command::DeleteGroup(Arc::clone(&name)));
         audit(by, "group", &name, &self.metadata.propose(delete).await?);
         self.groups.forget(&name);

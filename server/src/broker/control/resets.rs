@@ -76,6 +76,9 @@ impl Resets {
                 .collect(),
         };
         self.check_group_is_known(&group).await?;
+        if !self.saver.confirm().await {
+            return Err(RequestError::cut_off());
+        }
 
         let mut targets = Targets::new();
         for queue in queues {

@@ -107,6 +107,9 @@ impl Topics {
 
     pub(crate) async fn delete(&self, name: &str, by: &Requester) -> Result<(), RequestError> {
         let name: Arc<str> = changeable(name)?.into();
+        if !self.saver.confirm().await {
+            return Err(RequestError::cut_off());
+        }
         let dropped = self.drop_messages(&name, by);
         let change = self.metadata.delete_topic(&name, dropped).await?;
         audit(by, "topic", &name, &change);
@@ -125,7 +128,8 @@ impl Topics {
                 by.has(format_args!("deleted {messages} with topic {topic}"));
             }
         });
-        Ok(dropping.await?)
+        // A broker that has stopped leading forgets the topic too, which keeps it out of sight.
+        Ok(dropping.await.map(drop)?)
     }
 }
 

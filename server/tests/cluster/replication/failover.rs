@@ -3,12 +3,13 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use futures_util::future::join_all;
 use ullage_protocol::body::{LockRequest, LockResponse, MessageQueue};
 use ullage_protocol::client::{Connection, Request};
 use ullage_protocol::json;
-use ullage_protocol::request::{GET_BROKER_CONFIG, LOCK_BATCH_MQ, UPDATE_BROKER_CONFIG};
+use ullage_protocol::request::*;
 use ullage_protocol::response::SERVICE_NOT_AVAILABLE;
-use ullage_testkit::{Cluster, Disk, Need, Signal, needs, wait_until};
+use ullage_testkit::{Broker, Cluster, Disk, Need, Signal, needs, wait_until};
 
 use super::{brokers, name_server, pair, with_leader};
 use crate::kit::*;
@@ -107,6 +108,53 @@ async fn a_leader_that_wakes_up_replaced_acknowledges_nothing_of_its_own() {
     assert_eq!(cluster.await_sync(), old);
     assert_eq!(bodies(&read(&client, TOPIC, 0).await), expected);
     assert!(cluster.assert_same_files() >= 2);
+}
+
+/// The second leader is the replica that had forwarded it, and the third is one that it forwards to.
+#[tokio::test]
+async fn a_producer_that_sends_nothing_more_is_known_to_each_new_leader() {
+    let (mut cluster, old, _) = pair().await;
+    let producer = connect(&cluster.brokers[1 - old]).await;
+    join_as_producer(&producer).await;
+    let await_producer = async |leader: &Broker| {
+        let client = connect(leader).await;
+        eventually("the leader to know the producer", async || {
+            let list = Request::new(GET_PRODUCER_CONNECTION_LIST).field("producerGroup", PRODUCERS);
+            client.ask(list).await.is_ok()
+        })
+        .await;
+    };
+    cluster.brokers[old].kill();
+    await_producer(&cluster.brokers[cluster.await_successor(old)]).await;
+
+    cluster.brokers[old].start();
+    cluster.await_sync();
+    cluster.cli("cluster switch").exits(0);
+    assert_eq!(cluster.await_sync(), old);
+    await_producer(&cluster.brokers[old]).await;
+}
+
+#[tokio::test]
+async fn a_leader_that_is_cut_off_moves_no_consumer() {
+    let (mut cluster, leader, client) = pair().await;
+    send(&client, 0, message("unread")).await;
+    client.commit_offset(GROUP, TOPIC, 0, 0).await.unwrap();
+    cluster.name_servers[0].stop(Signal::KILL);
+    cluster.brokers[1 - leader].kill();
+    let delete_group = Request::new(DELETE_SUBSCRIPTIONGROUP).field("groupName", GROUP);
+    let requests = [
+        Request::new(DELETE_TOPIC_IN_BROKER).field("topic", TOPIC),
+        delete_group.field("cleanOffset", "true"),
+        Request::new(INVOKE_BROKER_TO_RESET_OFFSET)
+            .field("topic", TOPIC)
+            .field("group", GROUP)
+            .field("timestamp", -1)
+            .field("isForce", "true"),
+    ];
+    let refuse = |it| assert_refused(&client, it, SERVICE_NOT_AVAILABLE, "nothing was changed");
+    join_all(requests.map(refuse)).await;
+    assert_eq!(client.read_offset(GROUP, TOPIC, 0).await.unwrap(), Some(0));
+    assert_eq!(bodies(&read(&client, TOPIC, 0).await), ["unread"]);
 }
 
 #[tokio::test]
