@@ -14,7 +14,7 @@ use ullage_protocol::client::{Connection, NewMessage, Request};
 use ullage_protocol::request::CONTROLLER_GET_SYNC_STATE_DATA;
 
 use super::findings::{Findings, Target};
-use super::process::{Process, command, measure, wait_until};
+use super::process::{self, Process, command, measure, wait_until};
 use super::rocketmq;
 use super::testbed::{NAME_SERVER, Testbed};
 use crate::cluster::block_on;
@@ -25,6 +25,8 @@ const PORTS: [u16; 2] = [10911, 20911];
 const TOPIC: &str = "replicated";
 const PROBE_INTERVAL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(180);
+/// The usual latency is the median of so many rounds of a second.
+const USUAL_ROUNDS: u64 = 9;
 
 #[derive(Args)]
 pub(super) struct Options {
@@ -59,6 +61,16 @@ struct Figures {
     false_failovers: f64,
     after_kill: f64,
     after_silence: f64,
+    /// Only Ullage's is measured.
+    catch_up: Option<CatchUp>,
+}
+
+/// A steady producer's p99 in each round, in ms, while the leader has no follower and while it fills one.
+struct CatchUp {
+    usual: Vec<f64>,
+    during: Vec<f64>,
+    bytes: f64,
+    seconds: f64,
 }
 
 pub(super) fn run(bed: &Testbed, options: &Options) -> Result<Findings> {
@@ -122,12 +134,33 @@ pub(super) fn run(bed: &Testbed, options: &Options) -> Result<Findings> {
         &over_lone,
         Target::AtMost(1.4),
     );
+    let catch_up = ours.catch_up.as_ref().context("no catch-up was measured")?;
+    catch_up.report(&mut findings);
     findings.note(format!(
         "A lone Ullage: {:.0} a second, {lone_cpu_us:.2} µs each",
         lone.results.messages_per_second
     ));
     findings.note(lone.title());
     Ok(findings)
+}
+
+impl CatchUp {
+    fn report(&self, findings: &mut Findings) {
+        let [usual, during] = [&self.usual, &self.during].map(|it| median(it.iter().copied()));
+        findings.push(
+            &["p99 ms during a catch-up, and over the usual"],
+            &[f64::NAN, during, during / usual],
+            Target::AtMost(2.0),
+        );
+        let worst = |rounds: &[f64]| rounds.iter().copied().fold(0.0, f64::max);
+        findings.note(format!(
+            "The catch-up: {:.2} GiB in {:.1} s. The worst second's p99 was {:.2} ms, and {:.2} ms before it",
+            self.bytes / f64::from(1 << 30),
+            self.seconds,
+            worst(&self.during),
+            worst(&self.usual)
+        ));
+    }
 }
 
 impl<'a> Pair<'a> {
@@ -162,13 +195,14 @@ impl<'a> Pair<'a> {
             _name_server: name_server,
         };
         for at in 0..2 {
-            pair.start_broker(at)?;
+            pair.start_broker(at, "")?;
             await_sync(at + 1)?;
         }
         Ok(pair)
     }
 
-    fn start_broker(&mut self, at: usize) -> Result<()> {
+    /// Ullage is started by the `launcher`, such as `chrt`.
+    fn start_broker(&mut self, at: usize, launcher: &str) -> Result<()> {
         let (bed, port, name) = (self.bed, PORTS[at], format!("replica{at}"));
         let cpus = [bed.broker_cpus.clone(), bed.load_cpu.to_string()][at].clone();
         let settings = format!(
@@ -184,7 +218,7 @@ impl<'a> Pair<'a> {
             let own = format!(
                 "namesrvAddr={NAME_SERVER}\nshards=1\nadminListenAddress=127.0.0.1:{admin}"
             );
-            let mut serve = command(&format!("taskset --cpu-list {cpus}"));
+            let mut serve = command(&format!("{launcher} taskset --cpu-list {cpus}"));
             serve
                 .arg(&bed.ullage)
                 .args(["serve", "-c"])
@@ -209,6 +243,8 @@ impl<'a> Pair<'a> {
             in_sync(&after) == 2,
             "the follower fell out of sync, so that rate is not of two copies"
         );
+        let catch_up = (!self.is_stock).then(|| self.fill_follower(1 - leader));
+        let catch_up = catch_up.transpose()?;
         let mut time = |signal| {
             let each = (0..rounds).map(|_| self.time_failover(signal));
             anyhow::Ok(median(each.collect::<Result<Vec<_>>>()?))
@@ -219,6 +255,49 @@ impl<'a> Pair<'a> {
             false_failovers: (after["masterEpoch"].as_u64().unwrap_or_default() - epoch) as f64,
             after_kill: time(Signal::KILL)?,
             after_silence: time(Signal::STOP)?,
+            catch_up,
+        })
+    }
+
+    /// Empties the follower, which then copies all that the load has left.
+    fn fill_follower(&mut self, follower: usize) -> Result<CatchUp> {
+        let (bed, store) = (self.bed, self.bed.store.join(format!("replica{follower}")));
+        self.brokers[follower] = None;
+        process::run(command("rm -rf").arg(&store))?;
+        bed.sync()?;
+        // A follower that is catching up is not waited for, so the usual latency is without one too.
+        await_sync(1)?;
+        std::thread::sleep(bed.scaled_seconds(6));
+        let round = || {
+            let steady = format!("produce -t {TOPIC} --rate 2000 -w 100ms -d 1s");
+            let results = measure(&mut bed.scenario(&steady))?.results;
+            anyhow::Ok(results.millis(|it| it.p99))
+        };
+        let usual = (0..bed.scaled(USUAL_ROUNDS)).map(|_| round());
+        let usual = usual.collect::<Result<_>>()?;
+
+        // The producer shares the follower's CPU, and must never wait for it.
+        self.start_broker(follower, "chrt --idle 0")?;
+        let (start, mut during) = (Instant::now(), Vec::new());
+        wait_until("the catch-up", PATIENCE, || {
+            during.push(round()?);
+            Ok(in_sync(&sync_state()?) == 2)
+        })?;
+        let seconds = start.elapsed().as_secs_f64();
+        let usage = process::run(command("du --summarize --block-size=1").arg(&store))?;
+        let bytes = usage
+            .split_whitespace()
+            .next()
+            .unwrap_or_default()
+            .parse()?;
+        self.brokers[follower] = None;
+        await_sync(1)?;
+        self.start_broker(follower, "")?;
+        Ok(CatchUp {
+            usual,
+            during,
+            bytes,
+            seconds,
         })
     }
 
@@ -234,7 +313,7 @@ impl<'a> Pair<'a> {
         let seconds = start.elapsed().as_secs_f64();
         eprintln!("   {seconds:.2} s after {signal:?}");
         self.brokers[leader] = None;
-        self.start_broker(leader)?;
+        self.start_broker(leader, "")?;
         Ok(seconds)
     }
 }
