@@ -4,30 +4,44 @@ use std::ops::{Deref, DerefMut, Range};
 
 use super::{BLOCK_BYTES, File, Result, block_ceil, block_floor, read_around_bad_blocks};
 
-/// These bytes are block-aligned and a whole number of blocks long. They stay where they are when this
-/// value moves.
+/// These bytes are aligned to a block, or to a smaller unit, and a whole number of those long. They
+/// stay where they are when this value moves.
 #[derive(Default)]
 pub struct Blocks {
     memory: Box<[u8]>,
     start: usize,
     len: usize,
+    unit: usize,
 }
 
 impl Blocks {
     pub(crate) fn zeroed(at_least: usize) -> Self {
-        let len = at_least.next_multiple_of(BLOCK_BYTES);
-        let memory = vec![0; len + BLOCK_BYTES].into_boxed_slice();
-        let start = memory.as_ptr().align_offset(BLOCK_BYTES);
-        Self { memory, start, len }
+        Self::in_units(at_least, BLOCK_BYTES)
+    }
+
+    pub(crate) fn in_units(at_least: usize, unit: usize) -> Self {
+        let len = at_least.next_multiple_of(unit);
+        let memory = vec![0; len + unit].into_boxed_slice();
+        let start = memory.as_ptr().align_offset(unit);
+        Self {
+            memory,
+            start,
+            len,
+            unit,
+        }
+    }
+
+    pub(crate) fn unit(&self) -> usize {
+        self.unit
     }
 
     /// Takes a new length and keeps its old bytes, if that uses most of its memory.
-    pub(crate) fn refit(&mut self, at_least: usize) -> bool {
+    pub(crate) fn refit(&mut self, at_least: usize, unit: usize) -> bool {
         let (len, room) = (
-            at_least.next_multiple_of(BLOCK_BYTES),
-            self.memory.len() - BLOCK_BYTES,
+            at_least.next_multiple_of(unit),
+            self.memory.len() - self.unit,
         );
-        let fits = (room / 4 * 3..=room).contains(&len);
+        let fits = unit == self.unit && (room / 4 * 3..=room).contains(&len);
         if fits {
             self.len = len;
         }

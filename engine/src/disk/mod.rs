@@ -68,6 +68,10 @@ pub trait Disk: Send + Sync {
     }
     fn sync_dir(&self, directory: &Path) -> Result<()>;
     fn space(&self, directory: &Path) -> Result<Space>;
+    /// Returns the unit of a direct read of this file, which is a block unless it is known to be less.
+    fn read_unit(&self, _file: &Path) -> usize {
+        BLOCK_BYTES
+    }
 }
 
 pub trait File: Any + Send + Sync {

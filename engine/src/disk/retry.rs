@@ -170,7 +170,8 @@ impl Pending {
 
     /// Keeps the first `len` bytes that a read has brought, and leaves a buffer for the rest.
     fn keep_part(&mut self, buffer: &mut Blocks, len: usize) {
-        let part = std::mem::replace(buffer, Blocks::zeroed(buffer.len() - len));
+        let rest = Blocks::in_units(buffer.len() - len, buffer.unit());
+        let part = std::mem::replace(buffer, rest);
         match &mut self.partial {
             Some((whole, filled)) => {
                 whole[*filled..][..len].copy_from_slice(&part[..len]);

@@ -185,6 +185,7 @@ impl Store {
             queues,
             segments: segments.clone(),
             witness: volume.witness(),
+            read_unit: volume.disk().read_unit(&volume.note()),
             feed: volume.feed().clone(),
             last_stored_at,
         };

@@ -19,6 +19,9 @@ pub struct Options {
     /// This is one shard's part of the memory budget. The store takes three quarters of it, and leaves
     /// the rest for connections and queues.
     pub shard_memory_bytes: usize,
+    /// A shard may also keep so much of older records, for groups that are behind. The kernel can
+    /// take that memory back.
+    pub shard_backlog_memory_bytes: usize,
     /// A file is sealed once it has been open this long, so that a quiet broker's messages expire.
     pub max_open_time: Duration,
     pub limits: Limits,
@@ -36,7 +39,7 @@ impl Options {
         self.shards * (MAX_READ_DESCRIPTORS + 4)
     }
 
-    /// The tail holds the newest records, written or not.
+    /// The tail pins the newest records, written or not.
     pub(crate) fn tail_bytes(&self) -> usize {
         (self.shard_memory_bytes / 8).max(self.max_draft_bytes()) + BLOCK_BYTES
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::descriptors::DiskRead;
 use crate::FileStart;
-use crate::disk::{Blocks, DiskError, File, MAX_READS_IN_FLIGHT, block_floor};
+use crate::disk::{BLOCK_BYTES, Blocks, DiskError, File, MAX_READS_IN_FLIGHT};
 
 /// Reads and appends share the device. With no more than this ahead of it, an append hardly waits.
 const MAX_BYTES_IN_FLIGHT: usize = 2 << 20;
@@ -31,13 +31,20 @@ pub(super) struct Cache {
     oldest_first: VecDeque<Key>,
     bytes: usize,
     capacity_bytes: usize,
-    loads: BTreeMap<LoadId, (Key, Arc<dyn File>)>,
+    loads: BTreeMap<LoadId, Load>,
     unstarted: VecDeque<LoadId>,
     bytes_in_flight: usize,
     next_id: LoadId,
 }
 
-/// `start` is a block boundary. `end` is exact: an open file's bytes beyond it may still change.
+#[derive(Clone)]
+struct Load {
+    key: Key,
+    file: Arc<dyn File>,
+    unit: usize,
+}
+
+/// `start` is a sector's boundary. `end` is exact: an open file's bytes beyond it may still change.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 struct Key {
     source: Source,
@@ -118,9 +125,19 @@ impl Cache {
         file: &Arc<dyn File>,
         range: Range<u64>,
     ) -> LoadId {
+        self.load_in_units(source, file, range, BLOCK_BYTES)
+    }
+
+    pub(super) fn load_in_units(
+        &mut self,
+        source: Source,
+        file: &Arc<dyn File>,
+        range: Range<u64>,
+        unit: usize,
+    ) -> LoadId {
         let key = Key {
             source,
-            start: block_floor(range.start),
+            start: range.start - range.start % unit as u64,
             end: range.end,
         };
         if let Some(&Extent::Loading(id)) = self.extents.get(&key) {
@@ -130,7 +147,8 @@ impl Cache {
         self.next_id += 1;
         self.discard(key);
         self.extents.insert(key, Extent::Loading(id));
-        self.loads.insert(id, (key, Arc::clone(file)));
+        let file = Arc::clone(file);
+        self.loads.insert(id, Load { key, file, unit });
         self.unstarted.push_back(id);
         id
     }
@@ -146,8 +164,8 @@ impl Cache {
         let has_room = self.loads.len() - self.unstarted.len() < most
             && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT;
         let id = self.unstarted.pop_front_if(|_| has_room)?;
-        let (key, file) = self.loads[&id].clone();
-        let buffer = self.buffer_for((key.end - key.start) as usize);
+        let Load { key, file, unit } = self.loads[&id].clone();
+        let buffer = self.buffer_for((key.end - key.start) as usize, unit);
         self.bytes_in_flight += buffer.len();
         Some(DiskRead {
             source: self.is_wanted(key, id).then_some(key.source),
@@ -165,22 +183,22 @@ impl Cache {
 
     /// Makes room now, so that the memory of an extent that goes can serve again. New memory has to
     /// be faulted in and zeroed, which costs more than checking the records in it.
-    fn buffer_for(&mut self, len: usize) -> Blocks {
+    fn buffer_for(&mut self, len: usize, unit: usize) -> Blocks {
         while self.bytes + self.bytes_in_flight + len > self.capacity_bytes
             && let Some(oldest) = self.oldest_first.pop_front()
         {
             if let Some(mut blocks) = self.discard(oldest)
-                && blocks.refit(len)
+                && blocks.refit(len, unit)
             {
                 return blocks;
             }
         }
-        Blocks::zeroed(len)
+        Blocks::in_units(len, unit)
     }
 
-    pub(super) fn place_of(&self, id: LoadId) -> (Source, Range<u64>) {
-        let (key, _) = self.loads[&id];
-        (key.source, key.start..key.end)
+    pub(super) fn place_of(&self, id: LoadId) -> (Source, u64) {
+        let Key { source, start, .. } = self.loads[&id].key;
+        (source, start)
     }
 
     pub(super) fn handle_loaded(
@@ -189,7 +207,7 @@ impl Cache {
         buffer: Blocks,
         result: Result<usize, Arc<DiskError>>,
     ) -> Result<(), Arc<DiskError>> {
-        let (key, file) = self.loads.remove(&id).expect("a load ends once");
+        let Load { key, file, .. } = self.loads.remove(&id).expect("a load ends once");
         self.bytes_in_flight -= buffer.len();
         if !self.is_wanted(key, id) {
             return Ok(());

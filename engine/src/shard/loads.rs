@@ -21,10 +21,7 @@ pub(super) fn is_near(end: u64, next: Entry) -> bool {
 
 /// Says whether the record is neither in memory nor on its way there.
 pub(super) fn is_absent(cache: &Cache, entry: Entry, segment: &Segment, log: &Log) -> bool {
-    let in_tail = log
-        .tail
-        .get(segment.start, entry.position, entry.size as usize);
-    in_tail.is_none()
+    !(log.tail).holds(segment.start, entry.position, entry.size as usize)
         && matches!(
             cache.get(Source::Log(segment.start), range_of(entry)),
             Lookup::Absent
@@ -33,7 +30,7 @@ pub(super) fn is_absent(cache: &Cache, entry: Entry, segment: &Segment, log: &Lo
 
 /// Loads `first`, and the records that follow for as long as they are absent. Returns the first's load.
 pub(super) fn load_neighbours(
-    cache: &mut Cache,
+    (cache, unit): (&mut Cache, usize),
     first: Range<u64>,
     following: impl Iterator<Item = Entry>,
     segment: &Segment,
@@ -52,7 +49,7 @@ pub(super) fn load_neighbours(
     }
     let mut loads = ranges
         .into_iter()
-        .map(|range| cache.load(Source::Log(segment.start), &segment.log, range));
+        .map(|range| cache.load_in_units(Source::Log(segment.start), &segment.log, range, unit));
     let first = loads.next().expect("never empty");
     loads.for_each(drop);
     first

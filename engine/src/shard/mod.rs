@@ -42,7 +42,7 @@ use writer::Writer;
 
 /// The queue ends that the segment manager saves may be this stale.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
-/// After this long with no append, the newest records are read from the disk like any other.
+/// After this long with no append, the newest records are kept only as older ones are.
 const TAIL_LIFETIME: Duration = Duration::from_secs(5);
 /// Reads wait this long for a light write. One that takes longer is stalled, and they need not be.
 const WRITE_HEAD_START: Duration = Duration::from_millis(2);
@@ -75,6 +75,7 @@ pub struct ShardSeed {
     pub(crate) queues: Queues,
     pub(crate) segments: BTreeMap<FileStart, Segment>,
     pub(crate) witness: Arc<dyn File>,
+    pub(crate) read_unit: usize,
     pub(crate) feed: Feed,
     pub(crate) last_stored_at: Timestamp,
 }
@@ -111,6 +112,7 @@ impl<A, R> Shard<A, R> {
             queues,
             segments,
             witness,
+            read_unit,
             feed,
             last_stored_at,
         } = seed;
@@ -120,10 +122,10 @@ impl<A, R> Shard<A, R> {
             log: Log {
                 queues,
                 segments,
-                tail: Tail::new(options.tail_bytes()),
+                tail: Tail::new(options.tail_bytes(), options.shard_backlog_memory_bytes),
             },
             writer: Writer::new(number, &options, feed.clone(), last_stored_at),
-            reader: Reader::new(options.cache_bytes(), witness, feed),
+            reader: Reader::new(options.cache_bytes(), read_unit, witness, feed),
             ring: RetryingRing::new(ring),
             outbox: Outbox {
                 events: VecDeque::new(),
@@ -295,7 +297,9 @@ impl<A, R> Shard<A, R> {
         }
     }
 
-    pub fn drive(&mut self, now: Now) {
+    /// `wanted_from` returns the first offset of a queue that some group has yet to finish, or `None`
+    /// if the queue has no group. It decides only what stays in memory.
+    pub fn drive(&mut self, now: Now, wanted_from: &dyn Fn(&QueueKey) -> Option<QueueOffset>) {
         let Self {
             log,
             writer,
@@ -340,8 +344,9 @@ impl<A, R> Shard<A, R> {
             self.release_due = Some(now.steady + TAIL_LIFETIME);
         }
         if self.release_due.take_if(|due| *due <= now.steady).is_some() && self.writer.is_idle() {
-            self.log.tail.release();
+            self.log.tail.unpin();
         }
+        self.review_tail(now.steady, wanted_from);
         if self
             .report_due
             .take_if(|due| sealed || *due <= now.steady)
@@ -351,12 +356,31 @@ impl<A, R> Shard<A, R> {
         }
     }
 
+    fn review_tail(
+        &mut self,
+        now: Duration,
+        wanted_from: &dyn Fn(&QueueKey) -> Option<QueueOffset>,
+    ) {
+        let Log { queues, tail, .. } = &mut self.log;
+        // A queue may have thousands of groups, and claims on every chunk.
+        let mut asked = BTreeMap::new();
+        tail.review(now, |slot| {
+            *asked.entry(slot).or_insert_with(|| {
+                let (key, queue) = queues.at(slot);
+                let Bounds { start, end, .. } = queue.bounds;
+                let wanted = wanted_from(key).or((start == end).then_some(end));
+                wanted.map(|wanted| wanted.max(start))
+            })
+        });
+    }
+
     /// Returns when to call [`drive`](Self::drive) if nothing else happens, on the steady clock.
     pub fn deadline(&self) -> Option<Duration> {
         [
             self.writer.deadline(),
             self.reader.deadline(),
             self.ring.deadline(),
+            self.log.tail.deadline(),
             self.report_due,
             self.release_due,
             self.submit_due,
@@ -449,6 +473,7 @@ impl<A, R> Shard<A, R> {
                 .for_each(|(_, queue)| queue.spans.replace(file, std::iter::empty()));
             self.writer.forget(file);
             self.reader.forget(file);
+            self.log.tail.forget(file);
             self.log.segments.remove(&file);
         }
     }

@@ -115,11 +115,7 @@ impl OpenFile {
                 padded = ZEROED_AHEAD_BYTES.min(buffer.len()).min(room).max(padded);
             }
             self.touched = self.touched.max(from + padded as u32);
-            let [first, second] = tail
-                .get(self.start, from, len)
-                .expect("the backlog is shorter than the tail");
-            buffer[..first.len()].copy_from_slice(first);
-            buffer[first.len()..len].copy_from_slice(second);
+            tail.copy_unwritten(self.start, from, &mut buffer[..len]);
             buffer[len..padded].fill(0);
             let new = &buffer[(self.written - from) as usize..len];
             let is_durable = durable || self.written < self.broker_end;

@@ -25,6 +25,8 @@ pub(crate) struct Queue {
     pub(super) unreported: bool,
     /// This says whether it grew in the write that is being acknowledged.
     pub(super) unannounced: bool,
+    /// This is where the tail last noted the queue, among the claims on a chunk.
+    pub(super) claim: u32,
     pub(crate) spans: Spans,
 }
 

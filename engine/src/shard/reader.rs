@@ -1,6 +1,7 @@
 //! Walks a queue's index and gathers its records, from the tail or through the cache. A read that
 //! lacks some bytes waits for them and goes on from where it was.
 
+mod ahead;
 mod by_offset;
 mod by_time;
 
@@ -12,13 +13,13 @@ pub(super) use by_offset::RecordRead;
 
 use super::cache::{Cache, LoadId, Lookup, Source};
 use super::descriptors::{Descriptors, DiskRead};
-use super::loads::{is_absent, is_near, load_neighbours, range_of};
+use super::loads::range_of;
 use super::queues::Queue;
 use super::repair_waits::RepairWaits;
 use super::unfold::Unfolded;
 use super::unreadable::{Damaged, PROBE_ID, Unreadable};
 use super::{Event, Found, Listed, Log, Outbox, ReadError, ReadRequest};
-use crate::disk::{self, Blocks, DiskError, File, Ring};
+use crate::disk::{self, Blocks, DiskError, File, Ring, block_ceil, block_floor};
 use crate::housekeeping::Task;
 use crate::index::{Entry, Index, Run, Segment};
 use crate::record::Record;
@@ -35,11 +36,10 @@ const MAX_WAITING_BYTES: usize = 2 << 20;
 const WAITING_ROOM_BYTES: usize = 48 << 10;
 
 const INDEX_LOAD_ENTRIES: u32 = 1024;
-/// Records are loaded for this many reads like the present one.
-const READS_AHEAD: u32 = 8;
 
 pub(super) struct Reader<R> {
     cache: Cache,
+    read_unit: usize,
     descriptors: Descriptors,
     unreadable: Unreadable,
     pub(super) repair_waits: RepairWaits,
@@ -82,9 +82,15 @@ struct Window<'a> {
 }
 
 impl<R> Reader<R> {
-    pub(super) fn new(cache_bytes: usize, witness: Arc<dyn File>, feed: Feed) -> Self {
+    pub(super) fn new(
+        cache_bytes: usize,
+        read_unit: usize,
+        witness: Arc<dyn File>,
+        feed: Feed,
+    ) -> Self {
         Self {
             cache: Cache::new(cache_bytes),
+            read_unit,
             descriptors: Descriptors::default(),
             unreadable: Unreadable::new(witness),
             repair_waits: RepairWaits::new(feed),
@@ -180,10 +186,13 @@ impl<R> Reader<R> {
             let result = result.as_ref().copied().map_err(Arc::as_ref);
             return self.unreadable.handle_probed(result, now);
         }
-        let (source, bytes) = self.cache.place_of(id);
+        let (source, start) = self.cache.place_of(id);
+        let blocks = block_ceil(start)..block_floor(start + buffer.len() as u64);
         let failure = self.cache.handle_loaded(id, buffer, result).err();
-        if let (Source::Log(file), None) = (source, &failure) {
-            self.unreadable.handle_read(file, &bytes);
+        if let (Source::Log(file), None) = (source, &failure)
+            && !blocks.is_empty()
+        {
+            self.unreadable.handle_read(file, &blocks);
         }
         self.resume_records(id, failure.as_ref(), log, outbox);
         for mut read in self.waiting.remove(&id).unwrap_or_default() {
@@ -256,7 +265,12 @@ impl<R> Reader<R> {
                 .push_back(Event::Read(read.token, Ok(read.found))),
             Err(Pause::Wait(_)) if crowded => read.stop(ReadError::Busy, outbox),
             Err(Pause::Wait(id)) => {
-                read.found.records.shrink_to(WAITING_ROOM_BYTES);
+                let records = &mut read.found.records;
+                records.shrink_to(if records.is_empty() {
+                    0
+                } else {
+                    WAITING_ROOM_BYTES
+                });
                 self.waiting_reads += 1;
                 self.waiting_bytes += read.found.records.capacity();
                 self.waiting.entry(id).or_default().push(read);
@@ -412,56 +426,42 @@ impl<R> Reader<R> {
         queue: &Queue,
         log: &Log,
     ) -> Result<(), Pause> {
-        let size = entry.size as usize;
-        let pieces = match log.tail.get(segment.start, entry.position, size) {
-            Some(pieces) => pieces,
-            None if read.is_unreadable(segment.start, entry) => {
+        let (size, start) = (entry.size as usize, read.found.records.len());
+        let place = (segment.start, entry.position);
+        if start == 0 {
+            let Read { found, request, .. } = read;
+            let expected = (queue.bounds.end - found.next).min(request.max_messages.into());
+            let bytes = size.saturating_mul(expected as usize);
+            found.records.reserve(bytes.min(request.max_bytes));
+        }
+        if !log.tail.append_record(place, size, &mut read.found.records) {
+            if read.is_unreadable(segment.start, entry) {
                 return self.step_over(read, entry, segment);
             }
-            None => match self.cache.get(Source::Log(segment.start), range_of(entry)) {
+            let bytes = match self.cache.get(Source::Log(segment.start), range_of(entry)) {
                 Lookup::Loading(id) if !read.narrow => return Err(Pause::Wait(id)),
                 Lookup::Loading(_) | Lookup::Absent => {
                     return Err(self.load_records(read, entry, segment, queue, log));
                 }
-                Lookup::Ready(bytes) => {
-                    read.loaded_to = Some((
-                        segment.start,
-                        u64::from(entry.position) + bytes.len() as u64,
-                    ));
-                    let ReadRequest { queue, .. } = &read.request;
-                    let is_wanted = |record: &Record<'_>| {
-                        (record.topic(), record.queue_id(), record.queue_offset())
-                            == (&*queue.topic, queue.id, read.found.next)
-                    };
-                    match Record::verified(
-                        &bytes[..size],
-                        segment.start.at(entry.position),
-                        segment.checksum,
-                    )
-                    .filter(is_wanted)
-                    {
-                        Some(record) => [record.bytes(), &[]],
-                        None => {
-                            read.scanned_bytes += size;
-                            return self.step_over(read, entry, segment);
-                        }
-                    }
-                }
-            },
-        };
+                Lookup::Ready(bytes) => bytes,
+            };
+            let loaded_to = u64::from(entry.position) + bytes.len() as u64;
+            read.loaded_to = Some((segment.start, loaded_to));
+            // The copy comes first, since it fetches the bytes faster than the checksum would.
+            read.found.records.extend_from_slice(&bytes[..size]);
+            let (copy, key) = (&read.found.records[start..], &read.request.queue);
+            let record = Record::verified(copy, segment.start.at(entry.position), segment.checksum);
+            if record.is_none_or(|it| {
+                (it.topic(), it.queue_id(), it.queue_offset())
+                    != (&*key.topic, key.id, read.found.next)
+            }) {
+                read.found.records.truncate(start);
+                read.scanned_bytes += size;
+                return self.step_over(read, entry, segment);
+            }
+        }
         read.scanned_bytes += size;
         let Read { found, request, .. } = read;
-        let start = found.records.len();
-        if start == 0 {
-            let expected = (queue.bounds.end - found.next).min(request.max_messages.into());
-            found.records.reserve(
-                size.saturating_mul(expected as usize)
-                    .min(request.max_bytes),
-            );
-        }
-        pieces
-            .iter()
-            .for_each(|piece| found.records.extend_from_slice(piece));
         match request.filter.admits_record(&found.records[start..]) {
             true => found.messages += 1,
             false => found.records.truncate(start),
@@ -481,68 +481,6 @@ impl<R> Reader<R> {
         }
         read.found.add_hole(read.found.next..read.found.next + 1);
         Ok(())
-    }
-
-    /// Loads the record that is needed now, with those that will be next.
-    fn load_records(
-        &mut self,
-        read: &Read<R>,
-        needed: Entry,
-        segment: &Segment,
-        queue: &Queue,
-        log: &Log,
-    ) -> Pause {
-        let most = read.request.max_messages.saturating_mul(READS_AHEAD);
-        let ahead = (!read.narrow && !self.cache.is_crowded())
-            .then(|| self.window((&read.request.queue, queue), read.found.next, most, log));
-        let ahead = match ahead {
-            Some(Ok(Some(window))) => window.entries,
-            _ => Vec::new(),
-        };
-        let ahead = ahead.into_iter().zip(0..).skip(1);
-        let wanted = ahead
-            .filter(|&(entry, nth)| read.request.admits(read.found.next + nth, entry))
-            .map(|(entry, _)| entry);
-        Pause::Wait(load_neighbours(
-            &mut self.cache,
-            range_of(needed),
-            wanted,
-            segment,
-            log,
-        ))
-    }
-
-    /// Loads what follows the extent that a consumer has reached, so that the disk works while the
-    /// consumer does. Beginning just where that ends leaves out nothing that other queues want.
-    fn read_on(&mut self, read: &Read<R>, queue: &Queue, log: &Log) -> Option<LoadId> {
-        let (file, from) = read.loaded_to.filter(|_| read.request.only.is_none())?;
-        if !matches!(
-            self.cache.get(Source::Log(file), from..from + 1),
-            Lookup::Absent
-        ) {
-            return None;
-        }
-        let key = (&read.request.queue, queue);
-        let window = self
-            .window(key, read.found.next, INDEX_LOAD_ENTRIES, log)
-            .ok()?;
-        let Window {
-            segment, entries, ..
-        } = window.filter(|it| it.segment.start == file)?;
-        let mut wanted = entries.into_iter().filter(|entry| {
-            u64::from(entry.position) >= from && read.request.filter.admits_tag(entry.tag_hash)
-        });
-        let first = wanted
-            .next()
-            .filter(|&entry| is_near(from, entry) && is_absent(&self.cache, entry, segment, log))?;
-        let range = from..range_of(first).end;
-        Some(load_neighbours(
-            &mut self.cache,
-            range,
-            wanted,
-            segment,
-            log,
-        ))
     }
 }
 

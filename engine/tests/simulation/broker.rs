@@ -45,6 +45,7 @@ pub(crate) fn draw_options(world: &World) -> Options {
         sync_flush: world.model().sync_flush,
         max_message_bytes: 12 << 10,
         shard_memory_bytes: world.pick(&[8 << 10, 256 << 10]),
+        shard_backlog_memory_bytes: world.pick(&[0, 0, 16 << 10, 256 << 10]),
         max_open_time: Duration::from_secs(world.pick(&[1, 3600])),
         limits: Limits::FreeBytes(32 << 10),
     }

@@ -267,7 +267,12 @@ impl Node {
         commands
             .into_iter()
             .for_each(|command| command(shard, self));
-        shard.drive(self.world.now());
+        // Groups may be anywhere, since that must decide nothing but what stays in memory.
+        shard.drive(self.world.now(), &|_| {
+            self.world
+                .pick(&[None, Some(0), Some(u64::MAX)])
+                .map(QueueOffset)
+        });
         while let Some(event) = shard.poll_event() {
             match event {
                 Event::Appended((draft, origin, reply), outcome) => {

@@ -6,6 +6,7 @@ mod descriptors;
 mod inspection;
 mod interruptions;
 mod leases;
+mod memory;
 mod parsers;
 mod reading;
 mod replication;

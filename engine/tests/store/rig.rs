@@ -1,6 +1,6 @@
 //! Runs every part of a store on one thread, with a clock that the test moves.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +26,8 @@ pub(crate) struct Rig {
     pub(crate) appended: Vec<(u64, Result<Appended, AppendError>)>,
     reads: Vec<Result<Found, ReadError>>,
     pub(crate) reclaim_jobs: Vec<ReclaimJob>,
+    /// This is how far the groups of each queue have read.
+    pub(crate) wanted_from: HashMap<QueueKey, QueueOffset>,
     /// While this is set, the segment manager is behind: its jobs gather here.
     pub(crate) segment_manager_backlog: Option<Vec<SegmentJob>>,
 }
@@ -37,6 +39,7 @@ pub(crate) fn options(shards: usize) -> Options {
         sync_flush: true,
         max_message_bytes: 16 << 10,
         shard_memory_bytes: 256 << 10,
+        shard_backlog_memory_bytes: 0,
         max_open_time: Duration::from_secs(3600),
         limits: retention::Limits::default(),
     }
@@ -127,6 +130,7 @@ impl Rig {
             appended: Vec::new(),
             reads: Vec::new(),
             reclaim_jobs: Vec::new(),
+            wanted_from: HashMap::new(),
             segment_manager_backlog: None,
         })
     }
@@ -150,7 +154,7 @@ impl Rig {
 
     pub(crate) fn drive(&mut self, shard: usize) {
         let shard = &mut self.shards[shard];
-        shard.drive(self.now);
+        shard.drive(self.now, &|queue| self.wanted_from.get(queue).copied());
         self.jobs.extend(std::iter::from_fn(|| shard.poll_job()));
         while let Some(event) = shard.poll_event() {
             match event {

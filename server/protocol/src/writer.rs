@@ -63,8 +63,20 @@ impl<'a> FrameWriter<'a> {
     }
 
     #[inline]
-    pub fn finish(self, body: &[u8]) {
-        let out = self.out;
+    pub fn finish(mut self, body: &[u8]) {
+        self.end_header(body.len());
+        self.out.extend_from_slice(body);
+    }
+
+    /// Ends the header of a frame whose body the caller sends right after it.
+    #[inline]
+    pub fn finish_before(mut self, body_bytes: usize) {
+        self.end_header(body_bytes);
+    }
+
+    #[inline]
+    fn end_header(&mut self, body_bytes: usize) {
+        let out = &mut *self.out;
         match self.form {
             Form::Json => out.extend_from_slice(b"}}"),
             Form::Binary => {
@@ -73,10 +85,9 @@ impl<'a> FrameWriter<'a> {
             }
         }
         let header_bytes = out.len() - self.frame_start - PREFIX_BYTES;
-        set_u32(out, self.frame_start, 4 + header_bytes + body.len());
+        set_u32(out, self.frame_start, 4 + header_bytes + body_bytes);
         set_u32(out, self.frame_start + 4, header_bytes);
         out[self.frame_start + 4] = self.form as u8;
-        out.extend_from_slice(body);
     }
 
     #[inline]

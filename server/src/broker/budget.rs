@@ -1,4 +1,4 @@
-//! Divides `memoryBudget` among all that grows with load, and grants memory before it is taken.
+//! Divides the working part of `memoryBudget` among all that grows with load, and grants memory before it is taken.
 //!
 //! | Fortieths | Hold | When they are used up |
 //! |--:|---|---|

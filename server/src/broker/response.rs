@@ -20,7 +20,7 @@ pub(crate) enum Response<'a> {
     Done,
     Failed(RequestError),
     Sent(Sent<'a>),
-    Pulled(Pulled<'a>),
+    Pulled(Pulled),
     Offset(QueueOffset),
     /// A group that pops has this offset, and so many messages in flight.
     PopOffset(QueueOffset, u64),
@@ -38,12 +38,12 @@ pub(crate) struct Sent<'a> {
     pub(crate) recall_handle: Option<&'a str>,
 }
 
-pub(crate) struct Pulled<'a> {
+pub(crate) struct Pulled {
     pub(crate) status: PullStatus,
     pub(crate) next: QueueOffset,
     pub(crate) bounds: Bounds,
-    /// These are whole records, as they are stored.
-    pub(crate) records: &'a [u8],
+    /// The core sends so many bytes of records, as they are stored, after what the front end encodes.
+    pub(crate) record_bytes: usize,
 }
 
 #[derive(Clone, Copy)]

@@ -85,7 +85,7 @@ const STORE: &[Key] = &[
         "Pinned threads, 1 to 256: one per physical core, within affinity and CPU quota. It may \
          change between runs.").ullage_only(),
     key("memoryBudget", None,
-        "For caches, indexes and buffers, shared evenly: 320 MiB per shard, within a quarter of \
+        "For backlogs, caches, indexes and buffers, shared evenly: half of the host's or cgroup's \
          memory. At least 8 MiB, and 4 per shard.").ullage_only(),
     key("scrubBytesPerSecond", Some("8MiB"),
         "How fast sealed files are checked for damage; `0` for never.").ullage_only(),

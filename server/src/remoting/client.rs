@@ -192,7 +192,7 @@ impl Protocol for RemotingClient {
                 status,
                 next,
                 bounds,
-                records,
+                record_bytes,
             }) => {
                 let code = match status {
                     PullStatus::Found => response::SUCCESS,
@@ -200,13 +200,13 @@ impl Protocol for RemotingClient {
                     PullStatus::PullAgain => response::PULL_RETRY_IMMEDIATELY,
                     PullStatus::OffsetMoved => response::PULL_OFFSET_MOVED,
                 };
-                out.reserve(records.len() + 256);
+                out.reserve(256);
                 begin(out, code)
                     .field("nextBeginOffset", next.0)
                     .field("minOffset", bounds.start.0)
                     .field("maxOffset", bounds.end.0)
                     .field("suggestWhichBrokerId", 0)
-                    .finish(records);
+                    .finish_before(record_bytes);
             }
         }
     }

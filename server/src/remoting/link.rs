@@ -1,7 +1,7 @@
 //! A connection's socket, as the shard writes to it and the connection's task waits on it.
 
 use std::cell::Cell;
-use std::io;
+use std::io::{self, IoSlice};
 
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
@@ -20,10 +20,12 @@ pub(super) struct Link {
 }
 
 impl Sink for Link {
-    fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        match &self.tls {
-            None => self.socket.try_write(bytes),
-            Some(session) => session.write(&self.socket, bytes),
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        match (&self.tls, slices) {
+            // This call skips the file layer, which one with several slices passes through.
+            (None, [bytes]) => self.socket.try_write(bytes),
+            (None, _) => self.socket.try_write_vectored(slices),
+            (Some(session), _) => session.write(&self.socket, slices),
         }
     }
 

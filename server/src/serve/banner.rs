@@ -50,7 +50,7 @@ pub(super) fn print(settings: &Settings, layout: &Layout, report: Option<&Report
         format!("admin API    http://{}", settings.admin_address),
         format!("store        {store_dir:?} ({store})"),
         format!(
-            "shards       {} on CPUs {:?}, {} MiB of memory each",
+            "shards       {} on CPUs {:?}, up to {} MiB of memory each",
             layout.placement.shard_cpus.len(),
             layout.placement.shard_cpus,
             layout.share_bytes() >> 20

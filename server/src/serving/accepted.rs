@@ -116,7 +116,9 @@ impl AsyncWrite for AcceptedStream {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         match &self.tls {
-            Some(session) => self.poll_tls_write(context, || session.write(&self.socket, bytes)),
+            Some(session) => self.poll_tls_write(context, || {
+                session.write(&self.socket, &[io::IoSlice::new(bytes)])
+            }),
             None => Pin::new(&mut self.socket).poll_write(context, bytes),
         }
     }

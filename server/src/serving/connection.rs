@@ -243,7 +243,7 @@ impl Stream {
             self.socket.writable().await?;
             let written = match &self.tls {
                 Some(session) if bytes.is_empty() => session.flush(&self.socket).map(|()| 0),
-                Some(session) => session.write(&self.socket, bytes),
+                Some(session) => session.write(&self.socket, &[io::IoSlice::new(bytes)]),
                 None => self.socket.try_write(bytes),
             };
             match written {

@@ -140,6 +140,35 @@ async fn answers_that_do_not_fit_between_shards_at_once_all_come() {
 }
 
 #[tokio::test]
+async fn a_backlog_is_read_from_memory_unless_the_budget_forbids() {
+    const MESSAGES: u64 = 48;
+    for (budget, is_kept) in [(None, true), (Some("64MiB"), false)] {
+        let mut broker = broker!().with("shards", 1);
+        if let Some(budget) = budget {
+            broker.set("memoryBudget", budget);
+        }
+        let broker = broker.started();
+        let client = with_topic(&broker).await;
+        client.commit_offset(GROUP, TOPIC, 0, 0).await.unwrap();
+        let long = NewMessage::new(vec![1; 1 << 20]);
+        for _ in 0..MESSAGES {
+            client.send(TOPIC, 0, &long).await.unwrap();
+        }
+        let read_bytes = || {
+            let io = std::fs::read_to_string(format!("/proc/{}/io", broker.pid())).unwrap();
+            let line = io.lines().find_map(|it| it.strip_prefix("read_bytes: "));
+            line.unwrap().parse::<u64>().unwrap()
+        };
+        let before = read_bytes();
+        for offset in 0..MESSAGES {
+            let outcome = answer(&client, pull(0, offset).request()).await;
+            assert_eq!(outcome, (SUCCESS, offset + 1, vec![offset]));
+        }
+        assert_eq!(read_bytes() - before < 8 << 20, is_kept);
+    }
+}
+
+#[tokio::test]
 async fn a_client_that_leaves_long_messages_unread_gives_way_to_one_that_waits() {
     const MESSAGES: u64 = 8;
     let broker = broker!().with("memoryBudget", "16MiB").started();

@@ -13,13 +13,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Advice, CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom};
+use rustix::fs::{Advice, AtFlags, CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom, StatxFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 pub use diagnosis::{Feature, HostError};
 pub use read_only::ReadOnlyDisk;
 
-use super::{Access, Blocks, Disk, DiskError, File, Result, Space, Stat};
+use super::{
+    Access, BLOCK_BYTES, Blocks, Disk, DiskError, File, Result, SECTOR_BYTES, Space, Stat,
+};
 
 /// A killed broker's rings may go on holding the lock for this long while their writes end.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
@@ -244,6 +246,16 @@ impl Disk for LinuxDisk {
 
     fn sync_dir(&self, directory: &Path) -> Result<()> {
         sync_dir(directory)
+    }
+
+    fn read_unit(&self, file: &Path) -> usize {
+        let stat = rustix::fs::statx(CWD, file, AtFlags::empty(), StatxFlags::DIOALIGN);
+        let unit = stat.map(|it| it.stx_dio_offset_align.max(it.stx_dio_mem_align) as usize);
+        // A kernel before 6.1 leaves these at zero.
+        let unit = unit
+            .ok()
+            .filter(|it| (SECTOR_BYTES..BLOCK_BYTES).contains(it));
+        unit.unwrap_or(BLOCK_BYTES)
     }
 
     fn space(&self, directory: &Path) -> Result<Space> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::SimDisk;
-use crate::disk::{Access, BLOCK_BYTES, File, Result, Stat, block_ceil, block_floor};
+use crate::disk::{Access, BLOCK_BYTES, Disk, File, Result, Stat, block_ceil, block_floor};
 
 pub(super) struct SimFile {
     pub(super) disk: SimDisk,
@@ -18,9 +18,8 @@ pub(super) struct SimFile {
 }
 
 impl SimFile {
-    fn check_alignment(&self, bytes: &[u8], at: u64) {
-        let aligned =
-            (bytes.as_ptr().addr() | bytes.len() | at as usize).is_multiple_of(BLOCK_BYTES);
+    fn check_alignment(&self, bytes: &[u8], at: u64, unit: usize) {
+        let aligned = (bytes.as_ptr().addr() | bytes.len() | at as usize).is_multiple_of(unit);
         assert!(
             aligned || self.access == Access::Buffered,
             "unaligned direct I/O"
@@ -43,7 +42,7 @@ impl File for SimFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], at: u64) -> Result<()> {
-        self.check_alignment(buffer, at);
+        self.check_alignment(buffer, at, self.disk.read_unit(&self.path));
         self.disk.operate("read", &self.path, |state| {
             state.may_fail(state.faults.read_error)?;
             state.reads += 1;
@@ -59,7 +58,7 @@ impl File for SimFile {
     }
 
     fn write_at(&self, bytes: &[u8], at: u64) -> Result<()> {
-        self.check_alignment(bytes, at);
+        self.check_alignment(bytes, at, BLOCK_BYTES);
         self.disk.operate("write", &self.path, |state| {
             let end = at + bytes.len() as u64;
             // To write part of a block, the kernel reads the rest of it first.

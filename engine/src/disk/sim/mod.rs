@@ -60,6 +60,8 @@ struct State {
     failed_writes: u64,
     bytes_read: u64,
     reads: u64,
+    /// Odd seeds have a disk that reads single sectors.
+    read_unit: usize,
     /// The reads with these numbers fail.
     outage: Range<u64>,
     /// Each open file holds a clone.
@@ -84,6 +86,7 @@ impl SimDisk {
             failed_writes: 0,
             bytes_read: 0,
             reads: 0,
+            read_unit: [super::BLOCK_BYTES, super::SECTOR_BYTES][seed as usize % 2],
             outage: 0..0,
             descriptors: Arc::default(),
             max_open_files: usize::MAX,
@@ -390,6 +393,10 @@ impl Disk for SimDisk {
             }
             Ok(())
         })
+    }
+
+    fn read_unit(&self, _: &Path) -> usize {
+        self.0.lock().read_unit
     }
 
     fn space(&self, directory: &Path) -> Result<Space> {

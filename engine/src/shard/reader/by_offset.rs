@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::{MAX_WAITING_READS, Reader};
 use crate::disk::DiskError;
 use crate::index::Segment;
-use crate::record::{Header, MAX_HEADER_BYTES, Record};
+use crate::record::{Checksum, Header, MAX_HEADER_BYTES, Record};
 use crate::shard::cache::{LoadId, Lookup, Source};
+use crate::shard::tail::Tail;
 use crate::shard::{Event, Found, Log, Outbox, ReadError};
 use crate::{FileStart, LogOffset};
 
@@ -52,6 +53,26 @@ impl<R> RecordRead<R> {
             size: None,
             loading: Loading::Nothing,
         }
+    }
+
+    /// Returns `None` unless the tail has the record. The disk then has the last word.
+    fn find_in(&self, tail: &Tail) -> Option<Result<Vec<u8>, Stop>> {
+        let (place, mut bytes) = (
+            (self.file, (self.offset.0 - self.file.0) as u32),
+            Vec::new(),
+        );
+        tail.append_to(place, MAX_HEADER_BYTES, &mut bytes)
+            .then_some(())?;
+        let size = Header::parse(&bytes)
+            .filter(|it| it.log_offset == self.offset)?
+            .size;
+        if size > self.max_bytes {
+            return Some(Err(Stop::TooLong(size)));
+        }
+        bytes.clear();
+        tail.append_to(place, size, &mut bytes).then_some(())?;
+        Record::verified(&bytes, self.offset, Checksum::Whole)?;
+        Some(Ok(bytes))
     }
 }
 
@@ -107,9 +128,12 @@ impl<R> Reader<R> {
         segment: &Segment,
         log: &Log,
     ) -> Result<Option<Vec<u8>>, Stop> {
+        if let Some(found) = read.find_in(&log.tail) {
+            return found.map(Some);
+        }
         let size = match read.size {
             Some(size) => size,
-            None => match Header::parse(&self.bytes_at(read, MAX_HEADER_BYTES, segment, log)?) {
+            None => match Header::parse(&self.bytes_at(read, MAX_HEADER_BYTES, segment)?) {
                 Some(header) if header.log_offset == read.offset => *read.size.insert(header.size),
                 _ => return Ok(None),
             },
@@ -117,7 +141,7 @@ impl<R> Reader<R> {
         if size > read.max_bytes {
             return Err(Stop::TooLong(size));
         }
-        let bytes = self.bytes_at(read, size, segment, log)?;
+        let bytes = self.bytes_at(read, size, segment)?;
         let is_intact = Record::verified(&bytes, read.offset, segment.checksum).is_some();
         Ok(is_intact.then_some(bytes))
     }
@@ -128,12 +152,8 @@ impl<R> Reader<R> {
         read: &mut RecordRead<R>,
         len: usize,
         segment: &Segment,
-        log: &Log,
     ) -> Result<Vec<u8>, Stop> {
         let (source, start) = (Source::Log(read.file), read.offset.0 - read.file.0);
-        if let Some(pieces) = log.tail.get(read.file, start as u32, len) {
-            return Ok(pieces.concat());
-        }
         if let Lookup::Ready(bytes) = self.cache.get(source, start..start + len as u64) {
             return Ok(bytes[..len].to_vec());
         }

@@ -236,6 +236,7 @@ impl<A> Writer<A> {
                 }
                 _ => {
                     log.segments.remove(&file.start);
+                    log.tail.forget(file.start);
                     self.feed.publish_retirement(file.start);
                     Task::Discard(file.start)
                 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::{Placed, Waiting, Writer};
 use crate::Now;
-use crate::disk::BLOCK_BYTES;
 use crate::index::{Entry, FileIndex, Index, Segment};
 use crate::queue::QueueRef;
 use crate::record::{Draft, MARKER_BYTES, Record};
@@ -54,8 +53,8 @@ impl<A> Writer<A> {
     /// Returns the slot of the draft's queue.
     fn admit(&self, draft: &Draft, origin: Origin, log: &mut Log) -> Result<usize, AppendError> {
         let size = draft.size();
-        let limit = (log.tail.capacity() - BLOCK_BYTES)
-            .min((self.options.file_bytes - MARKER_BYTES) as usize);
+        let limit =
+            (self.options.backlog_bytes()).min((self.options.file_bytes - MARKER_BYTES) as usize);
         let first = draft.records().next().filter(|_| size <= limit);
         let queue = QueueRef::of(&first.ok_or(AppendError::Size { size, limit })?);
         if self.closing {
@@ -150,7 +149,6 @@ impl<A> Writer<A> {
             appended.queue_offset,
             self.last_stored_at,
         );
-        log.tail.push(bytes);
 
         let (mut records, keys_before) = (0, self.placed_keys.len());
         for record in Record::all(bytes) {
@@ -164,6 +162,7 @@ impl<A> Writer<A> {
         let keys = (self.placed_keys.len() - keys_before) as u32;
         file.index_bytes += FileIndex::memory_bytes(records, keys);
         queue.next = queue.next + records.into();
+        log.tail.push(bytes, slot, queue);
         if origin == Origin::Broker {
             file.broker_end = file.buffered;
         }

@@ -53,6 +53,12 @@ impl Offsets {
         Some(self.by_queue.get(queue)?.get(group)?)
     }
 
+    /// Returns the first offset that some group may still ask for, if the queue has a group.
+    pub(crate) fn wanted_from(&self, queue: &QueueKey) -> Option<QueueOffset> {
+        let cursors = self.by_queue.get(queue)?.values();
+        cursors.map(|it| it.committed().unwrap_or(it.pulled)).min()
+    }
+
     pub(crate) fn cursor_mut(&mut self, group: &str, queue: &QueueKey) -> Option<&mut Cursor> {
         Some(self.by_queue.get_mut(queue)?.get_mut(group)?)
     }

@@ -16,6 +16,7 @@ mod pull;
 mod send;
 mod send_back;
 mod thread;
+mod unsent;
 mod waiting;
 
 pub(crate) use context::{ControlCommand, ControlMailbox, Creation, PopStart, ShardContext};
@@ -252,7 +253,7 @@ impl Shard {
     }
 
     fn drive_engine(&mut self) {
-        self.engine.drive(self.now);
+        (self.engine).drive(self.now, &|queue| self.offsets.wanted_from(queue));
         if self.engine.is_writing_ahead_of_reads() {
             self.io_worker_yield.yield_core();
         }

@@ -2,18 +2,17 @@
 //! one system call for each connection.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::long_answers::LongAnswers;
+use super::unsent::{MAX_SLICES, Unsent};
 use crate::broker::budget::{MemoryPermit, Pool};
 use crate::broker::peer::Peer;
 
-/// An emptied buffer that is larger than this is given up.
-const KEPT_BYTES: usize = 4 << 10;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -28,7 +27,7 @@ pub(crate) struct Outputs {
 /// The sending half of a front end's connection.
 pub(crate) trait Sink {
     /// Neither this nor `flush` may wait. They fail with `WouldBlock` instead.
-    fn write(&self, bytes: &[u8]) -> io::Result<usize>;
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
 
     fn flush(&self) -> io::Result<()>;
 
@@ -42,8 +41,7 @@ pub(crate) trait Sink {
 struct Output {
     sink: Rc<dyn Sink>,
     peer: Arc<Peer>,
-    bytes: Vec<u8>,
-    sent: usize,
+    unsent: Unsent,
     touched: bool,
     /// The socket took less than all at the last try.
     blocked: bool,
@@ -60,8 +58,7 @@ impl Outputs {
             Output {
                 sink,
                 peer,
-                bytes: Vec::new(),
-                sent: 0,
+                unsent: Unsent::default(),
                 touched: false,
                 blocked: false,
                 counted_bytes: 0,
@@ -74,7 +71,7 @@ impl Outputs {
     pub(crate) fn close(&mut self, peer: &Peer) -> Vec<u8> {
         let output = self.by_peer.remove(&peer.id);
         output
-            .map(|mut it| it.bytes.split_off(it.sent))
+            .map(|mut it| std::mem::take(&mut it.unsent).into_bytes())
             .unwrap_or_default()
     }
 
@@ -92,7 +89,7 @@ impl Outputs {
 
     pub(crate) fn write(&mut self, peer: &Peer, write: impl FnOnce(&mut Vec<u8>)) {
         // A front end that does its own writing has no output here, and must still see its answers.
-        let Some(bytes) = self.touch(peer) else {
+        let Some(bytes) = self.unsent_of(peer).map(Unsent::end) else {
             return write(&mut Vec::new());
         };
         let before = bytes.len();
@@ -102,18 +99,15 @@ impl Outputs {
 
     /// Adds an answer that its sender has already counted.
     pub(super) fn write_counted(&mut self, peer: &Peer, answer: Vec<u8>) {
-        match self.touch(peer) {
-            Some(bytes) if bytes.is_empty() => *bytes = answer,
-            Some(bytes) => bytes.extend_from_slice(&answer),
-            None => {}
+        if let Some(unsent) = self.unsent_of(peer) {
+            unsent.push(answer);
         }
     }
 
     /// Keeps a permit until the answer that was written last has been sent.
     pub(super) fn keep_until_sent(&mut self, peer: &Peer, permit: MemoryPermit, now: Duration) {
         if let Some(output) = self.by_peer.get_mut(&peer.id) {
-            let unsent_bytes = output.bytes.len() - output.sent;
-            output.long_answers.push(permit, unsent_bytes, now);
+            output.long_answers.push(permit, output.unsent.len(), now);
             self.with_long_answers.insert(peer.id);
             self.next_check.get_or_insert(now + CHECK_INTERVAL);
         }
@@ -145,12 +139,16 @@ impl Outputs {
     }
 
     /// Includes the connection in the next flush.
-    pub(crate) fn touch(&mut self, peer: &Peer) -> Option<&mut Vec<u8>> {
+    pub(crate) fn touch(&mut self, peer: &Peer) {
+        self.unsent_of(peer);
+    }
+
+    fn unsent_of(&mut self, peer: &Peer) -> Option<&mut Unsent> {
         let output = self.by_peer.get_mut(&peer.id)?;
         if !std::mem::replace(&mut output.touched, true) {
             self.touched.push(peer.id);
         }
-        Some(&mut output.bytes)
+        Some(&mut output.unsent)
     }
 
     pub(super) fn flush(&mut self) {
@@ -165,31 +163,27 @@ impl Outputs {
 impl Output {
     fn flush(&mut self) {
         let was_blocked = self.blocked;
-        let (sent_before, outcome) = (self.sent, self.write());
+        let (unsent_before, outcome) = (self.unsent.len(), self.write());
         let is_full = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
         (self.touched, self.blocked) = (false, outcome.as_ref().is_err_and(is_full));
         if outcome.is_err() && !self.blocked {
             // No one is left to read it, and the requests that did arrive must still be handled.
             self.peer.closed.store(true, Relaxed);
-            let unsent = self.bytes.len() - std::mem::replace(&mut self.sent, self.bytes.len());
+            let unsent = std::mem::take(&mut self.unsent).len();
             self.peer.unsent_bytes.fetch_sub(unsent, Relaxed);
         }
-        self.long_answers.note_sent(self.sent - sent_before);
-        if !self.blocked && self.bytes.capacity() > KEPT_BYTES {
-            (self.bytes, self.sent) = (Vec::new(), 0);
-        } else if self.sent >= self.bytes.len() / 2 {
-            self.bytes.drain(..std::mem::take(&mut self.sent));
-        }
-        self.count(self.bytes.len());
+        (self.long_answers).note_sent(unsent_before - self.unsent.len());
+        self.count(self.unsent.held_bytes());
         self.sink
             .note_flush(self.blocked != was_blocked || self.peer.is_closed());
     }
 
     /// Succeeds once the socket has everything.
     fn write(&mut self) -> io::Result<()> {
-        while self.sent < self.bytes.len() {
-            let sent = self.sink.write(&self.bytes[self.sent..])?;
-            self.sent += sent;
+        while self.unsent.len() > 0 {
+            let slices = &mut [IoSlice::new(&[]); MAX_SLICES];
+            let sent = self.sink.write(self.unsent.fill(slices))?;
+            self.unsent.advance(sent);
             self.peer.unsent_bytes.fetch_sub(sent, Relaxed);
         }
         self.sink.flush()

@@ -137,7 +137,7 @@ impl Shard {
     fn answer_with_nothing(&mut self, pull: &Pull) {
         let ReadRequest { queue, from, .. } = &pull.request;
         let bounds = self.engine.bounds(&queue.topic, queue.id);
-        self.answer_pull(pull, PullStatus::PullAgain, *from, bounds, &[]);
+        self.answer_pull(pull, PullStatus::PullAgain, *from, bounds, Vec::new());
     }
 
     pub(super) fn wake_pulls(&mut self, queue: &QueueKey) {
@@ -160,7 +160,7 @@ impl Shard {
         let target = (self.offsets).redirect(place, peer, (*from, pull.commit), self.now.steady);
         if let Some(target) = target {
             let bounds = self.engine.bounds(&queue.topic, queue.id);
-            self.answer_pull(pull, PullStatus::OffsetMoved, target, bounds, &[]);
+            self.answer_pull(pull, PullStatus::OffsetMoved, target, bounds, Vec::new());
         }
         target.is_some()
     }
@@ -199,10 +199,10 @@ impl Shard {
                 PullStatus::OffsetMoved,
                 (*from).clamp(bounds.start, bounds.end),
                 bounds,
-                &[],
+                Vec::new(),
             );
         } else if pull.reply.peer.is_behind() {
-            self.answer_pull(&pull, PullStatus::PullAgain, *from, bounds, &[]);
+            self.answer_pull(&pull, PullStatus::PullAgain, *from, bounds, Vec::new());
         } else if *from < bounds.end && self.is_way_full(pull.home()) {
             self.hold_back(pull);
         } else {
@@ -221,7 +221,7 @@ impl Shard {
                 PullStatus::PullAgain,
                 pull.request.from,
                 found.bounds,
-                &[],
+                Vec::new(),
             );
         }
         if found.messages > 0 && self.is_way_full(pull.home()) {
@@ -261,7 +261,7 @@ impl Shard {
         } else {
             PullStatus::PullAgain
         };
-        self.answer_pull(&pull, status, found.next, found.bounds, &found.records);
+        self.answer_pull(&pull, status, found.next, found.bounds, found.records);
         if let Some(permit) = permit {
             let peer = Arc::clone(&pull.reply.peer);
             self.route(pull.home(), ShardCommand::KeepUntilSent(peer, permit));
@@ -320,15 +320,19 @@ impl Shard {
         status: PullStatus,
         next: QueueOffset,
         bounds: Bounds,
-        records: &[u8],
+        records: Vec<u8>,
     ) {
         self.empty_pulls += u64::from(records.is_empty());
         let pulled = Pulled {
             status,
             next,
             bounds,
-            records,
+            record_bytes: records.len(),
         };
         self.respond(&pull.reply, Response::Pulled(pulled));
+        if !records.is_empty() && !pull.reply.one_way {
+            let peer = &pull.reply.peer;
+            self.route(peer.home, self.context.shards.count_answer(peer, records));
+        }
     }
 }

@@ -52,9 +52,9 @@ impl Session {
     }
 
     /// Takes up to 64 KiB, and only once the socket has all that was taken before.
-    pub(crate) fn write(&self, socket: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
+    pub(crate) fn write(&self, socket: &TcpStream, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.flush(socket)?;
-        match self.0.borrow_mut().writer().write(bytes)? {
+        match self.0.borrow_mut().writer().write_vectored(slices)? {
             0 => Err(ErrorKind::WriteZero.into()),
             taken => Ok(taken),
         }

@@ -228,6 +228,7 @@ fn changes_go_on_while_the_disk_is_full() {
         sync_flush: true,
         max_message_bytes: 1024,
         shard_memory_bytes: 8 << 20,
+        shard_backlog_memory_bytes: 0,
         max_open_time: Duration::from_secs(3600),
         limits: Limits::default(),
     };

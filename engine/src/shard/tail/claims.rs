@@ -1,0 +1,117 @@
+//! Knows which chunks of the tail hold records that some group has yet to read.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use crate::QueueOffset;
+use crate::shard::queues::Queue;
+
+/// Records of a queue that has no group are kept this long, for one that may be about to start.
+const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(600);
+/// They may have one in so many of the chunks, since new memory costs a shard more than old.
+const UNCLAIMED_SHARE: usize = 8;
+/// One review looks at no more claims than this, and the next goes on from there.
+const MAX_REVIEWED_CLAIMS: usize = 16_384;
+
+/// Each chunk of the tail is in one of the two lists.
+pub(super) struct Claims {
+    awaited: BTreeMap<u64, Awaited>,
+    /// Only queues with no group have anything unread in these. Each is here with its expiry.
+    unclaimed: VecDeque<(u64, Duration)>,
+    max_unclaimed: usize,
+    next_to_review: u64,
+}
+
+#[derive(Default)]
+struct Awaited {
+    /// These are the slots of the queues that may be wanted here, each with its end in the chunk.
+    ends: Vec<(u32, QueueOffset)>,
+    has_unclaimed: bool,
+}
+
+impl Claims {
+    pub(super) fn new(older_chunks: usize) -> Self {
+        Self {
+            awaited: BTreeMap::new(),
+            unclaimed: VecDeque::new(),
+            max_unclaimed: older_chunks / UNCLAIMED_SHARE,
+            next_to_review: 0,
+        }
+    }
+
+    /// Notes that the newest chunk has records of the queue, up to its next offset.
+    pub(super) fn note(&mut self, chunk: u64, slot: usize, queue: &mut Queue) {
+        let ends = match self.awaited.last_entry().filter(|it| *it.key() == chunk) {
+            Some(last) => &mut last.into_mut().ends,
+            None => &mut self.awaited.entry(chunk).or_default().ends,
+        };
+        let claim = (slot as u32, queue.next);
+        match (ends.get_mut(queue.claim as usize)).filter(|it| it.0 == claim.0) {
+            Some(known) => *known = claim,
+            None => {
+                queue.claim = ends.len() as u32;
+                ends.push(claim);
+            }
+        }
+    }
+
+    /// Forgets and returns the chunks before `end` that nobody wants any more.
+    pub(super) fn review(
+        &mut self,
+        end: u64,
+        now: Duration,
+        mut wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
+    ) -> Vec<u64> {
+        let (mut unwanted, mut left) = (Vec::new(), MAX_REVIEWED_CLAIMS);
+        let from = std::mem::take(&mut self.next_to_review);
+        let settled = self.awaited.extract_if(from..end, |&chunk, awaited| {
+            while let Some(&(slot, end)) = awaited.ends.last() {
+                if left == 0 {
+                    return false;
+                }
+                left -= 1;
+                self.next_to_review = if left == 0 { chunk } else { 0 };
+                match wanted_from(slot as usize) {
+                    Some(wanted) if wanted < end => return false,
+                    Some(_) => {}
+                    None => awaited.has_unclaimed = true,
+                }
+                awaited.ends.pop();
+            }
+            true
+        });
+        for (chunk, awaited) in settled {
+            match awaited.has_unclaimed {
+                true => self.unclaimed.push_back((chunk, now + UNCLAIMED_LIFETIME)),
+                false => unwanted.push(chunk),
+            }
+        }
+        let expired = self.unclaimed.partition_point(|&(_, expiry)| expiry <= now);
+        let surplus = self.unclaimed.len().saturating_sub(self.max_unclaimed);
+        unwanted.extend(
+            self.unclaimed
+                .drain(..expired.max(surplus))
+                .map(|(chunk, _)| chunk),
+        );
+        unwanted
+    }
+
+    pub(super) fn forget_before(&mut self, end: u64) {
+        self.awaited = self.awaited.split_off(&end);
+        self.unclaimed.retain(|&(chunk, _)| chunk >= end);
+    }
+
+    pub(super) fn has_awaited(&self, before: u64) -> bool {
+        (self.awaited.first_key_value()).is_some_and(|(&chunk, _)| chunk < before)
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Duration> {
+        self.unclaimed.front().map(|&(_, expiry)| expiry)
+    }
+
+    /// Forgets and returns the chunk that is least likely to be read.
+    pub(super) fn evict(&mut self) -> Option<u64> {
+        let unclaimed = self.unclaimed.pop_front().map(|(chunk, _)| chunk);
+        unclaimed.or_else(|| Some(self.awaited.pop_first()?.0))
+    }
+}
