@@ -37,13 +37,17 @@ pub(crate) struct Options {
     #[arg(value_parser = value_parser!(u32).range(1..=1000))]
     topics: u32,
 
+    /// Read only this many of the topics [default: all]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    read: Option<u32>,
+
     /// Wait this long at most for the queues to show all that was acknowledged
     #[arg(long, value_name = "TIME", default_value = "10s")]
     #[arg(value_parser = options::positive_duration)]
     patience: Duration,
 
     /// Fail if a message was lost, repeated, reordered or damaged
-    #[arg(long)]
+    #[arg(long, conflicts_with = "read")]
     verify: bool,
 }
 
@@ -66,8 +70,13 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
         .iter()
         .map(String::as_str)
         .zip(&backlog)
+        .take(options.read.unwrap_or(options.topics) as usize)
         .map(read)
         .collect();
+    let expected = match options.read {
+        Some(_) => consumers.iter().map(Consumer::unread).sum(),
+        None => options.messages,
+    };
     let mut links = consumers[0].connect()?;
     let start = Instant::now();
     let period = start..start + options::MAX_DURATION;
@@ -85,7 +94,7 @@ pub(crate) fn run(options: &Options) -> Result<Report> {
     load::run(&mut turns, &mut links, &mut meter)?;
 
     let mut results = meter.finish(Instant::now())?;
-    results.undelivered = options.messages.saturating_sub(results.messages);
+    results.undelivered = expected.saturating_sub(results.messages);
     results.verification = turns.audit.map(|audit| audit.tally());
     let scenario = ScenarioSettings::CatchUp {
         backlog: options.messages,

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum, value_parser};
 
 use super::findings::{Findings, Target};
 use super::process::{self, command, run as output, wait_until};
-use super::rocketmq;
 use super::testbed::Testbed;
+use super::{image, rocketmq};
 use crate::options::name;
 use crate::plot;
 use crate::report::Report;
@@ -57,16 +57,13 @@ impl Options {
     }
 
     pub(super) fn check_host(&self) -> Result<()> {
-        ensure!(
-            rustix::process::geteuid().is_root(),
-            "run as root: it makes loop devices and mounts them"
-        );
+        image::check_host()?;
         fs::create_dir_all(&self.out).with_context(|| format!("cannot make {:?}", self.out))
     }
 }
 
 pub(super) fn run(bed: &Testbed, options: &Options) -> Result<Findings> {
-    let headings = ["", "mount", "p99 ms before", "p99 ms during"];
+    let headings = ["", "mount", "p99 ms before", "p99 ms during", "ratio"];
     let mut findings = Findings::new(&headings, 2);
     for mount in &options.mount {
         let mut results = Vec::new();
@@ -74,12 +71,10 @@ pub(super) fn run(bed: &Testbed, options: &Options) -> Result<Findings> {
             .iter()
             .filter(|it| options.only.contains(it))
         {
-            mount_image(bed, mount)?;
+            // Four files stay well under 75% of it, where brokers begin to delete unasked.
+            image::mount(bed, 8, mount)?;
             let report = measure(bed, options, *broker, &mut findings)?;
-            // A killed broker's ring can hold its files for a moment.
-            let unmount = || Ok(output(command("umount").arg(&bed.store)).is_ok());
-            wait_until("the image to be free", Duration::from_secs(30), unmount)?;
-            fs::remove_file(bed.work.join("image"))?;
+            image::remove(bed)?;
 
             judge(&mut findings, &report, mount, *broker == Broker::Ullage)?;
             results.push(report.write(options.out.join(format!("{mount}-{}.json", name(broker))))?);
@@ -91,19 +86,23 @@ pub(super) fn run(bed: &Testbed, options: &Options) -> Result<Findings> {
     Ok(findings)
 }
 
-/// Ullage's p99 may double or rise by 2 ms, and every send must go through.
+/// Ullage's p99 may rise by a fifth, and every send must go through.
 fn judge(findings: &mut Findings, report: &Report, mount: &str, has_target: bool) -> Result<()> {
     let (label, results) = (report.label(), &report.results);
     let deletion = results.deletion.as_ref().context("it saw no deletion")?;
     let (before, during) = (deletion.before.p99_ms(), deletion.during.p99_ms());
     findings.note(format!("{label}, {mount}; {}\n{deletion}", report.title()));
+    let figures = [before, during, during / before];
     if !has_target {
-        findings.push(&[label, mount], &[before, during], Target::None);
+        findings.push(&[label, mount], &figures, Target::None);
         return Ok(());
     }
-    let most = ((2.0 * before).max(before + 2.0) * 1e3).round() / 1e3;
-    findings.push(&[label, mount], &[before, during], Target::AtMost(most));
-    let failed = [f64::NAN, (results.refused() + results.unsent) as f64];
+    findings.push(&[label, mount], &figures, Target::AtMost(1.2));
+    let failed = [
+        f64::NAN,
+        f64::NAN,
+        (results.refused() + results.unsent) as f64,
+    ];
     findings.push(&["refused or unsent", mount], &failed, Target::AtMost(0.0));
     Ok(())
 }
@@ -142,31 +141,6 @@ fn measure(
     scenario.args(["--label", title, "--store"]).arg(&bed.store);
     let report = process::report(scenario.args(&options.load))?;
     report.ensure_passed().map(|()| report)
-}
-
-/// Puts a fresh file system in place of the store.
-fn mount_image(bed: &Testbed, option: &str) -> Result<()> {
-    let image = bed.work.join("image");
-    // Four files stay well under 75% of it, where brokers begin to delete unasked.
-    output(command("fallocate --length 8G").arg(&image))?;
-    let format = "mkfs.ext4 -q -b 4096 -m 0 -O has_journal \
-                  -E nodiscard,lazy_itable_init=0,lazy_journal_init=0";
-    output(command(format).arg(&image))?;
-    bed.sync()?;
-    fs::create_dir_all(&bed.store)?;
-    let device = output(command("losetup --find --show --direct-io=on").arg(&image))?;
-    let mounted = output(command("mount -o").args([option, &device]).arg(&bed.store));
-    // The device now goes with the mount, and the mount with the namespace, even after kill -9.
-    output(command("losetup --detach").arg(&device))?;
-    mounted?;
-    let attributes = PathBuf::from(device.replace("/dev", "/sys/block"));
-    let has = |name| fs::read(attributes.join(name)).is_ok_and(|value| value != b"0\n");
-    ensure!(has("loop/dio"), "--dir does not allow direct I/O");
-    ensure!(
-        option == "nodiscard" || has("queue/discard_max_bytes"),
-        "--dir cannot punch holes, so an image there cannot discard"
-    );
-    Ok(())
 }
 
 /// Brokers make a file before they need it, so this looks for a record, past the page cache.

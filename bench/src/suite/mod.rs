@@ -1,16 +1,23 @@
 //! Whole benchmarks: each starts its own brokers on a [`testbed`], runs scenarios against them, and
 //! holds the figures to their targets.
 
+mod all;
+mod cgroup;
+mod client;
 mod costs;
 mod deletion;
 mod drain;
 mod findings;
+mod flood;
 mod grpc;
+mod image;
+mod journeys;
 mod process;
 mod replay;
 mod replicas;
 mod rocketmq;
 mod scale;
+mod soak;
 mod targets;
 mod testbed;
 mod versus_rocketmq;
@@ -35,9 +42,12 @@ pub(crate) struct Options {
 
 #[derive(Subcommand)]
 enum Suite {
-    /// RocketMQ, Ullage and the disk under every load, against the speed targets (ten minutes)
+    /// Every speed target: targets, replay, deletion, replicas, grpc and soak (two hours)
+    All(all::Options),
+    /// RocketMQ, Ullage and the disk under every load, against the speed targets (twenty minutes)
     ///
-    /// It needs fio, Java, and disk space for 30 seconds of writing at full speed.
+    /// It needs fio, Java, a cgroup to limit memory in, and disk space for 30 seconds of writing at
+    /// full speed.
     Targets(targets::Options),
     /// RocketMQ and then Ullage under one load of your choice
     VersusRocketmq(versus_rocketmq::Options),
@@ -59,6 +69,10 @@ enum Suite {
     ///
     /// It needs 250 times the budget in disk space.
     Replay(replay::Options),
+    /// Whether latency and memory stay flat on a disk 70% full, while files expire (an hour)
+    ///
+    /// It runs on a fresh ext4 image, and needs root and 16 GiB of disk.
+    Soak(soak::Options),
     /// Memory, descriptors and the time of a start, at ten times the usual size
     ///
     /// It needs 15 times the budget in disk space.
@@ -72,6 +86,9 @@ enum Suite {
 }
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
+    if let Suite::All(all) = &options.suite {
+        return all::run(&options.testbed, all);
+    }
     let Some(mut bed) = Testbed::enter(&options.testbed)? else {
         let uses_rocketmq = match &options.suite {
             Suite::Targets(targets) => targets.check_host().map(|()| true)?,
@@ -79,6 +96,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
             Suite::Deletion(deletion) => {
                 deletion.check_host().map(|()| deletion.uses_rocketmq())?
             }
+            Suite::Soak(_) => image::check_host().map(|()| false)?,
             Suite::Replicas(replicas) => !replicas.only_ullage,
             Suite::Grpc(grpc) => !grpc.only_ullage,
             _ => false,
@@ -89,6 +107,8 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         return testbed::run_isolated(&options.testbed);
     };
     let findings = match &options.suite {
+        Suite::All(_) => unreachable!("it has no testbed of its own"),
+        Suite::Soak(options) => soak::run(&bed, options),
         Suite::Targets(options) => targets::run(&mut bed, options),
         Suite::VersusRocketmq(options) => versus_rocketmq::run(&mut bed, options),
         Suite::Replicas(options) => replicas::run(&bed, options),

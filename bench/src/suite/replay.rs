@@ -102,7 +102,7 @@ pub(super) fn run(bed: &mut Testbed, options: &Options) -> Result<Findings> {
     };
     row("p50", &typical(|it| it.p50), Target::None);
     row("p90", &typical(|it| it.p90), Target::None);
-    row("p99", &typical(|it| it.p99), Target::AtMost(2.0));
+    row("p99", &typical(|it| it.p99), Target::AtMost(1.5));
     row("p99.9", &typical(|it| it.p999), Target::None);
     row(
         "send delay p99",

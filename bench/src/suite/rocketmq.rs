@@ -17,12 +17,21 @@ const OPTIONS_VARIABLE: &str = "STOCK_JAVA_OPTS";
 /// page faults out of the measurement.
 const JVM_OPTIONS: &str =
     "-Xms2g -Xmx2g -Xmn1g -XX:+UseSerialGC -XX:+AlwaysPreTouch -XX:-UsePerfData";
+/// Under a limit of memory, a small heap leaves the rest to the page cache.
+const SMALL_HEAP: &str = "-Xms400m -Xmx400m -Xmn200m";
 /// Left alone, RocketMQ sheds the sends that have waited 200 ms, and all of them while an append
-/// takes a second. Here they wait instead, as Ullage's do.
+/// takes a second. Here they wait instead, as Ullage's do. The other settings make it faster.
 const SETTINGS: &str = "namesrvAddr=127.0.0.1:9876
 brokerFastFailureEnable=false
 osPageCacheBusyTimeOutMills=30000
-syncFlushTimeout=30000";
+syncFlushTimeout=30000
+useEpollNativeSelector=true
+serverNettyWorkerGroupEnable=false
+enableScheduleAsyncDeliver=true
+timerPutMessageThreadNum=32
+endTransactionThreadPoolNums=64
+maxTransferCountOnMessageInDisk=32
+maxTransferBytesOnMessageInDisk=262144";
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(120);
 const WARM_UP_ROUND: Duration = Duration::from_secs(5);
 
@@ -45,11 +54,11 @@ pub(super) fn start(bed: &Testbed, settings: &str) -> Result<Process> {
 pub(super) fn start_with_proxy(bed: &Testbed) -> Result<Process> {
     let name_server = start_name_server(bed, &[])?;
     let conf = serde_json::to_string(&bed.write_conf(SETTINGS)?)?;
-    let mut proxy = stock(bed, "proxy", ("proxy", &bed.broker_cpus));
+    let mut proxy = stock(bed, bed.broker_launcher(&bed.broker_cpus), "proxy", "proxy");
     proxy
         .args([NAME_SERVER, r#""proxyMode": "local""#])
         .arg(format!(r#""brokerConfigPath": {conf}"#))
-        .env(OPTIONS_VARIABLE, jvm_options());
+        .env(OPTIONS_VARIABLE, jvm_options(bed));
     let has_started = |log: &str| log.contains("startup successfully");
     await_registration(bed.start("proxy", &mut proxy, has_started)?, name_server)
 }
@@ -64,7 +73,8 @@ fn await_registration(mut broker: Process, name_server: Process) -> Result<Proce
 
 /// The `lines` go into its configuration.
 pub(super) fn start_name_server(bed: &Testbed, lines: &[String]) -> Result<Process> {
-    let mut server = stock(bed, "namesrv", ("namesrv", &bed.load_cpu.to_string()));
+    let launcher = command(&format!("taskset --cpu-list {}", bed.load_cpu));
+    let mut server = stock(bed, launcher, "namesrv", "namesrv");
     bed.start("namesrv", server.arg("9876").args(lines), has_booted)
 }
 
@@ -74,18 +84,21 @@ pub(super) fn start_broker(
     (name, cpus): (&str, &str),
     settings: &str,
 ) -> Result<Process> {
-    let mut broker = stock(bed, "broker", (name, cpus));
+    let mut broker = stock(bed, bed.broker_launcher(cpus), "broker", name);
     broker.arg(bed.write_conf(&format!("{SETTINGS}\n{settings}"))?);
-    broker.env(OPTIONS_VARIABLE, jvm_options());
+    broker.env(OPTIONS_VARIABLE, jvm_options(bed));
     bed.start(name, &mut broker, has_booted)
 }
 
-fn jvm_options() -> String {
-    env::var(OPTIONS_VARIABLE).unwrap_or(JVM_OPTIONS.into())
+fn jvm_options(bed: &Testbed) -> String {
+    let options = env::var(OPTIONS_VARIABLE).unwrap_or(JVM_OPTIONS.into());
+    match bed.cgroup {
+        Some(_) => format!("{options} {SMALL_HEAP}"),
+        None => options,
+    }
 }
 
-fn stock(bed: &Testbed, program: &str, (name, cpus): (&str, &str)) -> Command {
-    let mut stock = command(&format!("taskset --cpu-list {cpus}"));
+fn stock(bed: &Testbed, mut stock: Command, program: &str, name: &str) -> Command {
     stock.arg(&bed.stock).env_remove(OPTIONS_VARIABLE);
     stock.arg(program).arg(bed.work.join(name));
     stock

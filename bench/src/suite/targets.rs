@@ -9,8 +9,10 @@ use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use serde_json::Value;
 
+use super::cgroup::Cgroup;
 use super::findings::Findings;
 use super::findings::Target::{self, AtLeast, AtMost};
+use super::journeys::Journey;
 use super::process::{self, Process, command};
 use super::rocketmq;
 use super::testbed::{Flush, NAME_SERVER, Testbed};
@@ -20,6 +22,9 @@ use crate::report::Results;
 /// A message of 1 KiB takes this much in the log.
 const RECORD_BYTES: f64 = 1258.0;
 const SETTLE_SECONDS: u64 = 10;
+const LIMIT_BYTES: u64 = 1 << 30;
+/// A Java producer has one connection, however many threads send.
+const ONE_CLIENT: &str = "-c 1 --in-flight 2048";
 const ROCKETMQ: &str = "RocketMQ";
 const ULLAGE: &str = "Ullage";
 
@@ -37,6 +42,10 @@ pub(super) struct Options {
     #[arg(long, value_name = "SECONDS", default_value_t = 120)]
     jvm_warm_up: u64,
 
+    /// Leave out the backlog under a limit of memory, which needs root
+    #[arg(long)]
+    no_memory_limit: bool,
+
     /// Also run RocketMQ's benchmark producer, from the rocketmq-example jar of 5.3.3
     #[arg(long, value_name = "JAR", value_parser = super::testbed::file)]
     examples: Option<PathBuf>,
@@ -45,6 +54,9 @@ pub(super) struct Options {
 impl Options {
     pub(super) fn check_host(&self) -> Result<()> {
         process::run(&mut command("fio --version"))?;
+        if !self.no_memory_limit {
+            Cgroup::limited_to(LIMIT_BYTES)?;
+        }
         fs::create_dir_all(&self.output).with_context(|| format!("cannot make {:?}", self.output))
     }
 }
@@ -70,19 +82,22 @@ pub(super) fn run(bed: &mut Testbed, options: &Options) -> Result<Findings> {
         files: Vec::new(),
         findings,
     };
-    for loads in [Run::async_loads, Run::sync_loads] {
+    for loads in [Run::async_loads, Run::limited_backlog, Run::sync_loads] {
         for label in [ROCKETMQ, ULLAGE] {
             run.label = label;
             loads(&mut run)?;
         }
     }
     let disk_mb = run.disk_limits()?;
-    // The load has no core of its own here, so only the CPU time of a message is of use.
-    run.label = "Ullage, two shards";
+    run.label = ULLAGE;
     let own_cpu = run.bed.broker_cpus.clone();
     run.bed.share_load_cpu();
     run.bed.clear_store(SETTLE_SECONDS)?;
-    run.send(&run.bed.start_ullage("shards=2")?, "two-shards", "")?;
+    let broker = run.bed.start_ullage("shards=2")?;
+    run.bed
+        .fill("ullage-bench", run.bed.scaled(2_000_000), "")?;
+    run.every_core_loads(&broker)?;
+    drop(broker);
     run.bed.broker_cpus = own_cpu;
 
     run.judge(disk_mb);
@@ -96,7 +111,6 @@ impl Run<'_> {
         let broker = &self.start_afresh(Flush::Async)?;
         self.send(broker, "async-1x1", "-c 1 --in-flight 1")?;
         self.send(broker, "async-8x256", "")?;
-        // These are few enough for Ullage's cache, as they are for any page cache.
         self.bed.fill("recent", self.bed.scaled(16_000), "")?;
         // The warm-up is for the JVM, which has served no pull yet.
         let (warm_up, seconds) = (self.bed.scaled(15), self.options.seconds);
@@ -105,6 +119,29 @@ impl Run<'_> {
         let catch_up = format!("catch-up --messages {}", self.bed.scaled(500_000));
         self.measure(broker, "catch-up", &format!("{catch_up} -t backlog"))?;
         self.measure(broker, "catch-up-50", &(catch_up + " -t mixed --topics 50"))
+    }
+
+    fn limited_backlog(&mut self) -> Result<()> {
+        if self.options.no_memory_limit {
+            return Ok(());
+        }
+        self.bed.cgroup = Some(Cgroup::limited_to(LIMIT_BYTES)?);
+        // Writing the backlog warms the JVM for sends, and these pulls do the rest.
+        let broker = self.start_cold(Flush::Async)?;
+        self.bed.fill("recent", self.bed.scaled(16_000), "")?;
+        let warm_up = format!(
+            "consume -t recent --repeat -w 0s -d {}s",
+            self.bed.scaled(10)
+        );
+        process::measure(&mut self.bed.scenario(&warm_up))?;
+        let messages = self
+            .bed
+            .scaled((4.0 * LIMIT_BYTES as f64 / RECORD_BYTES) as u64);
+        let words = format!("catch-up -t mixed --topics 50 --read 3 --messages {messages}");
+        self.measure(&broker, "catch-up-limited", &words)?;
+        drop(broker);
+        self.bed.cgroup = None;
+        Ok(())
     }
 
     fn sync_loads(&mut self) -> Result<()> {
@@ -118,6 +155,7 @@ impl Run<'_> {
         self.measure(&broker, "end-to-end", &through)?;
         self.java_producer()?;
         self.send(&broker, "sync-8x256", "")?;
+        self.send(&broker, "one-client", ONE_CLIENT)?;
         if self.label == ULLAGE {
             self.send(&broker, "many-queues", "-t many --queues 10000")?;
         }
@@ -127,20 +165,70 @@ impl Run<'_> {
             drop(broker);
             broker = self.start_afresh(Flush::Sync)?;
         }
-        self.send(&broker, "large", "-s 65536 --in-flight 16")
+        self.journeys(&broker)?;
+        self.send(&broker, "large", "-s 65536 --in-flight 16")?;
+        if self.label == ROCKETMQ {
+            // It keeps its warm JVM, while Ullage has to start again to have a second shard.
+            let (cpus, pid) = (&self.bed.broker_cpus, broker.child.id());
+            let words = format!("taskset -acp {cpus},{} {pid}", self.bed.load_cpu);
+            process::run(&mut command(&words))?;
+            self.every_core_loads(&broker)?;
+        }
+        Ok(())
+    }
+
+    /// The load has no core of its own here.
+    fn every_core_loads(&mut self, broker: &Process) -> Result<()> {
+        self.send(broker, "two-cores", "")?;
+        self.send(broker, "two-cores-one-client", ONE_CLIENT)?;
+        self.bed.fill("recent", self.bed.scaled(16_000), "")?;
+        let (warm_up, seconds) = (self.bed.scaled(5), self.options.seconds);
+        let pull = format!("consume -t recent --repeat -w {warm_up}s -d {seconds}s");
+        self.measure(broker, "two-cores-pull", &pull)
+    }
+
+    /// Each is made twice, since the JVM has yet to compile its code.
+    fn journeys(&mut self, broker: &Process) -> Result<()> {
+        for journey in Journey::ALL {
+            let (name, sending) = (journey.name(), self.bed.scaled_seconds(2));
+            eprintln!("   {name}");
+            journey.measure((self.bed, broker), &format!("warm-{name}"), sending)?;
+            let results = journey.measure((self.bed, broker), name, sending)?;
+            self.results.insert((name, self.label), results);
+        }
+        Ok(())
     }
 
     fn start_afresh(&mut self, flush: Flush) -> Result<Process> {
+        let broker = self.start_cold(flush)?;
+        if self.label == ROCKETMQ {
+            let state = rocketmq::warm(self.bed, &broker, self.options.jvm_warm_up, &[])?;
+            self.findings.note(state);
+        } else {
+            // Ullage is warm once it has taken its memory for records that no group reads.
+            self.send(
+                &broker,
+                if matches!(flush, Flush::Sync) {
+                    "cold"
+                } else {
+                    "cold-async"
+                },
+                "",
+            )?;
+            self.bed
+                .fill("ullage-bench", self.bed.scaled(1_000_000), "")?;
+        }
+        Ok(broker)
+    }
+
+    fn start_cold(&mut self, flush: Flush) -> Result<Process> {
         eprintln!("== {}, {flush}", self.label);
         self.bed.flush = flush;
         self.bed.clear_store(SETTLE_SECONDS)?;
-        if self.label == ULLAGE {
-            return self.bed.start_ullage("");
+        match self.label {
+            ULLAGE => self.bed.start_ullage(""),
+            _ => rocketmq::start(self.bed, ""),
         }
-        let broker = rocketmq::start(self.bed, "")?;
-        let state = rocketmq::warm(self.bed, &broker, self.options.jvm_warm_up, &[])?;
-        self.findings.note(state);
-        Ok(broker)
     }
 
     fn send(&mut self, broker: &Process, load: &'static str, options: &str) -> Result<()> {
@@ -153,10 +241,12 @@ impl Run<'_> {
         let mut scenario = self.bed.load(broker, words);
         scenario.args(["--label", self.label, "--store"]);
         let report = process::measure(scenario.arg(&self.bed.work))?;
-        let name = self.label.split(',').next().unwrap_or_default();
-        let file = format!("{load}.{}.json", name.to_lowercase());
+        let file = format!("{load}.{}.json", self.label.to_lowercase());
         let file = report.write(self.options.output.join(file))?;
-        self.files.push(file);
+        // The page compares like with like, and a report does not tell of cores or of a warm-up.
+        if !load.starts_with("two-cores") && !load.starts_with("cold") {
+            self.files.push(file);
+        }
         self.results.insert((load, self.label), report.results);
         Ok(())
     }
@@ -230,15 +320,30 @@ impl Run<'_> {
         const NONE: Target = Target::None;
         #[rustfmt::skip]
         let against_rocketmq: [(&str, &str, Figure, Target); _] = [
-            ("SYNC_FLUSH, 8 × 256, a second", "sync-8x256", RATE, AtLeast(8.0)),
+            ("SYNC_FLUSH, 8 × 256, a second", "sync-8x256", RATE, AtLeast(25.0)),
             ("The same, CPU µs a message", "sync-8x256", CPU, NONE),
-            ("SYNC_FLUSH, 64 × 1, a second", "sync-64x1", RATE, AtLeast(2.5)),
+            ("SYNC_FLUSH, 64 × 1, a second", "sync-64x1", RATE, AtLeast(5.0)),
             ("SYNC_FLUSH, 1 × 1, a second", "sync-1x1", RATE, AtLeast(2.5)),
+            ("SYNC_FLUSH, 1 × 2,048, a second", "one-client", RATE, NONE),
             ("ASYNC_FLUSH, 8 × 256, a second", "async-8x256", RATE, AtLeast(8.0)),
             ("ASYNC_FLUSH, 1 × 1, a second", "async-1x1", RATE, AtLeast(1.0)),
-            ("Pull from memory, a second", "pull", RATE, AtLeast(3.0)),
-            ("Pull of a backlog, a second", "catch-up", RATE, AtLeast(3.0)),
-            ("Pull of one topic among 50, a second", "catch-up-50", RATE, NONE),
+            ("Pull from memory, a second", "pull", RATE, AtLeast(4.0)),
+            ("The same, CPU µs a message", "pull", CPU, NONE),
+            ("Pull of a backlog, a second", "catch-up", RATE, AtLeast(4.0)),
+            ("The same, CPU µs a message", "catch-up", CPU, NONE),
+            ("Pull of one topic among 50, a second", "catch-up-50", RATE, AtLeast(2.0)),
+            ("The same in a quarter of the memory", "catch-up-limited", RATE, AtLeast(2.0)),
+            ("Delays, send to delivery, a second", "delays", RATE, NONE),
+            ("The same, CPU µs a message", "delays", CPU, AtMost(0.125)),
+            ("Timers, a second", "timers", RATE, NONE),
+            ("The same, CPU µs a message", "timers", CPU, AtMost(0.125)),
+            ("Transactions, a second", "transactions", RATE, NONE),
+            ("The same, CPU µs a message", "transactions", CPU, AtMost(0.125)),
+            ("Retries, a second", "retries", RATE, NONE),
+            ("The same, CPU µs a message", "retries", CPU, AtMost(0.125)),
+            ("Both cores: SYNC_FLUSH, 8 × 256, a second", "two-cores", RATE, NONE),
+            ("Both cores: SYNC_FLUSH, 1 × 2,048, a second", "two-cores-one-client", RATE, NONE),
+            ("Both cores: pull from memory, a second", "two-cores-pull", RATE, NONE),
             ("p99 of sends at 10,000 a second, ms", "steady", P99, AtMost(0.1)),
             ("The same before they set out, ms", "steady", Results::send_delay_p99_ms, NONE),
             ("p50 of those sends, ms", "steady", P50, NONE),
@@ -253,14 +358,16 @@ impl Run<'_> {
             let theirs = self.results.get(&(load, ROCKETMQ))?;
             Some((title, figure(theirs), figure(ours(load)), target))
         });
-        let (bulk, two) = (ours("sync-8x256"), ("two-shards", self.label));
+        let (bulk, two) = (ours("sync-8x256"), ours("two-cores"));
         let log_mb = RATE(bulk) * RECORD_BYTES / 1e6;
         #[rustfmt::skip]
         let others = [
             ("The same, against fio", disk_mb, MB(ours("large")), AtLeast(0.8)),
             ("SYNC_FLUSH, 8 × 256, against fio, MB a second", disk_mb, log_mb, NONE),
+            ("The first seconds against later ones, a second", RATE(bulk), RATE(ours("cold")), NONE),
             ("10,000 queues against 8, a second", RATE(bulk), RATE(ours("many-queues")), AtLeast(0.8)),
-            ("Two shards against one, CPU µs a message", CPU(bulk), CPU(&self.results[&two]), AtMost(1.3)),
+            ("Two shards against one, CPU µs a message", CPU(bulk), CPU(two), AtMost(1.3)),
+            ("On two, one connection against 8, CPU µs", CPU(two), CPU(ours("two-cores-one-client")), AtMost(1.1)),
         ];
         for (title, peer, ours, target) in rows.into_iter().flatten().chain(others) {
             let figures = [peer, ours, ours / peer];

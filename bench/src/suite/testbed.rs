@@ -1,5 +1,6 @@
 //! A private network, a work directory, one CPU for the broker and another for the load.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
@@ -14,6 +15,7 @@ use rustix::process::{Pid, Resource, Signal};
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::cgroup::Cgroup;
 use super::process::{self, Process, command, measure, run};
 use crate::cluster;
 use crate::report::Report;
@@ -46,6 +48,22 @@ pub(super) struct TestbedOptions {
     scale: f64,
 }
 
+impl TestbedOptions {
+    /// Returns these options as a command line gives them.
+    pub(super) fn arguments(&self) -> Vec<OsString> {
+        let values = [
+            ("--dir", Some(self.dir.clone().into())),
+            ("--ullage", self.ullage.clone().map(OsString::from)),
+            ("--stock", Some(self.stock.clone().into())),
+            ("--scale", Some(self.scale.to_string().into())),
+        ];
+        let given = values
+            .into_iter()
+            .filter_map(|(name, value)| Some([name.into(), value?]));
+        given.flatten().collect()
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Flush {
     Sync,
@@ -61,6 +79,8 @@ pub(super) struct Testbed {
     /// A list for `taskset`.
     pub broker_cpus: String,
     pub load_cpu: usize,
+    /// Brokers start in this, if there is one.
+    pub cgroup: Option<Cgroup>,
     bench: PathBuf,
     scale: f64,
 }
@@ -119,6 +139,7 @@ impl Testbed {
             flush: Flush::Sync,
             broker_cpus: broker_cpu.to_string(),
             load_cpu,
+            cgroup: None,
             bench,
             scale: options.scale,
         }))
@@ -127,6 +148,21 @@ impl Testbed {
     /// Lets the brokers that start from now on use the load's CPU too.
     pub(super) fn share_load_cpu(&mut self) {
         self.broker_cpus += &format!(",{}", self.load_cpu);
+    }
+
+    /// Returns the start of a command that runs a broker on these CPUs.
+    pub(super) fn broker_launcher(&self, cpus: &str) -> Command {
+        let taskset = format!("taskset --cpu-list {cpus}");
+        let Some(Cgroup(group)) = &self.cgroup else {
+            return command(&taskset);
+        };
+        let mut launcher = command("sh -c");
+        launcher
+            .arg(format!(
+                r#"echo $$ >"$0/cgroup.procs" && exec {taskset} "$@""#
+            ))
+            .arg(group);
+        launcher
     }
 
     pub(super) fn scaled(&self, count: u64) -> u64 {
@@ -179,7 +215,7 @@ impl Testbed {
     /// Starts Ullage, with one shard unless the `settings` say otherwise.
     pub(super) fn start_ullage(&self, settings: &str) -> Result<Process> {
         let conf = self.write_conf(&format!("namesrvListenPort=9876\nshards=1\n{settings}"))?;
-        let mut serve = command(&format!("taskset --cpu-list {}", self.broker_cpus));
+        let mut serve = self.broker_launcher(&self.broker_cpus);
         serve.arg(&self.ullage).args(["serve", "-c"]).arg(conf);
         let listens = |address| TcpStream::connect(address).is_ok();
         let is_ready = |_: &str| listens(NAME_SERVER) && listens(BROKER);

@@ -120,7 +120,11 @@ impl Load {
                 format!("consume -t recent --repeat -w 500ms -d {seconds}s")
             }
             Self::DiskPulls => format!("catch-up -t backlog -m {}", bed.scaled(500_000)),
-            Self::Sends => format!("produce -w 500ms -d {seconds}s"),
+            Self::Sends => {
+                // A broker takes its memory meanwhile.
+                bed.fill("ullage-bench", bed.scaled(1_000_000), "")?;
+                format!("produce -w 500ms -d {seconds}s")
+            }
         };
         Ok(measure(&mut bed.scenario(&words))?
             .results

@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use ullage_protocol::client::{Message, NewMessage, Pull, Request};
 use ullage_protocol::request;
 
-use super::client::{self, Client, QUEUES, TIMEOUT, queue};
-use super::flood::{Flood, Stored};
 use super::trial::{Cost, TOPIC, Trial};
 use crate::cluster::now_millis;
+use crate::suite::client::{self, Client, QUEUES, TIMEOUT, queue};
 use crate::suite::findings::Target;
+use crate::suite::flood::{Flood, Stored};
 use crate::suite::process::wait_until;
 use crate::suite::testbed::BROKER;
 

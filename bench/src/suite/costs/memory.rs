@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use ullage_protocol::client::{NewMessage, Pull, Request};
 use ullage_protocol::{Form, request};
 
-use super::client::{self, QUEUES, TIMEOUT, queue};
-use super::flood::{Flood, Stored};
 use super::trial::{TOPIC, Trial};
+use crate::suite::client::{self, QUEUES, TIMEOUT, queue};
 use crate::suite::findings::Target;
+use crate::suite::flood::{Flood, Stored};
 use crate::suite::process::wait_until;
 use crate::suite::testbed::BROKER;
 use crate::usage;

@@ -11,11 +11,11 @@ use futures_util::future::try_join_all;
 use ullage_protocol::client::{Connection, NewMessage, Pull, Request};
 use ullage_protocol::{request, response};
 
-use super::client::{self, Client, QUEUES, TIMEOUT, create_topic, heartbeat, queue};
-use super::flood::Flood;
 use super::trial::{TOPIC, Trial};
 use crate::cluster;
+use crate::suite::client::{self, Client, QUEUES, TIMEOUT, create_topic, heartbeat, queue};
 use crate::suite::findings::Target;
+use crate::suite::flood::Flood;
 use crate::suite::process::{Process, wait_until};
 use crate::suite::testbed::BROKER;
 

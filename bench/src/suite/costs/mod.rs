@@ -1,9 +1,7 @@
 //! Jobs whose cost could outgrow them, each on a fresh broker of two shards. During every one,
 //! heartbeats, routes and lock renewals must still be answered promptly.
 
-mod client;
 mod deferred;
-mod flood;
 mod memory;
 mod metadata;
 mod trial;

@@ -10,7 +10,7 @@ use ullage_protocol::body::{LockRequest, MessageQueue};
 use ullage_protocol::client::Request;
 use ullage_protocol::{json, request};
 
-use super::client::{self, Client, QUEUES};
+use crate::suite::client::{self, Client, QUEUES};
 use crate::suite::findings::Target;
 use crate::suite::process::Process;
 use crate::suite::testbed::{BROKER, NAME_SERVER, Testbed};
