@@ -16,21 +16,31 @@ SCRIPTS = $(shell find . \( -name .git -o -name target -o -path ./fuzz/corpus -o
 	| xargs -0 awk 'FNR == 1 && /^.!.*[ \/](ba)?sh( |$$)/ { print FILENAME } { nextfile }')
 
 .PHONY: deb failovers faults fuzz reference mutations simulate simulate-failovers suites test test-install test-stock lint lint-peers lint-rust peers tools
+.PHONY: doctests other-checks test-programs
 .DELETE_ON_ERROR:
 
-# Fetching the peers and most tests wait more than they compute, so two cores are given three jobs, and
-# the mutations take what is left.
+# Fetching the peers and most tests wait more than they compute. So the compiler runs beside the downloads, and
+# the other checks take the CPU that the suites leave.
 test: tools
-	$(MAKE) --jobs=2 --output-sync lint-rust lint-peers
-	cargo test $(WORKSPACE) --no-run
-	$(MAKE) --jobs=2 --keep-going --output-sync suites mutations
+	$(MAKE) --jobs=2 --output-sync test-programs peers
+	$(MAKE) --jobs=2 --keep-going --output-sync --assume-old=test-programs suites other-checks
 
-suites:
-	MAKEFLAGS= ULLAGE_TEST_ALL=1 cargo test $(WORKSPACE) --no-fail-fast -- --test-threads=$$(($$(nproc) + 1))
+test-programs:
+	mkdir -p target
+	MAKEFLAGS= cargo test $(WORKSPACE) --no-run --message-format json-render-diagnostics >target/test-programs.json
+
+suites: test-programs
+	MAKEFLAGS= ULLAGE_TEST_ALL=1 server/tests/run-suites target/test-programs.json
+
+other-checks:
+	MAKEFLAGS= nice -n 19 $(MAKE) --keep-going lint doctests mutations
+
+doctests:
+	cargo test $(WORKSPACE) --doc
 
 # Checks that the simulation fails without each of the engine's safeguards. See docs/testing.md.
 mutations:
-	nice -n 19 engine/tests/simulation/mutations $(WORKSPACE)
+	engine/tests/simulation/mutations $(WORKSPACE)
 
 test-stock: peers
 	CI=1 ULLAGE_TEST_ALL=1 ULLAGE_TEST_STOCK=1 cargo test -p ullage-server --test clients
