@@ -417,7 +417,7 @@ fn a_request_that_no_voter_would_send_is_refused() {
         (ULLAGE_RAFT, &id, &append, "no voter would send this"),
         (ULLAGE_RAFT, &id, "{", "cannot read"),
         (ULLAGE_ASK_CONTROLLER, "", &long, "1 to 300"),
-        (SEND_MESSAGE, "", "", "does not support"),
+        (SEND_MESSAGE, "", "", "is for a broker"),
     ] {
         let request = Request::new(code)
             .field("voterId", target)
