@@ -118,6 +118,16 @@ async fn a_changed_setting_outlasts_a_kill_and_holds_until_the_file_agrees() {
         server = server.with("orderMessageEnable", written).started();
         assert_eq!(gives_order(&server).await, in_force);
     }
+
+    server.stop(Signal::KILL);
+    let server = server.with("authenticationEnabled", true).started();
+    let stranger = dial(&server).await;
+    for request in [
+        Request::new(GET_NAMESRV_CONFIG),
+        update("orderMessageEnable=true"),
+    ] {
+        assert_refused(&stranger, request, 16, "not signed").await;
+    }
 }
 
 #[test]

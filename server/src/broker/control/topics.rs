@@ -20,6 +20,9 @@ use crate::error::{RequestError, quote};
 use crate::human::counted;
 use crate::names::{self, MAX_QUEUES_OF_TOPIC};
 
+/// More would hold up the main thread, and overrun the log's queue with their audit lines.
+const PROPOSALS_AT_ONCE: usize = 256;
+
 /// The shards say which queues hold messages, so that those can be read even if `topics.json` is lost.
 pub(crate) async fn start_metadata(
     context: &ShardContext,
@@ -140,21 +143,22 @@ pub(super) async fn propose_all(
     proposals: Vec<(String, Proposal)>,
     by: &Requester,
 ) -> Result<(), RequestError> {
-    let (names, proposals): (Vec<_>, Vec<_>) = proposals.into_iter().unzip();
-    let outcomes = join_all(proposals.into_iter().map(|it| metadata.propose(it))).await;
     let mut refused = Vec::new();
-    for (name, outcome) in names.iter().zip(outcomes) {
-        match outcome {
-            Ok(change) => audit(by, noun, name, &change),
-            Err(error) => refused.push((name, error)),
+    for batch in proposals.chunks(PROPOSALS_AT_ONCE) {
+        let outcomes = join_all(batch.iter().map(|(_, it)| metadata.propose(it.clone()))).await;
+        for ((name, _), outcome) in batch.iter().zip(outcomes) {
+            match outcome {
+                Ok(change) => audit(by, noun, name, &change),
+                Err(error) => refused.push((name, error)),
+            }
         }
     }
     let Some((name, first)) = refused.first() else {
         return Ok(());
     };
     let mut error = RequestError::from(first.clone());
-    if names.len() > 1 {
-        let (all, done) = (names.len(), names.len() - refused.len());
+    if proposals.len() > 1 {
+        let (all, done) = (proposals.len(), proposals.len() - refused.len());
         error.message = format!("only {done} of {all} {noun}s were set. {name}: {first}");
     }
     Err(error)

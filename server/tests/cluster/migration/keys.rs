@@ -28,6 +28,14 @@ async fn with_keys() -> Broker {
     .await;
     let update = Request::new(request::UPDATE_NAMESRV_CONFIG);
     ask(&names, update.body("orderMessageEnable=true")).await;
+    let shown = ask(&names, Request::new(request::GET_NAMESRV_CONFIG))
+        .await
+        .body;
+    let wanted = format!(
+        "listenPort={}\norderMessageEnable=true",
+        broker.name_server().port()
+    );
+    assert!(str::from_utf8(&shown).unwrap().contains(&wanted));
     assert!(broker.terminate().status.success());
     broker
 }

@@ -61,10 +61,10 @@ async fn a_list_is_audited_and_durable_and_a_refusal_says_how_much_was_set() {
     let groups = |count| (0..count).map(|it| json!({ "groupName": format!("g{it}") }));
     let too_many = group_list(groups(10_001).collect());
     assert_refused(&client, too_many, INVALID_PARAMETER, "split it").await;
-    ask(&client, group_list(groups(1000).collect())).await;
-    for deed in [r#"created topic "good""#, r#"created group "g0""#] {
-        eventually(deed, async || broker.output().contains(deed)).await;
-    }
+    ask(&client, group_list(groups(10_000).collect())).await;
+    let audited = |deed| broker.output().matches(deed).count();
+    eventually("the audit", async || audited("created group") == 10_000).await;
+    assert_eq!(audited(r#"created topic "good""#), 1);
 
     let client = crash(&mut broker, 1).await;
     let table = topics(&client).await.topic_config_table;
@@ -77,7 +77,10 @@ async fn a_list_is_audited_and_durable_and_a_refusal_says_how_much_was_set() {
         .json::<GroupTable>()
         .unwrap()
         .subscription_group_table;
-    assert_eq!(table.keys().filter(|it| it.starts_with('g')).count(), 1000);
+    assert_eq!(
+        table.keys().filter(|it| it.starts_with('g')).count(),
+        10_000
+    );
 }
 
 #[tokio::test]
