@@ -1,5 +1,7 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.io.OutputStream;
+import java.io.PrintStream;
 import java.lang.reflect.Field;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
@@ -15,6 +17,7 @@ public final class Commands {
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         // Some commands leave files there.
         System.setProperty("java.io.tmpdir", System.getProperty("user.dir"));
+        warmUp();
         System.out.printf("%n>>> next%n");
         for (String line = input.readLine(); line != null; line = input.readLine()) {
             String[] words = line.isEmpty() ? new String[0] : line.split(" ");
@@ -27,6 +30,17 @@ public final class Commands {
             System.out.printf("%n>>> next%n");
         }
         Runtime.getRuntime().halt(0);
+    }
+
+    /** On a busy machine, loading the classes takes longer than some commands wait for an answer. */
+    private static void warmUp() {
+        PrintStream out = System.out;
+        PrintStream err = System.err;
+        System.setOut(new PrintStream(OutputStream.nullOutputStream()));
+        System.setErr(System.out);
+        MQAdminStartup.main0(new String[] {"topicRoute", "-t", "TBW102"}, null);
+        System.setOut(out);
+        System.setErr(err);
     }
 
     /** The tool would use a command's object again, and some keep a client that they have shut down. */
