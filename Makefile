@@ -4,6 +4,7 @@ SOURCES := server/tests/peers
 BUILT := target/peers
 VENV := $(BUILT)/python
 NODE := $(BUILT)/node
+PAGE := server/src/http/page/assets
 QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 # Left out: two warnings about the clients' jars and not about our code.
 JAVAC := javac $(addprefix -J,$(QUICK_JVM)) -encoding UTF-8 -proc:none -Xlint:all,-path,-classfile -Werror
@@ -132,6 +133,8 @@ lint-peers: peers
 	$(VENV)/bin/ruff format --no-cache --diff $(TRIALS)
 	$(VENV)/bin/mypy --strict --cache-dir $(BUILT)/mypy $(TRIALS)
 	cd $(SOURCES)/node && "$(CURDIR)/$(NODE)/node_modules/.bin/biome" ci --error-on-warnings
+	cd $(PAGE) && "$(CURDIR)/$(NODE)/node_modules/.bin/biome" ci --error-on-warnings
+	$(NODE)/node_modules/.bin/tsc --project $(PAGE)
 	shellcheck $(SCRIPTS)
 
 JARS := $(patsubst %,$(BUILT)/%.jar,java4 java5 spring grpc grpc50 grpc-spring)

@@ -1,6 +1,12 @@
 //! Amounts as people read them, in commands, in the log and on the status page.
 
+use std::fmt::Display;
+use std::time::Duration;
+
 pub(crate) use ullage_engine::human_duration;
+
+/// A list in a sentence stops here.
+pub(crate) const MAX_LISTED: usize = 5;
 
 /// Gives `1 queue` or `2 queues`.
 pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
@@ -31,6 +37,28 @@ pub(crate) fn figure(amount: f64) -> String {
         _ => 1.0,
     };
     ((amount * scale).round() / scale).to_string()
+}
+
+/// As in `a, b and c`.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let mut shown = Vec::from_iter(items.by_ref().take(MAX_LISTED).map(|it| it.to_string()));
+    let last = match items.count() {
+        0 => shown.pop().unwrap_or_default(),
+        more => format!("{more} more"),
+    };
+    match shown.is_empty() {
+        true => last,
+        false => format!("{} and {last}", shown.join(", ")),
+    }
+}
+
+/// In whole seconds at the least.
+pub(crate) fn span(time: Duration) -> String {
+    match time.as_secs() {
+        0 => "0s".to_owned(),
+        _ => human_duration(time),
+    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod account;
 mod admin;
+mod advice;
 mod audit;
 mod broker;
 mod certificates;
@@ -13,6 +14,7 @@ mod controller;
 mod dial;
 mod error;
 mod files;
+mod fleet;
 mod grpc;
 mod http;
 mod human;
@@ -26,6 +28,7 @@ mod replication;
 mod resolve;
 mod serve;
 mod serving;
+mod shell;
 mod sizing;
 mod sql;
 mod ttl;

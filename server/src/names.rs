@@ -10,6 +10,8 @@ pub(crate) const TEMPLATE_TOPIC: &str = "TBW102";
 pub(crate) const RETRY_PREFIX: &str = "%RETRY%";
 pub(crate) const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 pub(crate) const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+/// Commands read as this group, and its offset says which dead letters have been resent.
+pub(crate) const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 /// Only the broker writes to these.
 const INTERNAL_TOPICS: [&str; 7] = [
@@ -23,7 +25,7 @@ const INTERNAL_TOPICS: [&str; 7] = [
 ];
 
 /// The groups of RocketMQ's own tools, which exist even where groups are not created on demand.
-const TOOL_GROUPS: [&str; 3] = ["TOOLS_CONSUMER", "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"];
+const TOOL_GROUPS: [&str; 3] = [TOOLS_GROUP, "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"];
 
 pub(crate) const MAX_QUEUES_OF_TOPIC: u32 = 65_536;
 pub(crate) const MAX_GROUP_BYTES: usize = 255;

@@ -80,6 +80,8 @@ pub const GET_ALL_PRODUCER_INFO: i32 = 328;
 pub const DELETE_EXPIRED_COMMITLOG: i32 = 329;
 pub const GET_TOPIC_CONFIG: i32 = 351;
 pub const GET_SUBSCRIPTIONGROUP_CONFIG: i32 = 352;
+/// Asks for one of the admin API's reports, whose route is the field `path`.
+pub const ULLAGE_REPORT: i32 = 9120;
 
 // Users and policies
 pub const AUTH_CREATE_USER: i32 = 3001;

@@ -16,6 +16,8 @@ pub(crate) struct Query {
     pub(crate) group: Option<Arc<str>>,
     /// Whether to list each queue.
     pub(crate) queues: bool,
+    /// Whether to give the [`Roster`].
+    pub(crate) members: bool,
     /// The time in which a backlog ought to be gone.
     pub(crate) drain_in: Duration,
 }
@@ -46,6 +48,59 @@ pub(crate) struct Lag {
     /// Only for a slow group whose members report their threads.
     pub(crate) sizing: Option<Sizing>,
     pub(crate) queues: Option<Vec<Queue>>,
+    pub(crate) roster: Option<Roster>,
+    /// Only a row of several brokers has these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) brokers: Vec<Share>,
+}
+
+/// One broker's part of a row, as that broker judges it alone.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Share {
+    pub(crate) broker: String,
+    #[serde(flatten)]
+    pub(crate) counts: Counts,
+    pub(crate) rate_in: Option<f64>,
+    pub(crate) rate_out: Option<f64>,
+    pub(crate) verdict: Verdict,
+    pub(crate) severity: Severity,
+}
+
+/// Who reads the topic, with what it takes to weigh several brokers' rows together.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub(crate) struct Roster {
+    pub(crate) cluster: String,
+    /// So many queues can be read.
+    pub(crate) queues: u64,
+    pub(crate) is_ordered: bool,
+    /// These two count the last minute.
+    pub(crate) handled: u64,
+    pub(crate) failed: u64,
+    pub(crate) clients: Vec<Member>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct Member {
+    pub(crate) id: String,
+    pub(crate) address: String,
+    /// `None` if it does not subscribe to this topic.
+    pub(crate) filter: Option<String>,
+    /// It pulls so many of the row's queues.
+    pub(crate) queues: u64,
+    pub(crate) silent_seconds: u64,
+    /// Only Java's push consumers report this, and only a group that is behind is asked.
+    pub(crate) work: Option<Work>,
+}
+
+/// What a member says of its work on the topic, over all brokers.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub(crate) struct Work {
+    pub(crate) threads: u32,
+    pub(crate) threads_on_other_topics: f64,
+    pub(crate) is_orderly: bool,
+    pub(crate) handler_ms: Option<f64>,
+    pub(crate) rate: f64,
+    pub(crate) queues: u64,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
@@ -68,9 +123,14 @@ pub(crate) struct Counts {
 
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Queue {
+    /// Only a report on all brokers names it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) broker: Option<String>,
     pub(crate) queue: u32,
     #[serde(flatten)]
     pub(crate) counts: Counts,
+    /// The id of the backlog's first message.
+    pub(crate) oldest_id: Option<String>,
     pub(crate) committed: Option<u64>,
     /// One past what was last handed out.
     pub(crate) pulled: u64,
@@ -88,14 +148,17 @@ pub(crate) struct Loss {
     pub(crate) time: Timestamp,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Finding {
     pub(crate) verdict: Verdict,
     pub(crate) severity: Severity,
     /// One sentence.
     pub(crate) summary: String,
     pub(crate) evidence: Vec<String>,
+    /// Its commands stand between backticks, and are quoted for a shell.
     pub(crate) remedy: Option<String>,
+    /// The message at fault.
+    pub(crate) message_id: Option<String>,
 }
 
 /// Of two that are equally severe, the earlier is more likely the cause of the other.
@@ -149,6 +212,7 @@ impl Default for Query {
         Self {
             group: None,
             queues: false,
+            members: false,
             drain_in: Duration::from_secs(600),
         }
     }
@@ -156,16 +220,21 @@ impl Default for Query {
 
 impl Query {
     pub(crate) fn path(&self) -> String {
+        format!("{LAG}?{}", self.text())
+    }
+
+    /// Writes what follows the `?`.
+    pub(crate) fn text(&self) -> String {
         let (queues, seconds) = (self.queues, self.drain_in.as_secs().max(1));
         let name = |group| format!("&group={}", utf8_percent_encode(group, NON_ALPHANUMERIC));
         let group = self.group.as_deref().map(name).unwrap_or_default();
-        format!("{LAG}?queues={queues}&drain_seconds={seconds}{group}")
+        let members = if self.members { "&members=true" } else { "" };
+        format!("queues={queues}&drain_seconds={seconds}{members}{group}")
     }
 
     /// Reads what follows the `?`.
     pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
-        const USAGE: &str =
-            "this route takes group=NAME, queues=true or false, and drain_seconds=1 or more";
+        const USAGE: &str = "this route takes group=NAME, queues and members=true or false, and drain_seconds=1 or more";
         let mut query = Self::default();
         for pair in text.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=').ok_or(USAGE)? {
@@ -174,6 +243,7 @@ impl Query {
                     query.group = Some(name.map_err(|_| USAGE)?.into());
                 }
                 ("queues", value) => query.queues = value.parse().map_err(|_| USAGE)?,
+                ("members", value) => query.members = value.parse().map_err(|_| USAGE)?,
                 ("drain_seconds", value) => {
                     let seconds: std::num::NonZeroU64 = value.parse().map_err(|_| USAGE)?;
                     query.drain_in = Duration::from_secs(seconds.get());
@@ -182,6 +252,69 @@ impl Query {
             }
         }
         Ok(query)
+    }
+}
+
+impl Lag {
+    /// The gravest comes first.
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
+        [&self.finding].into_iter().chain(&self.also)
+    }
+
+    /// Says whether a backlog that matters is known not to shrink.
+    pub(crate) fn never_drains(&self) -> bool {
+        self.counts.backlog > 0
+            && self.drain_seconds.is_none()
+            && self.rate_out.is_some()
+            && self.finding.verdict != Verdict::Healthy
+    }
+}
+
+impl Roster {
+    pub(crate) fn subscribers(&self) -> usize {
+        self.clients.iter().filter(|it| it.filter.is_some()).count()
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        self.clients.iter().filter(|it| it.queues > 0).count()
+    }
+}
+
+impl Finding {
+    pub(crate) fn new(verdict: Verdict, severity: Severity, summary: impl Into<String>) -> Self {
+        Self {
+            verdict,
+            severity,
+            summary: summary.into(),
+            evidence: Vec::new(),
+            remedy: None,
+            message_id: None,
+        }
+    }
+
+    pub(crate) fn evidence(mut self, line: impl Into<String>) -> Self {
+        self.evidence.push(line.into());
+        self
+    }
+
+    pub(crate) fn remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.remedy = Some(remedy.into());
+        self
+    }
+
+    pub(crate) fn about(mut self, message_id: impl fmt::Display) -> Self {
+        self.message_id = Some(message_id.to_string());
+        self
+    }
+}
+
+impl Severity {
+    /// Of a handler that fails this share of its messages.
+    pub(crate) fn of_failures(percent: u64) -> Self {
+        match percent {
+            ..50 => Self::Warning,
+            _ => Self::Critical,
+        }
     }
 }
 

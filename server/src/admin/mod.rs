@@ -4,6 +4,7 @@
 pub(crate) mod lag;
 pub(crate) mod replication;
 pub(crate) mod retention;
+pub(crate) mod summary;
 pub(crate) mod takeover;
 
 use serde::{Deserialize, Serialize};

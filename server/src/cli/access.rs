@@ -10,7 +10,7 @@ use crate::dial::Dialer;
 
 const HEADING: &str = "Access";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct Access {
     /// Sign requests as this account
     #[arg(long, global = true, help_heading = HEADING, env = "ULLAGE_ACCESS_KEY", value_name = "KEY")]

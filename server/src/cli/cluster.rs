@@ -32,6 +32,10 @@ pub(super) struct NameServers {
 }
 
 impl NameServers {
+    pub(super) fn new(namesrv: String, access: Access) -> Self {
+        Self { namesrv, access }
+    }
+
     fn addresses(&self) -> Vec<String> {
         let listed = self.namesrv.split(';').map(str::trim);
         match Vec::from_iter(listed.filter(|it| !it.is_empty()).map(String::from)) {

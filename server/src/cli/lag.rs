@@ -1,26 +1,30 @@
 //! `ullage lag`.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::api::Api;
 use super::output::Column::{Left, Right};
 use super::output::{self, Colour, Table, counted, human_duration};
 use super::reasons::wrapped;
+use super::reports::Reports;
 use super::time;
 use crate::admin::lag::{self as admin, Finding, Severity, Verdict};
+use crate::fleet::{Silence, weigh};
 use crate::human::figure;
 
 const EXAMPLES: &str = "\
 Examples:
   ullage lag                          Every group's backlog, with a verdict
+  ullage lag -n mq1:9876              The same over all brokers, weighed together
   ullage lag billing --queues         One group, queue by queue
   ullage lag billing --drain-in 5m    What it takes to be done in five minutes
   ullage lag --watch                  Keep looking
 
-It exits with 0 if all is well, 1 for a warning, 2 if something is critical, and 3 if it cannot tell.";
+It exits with 0 if all is well, 1 for a warning, 2 if something is critical, and 3 if it cannot tell.
+With -n, a broker that gives no report makes that 3, unless something is critical.";
 
 const UNKNOWN: u8 = 3;
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -48,13 +52,15 @@ pub(super) struct Lag {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    api: Api,
+    reports: Reports,
 }
 
 impl Lag {
     pub(super) fn run(self) -> ExitCode {
+        let mut seen = BTreeSet::new();
         loop {
-            let rows = self.fetch();
+            let mut silent = Vec::new();
+            let rows = self.fetch(&mut seen, &mut silent);
             if self.watch && !self.json {
                 let gap = if io::stdout().is_terminal() {
                     CLEAR_SCREEN
@@ -73,6 +79,17 @@ impl Lag {
                     UNKNOWN
                 }
             };
+            let code = match Reports::name_silent(&silent) {
+                Err(error) => {
+                    output::note(format_args!("error: {error:#}"));
+                    if code == Severity::Critical as u8 {
+                        code
+                    } else {
+                        UNKNOWN
+                    }
+                }
+                Ok(()) => code,
+            };
             // A broker that is restarting is worth watching too.
             if !self.watch {
                 return code.into();
@@ -81,32 +98,58 @@ impl Lag {
         }
     }
 
-    fn fetch(&self) -> anyhow::Result<Vec<admin::Lag>> {
+    /// A broker that was `seen` in an earlier look is `silent` once the name server has dropped it.
+    fn fetch(
+        &self,
+        seen: &mut BTreeSet<String>,
+        silent: &mut Vec<(String, Silence)>,
+    ) -> anyhow::Result<Vec<admin::Lag>> {
         let query = admin::Query {
             group: self.group.as_deref().map(Into::into),
             queues: self.queues,
+            members: self.reports.covers_all(),
             drain_in: self.drain_in,
         };
-        let mut rows: Vec<admin::Lag> = self.api.get(&query.path())?;
+        let mut rows: Vec<admin::Lag> = match self.reports.one_broker() {
+            Some(api) => api.get(&query.path())?,
+            None => {
+                let survey = self.reports.survey(&query.path())?;
+                let listed = BTreeSet::from_iter(survey.names().map(str::to_owned));
+                let gone = seen
+                    .difference(&listed)
+                    .map(|it| (it.clone(), Silence::Gone));
+                silent.extend(survey.silent.into_iter().chain(gone));
+                seen.extend(listed);
+                weigh(survey.reports, self.drain_in, silent.is_empty())
+            }
+        };
         rows.retain(|row| self.topic.as_ref().is_none_or(|it| *it == row.topic));
         // A monitor with a misspelt name must not report that all is well.
         anyhow::ensure!(
             !rows.is_empty() || self.group.is_none() && self.topic.is_none(),
-            "{} reads {} on this broker; `ullage lag` lists those that do",
+            "{} reads {} on {}; `ullage lag` lists those that do",
             self.group
                 .as_ref()
                 .map_or("no group".into(), |it| format!("no group {it:?}")),
             self.topic
                 .as_ref()
-                .map_or("anything".into(), |it| format!("{it:?}"))
+                .map_or("anything".into(), |it| format!("{it:?}")),
+            self.place()
         );
         Ok(rows)
+    }
+
+    fn place(&self) -> &'static str {
+        match self.reports.covers_all() {
+            true => "the brokers that answer",
+            false => "this broker",
+        }
     }
 
     fn print(&self, rows: &[admin::Lag]) -> anyhow::Result<()> {
         output::print(&match (self.json, rows) {
             (true, _) => output::json_line(&rows)?,
-            (false, []) => "No group has read anything on this broker yet.\n".to_owned(),
+            (false, []) => format!("No group has read anything on {} yet.\n", self.place()),
             (false, _) => summary(rows) + &rows.iter().map(details).collect::<String>(),
         })
     }
@@ -128,11 +171,9 @@ fn summary(rows: &[admin::Lag]) -> String {
     ]);
     for row in rows {
         let counts = row.counts;
-        let drains = match (counts.backlog, row.drain_seconds, row.rate_out) {
-            (0, ..) | (_, None, None) => "-".to_owned(),
-            (_, None, _) if row.finding.verdict == Verdict::Healthy => "-".to_owned(),
-            (_, None, _) => "never".to_owned(),
-            (_, seconds, _) => age(seconds),
+        let drains = match row.never_drains() {
+            true => "never".to_owned(),
+            false => age(row.drain_seconds.filter(|_| counts.backlog > 0)),
         };
         table.push([
             &row.group,
@@ -165,8 +206,7 @@ fn summary(rows: &[admin::Lag]) -> String {
 
 fn details(row: &admin::Lag) -> String {
     let mut text = String::new();
-    let findings = [&row.finding].into_iter().chain(&row.also);
-    for finding in findings.filter(|it| it.verdict != Verdict::Healthy) {
+    for finding in row.findings().filter(|it| it.verdict != Verdict::Healthy) {
         let (verdict, severity) = (finding.verdict, finding.severity);
         let heading = output::escape(format!(
             "{} on {}: {verdict} ({severity})",
@@ -198,8 +238,13 @@ fn details(row: &admin::Lag) -> String {
         text += &wrapped("  Retention: ", &line);
     }
     if let Some(queues) = &row.queues {
-        let heading = output::escape(format!("{} on {}, by queue", row.group, row.topic));
-        text += &format!("\n{heading}\n{}", queue_table(queues));
+        for queues in queues.chunk_by(|a, b| a.broker == b.broker) {
+            let broker = queues[0].broker.as_ref().map(|it| format!(" of {it}"));
+            let broker = broker.unwrap_or_default();
+            let heading =
+                output::escape(format!("{} on {}, by queue{broker}", row.group, row.topic));
+            text += &format!("\n{heading}\n{}", queue_table(queues));
+        }
     }
     text
 }

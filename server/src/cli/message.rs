@@ -117,7 +117,10 @@ impl Message {
 /// Asks the known brokers, and not the address in the id: that may have changed since, and a
 /// unique key of the same length would name an address that is no broker's.
 async fn by_id(cluster: &Cluster, id: MessageId, printer: &mut Printer) -> anyhow::Result<()> {
+    let known = cluster.members().await?.broker_addr_table;
     for broker in cluster.reachable_brokers().await? {
+        let address = known.get(&broker.name).and_then(|it| it.master_address());
+        let is_named = crate::fleet::names_broker(id, address.unwrap_or_default()).await;
         let found = match ask(
             &broker,
             Request::new(VIEW_MESSAGE_BY_ID).field("offset", id.log_offset),
@@ -127,7 +130,7 @@ async fn by_id(cluster: &Cluster, id: MessageId, printer: &mut Printer) -> anyho
             Err(error) if error.code() == Some(SYSTEM_ERROR) => continue,
             found => found.with_context(|| format!("cannot search {}", broker.name))?,
         };
-        if let Some(message) = found.iter().find(|message| message.id() == id) {
+        if let Some(message) = found.iter().find(|message| is_named || message.id() == id) {
             return printer.push(&broker.name, message);
         }
     }

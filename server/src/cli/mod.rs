@@ -20,6 +20,7 @@ mod reasons;
 #[cfg(test)]
 mod reference;
 mod replicas;
+mod reports;
 mod retention;
 mod send;
 mod serve;
@@ -137,7 +138,7 @@ fn answer(outcome: anyhow::Result<bool>) -> ExitCode {
     }
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();

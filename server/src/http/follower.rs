@@ -29,8 +29,11 @@ pub(crate) fn serve<F: Fn() -> Status + Send + Sync + 'static>(
     scrub_findings: Arc<AtomicU64>,
 ) -> io::Result<impl Future<Output = ()> + use<F>> {
     let show_page = async |api: Shared, uri: Uri| {
-        let page = page::render_follower(&api.settings, &(api.status)(), watch::is_paused(&uri));
-        watch::text(watch::HTML, Ok(page))
+        let place = page::Place::parse(uri.query()).unwrap_or_default();
+        watch::text(
+            watch::HTML,
+            Ok(page::follower(&api.settings, &place, &(api.status)())),
+        )
     };
     let show_metrics = async |api: Shared| {
         watch::text(
@@ -44,7 +47,7 @@ pub(crate) fn serve<F: Fn() -> Status + Send + Sync + 'static>(
     };
     let guarded = Router::new()
         .route("/", get(show_page))
-        .route("/status.css", get(watch::style))
+        .merge(watch::assets())
         .route("/metrics", get(show_metrics))
         .route(STATUS, get(async |api: Shared| Json((api.status)())))
         .fallback(async |api: Shared| {

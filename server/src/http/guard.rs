@@ -84,12 +84,19 @@ pub(super) async fn admit(
 fn token_in(authorization: &str, method: &Method) -> Option<Vec<u8>> {
     match authorization.split_once(' ')? {
         ("Bearer", token) => Some(token.into()),
-        ("Basic", encoded) if method.is_safe() => {
-            let pair = BASE64_STANDARD.decode(encoded).ok()?;
-            Some(pair.splitn(2, |&byte| byte == b':').nth(1)?.into())
-        }
+        _ if method.is_safe() => Some(basic_login(authorization)?.1.into()),
         _ => None,
     }
+}
+
+/// Returns the name and the password.
+pub(super) fn basic_login(authorization: &str) -> Option<(String, String)> {
+    let pair = BASE64_STANDARD
+        .decode(authorization.strip_prefix("Basic ")?)
+        .ok()?;
+    let pair = String::from_utf8_lossy(&pair);
+    let (name, password) = pair.split_once(':')?;
+    Some((name.to_owned(), password.to_owned()))
 }
 
 fn is_local_name(host: &str) -> bool {

@@ -1,14 +1,19 @@
 //! The admin API's HTTP server. Its handlers only pass requests to the control state.
 
+mod cluster;
 mod follower;
 mod guard;
 mod health;
 mod metrics;
+mod neighbours;
 mod page;
+mod search;
 mod takeover;
+mod viewer;
 mod watch;
 
 pub(crate) use follower::serve as serve_follower;
+pub(crate) use neighbours::Neighbours;
 pub(crate) use takeover::{TakeoverApi, TakeoverRequest};
 
 use std::io;
@@ -36,12 +41,15 @@ use crate::broker::shard::Shards;
 use crate::config::Settings;
 use crate::error::{ErrorKind, RequestError};
 use crate::replication::Leader;
+use crate::serving::acl::Acl;
 
 /// What the routes are answered from.
 pub(crate) struct Api {
     pub(crate) broker: BrokerHandle,
     pub(crate) leader: Arc<Leader>,
     pub(crate) settings: Arc<LiveSettings>,
+    pub(crate) neighbours: Arc<Neighbours>,
+    pub(crate) acl: Option<Acl>,
     /// Probes use these two, so that they need nothing of the main thread's services.
     pub(crate) shards: Shards,
     pub(crate) gate: Arc<SendGate>,

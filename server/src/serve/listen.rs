@@ -15,7 +15,7 @@ use crate::broker::routes::Routes;
 use crate::broker::shard::ShardContext;
 use crate::config::{Origin, Settings};
 use crate::grpc;
-use crate::http::Api;
+use crate::http::{Api, Neighbours};
 use crate::namesrv::{Embedded, RouteLookup};
 use crate::remoting::FrontEnd;
 use crate::replication::Leader;
@@ -160,6 +160,8 @@ impl Ports {
         let mut tasks = JoinSet::new();
         let (lookup, queries) = RouteLookup::start(&context.settings.initial)?;
         let directory = grpc::Directory::new(&context.settings, lookup.clone())?;
+        let neighbours = Arc::new(Neighbours::new(&context.settings.initial, lookup.clone())?);
+        tasks.spawn_local(Arc::clone(&neighbours).keep_watching());
         let grpc = grpc::FrontEnd::new(
             guards.clone(),
             context.clone(),
@@ -186,6 +188,8 @@ impl Ports {
             broker,
             leader: Arc::clone(leader),
             settings: Arc::clone(&context.settings),
+            neighbours,
+            acl: guards.acl.clone(),
             shards: context.shards.clone(),
             gate: Arc::clone(&context.gate),
         };

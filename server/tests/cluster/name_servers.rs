@@ -88,6 +88,9 @@ fn rocketmqs_broker_registers_with_the_embedded_name_server() {
             with_topic(&ullage).await;
             expect(&["broker-a", "ullage"]).await;
         });
+        let lag = ullage.cli(&format!("lag -n {}", ullage.name_server()));
+        lag.exits(3).says("broker-a is a stock RocketMQ");
+        assert!(ullage.get("/").unwrap().1.contains("is a stock RocketMQ"));
     });
     stock.stop_broker(Signal::KILL);
     stock.inside(|| block_on(expect(&["ullage"])));

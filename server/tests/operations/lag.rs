@@ -71,7 +71,7 @@ fn real_consumers_that_go_wrong_in_seven_ways_get_seven_verdicts() {
         &[
             "2 of 4 members",
             "Add queues, not nodes",
-            "setConsumeMode -c CLUSTER -t idle -g idle -m POP",
+            "setConsumeMode -c DefaultCluster -t idle -g idle -m POP",
         ],
     );
     assert_tells(&judged("failing", "failing"), &["sent back"]);

@@ -3,6 +3,7 @@
 mod audit;
 mod changes;
 mod dashboard;
+mod fleet;
 mod harness;
 mod kit;
 mod lag;

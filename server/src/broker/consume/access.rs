@@ -47,7 +47,8 @@ impl ReadAccess {
         let (topic, config) = self.view.topic(topic)?;
         if config.perm & PERM_READ == 0 {
             return forbid(format!(
-                "topic {topic} may not be read; allow it with `mqadmin updateTopicPerm -t {topic} -p 6`"
+                "topic {topic} may not be read; allow it with `mqadmin updateTopicPerm -t {} -p 6`",
+                crate::shell::word(&topic)
             ));
         }
         if self.settings.perm_mask() & PERM_READ == 0 {

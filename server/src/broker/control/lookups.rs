@@ -54,7 +54,10 @@ impl Lookups {
         bytes.ok_or_else(|| RequestError::no_message(offset))
     }
 
-    async fn find_record(&self, offset: LogOffset) -> Result<Option<Vec<u8>>, RequestError> {
+    pub(crate) async fn find_record(
+        &self,
+        offset: LogOffset,
+    ) -> Result<Option<Vec<u8>>, RequestError> {
         let _turn = self.reads.acquire().await;
         let catalog = self.catalog.clone();
         let bytes = blocking(move || catalog.read_record(offset))

@@ -104,7 +104,7 @@ impl Observer {
         }
     }
 
-    pub(crate) async fn overview(&self) -> Overview {
+    pub(crate) async fn overview(&self, query: Query) -> Overview {
         let retention = Rc::clone(&self.retention);
         let disk = with_timeout(&self.disk_turn, async move {
             Ok(Disk {
@@ -115,7 +115,7 @@ impl Observer {
         });
         let all = Rc::clone(&self.backlogs);
         let backlogs = with_timeout(&self.backlogs_turn, async move {
-            let mut backlogs = all.lag(Query::default()).await;
+            let mut backlogs = all.lag(query).await;
             backlogs.sort_by_key(|lag| Reverse((lag.finding.severity, lag.counts.backlog)));
             Ok(backlogs)
         });

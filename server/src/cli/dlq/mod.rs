@@ -10,8 +10,7 @@ use anyhow::{Context, ensure};
 use ullage_protocol::client::Message;
 
 use super::cluster::{Cluster, NameServers, Queue};
-use super::reading::TOOLS_GROUP;
-use crate::names::{RETRY_PREFIX, popped_topic};
+use crate::names::{RETRY_PREFIX, TOOLS_GROUP, popped_topic};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -14,7 +14,7 @@ use ullage_protocol::request::{
 use crate::cli::cluster::{Broker, Cluster};
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table};
-use crate::cli::reading::TOOLS_GROUP;
+use crate::names::TOOLS_GROUP;
 
 const BUILT_IN: [&str; 4] = [
     TOOLS_GROUP,

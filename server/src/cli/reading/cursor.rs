@@ -9,9 +9,8 @@ use ullage_protocol::client::{Message, Pull, PullStatus};
 
 use crate::cli::cluster::Queue;
 use crate::cli::output;
+use crate::names::TOOLS_GROUP;
 
-/// The group of RocketMQ's own tools, which exists even where groups are not created on use.
-pub(in crate::cli) const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 /// Keeps a broker that says "again" without moving on from being asked in a tight loop.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 

@@ -7,7 +7,7 @@ mod record;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-pub(super) use cursor::{Cursor, Subscription, TOOLS_GROUP};
+pub(super) use cursor::{Cursor, Subscription};
 pub(super) use printer::Printer;
 pub(super) use record::{Body, Record, plain_body};
 

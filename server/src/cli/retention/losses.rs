@@ -4,9 +4,9 @@ use ullage_engine::retention::Reason;
 
 use super::text;
 use crate::admin::retention::{self as admin, Loss};
-use crate::cli::api::Api;
 use crate::cli::output::Column::{Left, Right};
 use crate::cli::output::{self, Table, counted};
+use crate::cli::reports::Reports;
 
 /// List the messages that were lost unread, oldest first
 #[derive(clap::Args)]
@@ -24,24 +24,34 @@ pub(super) struct Losses {
 }
 
 impl Losses {
-    pub(super) fn run(self, api: &Api) -> anyhow::Result<()> {
-        let mut losses: Vec<Loss> = api.get(admin::LOSSES)?;
-        let recorded = losses.len();
-        losses.retain(|loss| {
+    pub(super) fn run(self, reports: &Reports) -> anyhow::Result<()> {
+        let is_wanted = |loss: &Loss| {
             (self.group.is_none() || loss.group == self.group)
                 && self.topic.as_ref().is_none_or(|topic| loss.topic == *topic)
-        });
-        if self.json {
-            return output::print(&output::json_line(&losses)?);
-        }
+        };
+        let statuses = match self.json {
+            true => Vec::new(),
+            false => reports.survey::<admin::Status>(admin::STATUS)?.reports,
+        };
+        let select = |losses: &mut Vec<Loss>| losses.retain(is_wanted);
+        reports.print_each(admin::LOSSES, self.json, select, |broker, losses| {
+            let status = statuses.iter().find(|(name, _)| name == broker);
+            self.print(losses, status.map(|(_, status)| status))
+        })
+    }
+
+    fn print(&self, losses: &[Loss], status: Option<&admin::Status>) -> anyhow::Result<()> {
         if losses.is_empty() {
-            output::note(match recorded {
-                0 => "Nothing has left unread.",
-                _ => "No loss matches, but there are others: leave out --group and --topic.",
-            });
+            let is_narrowed = self.group.is_some() || self.topic.is_some();
+            output::note(
+                match is_narrowed && status.is_some_and(|it| it.lost_messages > 0) {
+                    true => "No loss matches, but there are others: leave out --group and --topic.",
+                    false => "Nothing has left unread.",
+                },
+            );
         } else {
-            output::print(&table(&losses))?;
-            let total = counted(text::messages(&losses), "unread message");
+            output::print(&table(losses))?;
+            let total = counted(text::messages(losses), "unread message");
             let is_forced = losses.iter().any(|it| it.reason == Reason::ForcedFailover);
             let unknown = if is_forced {
                 ", and any that a forced failover cost"
@@ -50,8 +60,7 @@ impl Losses {
             };
             output::note(format_args!("{total} in all{unknown}."));
         }
-        let status: admin::Status = api.get(admin::STATUS)?;
-        if status.forgotten_messages > 0 {
+        if let Some(status) = status.filter(|it| it.forgotten_messages > 0) {
             output::note(format_args!(
                 "The ledger is full. Entries of {} gave way to newer ones, and are only counted.",
                 counted(status.forgotten_messages, "message")

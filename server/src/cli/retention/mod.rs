@@ -6,25 +6,29 @@ mod run;
 mod status;
 mod text;
 
-use super::api::Api;
+use anyhow::Context;
+
+use super::reports::Reports;
 
 const EXAMPLES: &str = "\
 Examples:
-  ullage retention status           See how full the disk is, and why sends are refused
-  ullage retention plan             See what is deleted tonight, and who has not read it
-  ullage retention losses           See what was deleted unread
-  ullage retention run --dry-run    See what could be deleted now";
+  ullage retention status               See how full the disk is, and why sends are refused
+  ullage retention status -n mq1:9876   See that for every broker
+  ullage retention plan                 See what is deleted tonight, and who has not read it
+  ullage retention losses               See what was deleted unread
+  ullage retention run --dry-run        See what could be deleted now";
 
 /// See what is kept and what was lost, and delete expired files
 ///
-/// With --json, each action prints the admin API's answer on one line. No proxy is ever used.
+/// With --json, each action prints the admin API's answer on one line, and with -n a line for each
+/// broker: {broker, report, error}. A broker that gives no report is a failure. No proxy is ever used.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Retention {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    api: Api,
+    reports: Reports,
 }
 
 #[derive(clap::Subcommand)]
@@ -38,10 +42,12 @@ enum Action {
 impl Retention {
     pub(super) fn run(self) -> anyhow::Result<()> {
         match self.action {
-            Action::Status(status) => status.run(&self.api),
-            Action::Plan(plan) => plan.run(&self.api),
-            Action::Losses(losses) => losses.run(&self.api),
-            Action::Run(run) => run.run(&self.api),
+            Action::Status(status) => status.run(&self.reports),
+            Action::Plan(plan) => plan.run(&self.reports),
+            Action::Losses(losses) => losses.run(&self.reports),
+            Action::Run(run) => run.run(self.reports.one_broker().context(
+                "`retention run` deletes on one broker at a time; name it with --admin in place of -n",
+            )?),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::text;
 use crate::admin::retention as admin;
-use crate::cli::api::Api;
 use crate::cli::output::{self, human_bytes};
+use crate::cli::reports::Reports;
 
 /// Show what the next window deletes, who has not read it, and when the disk fills
 #[derive(clap::Args)]
@@ -15,11 +15,11 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn run(self, api: &Api) -> anyhow::Result<()> {
-        let plan: admin::Plan = api.get(admin::PLAN)?;
-        if self.json {
-            return output::print(&output::json_line(&plan)?);
-        }
+    pub(super) fn run(self, reports: &Reports) -> anyhow::Result<()> {
+        reports.print_each(admin::PLAN, self.json, |_| {}, |_, plan| Self::print(plan))
+    }
+
+    fn print(plan: &admin::Plan) -> anyhow::Result<()> {
         let summary = match (plan.deletion.files.len(), plan.duration_seconds) {
             (0, _) => "No file will be deleted.".to_owned(),
             (_, 0) => format!("{} will be deleted.", text::amount(&plan.deletion)),

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use super::text;
 use crate::admin::retention as admin;
-use crate::cli::api::Api;
 use crate::cli::output::{self, counted, escape, human_bytes};
+use crate::cli::reports::Reports;
 
 /// Show how full the disk is, what is being freed, and why sends are refused
 #[derive(clap::Args)]
@@ -17,11 +17,16 @@ pub(super) struct Status {
 }
 
 impl Status {
-    pub(super) fn run(self, api: &Api) -> anyhow::Result<()> {
-        let status: admin::Status = api.get(admin::STATUS)?;
-        if self.json {
-            return output::print(&output::json_line(&status)?);
-        }
+    pub(super) fn run(self, reports: &Reports) -> anyhow::Result<()> {
+        reports.print_each(
+            admin::STATUS,
+            self.json,
+            |_| {},
+            |_, status| Self::print(status),
+        )
+    }
+
+    fn print(status: &admin::Status) -> anyhow::Result<()> {
         let sends = match &status.refusal {
             Some(refusal) => format!("REFUSED: {refusal}"),
             None => "accepted".to_owned(),
@@ -39,11 +44,11 @@ impl Status {
             ("held back", obstacle),
             ("store", Some(status.store.clone())),
             ("disk", Some(disk)),
-            ("log", Some(log(&status))),
-            ("kept", Some(kept(&status))),
+            ("log", Some(log(status))),
+            ("kept", Some(kept(status))),
             ("window", Some(text::window(status.window.as_ref()))),
-            ("trash", Some(trash(&status))),
-            ("lost", Some(lost(&status))),
+            ("trash", Some(trash(status))),
+            ("lost", Some(lost(status))),
         ];
         let lines: String = lines
             .into_iter()

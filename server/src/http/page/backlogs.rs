@@ -1,137 +1,162 @@
-//! Each group's backlog with its verdict, the gravest first.
+//! Each group's backlog with its verdicts: searched, sorted and a page at a time.
+
+use std::cmp::Reverse;
 
 use maud::{Markup, html};
 
-use super::Tone;
-use super::figures::{count, rate, seconds};
+use super::brokers;
+use super::figures::{count, estimate, rate, seconds};
+use super::parts::{cells, headings, verdict};
+use super::place::{Order, Place};
 use crate::admin::lag::{Lag, Severity};
-use crate::broker::control::Overview;
+use crate::http::cluster::Cluster;
 use crate::human::counted;
 use crate::names::RETRY_PREFIX;
 
-const MAX_SHOWN: usize = 25;
-
-pub(super) fn worst(overview: &Overview) -> Tone {
-    let tone = |backlogs: &Vec<Lag>| backlogs.first().map_or(Tone::Good, tone);
-    overview.backlogs.as_ref().map_or(Tone::Warn, tone)
-}
-
-pub(super) fn tile(overview: &Overview) -> Markup {
-    let Ok(backlogs) = &overview.backlogs else {
-        return html! {};
-    };
-    let total = backlogs.iter().map(|lag| lag.counts.backlog).sum();
-    let oldest = backlogs
-        .iter()
-        .filter_map(|lag| lag.counts.oldest_seconds)
-        .max();
-    let note = oldest.map_or("nothing waits".to_owned(), |age| {
-        format!("the oldest is {} old", seconds(age))
-    });
-    super::tile("Backlog", &count(total), "msg", &note)
-}
-
-pub(super) fn section(overview: &Overview) -> Markup {
-    html! {
-        section #backlogs {
-            h2 { "Backlogs" }
-            @match &overview.backlogs {
-                Err(why) => p.notice.warn { strong { "They cannot be counted:" } " " (why) },
-                Ok(backlogs) if backlogs.is_empty() => p.empty { "No group reads a topic yet. Each appears here once it does." },
-                Ok(backlogs) => (table(backlogs)),
-            }
-        }
-    }
-}
-
-fn table(backlogs: &[Lag]) -> Markup {
-    // Every group has a retry topic, and it is mostly empty.
-    let is_idle_retry = |lag: &Lag| {
-        lag.topic.starts_with(RETRY_PREFIX) && lag.counts.backlog == 0 && tone(lag) == Tone::Good
-    };
-    let shown = Vec::from_iter(backlogs.iter().filter(|lag| !is_idle_retry(lag)));
-    html! {
-        table {
-            thead {
-                tr {
-                    th { "Group" } th { "Topic" }
-                    @for heading in HEADINGS { th.number { (heading) } }
-                    th.verdict { "Verdict" }
-                }
-            }
-            @for lag in shown.iter().take(MAX_SHOWN) { (rows(lag)) }
-        }
-        @if shown.len() > MAX_SHOWN {
-            p.quiet { "And " (counted((shown.len() - MAX_SHOWN) as u64, "lesser one")) ": " code { "ullage lag" } }
-        }
-    }
-}
-
-const HEADINGS: [&str; 7] = [
+const ROWS_OF_PAGE: usize = 12;
+const ORDERS: [(Order, &str, &str); 5] = [
+    (Order::Verdict, "verdict", "Gravest first"),
+    (Order::Backlog, "backlog", "Largest backlog"),
+    (Order::Oldest, "oldest", "Oldest message"),
+    (Order::Rate, "rate", "Busiest"),
+    (Order::Name, "name", "By name"),
+];
+pub(super) const HEADINGS: [&str; 9] = [
     "Members",
     "Backlog",
     "In flight",
+    "Filtered",
+    "Expired",
     "Oldest",
     "In/s",
     "Out/s",
     "Drains in",
 ];
 
-fn rows(lag: &Lag) -> Markup {
-    let (counts, finding) = (&lag.counts, &lag.finding);
-    let figures = [
+pub(super) fn section(place: &Place, cluster: &Cluster) -> Markup {
+    let rows = chosen(place, &cluster.backlogs);
+    let pages = rows.len().div_ceil(ROWS_OF_PAGE).max(1);
+    let page = place.page.unwrap_or(1).clamp(1, pages);
+    let turn = |page| {
+        Place {
+            page: Some(page),
+            ..place.clone()
+        }
+        .href()
+            + "#backlogs"
+    };
+    let troubled = rows
+        .iter()
+        .filter(|it| it.finding.severity != Severity::Ok)
+        .count();
+    html! {
+        section #backlogs data-parts {
+            div #choice .heading {
+                h2 { "Backlogs" }
+                form role="search" data-live {
+                    input type="search" name="search" value=[&place.search] placeholder="Search" aria-label="Search the backlogs";
+                    select name="sort" aria-label="Order" {
+                        @for (order, value, name) in ORDERS {
+                            option value=(value) selected[order == place.sort.unwrap_or_default()] { (name) }
+                        }
+                    }
+                    @if place.paused.is_some() { input type="hidden" name="paused"; }
+                    noscript { button { "Show" } }
+                }
+            }
+            (brokers::left_out(cluster))
+            @if rows.is_empty() {
+                p #rows .empty { "No group matches." }
+            } @else {
+                table #rows .cards {
+                    thead { tr { th { "Group and topic" } (headings(&HEADINGS)) th.verdict { "Verdict" } } }
+                    @for lag in rows.iter().skip((page - 1) * ROWS_OF_PAGE).take(ROWS_OF_PAGE) { (row(lag)) }
+                }
+            }
+            nav #pages .quiet {
+                span { (counted(rows.len() as u64, "backlog")) @if troubled > 0 { ", " (troubled) " in trouble" } }
+                @if page > 1 { a href=(turn(page - 1)) { "Previous" } }
+                @if pages > 1 { span { "Page " (page) " of " (pages) } }
+                @if page < pages { a href=(turn(page + 1)) { "Next" } }
+            }
+        }
+    }
+}
+
+fn chosen<'a>(place: &Place, backlogs: &'a [Lag]) -> Vec<&'a Lag> {
+    let search = place.search.as_deref().unwrap_or_default().to_lowercase();
+    let is_wanted = |lag: &&Lag| {
+        let verdicts = String::from_iter(
+            lag.findings()
+                .map(|it| format!(" {} {}", it.verdict, it.severity)),
+        );
+        let text = format!("{} {}{verdicts}", lag.group, lag.topic).to_lowercase();
+        search.split_whitespace().all(|word| text.contains(word))
+    };
+    // Every group has a retry topic, and it is mostly empty.
+    let is_idle_retry = |lag: &Lag| {
+        lag.topic.starts_with(RETRY_PREFIX)
+            && lag.counts.backlog == 0
+            && lag.finding.severity == Severity::Ok
+    };
+    let mut rows = Vec::from_iter(
+        backlogs
+            .iter()
+            .filter(|it| !is_idle_retry(it))
+            .filter(is_wanted),
+    );
+    rows.sort_by_key(|it| (&it.group, &it.topic));
+    match place.sort.unwrap_or_default() {
+        Order::Verdict => rows.sort_by_key(|it| Reverse((it.finding.severity, it.counts.backlog))),
+        Order::Backlog => rows.sort_by_key(|it| Reverse(it.counts.backlog)),
+        Order::Oldest => rows.sort_by_key(|it| Reverse(it.counts.oldest_seconds)),
+        Order::Rate => rows.sort_by(|a, b| {
+            b.rate_in
+                .unwrap_or(0.0)
+                .total_cmp(&a.rate_in.unwrap_or(0.0))
+        }),
+        Order::Name => {}
+    }
+    rows
+}
+
+/// These go with the [`HEADINGS`].
+pub(super) fn figures(lag: &Lag) -> [Option<String>; 9] {
+    let counts = &lag.counts;
+    let drains = lag
+        .drain_seconds
+        .filter(|_| counts.backlog > 0)
+        .map(seconds);
+    [
         Some(count(lag.members as u64)),
-        Some(format!(
-            "{}{}",
-            if counts.sampled { "≈ " } else { "" },
-            count(counts.backlog)
-        )),
+        Some(estimate(counts.backlog, counts.sampled)),
         counts.in_flight.map(count),
+        Some(estimate(counts.filtered, counts.sampled)),
+        Some(count(counts.expired)),
         counts.oldest_seconds.map(seconds),
         lag.rate_in.map(rate),
         lag.rate_out.map(rate),
-        lag.drain_seconds
-            .filter(|_| counts.backlog > 0)
-            .map(seconds),
-    ];
+        drains.or_else(|| lag.never_drains().then(|| "never".to_owned())),
+    ]
+}
+
+fn row(lag: &Lag) -> Markup {
+    let href = Place::group(&lag.group).href();
     html! {
         tbody {
             tr {
-                td.name { strong { (lag.group) } }
-                td.name { (lag.topic) }
-                @for (heading, figure) in HEADINGS.into_iter().zip(figures) {
-                    td.number data-label=(heading) { (figure.as_deref().unwrap_or("–")) }
-                }
-                td.verdict { span.pill.(tone(lag).class()) { (finding.verdict.to_string().replace('-', " ")) } }
+                td.name { a href=(href) { strong { (lag.group) } } " " span.quiet { (lag.topic) } }
+                (cells(HEADINGS, figures(lag)))
+                td.verdict { (verdict(lag.finding.severity, lag.finding.verdict)) }
             }
-            @if tone(lag) != Tone::Good {
+            @if lag.finding.severity != Severity::Ok {
                 tr.why {
-                    td colspan="10" {
-                        p { (finding.summary) }
-                        @if let Some(remedy) = &finding.remedy { p.quiet { (with_code(remedy)) } }
-                        @if !finding.evidence.is_empty() {
-                            ul.quiet { @for line in &finding.evidence { li { (line) } } }
-                        }
+                    td colspan="11" {
+                        p { (lag.finding.summary) " " a href=(href) { "What to do" } }
+                        @for it in &lag.also { p { (verdict(it.severity, it.verdict)) " " (it.summary) } }
                     }
                 }
             }
         }
-    }
-}
-
-/// Commands stand between backticks.
-fn with_code(text: &str) -> Markup {
-    html! {
-        @for (number, part) in text.split('`').enumerate() {
-            @if number % 2 == 1 { code { (part) } } @else { (part) }
-        }
-    }
-}
-
-fn tone(lag: &Lag) -> Tone {
-    match lag.finding.severity {
-        Severity::Ok => Tone::Good,
-        Severity::Warning => Tone::Warn,
-        Severity::Critical => Tone::Bad,
     }
 }

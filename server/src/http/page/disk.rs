@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::figures::{self, count, local};
+use super::parts::command;
+use super::place::Place;
 use crate::admin::retention::{Action, Limit, Plan, Status};
 use crate::broker::control::{Disk, Overview};
 use crate::clock::civil;
@@ -23,7 +25,7 @@ pub(super) fn sections(overview: &Overview) -> Markup {
         return html! {};
     };
     html! {
-        div.pair {
+        div #storage .pair {
             section #disk {
                 h2 { "Disk " span.path.quiet { (status.store) } }
                 (usage(status))
@@ -44,7 +46,7 @@ pub(super) fn sections(overview: &Overview) -> Markup {
                     }
                     dt { "Keeps" }
                     dd {
-                        (status.reserved_seconds / 3600) " hours of messages"
+                        (counted(status.reserved_seconds / 3600, "hour")) " of messages"
                         @if status.retain_unconsumed { ", and all that is unread" }
                         @if let Some(cap) = status.retention_bytes { ", within " (human_bytes(cap)) }
                     }
@@ -161,8 +163,7 @@ fn amount(
 fn losers(plan: &Plan) -> Markup {
     let mut totals = BTreeMap::<_, u64>::new();
     for loss in &plan.deletion.losses {
-        let group = loss.group.as_deref().unwrap_or("(no group)");
-        *totals.entry((group, &loss.topic)).or_default() += loss.messages;
+        *totals.entry((&loss.group, &loss.topic)).or_default() += loss.messages;
     }
     let mut totals = Vec::from_iter(totals);
     totals.sort_by_key(|&(_, messages)| std::cmp::Reverse(messages));
@@ -174,12 +175,17 @@ fn losers(plan: &Plan) -> Markup {
                 thead { tr { th { "Group" } th { "Topic" } th.number { "Would lose unread" } } }
                 tbody {
                     @for ((group, topic), messages) in totals.iter().take(MAX_LOSERS_SHOWN) {
-                        tr { td.name { (group) } td.name { (topic) } td.number { span.pill.warn { (count(*messages)) } } }
+                        tr { td.name {
+                            @match group {
+                                Some(group) => a href=(Place::group(group).href()) { (group) },
+                                None => "(no group)",
+                            }
+                        } td.name { (topic) } td.number { span.pill.warn { (count(*messages)) } } }
                     }
                 }
             }
             @if totals.len() > MAX_LOSERS_SHOWN {
-                p.quiet { "And " (totals.len() - MAX_LOSERS_SHOWN) " more: " code { "ullage retention plan" } }
+                p.quiet { "And " (totals.len() - MAX_LOSERS_SHOWN) " more: " (command("ullage retention plan")) }
             }
         }
     }

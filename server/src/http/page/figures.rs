@@ -15,6 +15,11 @@ pub(super) fn count(number: u64) -> String {
     }
 }
 
+/// Marks a count that was sampled.
+pub(super) fn estimate(number: u64, is_sampled: bool) -> String {
+    format!("{}{}", if is_sampled { "≈ " } else { "" }, count(number))
+}
+
 pub(super) fn rate(per_second: f64) -> String {
     match per_second {
         0.0 => "0".to_owned(),

@@ -8,6 +8,7 @@ mod lists;
 mod relay;
 mod replicas;
 mod replies;
+mod reports;
 mod runtime;
 mod stats;
 mod users;
@@ -244,6 +245,7 @@ impl Handler<'_> {
             QUERY_TOPIC_CONSUME_BY_WHO => Ok(self.groups_of(topic()?).await),
 
             GET_BROKER_RUNTIME_INFO => self.runtime_info().await,
+            ULLAGE_REPORT => self.report(fields.text("path")?).await,
             GET_BROKER_HA_STATUS => self.ha_status().await,
             GET_BROKER_EPOCH_CACHE => self.epochs().await,
             VIEW_BROKER_STATS_DATA => self.counter(fields).await,
@@ -312,6 +314,7 @@ fn has_long_answer(code: i32) -> bool {
         QUERY_TOPIC_CONSUME_BY_WHO,
         VIEW_MESSAGE_BY_ID,
         QUERY_MESSAGE,
+        ULLAGE_REPORT,
         INVOKE_BROKER_TO_RESET_OFFSET,
     ]
     .contains(&code)

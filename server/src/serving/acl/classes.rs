@@ -131,6 +131,7 @@ pub(super) fn of(code: i32) -> Option<Class> {
         | CONTROLLER_GET_METADATA_INFO
         | CONTROLLER_GET_SYNC_STATE_DATA
         | GET_CONTROLLER_CONFIG
+        | ULLAGE_REPORT
         | ULLAGE_DESCRIBE_VOTER
         | ULLAGE_LIST_CONTROLLERS => Class::Cluster(ADMIN_GET),
         CONTROLLER_ELECT_MASTER | CLEAN_BROKER_DATA => Class::Cluster(UPDATE),

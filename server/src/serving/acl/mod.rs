@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ullage_protocol::signature::{ACCESS_KEY, SIGNATURE, SecretKey};
 use ullage_protocol::{Header, SendFields};
 
@@ -123,6 +124,21 @@ impl Acl {
         };
         self.identify(claim, |caller| {
             Ok(Some(Account::new(&self.directory, caller, is_exempt)))
+        })
+    }
+
+    /// Checks a name and its secret, as a browser gives them.
+    pub(crate) fn log_in(&self, from: IpAddr, name: &str, secret: &str) -> Admission {
+        let proof = BASE64_STANDARD.decode(SecretKey::new(secret).sign(std::iter::empty(), b""));
+        let claim = Claim {
+            from,
+            access_key: Some(name),
+            verify: Some(|key: &SecretKey| Ok(key.has_signed_text("", &proof.unwrap_or_default()))),
+            needs_signature: true,
+            is_exempt: false,
+        };
+        self.identify(claim, |caller| {
+            Ok(Some(Account::new(&self.directory, caller, false)))
         })
     }
 

@@ -38,7 +38,7 @@ pub(super) struct Facts {
     pub(super) wanted: Option<Wanted>,
     pub(super) filter: Filter,
     /// Why the broker refuses its pulls, and the cure.
-    pub(super) refusal: Option<String>,
+    pub(super) refusal: Option<(String, String)>,
     /// The group pops this topic, and so many of its pops are under way.
     pub(super) pops: bool,
     pub(super) waiting_pops: usize,
@@ -61,6 +61,8 @@ pub(super) struct Facts {
 /// Who is in a group.
 #[derive(Default)]
 pub(super) struct Roster {
+    pub(super) cluster: String,
+    pub(super) broker: String,
     pub(super) members: Vec<Member>,
     pub(super) is_broadcast: bool,
     /// Since it went from no member to one, and since the last came or went.
@@ -154,7 +156,6 @@ pub(super) struct Handling {
     pub(super) rate: f64,
     pub(super) failure_rate: f64,
     pub(super) queues: u64,
-    pub(super) queues_here: u64,
 }
 
 /// What a member has pulled from a queue and not finished.

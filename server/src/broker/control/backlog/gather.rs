@@ -143,6 +143,8 @@ impl Backlogs {
         let roster = |name: &Arc<str>| {
             let saved = self.groups.remembered.get(name);
             let mut roster = Roster {
+                cluster: self.settings.initial.cluster_name.clone(),
+                broker: self.settings.initial.broker_name.clone(),
                 is_broadcast: saved.as_ref().is_some_and(|it| it.broadcast),
                 left: saved.and_then(|it| it.left),
                 online_for: now,
@@ -270,6 +272,11 @@ impl Backlogs {
             Err(error) => Some(error.message),
             Ok(_) => bad_filter.filter(|_| !roster.members.is_empty()),
         };
+        // A filter's text is a client's, and must not pass for a part of the cure.
+        let refusal = refusal.map(|text| match text.rsplit_once("; ") {
+            Some((cause, cure)) if !text.contains('"') => (cause.to_owned(), cure.to_owned()),
+            _ => (text, "correct what that names".to_owned()),
+        });
 
         let sample = Sample {
             at: now.steady,

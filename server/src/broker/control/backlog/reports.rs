@@ -86,7 +86,6 @@ fn digest(status: ConsumerStatus, broker: &str, rows: &[Facts]) -> Report {
         let Some(known) = row.and_then(|at| rows[at].queues.get(state.queue.id as usize)) else {
             continue;
         };
-        handling.queues_here += 1;
         let uncalled_millis = last_call.0.saturating_sub(state.last_call.0);
         let holding = Holding {
             count: state.held,

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Case, by_duration, finding, listed, moment, queue_list, span, who};
+use super::{Case, by_duration, moment, queue_list, who};
 use crate::admin::lag::{Finding, Severity, Verdict};
 use crate::broker::control::backlog::facts::{Facts, GRACE, Member, Queue};
 use crate::error::quote;
-use crate::human::counted;
+use crate::human::{MAX_LISTED, counted, listed, span};
 use crate::names::RETRY_PREFIX;
+use crate::{advice, shell};
 
 /// Heartbeats come every 30 seconds, and a pull waits no longer. A connection that is silent for
 /// more than this has been given up.
@@ -71,7 +72,7 @@ impl Case<'_> {
             ),
             None => "its subscription is unknown, so every message counts".to_owned(),
         };
-        let finding = finding(
+        let finding = Finding::new(
             Verdict::Offline,
             self.with_backlog(Severity::Warning),
             summary,
@@ -79,13 +80,16 @@ impl Case<'_> {
         let group = &facts.group;
         Some(finding.evidence(filter).remedy(match roster.members.is_empty() {
             true => format!(
-                "Start its consumers. If the group is no longer used, delete it with its offsets: \
-                 `ullage group delete {group}`."
+                "Start its consumers. If the group is no longer used, delete it with its offsets: {}.",
+                shell::ullage("group delete", &[group], "")
             ),
             false => format!(
-                "Subscribe to it again, or give up its backlog: `ullage group reset {group} {} \
-                 --to end`.",
-                facts.topic
+                "Subscribe to it again, or give up its backlog: {}.",
+                shell::ullage(
+                    "group reset",
+                    &[group, &facts.topic],
+                    &format!("--to end --broker {}", shell::word(&roster.broker))
+                )
             ),
         }))
     }
@@ -99,11 +103,12 @@ impl Case<'_> {
         };
         let summary = "It waits for a topic that does not exist on this broker.";
         let members = listed(facts.subscribers().map(who));
-        finding(Verdict::NoTopic, severity, summary)
+        Finding::new(Verdict::NoTopic, severity, summary)
             .evidence(format!("subscribed: {members}"))
             .remedy(format!(
                 "Compare the name with `ullage topic list`. If it is right, send to the topic, or \
-                 make it: `ullage topic create {topic}`."
+                 make it: {}.",
+                shell::ullage("topic create", &[topic], "")
             ))
     }
 
@@ -121,10 +126,11 @@ impl Case<'_> {
             "All its members use gRPC, which never reads this topic, with {} waiting.",
             counted(self.counts.backlog, "message")
         );
-        let finding = finding(Verdict::Unassigned, Severity::Critical, summary)
+        let finding = Finding::new(Verdict::Unassigned, Severity::Critical, summary)
             .evidence("only remoting consumers get their retries from here");
         Some(finding.remedy(format!(
-            "Move them to where the group reads: `ullage dlq resend {group} --retries`."
+            "Move them to where the group reads: {}.",
+            shell::ullage("dlq resend", &[group], "--retries")
         )))
     }
 
@@ -151,8 +157,8 @@ impl Case<'_> {
             .rev()
             .map(|side| format!("{} {}", who(side[0]), stance(side[0])));
         let summary = format!("Its members' subscriptions conflict: {}.", listed(firsts));
-        let mut finding = finding(Verdict::Conflict, Severity::Critical, summary);
-        for side in sides.values().rev().take(super::MAX_LISTED) {
+        let mut finding = Finding::new(Verdict::Conflict, Severity::Critical, summary);
+        for side in sides.values().rev().take(MAX_LISTED) {
             let members = side
                 .iter()
                 .map(|it| format!("{} at {}", who(it), it.address));
@@ -179,7 +185,7 @@ impl Case<'_> {
         );
         let unpulled = self.facts.queues.iter();
         let unpulled = Vec::from_iter(unpulled.filter(|it| it.is_readable && !self.is_pulled(it)));
-        let finding = finding(Verdict::DuplicateId, Severity::Critical, summary)
+        let finding = Finding::new(Verdict::DuplicateId, Severity::Critical, summary)
             .evidence("clients with one id take the same queues, and each gets those messages")
             .evidence(match unpulled.is_empty() {
                 true => "every queue is pulled".to_owned(),
@@ -209,7 +215,7 @@ impl Case<'_> {
         } else {
             Severity::Ok
         };
-        let finding = finding(Verdict::Locked, severity, summary)
+        let finding = Finding::new(Verdict::Locked, severity, summary)
             .evidence(format!("behind the lock: {}", counted(waiting, "message")))
             .evidence("a lock outlives its connection, since the handler may still be running");
         Some(finding.remedy(
@@ -235,7 +241,7 @@ impl Case<'_> {
             counted(waiting, "message"),
             span(age)
         );
-        let finding = finding(
+        let finding = Finding::new(
             Verdict::Unassigned,
             by_duration(age.min(settled_for)),
             summary,
@@ -259,11 +265,12 @@ impl Case<'_> {
             counted(waiting, "message")
         );
         let (topic, readable) = (&self.facts.topic, self.facts.readable_queues());
-        let finding = finding(Verdict::Unassigned, Severity::Critical, summary)
+        let finding = Finding::new(Verdict::Unassigned, Severity::Critical, summary)
             .evidence(format!("the topic's readQueueNums is {readable}"));
         Some(finding.remedy(format!(
-            "Raise readQueueNums until they are read: `ullage topic update {topic} --queues \
-             {needed}`. To take queues away, lower writeQueueNums first, with `mqadmin updateTopic`."
+            "Raise readQueueNums until they are read: {}. To take queues away, lower \
+             writeQueueNums first, with `mqadmin updateTopic`.",
+            shell::ullage("topic update", &[topic], &format!("--queues {needed}"))
         )))
     }
 
@@ -305,7 +312,7 @@ impl Case<'_> {
         let pulls = owners
             .iter()
             .map(|(id, it)| format!("{} pulls queue {id}", who(it)));
-        let mut finding = finding(Verdict::IdleMembers, severity, summary)
+        let mut finding = Finding::new(Verdict::IdleMembers, severity, summary)
             .evidence(listed(pulls))
             .evidence(format!("idle: {}", listed(idle.iter().map(|it| who(it)))));
         if idle.iter().any(|member| report(member).is_none()) {
@@ -314,12 +321,8 @@ impl Case<'_> {
                  have queues on another",
             );
         }
-        Some(finding.remedy(format!(
-            "Add queues, not nodes: `mqadmin updateTopic -t {} -r {members} -w {members} -c \
-             CLUSTER`. That moves keys to other queues, so let an ordered topic drain first.{}",
-            facts.topic,
-            self.pop_cure()
-        )))
+        let cure = advice::add_queues(&facts.group, &facts.topic, &self.roster(), members);
+        Some(finding.remedy(cure))
     }
 
     fn living_members(&self) -> impl Iterator<Item = &Member> {

@@ -3,23 +3,21 @@
 mod membership;
 mod pop;
 mod progress;
+mod roster;
 mod speed;
 
 use std::cmp::Reverse;
-use std::fmt::Display;
 use std::time::Duration;
 
 use ullage_engine::{Filter, Timestamp};
 
-use super::facts::{Facts, GRACE, Member, Queue};
+use super::facts::{Facts, GRACE, Member, Queue, Waiting};
 use crate::admin::lag::{self as api, Counts, Finding, Lag, Query, Severity, Verdict};
 use crate::clock::civil;
 use crate::error::quote;
-use crate::human::{counted, figure, human_duration};
-use crate::sizing;
+use crate::human::{counted, figure, listed, span};
+use crate::{shell, sizing};
 
-/// A list in a sentence stops here.
-const MAX_LISTED: usize = 5;
 /// A hold-up that may pass by itself becomes critical after this long.
 const LONG: Duration = Duration::from_secs(60);
 
@@ -71,6 +69,8 @@ pub(super) fn judge(facts: &Facts, query: &Query) -> Lag {
         finding,
         also: findings,
         sizing,
+        roster: query.members.then(|| case.roster()),
+        brokers: Vec::new(),
         queues: query
             .queues
             .then(|| facts.queues.iter().map(|it| case.describe(it)).collect()),
@@ -172,13 +172,10 @@ impl Case<'_> {
     }
 
     fn refused(&self) -> Option<Finding> {
-        let refusal = self.facts.refusal.as_ref()?;
-        let (cause, cure) = refusal
-            .rsplit_once("; ")
-            .unwrap_or((refusal, "correct the filter"));
+        let (cause, cure) = self.facts.refusal.as_ref()?;
         let reads = if self.facts.pops { "pops" } else { "pulls" };
         let summary = format!("The broker refuses its {reads}: {cause}.");
-        let finding = finding(
+        let finding = Finding::new(
             Verdict::Refused,
             self.with_backlog(Severity::Critical),
             summary,
@@ -194,7 +191,7 @@ impl Case<'_> {
             listed(clients.iter().map(|(address, _)| address))
         );
         let severity = self.with_backlog(Severity::Critical).max(Severity::Warning);
-        let finding = finding(Verdict::Refused, severity, summary).evidence(remark);
+        let finding = Finding::new(Verdict::Refused, severity, summary).evidence(remark);
         Some(
             finding.remedy(
                 "Correct what the refusal names. The next heartbeat comes within 30 seconds.",
@@ -219,9 +216,9 @@ impl Case<'_> {
                 "Have the group read them first, or raise the topic's TTL.",
             ),
             false => (
-                "retention deletes their files, as `ullage retention plan` shows",
+                "retention deletes their files",
                 "Have the group read them first, or keep them: raise fileReservedTime or set \
-                 retainUnconsumed=true.",
+                 retainUnconsumed=true. `ullage retention plan` shows the files.",
             ),
         };
         let summary = format!(
@@ -230,29 +227,29 @@ impl Case<'_> {
             moment(time),
             span(left)
         );
-        let finding = finding(Verdict::Expiring, Severity::Critical, summary)
+        let finding = Finding::new(Verdict::Expiring, Severity::Critical, summary)
             .evidence(cause)
             .evidence(format!("the group finishes {} a second", figure(finished)));
         Some(finding.remedy(remedy))
     }
 
-    /// Names POP, for a group that has too few queues for its members and keeps no order.
-    fn pop_cure(&self) -> String {
-        let Facts { group, topic, .. } = self.facts;
-        match self.facts.queues.iter().any(|it| self.is_orderly(it)) {
-            true => String::new(),
-            false => format!(
-                " Or let every member read every queue, by POP: `mqadmin setConsumeMode -c CLUSTER \
-                 -t {topic} -g {group} -m POP`, with setClientRebalance(false) in Java 5's push \
-                 consumer."
-            ),
-        }
+    /// The command that steps over a message. Other brokers have queues of the same number.
+    fn step_over(&self, queue: &Queue, message: &Waiting) -> String {
+        let Facts {
+            group,
+            topic,
+            roster,
+            ..
+        } = self.facts;
+        let (next, broker) = (message.offset + 1, shell::word(&roster.broker));
+        let place = format!("--queue {} --offset {next} --broker {broker}", queue.id);
+        shell::ullage("group reset", &[group, topic], &place)
     }
 
     fn broadcast(&self) -> Finding {
         let summary = "Each member keeps its own offsets, so the backlog is only what the last \
                        pull of each queue has left.";
-        finding(Verdict::Broadcast, Severity::Ok, summary)
+        Finding::new(Verdict::Broadcast, Severity::Ok, summary)
     }
 
     fn healthy(&self) -> Finding {
@@ -264,14 +261,16 @@ impl Case<'_> {
             ),
             _ => format!("It keeps up: nothing has waited for {}.", span(GRACE)),
         };
-        finding(Verdict::Healthy, Severity::Ok, summary)
+        Finding::new(Verdict::Healthy, Severity::Ok, summary)
     }
 
     fn describe(&self, queue: &Queue) -> api::Queue {
         let id = self.facts.owner(queue).map(|member| member.id.to_string());
         let address = || queue.puller.as_ref().map(|it| it.address.to_string());
         api::Queue {
+            broker: None,
             queue: queue.id,
+            oldest_id: queue.oldest.as_ref().map(|it| it.id.to_string()),
             counts: queue.counts,
             committed: queue.committed.map(|offset| offset.0),
             pulled: queue.pulled.0,
@@ -280,28 +279,6 @@ impl Case<'_> {
             client: id.or_else(address).filter(|_| self.is_pulled(queue)),
             lock_holder: queue.lock.as_ref().map(|lock| lock.holder.to_string()),
         }
-    }
-}
-
-fn finding(verdict: Verdict, severity: Severity, summary: impl Into<String>) -> Finding {
-    Finding {
-        verdict,
-        severity,
-        summary: summary.into(),
-        evidence: Vec::new(),
-        remedy: None,
-    }
-}
-
-impl Finding {
-    fn evidence(mut self, line: impl Into<String>) -> Self {
-        self.evidence.push(line.into());
-        self
-    }
-
-    fn remedy(mut self, remedy: impl Into<String>) -> Self {
-        self.remedy = Some(remedy.into());
-        self
     }
 }
 
@@ -316,31 +293,10 @@ fn who(member: &Member) -> String {
     quote(&member.id)
 }
 
-/// As in `a, b and c`.
-fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
-    let mut items = items.into_iter();
-    let mut shown = Vec::from_iter(items.by_ref().take(MAX_LISTED).map(|it| it.to_string()));
-    let last = match items.count() {
-        0 => shown.pop().unwrap_or_default(),
-        more => format!("{more} more"),
-    };
-    match shown.is_empty() {
-        true => last,
-        false => format!("{} and {last}", shown.join(", ")),
-    }
-}
-
 /// As in `queue 1` and `queues 1 and 3`.
 fn queue_list(queues: &[&Queue]) -> String {
     let noun = if queues.len() == 1 { "queue" } else { "queues" };
     format!("{noun} {}", listed(queues.iter().map(|queue| queue.id)))
-}
-
-fn span(time: Duration) -> String {
-    match time.as_secs() {
-        0 => "0s".to_owned(),
-        _ => human_duration(time),
-    }
 }
 
 fn moment(time: Timestamp) -> String {

@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
-use super::{Case, LONG, by_duration, finding, queue_list, span};
+use super::{Case, LONG, by_duration, queue_list};
 use crate::admin::lag::{Finding, Severity, Verdict};
 use crate::broker::control::backlog::facts::{GRACE, Queue, Waiting};
-use crate::human::counted;
+use crate::human::{counted, span};
+use crate::shell;
 
 /// A message that has been delivered so often has failed twice, which is no accident.
 const SUSPECT_DELIVERIES: u32 = 3;
@@ -30,17 +31,19 @@ impl Case<'_> {
             message.id,
             self.attempts(queue)
         );
-        let mut finding = finding(Verdict::Retrying, Severity::Warning, summary).evidence(format!(
-            "it was stored {} ago; it holds up no other message, but it keeps its log file",
-            span(queue.age())
-        ));
+        let mut finding =
+            Finding::new(Verdict::Retrying, Severity::Warning, summary).evidence(format!(
+                "it was stored {} ago; it holds up no other message, but it keeps its log file",
+                span(queue.age())
+            ));
         if !others.is_empty() {
             finding = finding.evidence(format!("likewise the oldest of {}", queue_list(&others)));
         }
-        Some(finding.remedy(format!(
+        Some(finding.about(message.id).remedy(format!(
             "See the message with `ullage message id {}`, and mend the handler. After its last \
-             attempt it becomes a dead letter, which `ullage dlq resend {}` brings back.",
-            message.id, self.facts.group
+             attempt it becomes a dead letter, which {} brings back.",
+            message.id,
+            shell::ullage("dlq resend", &[&self.facts.group], "")
         )))
     }
 
@@ -57,22 +60,19 @@ impl Case<'_> {
             message.id,
             self.attempts(queue)
         );
-        let mut finding = finding(Verdict::Blocked, Severity::Critical, summary).evidence(format!(
-            "the group pops in order, which keeps {} behind that one until it is acknowledged",
-            counted(queue.counts.backlog.saturating_sub(1), "message")
-        ));
+        let mut finding =
+            Finding::new(Verdict::Blocked, Severity::Critical, summary).evidence(format!(
+                "the group pops in order, which keeps {} behind that one until it is acknowledged",
+                counted(queue.counts.backlog.saturating_sub(1), "message")
+            ));
         if !others.is_empty() {
             finding = finding.evidence(format!("likewise held up: {}", queue_list(&others)));
         }
-        Some(finding.remedy(format!(
+        Some(finding.about(message.id).remedy(format!(
             "See the message with `ullage message id {}`, and mend the handler, or step over it: \
-             `ullage group reset {} {} --queue {} --offset {}`. After its last attempt it becomes \
-             a dead letter.",
+             {}. After its last attempt it becomes a dead letter.",
             message.id,
-            self.facts.group,
-            self.facts.topic,
-            queue.id,
-            message.offset + 1
+            self.step_over(queue, message)
         )))
     }
 
@@ -97,7 +97,7 @@ impl Case<'_> {
             true => by_duration(time),
             false => Severity::Warning,
         };
-        let finding = finding(Verdict::Unacknowledged, severity, summary).evidence(format!(
+        let finding = Finding::new(Verdict::Unacknowledged, severity, summary).evidence(format!(
             "the last minute had {} deliveries, {} of them repeats, and no ack",
             lately.messages, lately.sent_back
         ));

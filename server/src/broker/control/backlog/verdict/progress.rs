@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Case, by_duration, finding, queue_list, span, who};
+use super::{Case, by_duration, queue_list, who};
 use crate::admin::lag::{Finding, Severity, Verdict};
 use crate::broker::control::backlog::facts::{GRACE, Handling, Member, Queue, Waiting};
-use crate::human::{counted, figure};
+use crate::human::{counted, figure, span};
+use crate::shell;
 
 /// Queues take turns for a busy member's threads. One that has waited this long is not waiting
 /// for its turn.
@@ -15,7 +16,6 @@ const OVERDUE_FACTOR: f64 = 3.0;
 /// Fewer failures in a minute are the everyday kind, whatever their share.
 const FEWEST_FAILURES: u64 = 3;
 const FAILING_PERCENT: u64 = 10;
-const MOSTLY_FAILING_PERCENT: u64 = 50;
 
 impl Case<'_> {
     /// Names the message that has held its queue up longest.
@@ -38,7 +38,7 @@ impl Case<'_> {
         if !stalled.is_empty() {
             finding = finding.evidence(format!("likewise held up: {}", queue_list(&stalled)));
         }
-        Some(finding)
+        Some(finding.about(message.id))
     }
 
     fn is_stalled(&self, queue: &Queue) -> bool {
@@ -88,7 +88,7 @@ impl Case<'_> {
     }
 
     fn blocked(&self, queue: &Queue, message: &Waiting, owner: Option<&Member>) -> Finding {
-        let (facts, time) = (self.facts, queue.stalled_for());
+        let time = queue.stalled_for();
         let summary = format!(
             "Queue {} has been blocked for {} by the message at offset {}, id {}.",
             queue.id,
@@ -101,7 +101,7 @@ impl Case<'_> {
             true => format!("its handler fails {} times a second", figure(failure_rate)),
             false => "it reports no failures: its handler hangs, or it does not count them".into(),
         };
-        finding(Verdict::Blocked, Severity::Critical, summary)
+        Finding::new(Verdict::Blocked, Severity::Critical, summary)
             .evidence(format!(
                 "{} consumes in order, which keeps {} behind that one",
                 client(queue, owner),
@@ -110,13 +110,9 @@ impl Case<'_> {
             .evidence(cause)
             .remedy(format!(
                 "See the message with `ullage message id {}`, and mend the handler, or step over \
-                 it: `ullage group reset {} {} --queue {} --offset {}`. With maxReconsumeTimes \
-                 set, such a message becomes a dead letter.",
+                 it: {}. With maxReconsumeTimes set, such a message becomes a dead letter.",
                 message.id,
-                facts.group,
-                facts.topic,
-                queue.id,
-                message.offset + 1
+                self.step_over(queue, message)
             ))
     }
 
@@ -141,7 +137,7 @@ impl Case<'_> {
         };
         let client = client(queue, owner);
         let handed = queue.pulled - queue.from;
-        let finding = finding(Verdict::Stuck, by_duration(time), summary);
+        let finding = Finding::new(Verdict::Stuck, by_duration(time), summary);
         match held {
             Some(held) => finding
                 .evidence(format!(
@@ -153,7 +149,7 @@ impl Case<'_> {
                     "Find the hung thread with `mqadmin consumerStatus -g {} -s true`, and give \
                      what it waits for a time limit. Restarting that member frees it, and \
                      delivers all from that offset again.",
-                    self.facts.group
+                    shell::word(&self.facts.group)
                 )),
             None => finding
                 .evidence(format!("{client} has pulled {handed} past its commit"))
@@ -164,23 +160,26 @@ impl Case<'_> {
         }
     }
 
+    /// Counts what has failed lately, and what has been handled in all.
+    pub(super) fn failures(&self) -> (u64, u64) {
+        let facts = self.facts;
+        // Retries fail more often than other messages, so they are judged with all of the group's.
+        match facts.is_retry_topic() && !facts.pops {
+            true => (facts.group_sent_back, facts.group_handled),
+            false => (facts.lately.sent_back, facts.handled_lately()),
+        }
+    }
+
     pub(super) fn failing(&self) -> Option<Finding> {
         let (facts, lately) = (self.facts, self.facts.lately);
-        // Retries fail more often than other messages, so they are judged with all of the group's.
-        let (sent_back, handled) = match facts.is_retry_topic() && !facts.pops {
-            true => (facts.group_sent_back, facts.group_handled),
-            false => (lately.sent_back, facts.handled_lately()),
-        };
+        let (sent_back, handled) = self.failures();
         let percent = sent_back * 100 / handled.max(1);
         // Under POP, one message that keeps failing has a verdict of its own.
         let is_one = facts.pops && self.counts.in_flight == Some(1) && lately.dead_letters == 0;
         if is_one || lately.sent_back < FEWEST_FAILURES || percent < FAILING_PERCENT {
             return None;
         }
-        let severity = match percent >= MOSTLY_FAILING_PERCENT {
-            true => Severity::Critical,
-            false => Severity::Warning,
-        };
+        let severity = Severity::of_failures(percent);
         let (fate, sign) = match facts.pops {
             true => (
                 "or not acknowledging them within their invisible time",
@@ -192,16 +191,16 @@ impl Case<'_> {
             ),
         };
         let summary = format!("The handler is failing {percent}% of its messages, {fate}.");
-        let finding = finding(Verdict::Failing, severity, summary)
+        let finding = Finding::new(Verdict::Failing, severity, summary)
             .evidence(format!("{sent_back} of {handled} {sign}"))
             .evidence(format!(
                 "{} of those had used up their retries, and became dead letters",
                 lately.dead_letters
             ));
         Some(finding.remedy(format!(
-            "Find the error in the consumers' logs. Once it is mended, `ullage dlq resend {}` \
-             brings the dead letters back.",
-            facts.group
+            "Find the error in the consumers' logs. Once it is mended, {} brings the dead letters \
+             back.",
+            shell::ullage("dlq resend", &[&facts.group], "")
         )))
     }
 }
