@@ -69,6 +69,7 @@ test-containers test-chart: test-%:
 LAST_RELEASE := bd4b6cc
 OLD_DEB := target/systemd/$(LAST_RELEASE).deb
 test-systemd: $(OLD_DEB) target/systemd/root.tar | tools
+	$(TRIALS)/install-tools systemd
 	deb="$(or $(abspath $(DEB)),$$(packaging/build-deb))" && \
 		$(TRIALS)/run systemd "$(abspath target/systemd/root.tar)" "$(abspath $(OLD_DEB))" "$$deb"
 
