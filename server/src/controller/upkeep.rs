@@ -21,12 +21,15 @@ pub(super) async fn keep_membership(voter: Rc<LocalVoter>) {
     let addresses = voter.settings.peers.iter().map(|peer| peer.address.clone());
     let client = Client::new(addresses.collect(), voter.dialer.clone());
     let (mut pause, mut reported) = (FIRST_INTERVAL, String::new());
+    let votes = || voter.describe().voters.contains_key(&voter.id);
     loop {
         if voter.raft.is_leader() {
             // It is tried again in a moment, here or by the next leader.
             let _ = voter.finish_change().await;
-        } else if !voter.describe().voters.contains_key(&voter.id)
+        } else if !votes()
             && let Err(error) = join(&voter, &client).await
+            // Just after a start, Raft has not yet said what its log holds.
+            && !votes()
             && format!("{error:#}") != reported
         {
             reported = format!("{error:#}");
