@@ -19,16 +19,16 @@ const A_CENTURY: &str = "fileReservedTime=876000";
 
 #[tokio::test]
 async fn what_release_0_1_0_left_pending_is_delivered() {
-    let broker = broker_with_levels();
-    extract(&broker, "0.1.0-pending.tar.gz");
-    for (topic, records) in [(TOPIC, 4), (RETRY_TOPIC, 0)] {
-        assert_eq!(dump(&broker, &format!("--topic {topic}")).len(), records);
-    }
-    check(broker).await;
+    check_archive("0.1.0-pending.tar.gz").await;
 }
 
 #[tokio::test]
-async fn that_store_becomes_a_leader_and_its_first_follower_can_take_its_place() {
+async fn what_release_0_2_0_left_pending_is_delivered() {
+    check_archive("0.2.0-pending.tar.gz").await;
+}
+
+#[tokio::test]
+async fn a_store_of_0_1_0_becomes_a_leader_and_its_first_follower_can_take_its_place() {
     let name_server = NameServer::new(env!("CARGO_BIN_EXE_ullage"), env!("CARGO_TARGET_TMPDIR"));
     let cluster = Cluster::controlled(
         vec![broker_with_levels(), broker_with_levels()],
@@ -105,6 +105,15 @@ async fn write() -> Broker {
     ask(&client, send_back(log_offset(&failed), 1)).await;
     assert!(broker.terminate().status.success());
     broker
+}
+
+async fn check_archive(name: &str) {
+    let broker = broker_with_levels();
+    extract(&broker, name);
+    for (topic, records) in [(TOPIC, 4), (RETRY_TOPIC, 0)] {
+        assert_eq!(dump(&broker, &format!("--topic {topic}")).len(), records);
+    }
+    check(broker).await;
 }
 
 async fn check(mut broker: Broker) {
