@@ -22,8 +22,9 @@ x-replica: &replica
   ULLAGE_CONF_NAMESRV_ADDR: namesrv0:9876;namesrv1:9876;namesrv2:9876
   ULLAGE_CONF_ENABLE_CONTROLLER_MODE: "true"
   ULLAGE_CONF_CONTROLLER_ADDR: namesrv0:9878;namesrv1:9878;namesrv2:9878
-  # The replicas share a host, where each would otherwise take every core.
+  # The replicas share a host, where each would otherwise take every core and half the memory.
   ULLAGE_CONF_SHARDS: "1"
+  ULLAGE_CONF_MEMORY_BUDGET: 1GiB
   ULLAGE_CONF_ADMIN_LISTEN_ADDRESS: 0.0.0.0:10980
   ULLAGE_CONF_ADMIN_TOKEN: ${ULLAGE_ADMIN_TOKEN:?put one of 16 or more characters into .env}
   # These are for commands that are run in the container.
