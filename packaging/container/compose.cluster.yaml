@@ -1,6 +1,6 @@
 # Three name servers that vote, and one broker on two replicas. See docs/containers.md.
 x-container: &container
-  image: ${ULLAGE_IMAGE:-localhost/ullage:0.1.0}
+  image: ${ULLAGE_IMAGE:-localhost/ullage:0.2.0}
   restart: unless-stopped
   # A leader hands over, and then forwards for up to 35 seconds.
   stop_grace_period: 2m

@@ -1,7 +1,7 @@
 # One broker with its name server. See docs/containers.md.
 services:
   ullage:
-    image: ${ULLAGE_IMAGE:-localhost/ullage:0.1.0}
+    image: ${ULLAGE_IMAGE:-localhost/ullage:0.2.0}
     environment:
       # Other containers ask ullage:9876, and are given this name.
       ULLAGE_CONF_BROKER_IP1: ullage
