@@ -26,7 +26,6 @@ brokerFastFailureEnable=false
 osPageCacheBusyTimeOutMills=30000
 syncFlushTimeout=30000
 useEpollNativeSelector=true
-serverNettyWorkerGroupEnable=false
 enableScheduleAsyncDeliver=true
 timerPutMessageThreadNum=32
 endTransactionThreadPoolNums=64
