@@ -47,8 +47,8 @@ enum Load {
     LoneSends,
     /// 16,000 messages, over and over
     MemoryPulls,
-    /// 500,000 messages, once
-    DiskPulls,
+    /// 500,000 messages, once; from the disk with memoryBudget=320MiB
+    BacklogPulls,
     /// 8 × 256 in flight
     Sends,
 }
@@ -119,7 +119,7 @@ impl Load {
                 bed.fill("recent", bed.scaled(16_000), "")?;
                 format!("consume -t recent --repeat -w 500ms -d {seconds}s")
             }
-            Self::DiskPulls => format!("catch-up -t backlog -m {}", bed.scaled(500_000)),
+            Self::BacklogPulls => format!("catch-up -t backlog -m {}", bed.scaled(500_000)),
             Self::Sends => {
                 // A broker takes its memory meanwhile.
                 bed.fill("ullage-bench", bed.scaled(1_000_000), "")?;

@@ -97,13 +97,19 @@ pub(crate) fn end_log(log: &dyn File, end: u32, file_bytes: u32) -> disk::Result
 
 /// Zeros are written, since not every file system punches holes, and freeing blocks holds up appends.
 fn clear_from(log: &dyn File, from: u64) -> disk::Result<()> {
+    const CLEAR_ATTEMPTS: usize = 8;
     let (data_end, mut has_written) = (log.data_end()?, false);
     for at in (from..data_end).step_by(PIECE_BYTES as usize) {
         let (piece, _) = Blocks::read(log, at..data_end.min(at + PIECE_BYTES))?;
         let zeros = Blocks::zeroed(piece.len());
         if *piece != *zeros {
-            log.write_at(&zeros, at)?;
-            has_written = true;
+            let attempts = (0..CLEAR_ATTEMPTS).map(|_| log.write_at(&zeros, at));
+            match attempts.take_while(Result::is_err).nth(CLEAR_ATTEMPTS - 1) {
+                Some(Err(error)) if error.is_full() => return Err(error),
+                // The marker is durable, so a bad sector here must not keep the file from being sealed.
+                Some(Err(error)) => tracing::warn!("{error}; unused bytes stay behind its end"),
+                _ => has_written = true,
+            }
         }
     }
     if has_written { log.sync() } else { Ok(()) }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::descriptors::DiskRead;
 use crate::FileStart;
-use crate::disk::{BLOCK_BYTES, Blocks, DiskError, File, MAX_READS_IN_FLIGHT};
+use crate::disk::{BLOCK_BYTES, Blocks, DiskError, File, MAX_READS_IN_FLIGHT, block_floor};
 
 /// Reads and appends share the device. With no more than this ahead of it, an append hardly waits.
 const MAX_BYTES_IN_FLIGHT: usize = 2 << 20;
@@ -89,8 +89,14 @@ impl Cache {
                 },
             )
             .rev();
-        let covering = nearest
-            .take(EXTENTS_TRIED)
+        // A load in blocks must be found behind any number of loads in sectors, or it would repeat.
+        let block = block_floor(range.start);
+        let covering = (0..)
+            .zip(nearest)
+            .take_while(|(nth, (key, _))| {
+                *nth < EXTENTS_TRIED || key.source == source && key.start >= block
+            })
+            .map(|(_, extent)| extent)
             .filter(|(key, _)| key.source == source && key.end >= range.end);
         let mut lookup = Lookup::Absent;
         for (key, extent) in covering {
@@ -256,5 +262,27 @@ impl Cache {
         };
         self.bytes -= blocks.memory_bytes();
         Some(blocks)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::disk::sim::SimDisk;
+    use crate::disk::{Access, Disk};
+
+    #[test]
+    fn a_load_in_blocks_is_found_behind_many_in_sectors() {
+        let file = SimDisk::new(1)
+            .create(Path::new("/log"), Access::Direct)
+            .unwrap();
+        let (mut cache, source) = (Cache::new(1 << 20), Source::Log(FileStart(0)));
+        for start in (1..7).map(|sector| sector * 512) {
+            cache.load_in_units(source, &file, start..start + 100, 512);
+        }
+        let id = cache.load(source, &file, 3600..3700);
+        assert!(matches!(cache.get(source, 3600..3700), Lookup::Loading(found) if found == id));
     }
 }

@@ -10,6 +10,8 @@ use crate::shard::queues::Queue;
 const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(600);
 /// They may have one in so many of the chunks, since new memory costs a shard more than old.
 const UNCLAIMED_SHARE: usize = 8;
+/// A chunk's further queues count as having no group. This keeps its claims to a 64th of its size.
+const MAX_CLAIMS_OF_CHUNK: usize = 1024;
 /// One review looks at no more claims than this, and the next goes on from there.
 const MAX_REVIEWED_CLAIMS: usize = 16_384;
 
@@ -41,13 +43,18 @@ impl Claims {
 
     /// Notes that the newest chunk has records of the queue, up to its next offset.
     pub(super) fn note(&mut self, chunk: u64, slot: usize, queue: &mut Queue) {
-        let ends = match self.awaited.last_entry().filter(|it| *it.key() == chunk) {
-            Some(last) => &mut last.into_mut().ends,
-            None => &mut self.awaited.entry(chunk).or_default().ends,
+        let Awaited {
+            ends,
+            has_unclaimed,
+        } = match self.awaited.last_entry().filter(|it| *it.key() == chunk) {
+            Some(last) => last.into_mut(),
+            None => self.awaited.entry(chunk).or_default(),
         };
+        let is_full = ends.len() == MAX_CLAIMS_OF_CHUNK;
         let claim = (slot as u32, queue.next);
         match (ends.get_mut(queue.claim as usize)).filter(|it| it.0 == claim.0) {
             Some(known) => *known = claim,
+            None if is_full => *has_unclaimed = true,
             None => {
                 queue.claim = ends.len() as u32;
                 ends.push(claim);

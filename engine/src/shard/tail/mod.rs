@@ -52,7 +52,8 @@ impl Tail {
         let chunk_bytes = Pages::chunk_bytes_for(pinned_bytes);
         let (pinned, older) = (
             pinned_bytes.div_ceil(chunk_bytes) + 1,
-            older_bytes / chunk_bytes,
+            // Each needs room for its claims too.
+            older_bytes / (chunk_bytes + chunk_bytes / 64),
         );
         Self {
             pages: Pages::new(chunk_bytes, pinned, pinned + older),

@@ -62,8 +62,13 @@ impl Pages {
             let slab = bytemuck::try_zeroed_vec(self.slab_bytes()).ok()?;
             self.slabs.push(slab);
         }
+        let slot = Slot(self.made);
         self.made += 1;
-        Some(Slot(self.made - 1))
+        // Smaller chunks may lie in the heap, whose mapping this would split.
+        if self.chunk_bytes == MAX_CHUNK_BYTES {
+            self.advise(slot, libc::MADV_NOHUGEPAGE);
+        }
+        Some(slot)
     }
 
     pub(super) fn free(&mut self, slot: Slot) {
