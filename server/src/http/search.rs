@@ -97,8 +97,7 @@ impl Found {
         let own = search_here(api, wanted)
             .await
             .map_err(|it| Silence::Failed(it.message));
-        self.add((name, &host), wanted, own, |topic| viewer.may_read(topic))
-            .await;
+        self.add((name, &host), wanted, own, viewer).await;
         if matches!(wanted, Wanted::Id(_)) && !self.messages.is_empty() {
             return;
         }
@@ -126,8 +125,8 @@ impl Found {
                 &*broker.broker_name,
                 broker.master_address().unwrap_or_default(),
             );
-            // That broker has checked the viewer's rights itself.
-            self.add(at, wanted, records, |_| Ok(())).await;
+            // That broker may have answered because this one is on its white list.
+            self.add(at, wanted, records, viewer).await;
         }
     }
 
@@ -136,7 +135,7 @@ impl Found {
         (broker, address): (&str, &str),
         wanted: Wanted<'_>,
         records: Result<Bytes, Silence>,
-        may_read: impl Fn(&str) -> Result<(), String>,
+        viewer: &Viewer,
     ) {
         let decode =
             |it| Message::decode_all(&it).map_err(|error| Silence::Failed(error.to_string()));
@@ -158,7 +157,7 @@ impl Found {
             }
         });
         for message in messages.into_iter().take(MAX_MESSAGES) {
-            let (broker, readable) = (broker.to_owned(), may_read(&message.topic));
+            let (broker, readable) = (broker.to_owned(), viewer.may_read(&message.topic));
             self.messages
                 .push(blocking(move || Shown::of(broker, message, readable)).await);
         }

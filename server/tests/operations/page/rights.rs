@@ -104,3 +104,25 @@ async fn a_body_needs_rights_on_its_topic_or_the_token_of_its_own_broker() {
     .await;
     assert!(page.contains("private-here") && !page.contains("private-there"));
 }
+
+#[tokio::test]
+async fn the_white_list_of_another_broker_lends_a_visitor_no_rights() {
+    let first = guarded().started();
+    let second = guarded()
+        .with("brokerName", "broker-b")
+        .with("namesrvAddr", first.name_server());
+    let rules = format!("{ACCOUNTS}globalWhiteRemoteAddresses: [127.0.0.1]\n");
+    std::fs::write(second.directory().join("plain_acl.yml"), rules).unwrap();
+    let second = second.started();
+    let client = Connection::connect(second.address()).await.unwrap();
+    client.create_topic(TOPIC, 1).await.unwrap();
+    let sent = send(&client, 0, NewMessage::new("private-there")).await;
+    let by_id = format!("find={}", sent.message_id);
+    eventually("the other broker", async || {
+        visit(&first, &by_id, READER).1.contains("private-there")
+    })
+    .await;
+    let (_, page) = visit(&first, &by_id, "writing:writing-secret");
+    assert!(page.contains("are hidden"), "{page}");
+    assert!(!page.contains("private-"), "{page}");
+}
