@@ -1,6 +1,7 @@
 //! How a request proves who sent it: Base64 of an HMAC-SHA1, under the account's secret, of the
 //! values of its other fields in the order of their names, and then of its body.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use arrayvec::ArrayVec;
@@ -9,8 +10,9 @@ use base64::engine::general_purpose::STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
 
-use crate::Fields;
+use crate::Header;
 use crate::fields::MAX_FIELDS;
+use crate::request::ULLAGE_REPORT;
 
 /// The field that names the account.
 pub const ACCESS_KEY: &str = "AccessKey";
@@ -27,6 +29,16 @@ impl SecretKey {
         Self(Hmac::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length"))
     }
 
+    /// Returns the key for one kind of request. RocketMQ's signature does not cover the code, and a
+    /// broker asks whoever has registered for reports, so theirs must open nothing else. No other
+    /// signed text can begin with this byte, which is not UTF-8.
+    pub(crate) fn for_request(&self, code: i32) -> Cow<'_, Self> {
+        match code {
+            ULLAGE_REPORT => Cow::Owned(Self(self.0.clone().chain_update(b"\xFFreport"))),
+            _ => Cow::Borrowed(self),
+        }
+    }
+
     /// The value for [`SIGNATURE`]. The `fields` include [`ACCESS_KEY`], and no name twice.
     pub fn sign<'a>(
         &self,
@@ -40,7 +52,8 @@ impl SecretKey {
 
     /// Whether the request was signed with this key. It does not allocate, and its time does not
     /// depend on how much of the signature is right.
-    pub fn has_signed(&self, fields: &Fields<'_>, body: &[u8]) -> bool {
+    pub fn has_signed(&self, header: &Header<'_>, body: &[u8]) -> bool {
+        let (key, fields) = (self.for_request(header.code), &header.fields);
         let mut claimed = [0; 24];
         let signature = fields.get(SIGNATURE).unwrap_or_default();
         let Ok(length) = STANDARD.decode_slice(signature, &mut claimed) else {
@@ -61,7 +74,7 @@ impl SecretKey {
                 .chunk_by(|a, b| a.0 == b.0)
                 .map(|same| (same[0].0, same[0].2));
             let signed = latest.filter(|(name, _)| !unsigned.contains(name));
-            self.digest(signed, body)
+            key.digest(signed, body)
                 .verify_slice(&claimed[..length])
                 .is_ok()
         };
@@ -109,5 +122,28 @@ impl Credentials {
             access_key: access_key.to_owned(),
             secret_key: SecretKey::new(secret_key),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::Request;
+    use crate::request::GET_BROKER_CONFIG;
+    use crate::{Form, Frame};
+
+    #[test]
+    fn the_signature_of_a_report_opens_no_other_request() {
+        let credentials = Credentials::new("operator", "12345678");
+        let request = Request::new(ULLAGE_REPORT).field("path", "/v1/lag");
+        let bytes = request
+            .signed(&credentials)
+            .encode(Form::Json, 0, false)
+            .unwrap();
+        let frame = Frame::parse(&bytes).unwrap().unwrap();
+        let mut header = Header::parse(frame.form, frame.header).unwrap();
+        assert!(credentials.secret_key.has_signed(&header, frame.body));
+        header.code = GET_BROKER_CONFIG;
+        assert!(!credentials.secret_key.has_signed(&header, frame.body));
     }
 }

@@ -9,6 +9,9 @@ pub(crate) mod takeover;
 
 use serde::{Deserialize, Serialize};
 
+/// Brokers ask each other for this report, which has their settings for gRPC clients.
+pub(crate) const GRPC_SETTINGS: &str = "/v1/grpc";
+
 /// The body of every answer that is not a success.
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Failure {

@@ -12,11 +12,12 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio::time::timeout;
 use ullage_protocol::body::{QueueData, TopicRoute};
 use ullage_protocol::client::Request;
-use ullage_protocol::request::GET_BROKER_CONFIG;
+use ullage_protocol::request::ULLAGE_REPORT;
 
+use crate::admin::GRPC_SETTINGS;
 use crate::broker::settings::LiveSettings;
 use crate::clock;
-use crate::config::parse_changes;
+use crate::config::Texts;
 use crate::dial::Dialer;
 use crate::error::{ErrorKind, RequestError};
 use crate::namesrv::RouteLookup;
@@ -179,8 +180,9 @@ impl Directory {
 
     async fn ask_port(&self, address: &str) -> Option<Listening> {
         let connection = self.dialer.connect(address).await.ok()?;
-        let answer = connection.ask(Request::new(GET_BROKER_CONFIG)).await.ok()?;
-        let mut settings = parse_changes(&answer.body).ok()?;
+        let request = Request::new(ULLAGE_REPORT).field("path", GRPC_SETTINGS);
+        let answer = connection.ask(request).await.ok()?;
+        let mut settings: Texts = serde_json::from_slice(&answer.body).ok()?;
         Some(Listening {
             port: settings.get("grpcServerPort")?.parse().ok()?,
             outside_address: settings.remove("outsideGrpcAddress"),

@@ -1,5 +1,6 @@
 //! Who may use the admin API, and how many at once.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
@@ -17,7 +18,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
 
@@ -106,11 +107,14 @@ fn is_local_name(host: &str) -> bool {
     })
 }
 
-/// Further connections wait in the kernel's queue.
+/// When the last place is taken, the oldest connection is closed, so that silent ones cannot keep
+/// a health check out. Further connections wait in the kernel's queue meanwhile.
 pub(super) struct Bounded {
     listener: TcpListener,
     places: Arc<Semaphore>,
     entrance: Entrance,
+    /// A connection ends when its sender is dropped. The oldest comes first.
+    open: VecDeque<oneshot::Sender<()>>,
     /// Each of these holds a place while it waits for its first bytes.
     opening: JoinSet<Option<(Admitted, SocketAddr)>>,
 }
@@ -118,6 +122,7 @@ pub(super) struct Bounded {
 pub(super) struct Admitted {
     socket: AcceptedStream,
     idle: Pin<Box<Sleep>>,
+    evicted: Option<oneshot::Receiver<()>>,
     _place: OwnedSemaphorePermit,
 }
 
@@ -127,6 +132,7 @@ impl Bounded {
             listener,
             places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             entrance: Entrance::new(&settings.security, Directions::of_broker(settings), None),
+            open: VecDeque::new(),
             opening: JoinSet::new(),
         }
     }
@@ -150,15 +156,27 @@ impl Listener for Bounded {
                     _ => continue,
                 },
             };
-            let entrance = self.entrance.clone();
+            self.open.retain(|it| !it.is_closed());
+            if self.open.len() + 1 == MAX_CONNECTIONS {
+                self.open.pop_front();
+            }
+            let (entrance, (sender, mut evicted)) = (self.entrance.clone(), oneshot::channel());
+            self.open.push_back(sender);
             self.opening.spawn(async move {
                 let from = SocketAddr::new(from.ip().to_canonical(), from.port());
                 let new = Accepted::new(socket.into_std().ok()?, from);
-                let accepted = entrance.open(new, Port::Admin).await?;
-                let from = accepted.address;
+                let open = async {
+                    let accepted = entrance.open(new, Port::Admin).await?;
+                    Some((accepted.address, accepted.resume().await.ok()?))
+                };
+                let (from, socket) = tokio::select! {
+                    opened = open => opened?,
+                    _ = &mut evicted => return None,
+                };
                 let admitted = Admitted {
-                    socket: accepted.resume().await.ok()?,
+                    socket,
                     idle: Box::pin(tokio::time::sleep(IDLE_LIMIT)),
+                    evicted: Some(evicted),
                     _place,
                 };
                 Some((admitted, from))
@@ -177,7 +195,12 @@ impl Admitted {
         context: &mut Context<'_>,
         poll: Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
+        self.evicted
+            .take_if(|it| Pin::new(it).poll(context).is_ready());
         match poll {
+            _ if self.evicted.is_none() => {
+                Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()))
+            }
             Poll::Pending => self
                 .idle
                 .as_mut()

@@ -75,7 +75,7 @@ impl Guards {
     ) -> Option<Signer<'a>> {
         let name = header.fields.get(ACCESS_KEY)?;
         let has_signed =
-            |it: &Holder<'_>| it.is_enabled() && it.login().key().has_signed(&header.fields, body);
+            |it: &Holder<'_>| it.is_enabled() && it.login().key().has_signed(header, body);
         self.directory.find(Some(name), from.ip(), |found, _| {
             let is_super = found.filter(has_signed)?.is_super();
             Some(Signer { name, is_super })

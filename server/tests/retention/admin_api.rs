@@ -16,6 +16,9 @@ const LOCAL: &str = "Host: localhost:10980";
 #[track_caller]
 fn http(broker: &Broker, route: &str, headers: &[&str], body: &str) -> u16 {
     let mut socket = TcpStream::connect(broker.admin_address()).unwrap();
+    socket
+        .set_read_timeout(Some(std::time::Duration::from_secs(60)))
+        .unwrap();
     let (headers, len) = (headers.join("\r\n"), body.len());
     let request = format!(
         "{route} HTTP/1.1\r\n{headers}\r\nConnection: close\r\nContent-Length: {len}\r\n\r\n{body}"
@@ -27,6 +30,23 @@ fn http(broker: &Broker, route: &str, headers: &[&str], body: &str) -> u16 {
     let body: Value = serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap();
     assert_eq!(body["error"].is_string(), status != 200, "{answer}");
     status
+}
+
+#[test]
+fn silent_connections_keep_no_request_out() {
+    let broker = small_broker().started();
+    let silent = (0..200).map(|nth| {
+        let mut socket = TcpStream::connect(broker.admin_address()).unwrap();
+        // Every other one begins a request.
+        (socket.write_all(&b"GET /healthz HTTP/1.1\r\n"[..nth % 2 * 23])).unwrap();
+        socket
+    });
+    let mut silent = Vec::from_iter(silent);
+    assert_eq!(http(&broker, STATUS, &[LOCAL], ""), 200);
+    silent[199].write_all(b"Host: localhost\r\n\r\n").unwrap();
+    let mut start = [0; 8];
+    silent[199].read_exact(&mut start).unwrap();
+    assert_eq!(&start, b"HTTP/1.1");
 }
 
 #[test]

@@ -58,7 +58,8 @@ impl Request {
             .fields
             .iter()
             .map(|(name, value)| (&**name, &**value));
-        let signature = credentials.secret_key.sign(fields, &request.body);
+        let key = credentials.secret_key.for_request(request.code);
+        let signature = key.sign(fields, &request.body);
         request.field(SIGNATURE, signature)
     }
 

@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use super::{Handler, Outcome};
-use crate::admin::{lag, replication, retention, summary};
+use crate::admin::{GRPC_SETTINGS, lag, replication, retention, summary};
 use crate::error::{RequestError, quote};
 use crate::fleet::summarise;
 use crate::process::blocking;
@@ -21,6 +21,11 @@ impl Handler<'_> {
             retention::PLAN => answer(broker.retention.plan().await?).await,
             retention::LOSSES => answer(broker.retention.losses()).await,
             replication::STATUS => answer(leader.status()).await,
+            GRPC_SETTINGS => {
+                let (mut texts, _) = broker.configuration.texts().await;
+                texts.retain(|key, _| key == "grpcServerPort" || key == "outsideGrpcAddress");
+                answer(texts).await
+            }
             summary::SUMMARY => {
                 let found = summarise(broker, self.settings, &leader.status(), query()?).await;
                 answer(found.0).await

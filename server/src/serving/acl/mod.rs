@@ -93,7 +93,7 @@ impl Acl {
             from: from.ip(),
             access_key: fields.get(ACCESS_KEY),
             verify: (fields.get(SIGNATURE))
-                .map(|_| |key: &SecretKey| Ok(key.has_signed(fields, body))),
+                .map(|_| |key: &SecretKey| Ok(key.has_signed(header, body))),
             needs_signature: !self.unsigned.has_code(code),
             is_exempt,
         };
