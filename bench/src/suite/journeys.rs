@@ -15,6 +15,8 @@ use crate::{cluster, usage};
 
 /// This is the first delay level, and the timers' delay.
 const DELAY: Duration = Duration::from_secs(1);
+/// Ullage lets 200,000 transactions be open at once.
+const MAX_MESSAGES: u64 = 150_000;
 const PRODUCERS: &str = "ullage-bench";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +57,7 @@ impl Journey {
 
         let (cpu_before, start) = (usage::cpu_time(broker.child.id())?, Instant::now());
         let flood = |count| Flood::new(8, 256, count);
-        let sends = flood(u64::MAX).within(sending);
+        let sends = flood(MAX_MESSAGES).within(sending);
         let sent = sends.complete(|serial| self.send(topic, serial))?;
         let (count, nth) = (sent.len() as u64, |serial| sent[serial as usize]);
         match self {
