@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ullage_engine::Volume;
+use ullage_engine::disk::Disk;
 use ullage_engine::replication::*;
 use ullage_engine::retention::Reclaim;
 
@@ -50,7 +51,15 @@ impl Process {
     }
 
     pub(super) fn blame_disk(&self, error: &dyn Error) {
-        assert!(self.world.is_failing(), "on a healthy disk: {error}");
+        // A long log can fill even a disk that was given room.
+        let is_full = || {
+            let space = self.world.disk.space(Path::new(ROOT));
+            space.is_ok_and(|it| it.free_bytes < self.world.file_bytes.into())
+        };
+        assert!(
+            self.world.is_failing() || is_full(),
+            "on a healthy disk: {error}"
+        );
     }
 
     /// Nothing leaves a process that has died within this round.
