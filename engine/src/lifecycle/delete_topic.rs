@@ -37,8 +37,12 @@ pub async fn drop_messages<D: Driver>(
     let name = Arc::clone(topic);
     let dropped = gather(driver, move |shard| shard.delete_topic(&name)).await;
     report(&dropped);
-    (saver.record_unread(&dropped, Reason::TopicDeleted, Some(by))).await?;
+    let recorded = (saver.record_unread(&dropped, Reason::TopicDeleted, Some(by))).await;
     let floors = dropped.into_iter().map(|(queue, range)| (queue, range.end));
+    if let Err(error) = recorded {
+        saver.unsaved_floors.borrow_mut().extend(floors);
+        return Err(error);
+    }
     (driver.on_segment_manager(|manager| manager.save_floors(floors))).await?;
     let is_replicated = await_followers(saver).await;
     driver.forget_offsets(topic).await;

@@ -96,7 +96,15 @@ impl<D: Driver> Rounds<D> {
         let (saver, driver) = (&self.saver, &self.saver.driver);
         if !proposal.decision.retire.is_empty() {
             saver.record(proposal.losses.clone());
+            let floors = saver.unsaved_floors.borrow().clone();
             saver.save_ledger().await?;
+            // Without its floors, a deleted topic would come back with holes where these files were.
+            if !floors.is_empty() {
+                let saved = floors.clone();
+                (driver.on_segment_manager(|manager| manager.save_floors(saved))).await?;
+                let mut unsaved = saver.unsaved_floors.borrow_mut();
+                unsaved.retain(|queue, floor| floors.get(queue) != Some(floor));
+            }
             // Consumers are about to be moved past these files, and may go on with the next leader.
             if !saver.confirm().await {
                 self.is_unfinished.set(true);

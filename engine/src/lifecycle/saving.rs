@@ -1,6 +1,7 @@
 //! Saves the ledger, the consumer offsets, the leases and the machines' progress. The ledger always goes first.
 
 use std::cell::{Ref, RefCell};
+use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -28,6 +29,8 @@ pub struct Saver<D> {
     pub(super) options: Options,
     losses: RefCell<Losses>,
     saving_ledger: Mutex<()>,
+    /// These are of deletions whose losses could not be saved. The shards have them already.
+    pub(super) unsaved_floors: RefCell<BTreeMap<QueueKey, QueueOffset>>,
     /// This is held while losses are between a shard and the ledger, so that no save misses them.
     collecting: Mutex<()>,
     /// This says whether the file lacks changes that the shards have already reported.
@@ -50,6 +53,7 @@ impl<D: Driver> Saver<D> {
             options,
             losses: Losses::new(ledger).into(),
             saving_ledger: Mutex::new(()),
+            unsaved_floors: RefCell::default(),
             collecting: Mutex::new(()),
             are_offsets_stale: Mutex::new(true),
             saved_progress: Mutex::new(None),
