@@ -1,9 +1,11 @@
-//! Flips a bit on one replica, and sees it repaired. The model is not told, so no message may be lost.
+//! Flips a bit on one replica, and sees it repaired. No message may be lost to that, unless
+//! retention has deleted the other copies.
 
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use ullage_engine::FileStart;
 use ullage_engine::record::Record;
 
 use super::copies::sealed_files;
@@ -31,7 +33,11 @@ impl Cluster {
         }
         let at = self.world.below(len as u64);
         disk.flip_bit(&path, at, self.world.below(8) as u8);
-        self.world.model().tally.harmed_files += 1;
+        let name = path.file_name().unwrap().to_str().unwrap();
+        let file = FileStart(name.parse().unwrap());
+        let starts = Record::all(&sound).map(|it| it.log_offset());
+        let record = starts.take_while(|it| *it <= file.at(at as u32)).last();
+        self.world.model().damage_one_copy(file, record.unwrap());
         // A new leader's recovery, catch-up and audit then meet the damage.
         if self.world.one_in(2) {
             self.inflict(Fault::Kill);
@@ -46,7 +52,10 @@ impl Cluster {
                 host.scrub(self.schedule.now());
             }
         }
-        panic!("byte {at} of {path:?} is not repaired");
+        assert!(
+            self.world.model().is_retired(file),
+            "byte {at} of {path:?} is not repaired"
+        );
     }
 
     fn any_common_file(&self) -> Option<PathBuf> {
