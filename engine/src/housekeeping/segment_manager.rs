@@ -124,6 +124,14 @@ impl SegmentManager {
         &mut self,
         floors: impl IntoIterator<Item = (QueueKey, QueueOffset)>,
     ) -> disk::Result<()> {
+        self.note_floors(floors);
+        self.save()
+    }
+
+    pub(crate) fn note_floors(
+        &mut self,
+        floors: impl IntoIterator<Item = (QueueKey, QueueOffset)>,
+    ) {
         self.note_bounds(floors.into_iter().map(|(key, floor)| {
             (
                 key,
@@ -133,7 +141,6 @@ impl SegmentManager {
                 },
             )
         }));
-        self.save()
     }
 
     /// Takes closed files out of the log. `starts` are the queues' starts without them.

@@ -34,15 +34,12 @@ pub async fn drop_messages<D: Driver>(
     while has_waiting_appends().await {
         driver.sleep(SENDS_POLL).await;
     }
-    let name = Arc::clone(topic);
+    let (name, collecting) = (Arc::clone(topic), saver.collecting.lock().await);
     let dropped = gather(driver, move |shard| shard.delete_topic(&name)).await;
     report(&dropped);
-    let recorded = (saver.record_unread(&dropped, Reason::TopicDeleted, Some(by))).await;
+    (saver.record_unread(&dropped, Reason::TopicDeleted, Some(by))).await?;
+    drop(collecting);
     let floors = dropped.into_iter().map(|(queue, range)| (queue, range.end));
-    if let Err(error) = recorded {
-        saver.unsaved_floors.borrow_mut().extend(floors);
-        return Err(error);
-    }
     (driver.on_segment_manager(|manager| manager.save_floors(floors))).await?;
     let is_replicated = await_followers(saver).await;
     driver.forget_offsets(topic).await;

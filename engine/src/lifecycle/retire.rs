@@ -96,15 +96,9 @@ impl<D: Driver> Rounds<D> {
         let (saver, driver) = (&self.saver, &self.saver.driver);
         if !proposal.decision.retire.is_empty() {
             saver.record(proposal.losses.clone());
-            let floors = saver.unsaved_floors.borrow().clone();
+            // A deletion may not have saved its floors, and would come undone with holes where these files were.
+            let floors = saver.collect_floors().await;
             saver.save_ledger().await?;
-            // Without its floors, a deleted topic would come back with holes where these files were.
-            if !floors.is_empty() {
-                let saved = floors.clone();
-                (driver.on_segment_manager(|manager| manager.save_floors(saved))).await?;
-                let mut unsaved = saver.unsaved_floors.borrow_mut();
-                unsaved.retain(|queue, floor| floors.get(queue) != Some(floor));
-            }
             // Consumers are about to be moved past these files, and may go on with the next leader.
             if !saver.confirm().await {
                 self.is_unfinished.set(true);
@@ -114,7 +108,11 @@ impl<D: Driver> Rounds<D> {
             let starts = Vec::from_iter(ranges.map(|(_, queue, it)| (queue.clone(), it.end)));
             let (count, mib) = (files.len(), proposal.decision.bytes() >> 20);
             driver.before_retiring(&policy, &survey, &proposal);
-            (driver.on_segment_manager(move |manager| manager.retire(&files, starts))).await?;
+            let retiring = driver.on_segment_manager(move |manager| {
+                manager.note_floors(floors);
+                manager.retire(&files, starts)
+            });
+            retiring.await?;
             tracing::info!("retired {count} log files, of {mib} MiB in all");
             self.record_latecomers(&proposal).await?;
         }

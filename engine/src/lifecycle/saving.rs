@@ -1,7 +1,6 @@
 //! Saves the ledger, the consumer offsets, the leases and the machines' progress. The ledger always goes first.
 
 use std::cell::{Ref, RefCell};
-use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -29,10 +28,8 @@ pub struct Saver<D> {
     pub(super) options: Options,
     losses: RefCell<Losses>,
     saving_ledger: Mutex<()>,
-    /// These are of deletions whose losses could not be saved. The shards have them already.
-    pub(super) unsaved_floors: RefCell<BTreeMap<QueueKey, QueueOffset>>,
     /// This is held while losses are between a shard and the ledger, so that no save misses them.
-    collecting: Mutex<()>,
+    pub(super) collecting: Mutex<()>,
     /// This says whether the file lacks changes that the shards have already reported.
     are_offsets_stale: Mutex<bool>,
     saved_progress: Mutex<Option<Arc<Progress>>>,
@@ -53,7 +50,6 @@ impl<D: Driver> Saver<D> {
             options,
             losses: Losses::new(ledger).into(),
             saving_ledger: Mutex::new(()),
-            unsaved_floors: RefCell::default(),
             collecting: Mutex::new(()),
             are_offsets_stale: Mutex::new(true),
             saved_progress: Mutex::new(None),
@@ -77,6 +73,16 @@ impl<D: Driver> Saver<D> {
     pub async fn collect_losses(&self) {
         let _collecting = self.collecting.lock().await;
         self.record(self.driver.take_machine_losses().await);
+    }
+
+    /// Returns the floors that deleted topics have left on the shards. Their losses are in the ledger.
+    pub(super) async fn collect_floors(&self) -> Vec<(QueueKey, QueueOffset)> {
+        let _collecting = self.collecting.lock().await;
+        let floors = super::gather(&*self.driver, |shard| {
+            let deleted = shard.all_bounds().filter(|(_, it)| it.floor.0 > 0);
+            Vec::from_iter(deleted.map(|(queue, it)| (queue.clone(), it.floor)))
+        });
+        floors.await
     }
 
     /// Records, durably, who had not read these ranges.
