@@ -5,6 +5,7 @@ mod cache;
 mod descriptors;
 mod loads;
 mod open_file;
+mod prefetch;
 mod queues;
 mod read;
 mod reader;
@@ -363,7 +364,7 @@ impl<A, R> Shard<A, R> {
     ) {
         let Log { queues, tail, .. } = &mut self.log;
         // A queue may have thousands of groups, and claims on every chunk.
-        let mut asked = BTreeMap::new();
+        let mut asked = foldhash::HashMap::default();
         tail.review(now, |slot| {
             *asked.entry(slot).or_insert_with(|| {
                 let (key, queue) = queues.at(slot);

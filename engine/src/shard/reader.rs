@@ -14,6 +14,7 @@ pub(super) use by_offset::RecordRead;
 use super::cache::{Cache, LoadId, Lookup, Source};
 use super::descriptors::{Descriptors, DiskRead};
 use super::loads::range_of;
+use super::prefetch::prefetch;
 use super::queues::Queue;
 use super::repair_waits::RepairWaits;
 use super::unfold::Unfolded;
@@ -36,6 +37,8 @@ const MAX_WAITING_BYTES: usize = 2 << 20;
 const WAITING_ROOM_BYTES: usize = 48 << 10;
 
 const INDEX_LOAD_ENTRIES: u32 = 1024;
+/// While one record is copied, the processor fetches the one that comes so many later.
+const PREFETCHED_AHEAD: usize = 3;
 
 pub(super) struct Reader<R> {
     cache: Cache,
@@ -322,7 +325,7 @@ impl<R> Reader<R> {
             else {
                 break;
             };
-            for entry in entries {
+            for (nth, &entry) in entries.iter().enumerate() {
                 if !read.wants_more() {
                     break;
                 }
@@ -342,7 +345,10 @@ impl<R> Reader<R> {
                         read.found.too_long = (read.found.messages == 0).then_some(entry.size);
                         return Ok(());
                     }
-                    self.take(read, entry, segment, queue, log)
+                    let later_offset = read.found.next + PREFETCHED_AHEAD as u64;
+                    let later = (entries.get(nth + PREFETCHED_AHEAD).copied())
+                        .filter(|&later| read.request.admits(later_offset, later));
+                    self.take(read, (entry, later), segment, queue, log)
                         .inspect_err(|_| {
                             read.awaited = Some((read.found.next, segment.start, entry))
                         })?;
@@ -418,10 +424,11 @@ impl<R> Reader<R> {
         }))
     }
 
+    /// `later` is soon to be taken too.
     fn take(
         &mut self,
         read: &mut Read<R>,
-        entry: Entry,
+        (entry, later): (Entry, Option<Entry>),
         segment: &Segment,
         queue: &Queue,
         log: &Log,
@@ -434,6 +441,9 @@ impl<R> Reader<R> {
             let bytes = size.saturating_mul(expected as usize);
             found.records.reserve(bytes.min(request.max_bytes));
         }
+        if let Some(later) = later {
+            (log.tail).prefetch((segment.start, later.position), later.size as usize);
+        }
         if !log.tail.append_record(place, size, &mut read.found.records) {
             if read.is_unreadable(segment.start, entry) {
                 return self.step_over(read, entry, segment);
@@ -445,6 +455,12 @@ impl<R> Reader<R> {
                 }
                 Lookup::Ready(bytes) => bytes,
             };
+            if let Some(later) = later
+                && let Some(rest) =
+                    bytes.get(later.position.wrapping_sub(entry.position) as usize..)
+            {
+                prefetch(rest.as_ptr(), later.size as usize);
+            }
             let loaded_to = u64::from(entry.position) + bytes.len() as u64;
             read.loaded_to = Some((segment.start, loaded_to));
             // The copy comes first, since it fetches the bytes faster than the checksum would.

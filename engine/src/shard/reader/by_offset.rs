@@ -5,9 +5,8 @@ use std::sync::Arc;
 use super::{MAX_WAITING_READS, Reader};
 use crate::disk::DiskError;
 use crate::index::Segment;
-use crate::record::{Checksum, Header, MAX_HEADER_BYTES, Record};
+use crate::record::{Header, MAX_HEADER_BYTES, Record};
 use crate::shard::cache::{LoadId, Lookup, Source};
-use crate::shard::tail::Tail;
 use crate::shard::{Event, Found, Log, Outbox, ReadError};
 use crate::{FileStart, LogOffset};
 
@@ -55,24 +54,16 @@ impl<R> RecordRead<R> {
         }
     }
 
-    /// Returns `None` unless the tail has the record. The disk then has the last word.
-    fn find_in(&self, tail: &Tail) -> Option<Result<Vec<u8>, Stop>> {
-        let (place, mut bytes) = (
-            (self.file, (self.offset.0 - self.file.0) as u32),
-            Vec::new(),
-        );
-        tail.append_to(place, MAX_HEADER_BYTES, &mut bytes)
-            .then_some(())?;
-        let size = Header::parse(&bytes)
-            .filter(|it| it.log_offset == self.offset)?
-            .size;
-        if size > self.max_bytes {
-            return Some(Err(Stop::TooLong(size)));
+    /// Returns `None` unless the bytes begin with a header for this offset.
+    fn size_in(&self, bytes: &[u8]) -> Result<Option<usize>, Stop> {
+        match Header::parse(bytes).filter(|it| it.log_offset == self.offset) {
+            Some(header) if header.size > self.max_bytes => Err(Stop::TooLong(header.size)),
+            header => Ok(header.map(|it| it.size)),
         }
-        bytes.clear();
-        tail.append_to(place, size, &mut bytes).then_some(())?;
-        Record::verified(&bytes, self.offset, Checksum::Whole)?;
-        Some(Ok(bytes))
+    }
+
+    fn is_record(&self, bytes: &[u8], segment: &Segment) -> bool {
+        Record::verified(bytes, self.offset, segment.checksum).is_some()
     }
 }
 
@@ -128,22 +119,26 @@ impl<R> Reader<R> {
         segment: &Segment,
         log: &Log,
     ) -> Result<Option<Vec<u8>>, Stop> {
-        if let Some(found) = read.find_in(&log.tail) {
-            return found.map(Some);
+        let place = (read.file, (read.offset.0 - read.file.0) as u32);
+        let mut bytes = Vec::new();
+        // The tail's bytes may have turned to zeros, so the disk has the last word.
+        if log.tail.append_to(place, MAX_HEADER_BYTES, &mut bytes)
+            && let Some(size) = read.size_in(&bytes)?
+        {
+            bytes.clear();
+            if log.tail.append_to(place, size, &mut bytes) && read.is_record(&bytes, segment) {
+                return Ok(Some(bytes));
+            }
         }
-        let size = match read.size {
-            Some(size) => size,
-            None => match Header::parse(&self.bytes_at(read, MAX_HEADER_BYTES, segment)?) {
-                Some(header) if header.log_offset == read.offset => *read.size.insert(header.size),
-                _ => return Ok(None),
-            },
+        if read.size.is_none() {
+            let header = self.bytes_at(read, MAX_HEADER_BYTES, segment)?;
+            read.size = read.size_in(&header)?;
+        }
+        let Some(size) = read.size else {
+            return Ok(None);
         };
-        if size > read.max_bytes {
-            return Err(Stop::TooLong(size));
-        }
         let bytes = self.bytes_at(read, size, segment)?;
-        let is_intact = Record::verified(&bytes, read.offset, segment.checksum).is_some();
-        Ok(is_intact.then_some(bytes))
+        Ok(read.is_record(&bytes, segment).then_some(bytes))
     }
 
     /// Returns `len` bytes from the read's offset on, or fewer if the file's records end sooner.

@@ -1,6 +1,7 @@
 //! Knows which chunks of the tail hold records that some group has yet to read.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::QueueOffset;
@@ -12,7 +13,7 @@ const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(600);
 const UNCLAIMED_SHARE: usize = 8;
 /// A chunk's further queues count as having no group. This keeps its claims to a 64th of its size.
 const MAX_CLAIMS_OF_CHUNK: usize = 1024;
-/// One review looks at no more claims than this, and the next goes on from there.
+/// A later review looks at no more claims than this, and the next goes on from there.
 const MAX_REVIEWED_CLAIMS: usize = 16_384;
 
 /// Each chunk of the tail is in one of the two lists.
@@ -62,22 +63,45 @@ impl Claims {
         }
     }
 
-    /// Forgets and returns the chunks before `end` that nobody wants any more.
-    pub(super) fn review(
+    /// Forgets and returns the chunks that nobody wants any more. It looks at all that are `new`, so
+    /// that it keeps up with any writer.
+    pub(super) fn review_new(
+        &mut self,
+        new: Range<u64>,
+        now: Duration,
+        wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
+    ) -> Vec<u64> {
+        self.review((new, usize::MAX), now, wanted_from).0
+    }
+
+    /// Does the same for some of the chunks before `end`, which take turns.
+    pub(super) fn review_again(
         &mut self,
         end: u64,
         now: Duration,
-        mut wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
+        wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
     ) -> Vec<u64> {
-        let (mut unwanted, mut left) = (Vec::new(), MAX_REVIEWED_CLAIMS);
-        let from = std::mem::take(&mut self.next_to_review);
-        let settled = self.awaited.extract_if(from..end, |&chunk, awaited| {
+        let some = (self.next_to_review..end, MAX_REVIEWED_CLAIMS);
+        let (unwanted, stopped_at) = self.review(some, now, wanted_from);
+        self.next_to_review = stopped_at;
+        unwanted
+    }
+
+    /// Also returns the chunk in which it used up the claims that were `left`, or else zero.
+    fn review(
+        &mut self,
+        (chunks, mut left): (Range<u64>, usize),
+        now: Duration,
+        mut wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
+    ) -> (Vec<u64>, u64) {
+        let (mut unwanted, mut stopped_at) = (Vec::new(), 0);
+        let settled = self.awaited.extract_if(chunks, |&chunk, awaited| {
             while let Some(&(slot, end)) = awaited.ends.last() {
                 if left == 0 {
                     return false;
                 }
                 left -= 1;
-                self.next_to_review = if left == 0 { chunk } else { 0 };
+                stopped_at = if left == 0 { chunk } else { 0 };
                 match wanted_from(slot as usize) {
                     Some(wanted) if wanted < end => return false,
                     Some(_) => {}
@@ -100,7 +124,7 @@ impl Claims {
                 .drain(..expired.max(surplus))
                 .map(|(chunk, _)| chunk),
         );
-        unwanted
+        (unwanted, stopped_at)
     }
 
     pub(super) fn forget_before(&mut self, end: u64) {

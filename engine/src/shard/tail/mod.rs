@@ -30,6 +30,8 @@ pub(super) struct Tail {
     chunk_bytes: u64,
     chunks: BTreeMap<u64, Chunk>,
     first_pinned: u64,
+    /// The chunks from here to the pinned ones have yet to be reviewed, and lent if they stay.
+    first_unlent: u64,
     max_pinned: u64,
     /// With no room for older chunks, this is `None`.
     claims: Option<Claims>,
@@ -60,6 +62,7 @@ impl Tail {
             chunk_bytes: chunk_bytes as u64,
             chunks: BTreeMap::new(),
             first_pinned: 0,
+            first_unlent: 0,
             max_pinned: pinned as u64,
             claims: (older > 0).then(|| Claims::new(older)),
             review_due: None,
@@ -153,6 +156,14 @@ impl Tail {
         is_intact
     }
 
+    /// Lets the processor begin to fetch a record that is about to be read, if it is here.
+    pub(super) fn prefetch(&self, (file, position): (FileStart, u32), len: usize) {
+        let first = self.range_of(file, position, len);
+        if let Some((Some(chunk), piece)) = first.and_then(|it| self.pieces(it).next()) {
+            self.pages.prefetch(chunk.slot, piece);
+        }
+    }
+
     /// Keeps no more pinned than the last block, which the next write may begin with.
     pub(super) fn unpin(&mut self) {
         let last_block = self.end.saturating_sub(BLOCK_BYTES as u64);
@@ -168,18 +179,27 @@ impl Tail {
     pub(super) fn review(
         &mut self,
         now: Duration,
-        wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
+        mut wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
     ) {
         let Some(claims) = &mut self.claims else {
             return;
         };
+        let new = self.first_unlent..self.first_pinned;
+        let mut unwanted = Vec::new();
         if self.review_due.take_if(|due| *due <= now).is_some() {
-            // What has stayed free since the last review is not needed for new records.
-            self.pages.release_spare(MAX_RELEASED_CHUNKS);
-            for number in claims.review(self.first_pinned, now, wanted_from) {
-                let chunk = self.chunks.remove(&number).expect("it had claims");
-                self.pages.free(chunk.slot);
-            }
+            self.pages.release_idle(MAX_RELEASED_CHUNKS);
+            unwanted = claims.review_again(new.start, now, &mut wanted_from);
+        }
+        if !new.is_empty() {
+            unwanted.extend(claims.review_new(new.clone(), now, wanted_from));
+        }
+        for number in unwanted {
+            let chunk = self.chunks.remove(&number).expect("it had claims");
+            self.pages.free(chunk.slot);
+        }
+        if !new.is_empty() {
+            self.first_unlent = new.end;
+            (self.chunks.range(new)).for_each(|(_, chunk)| self.pages.lend(chunk.slot));
         }
         let next = match self.pages.has_spare() || claims.has_awaited(self.first_pinned) {
             true => Some(now + REVIEW_INTERVAL),
@@ -206,13 +226,9 @@ impl Tail {
     }
 
     fn unpin_before(&mut self, end: u64) {
-        for number in self.first_pinned..end {
-            let slot = self.chunks[&number].slot;
-            if self.claims.is_some() {
-                self.pages.lend(slot);
-            } else {
-                self.chunks.remove(&number);
-                self.pages.free(slot);
+        if self.claims.is_none() {
+            for (_, chunk) in self.chunks.extract_if(..end, |_, _| true) {
+                self.pages.free(chunk.slot);
             }
         }
         self.first_pinned = self.first_pinned.max(end);
@@ -260,6 +276,20 @@ mod tests {
     use super::*;
     use crate::record::{Draft, Message};
     use crate::{LogOffset, Timestamp};
+
+    #[test]
+    fn chunks_that_every_group_has_read_serve_again_however_many_queues_they_hold() {
+        let mut tail = Tail::new(1 << 20, 64 << 20);
+        let mut queues = Vec::from_iter((0..1000).map(|_| Queue::default()));
+        tail.begin_file(FileStart(0));
+        for second in 0..3 {
+            for slot in (0..queues.len()).cycle().take(50_000) {
+                tail.push(&[7; 100], slot, &mut queues[slot]);
+            }
+            tail.review(Duration::from_secs(second), |_| Some(QueueOffset(1)));
+            assert_eq!(tail.chunks.len() as u64, tail.max_pinned);
+        }
+    }
 
     #[test]
     fn a_record_whose_page_the_kernel_took_back_is_not_served() {

@@ -7,6 +7,8 @@
 
 use std::ops::Range;
 
+use crate::shard::prefetch::prefetch;
+
 /// The kernel takes about 100 µs to lend or release this much.
 const MAX_CHUNK_BYTES: usize = 1 << 20;
 
@@ -24,6 +26,8 @@ pub(super) struct Pages {
     made: usize,
     /// These are free and still have their pages, so they are used first.
     spare: Vec<Slot>,
+    /// So many of them were not needed since the last call of `release_idle`.
+    idle: usize,
     empty: Vec<Slot>,
 }
 
@@ -44,6 +48,7 @@ impl Pages {
             max_chunks,
             made: 0,
             spare: Vec::new(),
+            idle: 0,
             empty: Vec::new(),
         };
         pages.slabs.push(vec![0; pages.slab_bytes()]);
@@ -52,9 +57,14 @@ impl Pages {
 
     /// Returns `None` if all are in use, or the host grants no more.
     pub(super) fn take(&mut self) -> Option<Slot> {
-        if let Some(slot) = self.spare.pop().or_else(|| self.empty.pop()) {
+        if let Some(slot) = self.spare.pop() {
+            self.idle = self.idle.min(self.spare.len());
             return Some(slot);
         }
+        self.empty.pop().or_else(|| self.make())
+    }
+
+    fn make(&mut self) -> Option<Slot> {
         if self.made == self.max_chunks {
             return None;
         }
@@ -82,6 +92,12 @@ impl Pages {
 
     pub(super) fn has_spare(&self) -> bool {
         !self.spare.is_empty()
+    }
+
+    /// Releases up to `most` of the chunks that have stayed free since the last call.
+    pub(super) fn release_idle(&mut self, most: usize) {
+        self.release_spare(self.idle.min(most));
+        self.idle = self.spare.len();
     }
 
     /// Gives the pages of up to `most` free chunks back to the host.
@@ -121,6 +137,12 @@ impl Pages {
             source.copy_to_nonoverlapping(out.as_mut_ptr().add(out.len()), range.len());
             out.set_len(out.len() + range.len());
         }
+    }
+
+    pub(super) fn prefetch(&self, slot: Slot, range: Range<usize>) {
+        let (slab, range) = self.locate(slot, range);
+        let start = self.slabs[slab].as_ptr().wrapping_add(range.start);
+        prefetch(start, range.len());
     }
 
     /// A slab has one chunk more than it hands out, so that those can begin at pages.
