@@ -1,89 +1,17 @@
-//! Reads waiting records and appends their copies, so that no bad one holds up the rest.
+//! Reads waiting records and drafts their copies, so that no bad one holds up the rest.
 
 use std::ops::Range;
-
-use futures_util::future::join_all;
 
 use super::{LogAccess, RetryableError, records};
 use crate::record::{Draft, Message, Record};
 use crate::retention::{Loss, Reason, Undelivered};
-use crate::{AppendError, Found, QueueKey, QueueOffset, ReadError, ReadRequest};
+use crate::{Found, QueueKey, QueueOffset, ReadError, ReadRequest};
 
 /// One step of a machine moves this much at most.
-pub(super) const BATCH_MESSAGES: usize = 1024;
+pub(super) const BATCH_MESSAGES: usize = 2048;
 pub(super) const BATCH_BYTES: usize = 1 << 20;
 /// One read of an index lists this many.
 pub(super) const LISTED_AT_ONCE: u32 = 4096;
-
-#[derive(Default)]
-pub(super) struct CopyBatch {
-    /// These are copies that the log has yet to take. A machine's progress counts only while there are
-    /// none.
-    unsent: Vec<(Draft, QueueKey, QueueOffset)>,
-}
-
-impl CopyBatch {
-    /// Without a copy, the message is recorded as lost.
-    pub(super) fn add(
-        &mut self,
-        log: &impl LogAccess,
-        source: &Record<'_>,
-        copy: Result<Draft, Reason>,
-    ) {
-        // A batch comes from one queue as a rule, and a clone of its key allocates nothing.
-        let last = self.unsent.last().map(|(_, queue, _)| queue);
-        let same = last.filter(|it| (&*it.topic, it.id) == (source.topic(), source.queue_id()));
-        let queue = same.map_or_else(|| QueueKey::of(source), QueueKey::clone);
-        let offset = source.queue_offset();
-        match copy {
-            Ok(copy) => self.unsent.push((copy, queue, offset)),
-            Err(reason) => lose_one(log, (queue, offset), records::real_topic(source), reason),
-        }
-    }
-
-    pub(super) fn is_idle(&self) -> bool {
-        self.unsent.is_empty()
-    }
-
-    /// Keeps what the log refuses for now, and returns how many bytes it took.
-    pub(super) async fn send(&mut self, log: &impl LogAccess) -> Result<u64, RetryableError> {
-        // A topic may have been deleted since its copy was drafted.
-        self.unsent.retain(|(draft, queue, offset)| {
-            let copy = draft.records().next();
-            let gone = copy.filter(|it| log.destination(it.topic(), it.queue_id()).is_none());
-            if let Some(copy) = &gone {
-                let place = (queue.clone(), *offset);
-                lose_one(log, place, Some(copy.topic()), Reason::TopicDeleted);
-            }
-            gone.is_none()
-        });
-        let outcomes = join_all(
-            self.unsent
-                .iter()
-                .map(|(draft, ..)| log.append(draft.clone())),
-        )
-        .await;
-        let (mut bytes, mut error) = (0, None);
-        for ((draft, queue, offset), outcome) in
-            std::mem::take(&mut self.unsent).into_iter().zip(outcomes)
-        {
-            match outcome {
-                Ok(_) => bytes += draft.size() as u64,
-                Err(refusal @ AppendError::Size { .. }) => {
-                    tracing::error!("a waiting message is dropped: {refusal}");
-                    let copy = draft.records().next();
-                    let topic = copy.and_then(|copy| records::real_topic(&copy));
-                    lose_one(log, (queue, offset), topic, Reason::Damaged);
-                }
-                Err(refusal) => {
-                    error = Some(refusal);
-                    self.unsent.push((draft, queue, offset));
-                }
-            }
-        }
-        error.map_or(Ok(bytes), |refusal| Err(refusal.into()))
-    }
-}
 
 /// Lists a queue's next messages, from the index alone.
 pub(super) async fn list(
@@ -200,7 +128,7 @@ pub(super) fn addressed<'a>(
 pub(super) fn copy_of(
     log: &impl LogAccess,
     record: &Record<'_>,
-    added: &[(&str, String)],
+    added: &[(&str, i64)],
 ) -> Result<Draft, Reason> {
     records::released(&addressed(log, record)?, record, added).map_err(|_| Reason::Damaged)
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::lock::Mutex;
 
-use super::delivery::{self, BATCH_MESSAGES, CopyBatch};
+use super::copy_batch::CopyBatch;
+use super::delivery::{self, BATCH_MESSAGES};
 use super::records::{self, SCHEDULE_TOPIC};
 use super::{LogAccess, RetryableError};
 use crate::record::{Draft, Record};
@@ -55,7 +56,7 @@ impl Levels {
                 next: progress.get(&(id + 1)).copied().unwrap_or_default(),
                 head_due: None,
                 ceiling: None,
-                copies: CopyBatch::default(),
+                copies: CopyBatch::new(QueueKey::new(SCHEDULE_TOPIC, id)),
             })
         };
         let ids = 0..queues.max(delays.len() as u32);

@@ -9,6 +9,7 @@
 //! The machines are `async` only to read from top to bottom: they need no runtime, and reach the
 //! log and the clock through a [`LogAccess`].
 
+mod copy_batch;
 mod delivery;
 mod handover;
 mod levels;

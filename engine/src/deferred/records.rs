@@ -186,20 +186,28 @@ pub(super) fn level_as_timer(
 pub(super) fn released(
     message: &Message<'_>,
     record: &Record<'_>,
-    added: &[(&str, String)],
+    added: &[(&str, i64)],
 ) -> Result<Draft, Illegal> {
-    let names = added.iter().map(|(name, _)| *name);
-    let mut dropped = Vec::from_iter(names.chain([HALF_ORIGIN, CARRIED_LEVEL]));
-    let mut list = properties::without(record.properties(), &dropped);
-    for (name, value) in added {
-        properties::push(&mut list, name, value);
+    let mut list = Vec::with_capacity(record.properties().len() + properties::SPARE_BYTES);
+    let mut carried_level = None;
+    for (name, value) in properties::pairs(record.properties()) {
+        let is = |other: &str| name == other.as_bytes();
+        if is(CARRIED_LEVEL) {
+            carried_level = Some(value);
+        } else if !is(HALF_ORIGIN) && !added.iter().any(|(name, _)| is(name)) {
+            properties::push(&mut list, name, value);
+        }
     }
-    if let Some(level) = record.property(CARRIED_LEVEL) {
+    for &(name, value) in added {
+        properties::push(&mut list, name, itoa::Buffer::new().format(value));
+    }
+    if let Some(level) = carried_level {
         properties::push(&mut list, DELAY_LEVEL, level);
     }
     Draft::of(message, &[&list]).or_else(|_| {
         // A record that RocketMQ stored may have no room to spare, and must still be delivered.
-        dropped.extend([REAL_TOPIC, REAL_QUEUE, DELAY_LEVEL, IS_HALF]);
+        let names = added.iter().map(|(name, _)| *name);
+        let dropped = Vec::from_iter(names.chain([REAL_TOPIC, REAL_QUEUE, DELAY_LEVEL, IS_HALF]));
         Draft::of(message, &[&properties::without(&list, &dropped)])
     })
 }

@@ -41,6 +41,7 @@ pub(super) struct Wave {
 }
 
 /// These are as many timers as one step may move, with their sizes. They ascend by offset.
+#[derive(Clone)]
 pub(super) struct Batch(Vec<(Key, u32)>);
 
 impl Sweep {
@@ -83,9 +84,19 @@ impl Sweep {
     /// key that come with it.
     pub(super) fn pop(&mut self) -> Option<(Batch, (QueueOffset, Key))> {
         let batch = self.batches.pop_front()?;
+        Some((batch, (self.taken_below(), self.last)))
+    }
+
+    /// Removes the timers of the batches that were taken. That costs less here, in the order of
+    /// their keys, than batch by batch.
+    pub(super) fn end(self, soonest: &mut BTreeMap<Key, u32>) {
+        let below = self.taken_below();
+        (soonest.extract_if(..=self.last, |&(_, offset), _| offset < below)).for_each(drop);
+    }
+
+    fn taken_below(&self) -> QueueOffset {
         let next = self.peek().and_then(|next| next.keys().next());
-        let below = next.map_or(self.below, |(_, offset)| offset);
-        Some((batch, (below, self.last)))
+        next.map_or(self.below, |(_, offset)| offset)
     }
 }
 
@@ -201,6 +212,20 @@ mod tests {
             [(vec![1, 2], 3), (vec![3], 4)]
         );
         assert_eq!(batches(&[4000, 2000, 0], 5000), [(vec![1, 2], 3)]);
+    }
+
+    #[test]
+    fn a_sweep_that_ends_early_leaves_the_timers_that_it_has_not_taken() {
+        let timers = [50, 40, 61, 20, 30, 10].into_iter().zip(0..);
+        let key = |(due, offset)| (Timestamp(due), QueueOffset(offset));
+        let mut soonest = BTreeMap::from_iter(timers.map(|it| (key(it), 100)));
+        let (from, below) = (QueueOffset(0), QueueOffset(6));
+        let mut sweep = Sweep::plan(&soonest, from, below, Timestamp(60), 2).unwrap();
+        sweep.pop().and(sweep.pop()).unwrap();
+
+        sweep.end(&mut soonest);
+
+        assert!(soonest.into_keys().eq([(10, 5), (61, 2)].map(key)));
     }
 
     #[test]

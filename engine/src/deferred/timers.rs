@@ -3,12 +3,14 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::delivery::{self, BATCH_MESSAGES, CopyBatch};
+use super::copy_batch::CopyBatch;
+use super::delivery::{self, BATCH_MESSAGES};
 use super::records::{self, CANCEL_REACH, SWEEP_SPAN, TIMER_CANCELS, TIMER_TOPIC};
 use super::sweep::{self, Batch, Key, Sweep, Wave};
 use super::{LogAccess, RetryableError};
@@ -23,6 +25,8 @@ const FIRED_AT: &str = "TIMER_DEQUEUE_MS";
 const MAX_STEPS: usize = 1024;
 /// Cancellations are held only around their target's due time.
 const MAX_CANCELLATIONS: usize = 1 << 21;
+/// After so many, the shard has a turn to start the next batch's reads and to serve its clients.
+const FIRED_AT_ONCE: usize = 128;
 
 pub struct Timers {
     state: Mutex<State>,
@@ -49,7 +53,8 @@ pub(super) struct TimerProgress {
 struct State {
     queue: QueueKey,
     progress: TimerProgress,
-    /// These are the first timers to fire among the offsets below `scanned`, with their sizes.
+    /// These are the first timers to fire among the offsets below `scanned`, with their sizes. Those
+    /// of a sweep stay until it ends.
     soonest: BTreeMap<Key, u32>,
     capacity: usize,
     scanned: QueueOffset,
@@ -58,7 +63,7 @@ struct State {
     sweep: Option<Sweep>,
     /// The next sweep waits for most of it.
     wave: Option<Wave>,
-    /// These are the records of the sweep's next batch, which were read while the last one was written.
+    /// These are the records of the sweep's next batch, which were read while the last one fired.
     read_ahead: Option<Vec<Vec<u8>>>,
     copies: CopyBatch,
     settled_at: Timestamp,
@@ -104,7 +109,7 @@ impl Timers {
             sweep: None,
             wave: None,
             read_ahead: None,
-            copies: CopyBatch::default(),
+            copies: CopyBatch::new(records::only_queue(TIMER_TOPIC)),
             settled_at: Timestamp::default(),
         };
         Self {
@@ -131,7 +136,7 @@ impl Timers {
         state.copies.send(log).await?;
         // The rest of the wave joins in, or it would need a second pass over the same blocks.
         if state.wave.take_if(|it| it.all_due <= log.now()).is_some() {
-            (state.sweep, state.read_ahead) = (None, None);
+            state.end_sweep();
         }
         if state.sweep.is_none() {
             state.scan(log).await?;
@@ -259,29 +264,44 @@ impl State {
         let Some((batch, (below, last))) = self.sweep.as_mut().and_then(Sweep::pop) else {
             return Ok(());
         };
-        for (key, record) in self.take_out(log, &batch, &pieces) {
-            self.fire_one(log, key.0, &record);
+        let next = self.sweep.as_ref().and_then(Sweep::peek).cloned();
+        let queue = self.queue.clone();
+        // A read that fails is tried again, and reported, at the next step.
+        let reading = async { fetch(log, &queue, next.as_ref()?).await.ok() };
+        let firing = async {
+            for (nth, (key, record)) in (1..).zip(self.records_of(log, &batch, &pieces)) {
+                self.fire_one(log, key.0, &record);
+                if nth % FIRED_AT_ONCE == 0 {
+                    log.sleep(Duration::ZERO).await;
+                }
+            }
+            self.progress.add_step(below, last);
+            self.copies.send(log).await
+        };
+        let (read, sent) = join(reading, firing).await;
+        self.read_ahead = read;
+        if next.is_none() {
+            self.end_sweep();
+            let cancellations = &mut self.progress.cancellations;
+            // Their order is random, so one that is spent shows that a pass is worth its time.
+            if (cancellations.values().next()).is_some_and(|&reach| reach < last.0) {
+                cancellations.retain(|_, reach| *reach >= last.0);
+            }
         }
-        self.progress.add_step(below, last);
-        if let Some(next) = self.sweep.as_ref().and_then(Sweep::peek) {
-            let (sent, read) = join(self.copies.send(log), fetch(log, &self.queue, next)).await;
-            // A read that failed is tried again, and reported, at the next step.
-            self.read_ahead = read.ok();
-            return sent.map(drop);
-        }
-        self.sweep = None;
-        let cancellations = &mut self.progress.cancellations;
-        // Their order is random, so one that is spent shows that a pass is worth its time.
-        if (cancellations.values().next()).is_some_and(|&reach| reach < last.0) {
-            cancellations.retain(|_, reach| *reach >= last.0);
-        }
-        self.copies.send(log).await.map(drop)
+        sent.map(drop)
     }
 
-    /// Forgets a batch's timers, and returns their records by due time. A timer whose record is not
-    /// in `pieces` is recorded as lost.
-    fn take_out<'a>(
-        &mut self,
+    fn end_sweep(&mut self) {
+        self.read_ahead = None;
+        if let Some(sweep) = self.sweep.take() {
+            sweep.end(&mut self.soonest);
+        }
+    }
+
+    /// Returns a batch's records by due time. A timer whose record is not in `pieces` is recorded as
+    /// lost.
+    fn records_of<'a>(
+        &self,
         log: &impl LogAccess,
         batch: &Batch,
         pieces: &'a [Vec<u8>],
@@ -290,7 +310,6 @@ impl State {
         let mut timers = Vec::new();
         for key in batch.keys() {
             let record = records.next_if(|record| record.queue_offset() == key.1);
-            self.soonest.remove(&key);
             match record {
                 Some(record) => timers.push((key, record)),
                 None => delivery::lose(log, &self.queue, key.1..key.1 + 1),
@@ -317,8 +336,7 @@ impl State {
             return;
         }
         if !self.progress.cancels(record, time) {
-            let times = [(STORED_AT, record.stored_at()), (FIRED_AT, log.now())];
-            let times = times.map(|(name, time)| (name, time.0.to_string()));
+            let times = [(STORED_AT, record.stored_at().0), (FIRED_AT, log.now().0)];
             self.copies
                 .add(log, record, delivery::copy_of(log, record, &times));
         }
@@ -330,7 +348,7 @@ impl State {
         end: QueueOffset,
     ) -> Result<(), RetryableError> {
         // The sweep may hold timers that get new offsets now, so it is planned again.
-        (self.sweep, self.read_ahead) = (None, None);
+        self.end_sweep();
         let from = self.progress.done_below;
         let found = delivery::list(log, &self.queue, from).await?;
         let keys = found
@@ -342,7 +360,10 @@ impl State {
             .collect();
         let batch = Batch::take(&mut waiting.iter().copied(), self.batch_messages());
         let pieces = fetch(log, &self.queue, &batch).await?;
-        for (_, record) in self.take_out(log, &batch, &pieces) {
+        for key in batch.keys() {
+            self.soonest.remove(&key);
+        }
+        for (_, record) in self.records_of(log, &batch, &pieces) {
             if records::is_unmarked_cancellation(&record) {
                 self.progress.sweep_from = None;
             }

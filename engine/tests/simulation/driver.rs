@@ -140,7 +140,7 @@ impl LogReader for Log {
 impl LogAccess for Log {
     async fn append(&self, draft: Draft) -> Result<Appended, AppendError> {
         if !self.node.is_deposed() {
-            self.node.world.model().copying(&draft);
+            (draft.records()).for_each(|copy| self.node.world.model().copying(copy));
         }
         self.node.submit(draft, Origin::Broker).take().await
     }

@@ -314,8 +314,7 @@ impl Model {
     }
 
     /// A machine is about to append this.
-    pub(crate) fn copying(&mut self, draft: &Draft) {
-        let record = draft.records().next().unwrap();
+    pub(crate) fn copying(&mut self, record: Record<'_>) {
         let Some(number) = number(&record).filter(|_| !is_carried_forward(record.topic())) else {
             return;
         };

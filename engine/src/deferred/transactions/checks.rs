@@ -143,7 +143,7 @@ impl CheckRules {
 }
 
 fn question(record: &Record<'_>, count: u32) -> Option<Draft> {
-    let count = [(CHECK_COUNT, count.to_string())];
+    let count = [(CHECK_COUNT, count.into())];
     records::released(&records::unwrap(record)?, record, &count).ok()
 }
 

@@ -315,7 +315,7 @@ impl Transactions {
                 (message.sys_flag | COMMITTED, half.log_offset);
             message
         };
-        let count = (half.checks > 0).then(|| (CHECK_COUNT, half.checks.to_string()));
+        let count = (half.checks > 0).then_some((CHECK_COUNT, half.checks.into()));
         let Ok(draft) = records::released(&message, record, count.as_slice()) else {
             return Ok(Some(Reason::Damaged));
         };
