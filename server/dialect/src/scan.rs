@@ -163,6 +163,25 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
+    /// Takes a number, if the next value is nothing but its digits.
+    #[inline(always)]
+    pub fn plain_integer(&mut self) -> Option<i32> {
+        let mut number = 0_i32;
+        for (len, &byte) in self.rest().iter().enumerate() {
+            match byte {
+                b'0'..=b'9' => {
+                    number = number.checked_mul(10)?.checked_add((byte - b'0').into())?
+                }
+                b',' | b'}' if len > 0 => {
+                    self.at += len;
+                    return Some(number);
+                }
+                _ => break,
+            }
+        }
+        None
+    }
+
     /// A bare token, such as a number, `true` or a key.
     #[inline]
     fn word(&mut self) -> Result<&'a str, Problem> {
@@ -253,6 +272,11 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn unicode_escape(&mut self) -> Result<char, Problem> {
+        // Two of these come with each property of a message.
+        if let [b'0', b'0', b'0', digit @ b'0'..=b'9', ..] = *self.rest() {
+            self.at += 4;
+            return Ok((digit - b'0').into());
+        }
         let mut code = hex::<4>(self.rest()).ok_or("\\u needs four hexadecimal digits")?;
         self.at += 4;
         if let 0xD800..0xDC00 = code

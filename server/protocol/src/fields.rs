@@ -55,7 +55,7 @@ impl<'a> Fields<'a> {
         parse_optional(name, self.get(name))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, name: Text<'a>, value: Text<'a>) -> Result<(), &'static str> {
         if !self.inline.is_full() {
             self.inline.push((name, value));

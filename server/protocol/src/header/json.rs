@@ -7,17 +7,30 @@ use ullage_dialect::scan::{Problem, Scanner, Text};
 
 use crate::{Fields, Header, Language, WireError};
 
-/// Java sends the last with every request, and it means nothing.
-const KEYS: [&str; 8] = [
-    "code",
-    "flag",
-    "opaque",
-    "version",
-    "extFields",
-    "language",
-    "remark",
-    "serializeTypeCurrentRPC",
+#[derive(Clone, Copy)]
+enum Key {
+    Code,
+    Flag,
+    Opaque,
+    Version,
+    Fields,
+    Language,
+    Remark,
+    /// Java sends this with every request, and it means nothing.
+    SerializeType,
+}
+
+const KEYS: [(&str, Key); 8] = [
+    ("code", Key::Code),
+    ("flag", Key::Flag),
+    ("opaque", Key::Opaque),
+    ("version", Key::Version),
+    ("extFields", Key::Fields),
+    ("language", Key::Language),
+    ("remark", Key::Remark),
+    ("serializeTypeCurrentRPC", Key::SerializeType),
 ];
+
 /// How deep a value may nest.
 const MAX_DEPTH: usize = 16;
 
@@ -57,12 +70,12 @@ fn read_header<'a>(scanner: &mut Scanner<'a>, header: &mut Header<'a>) -> Result
         let key = scanner.string(decoded)?;
         scanner.colon()?;
         match usual_key(key.resolve(decoded), &mut seen) {
-            "code" => header.code = integer(scanner, decoded)?,
-            "flag" => header.flag = integer(scanner, decoded)?,
-            "opaque" => header.opaque = integer(scanner, decoded)?,
-            "version" => header.version = integer(scanner, decoded)?,
-            "extFields" => read_fields(scanner, &mut header.fields)?,
-            "language" => {
+            Some(Key::Code) => header.code = integer(scanner, decoded)?,
+            Some(Key::Flag) => header.flag = integer(scanner, decoded)?,
+            Some(Key::Opaque) => header.opaque = integer(scanner, decoded)?,
+            Some(Key::Version) => header.version = integer(scanner, decoded)?,
+            Some(Key::Fields) => read_fields(scanner, &mut header.fields)?,
+            Some(Key::Language) => {
                 if let Some(text) = scalar(scanner, decoded)? {
                     let text = text.resolve(decoded);
                     header.language = text
@@ -70,29 +83,34 @@ fn read_header<'a>(scanner: &mut Scanner<'a>, header: &mut Header<'a>) -> Result
                         .map_or_else(|_| Language::from_name(text), Language::from_code);
                 }
             }
-            "remark" => {
+            Some(Key::Remark) => {
                 header.remark = scalar(scanner, decoded)?.map(|text| match text {
                     Text::Frame(text) => Cow::Borrowed(text),
                     unescaped => Cow::Owned(unescaped.resolve(decoded).to_owned()),
                 });
             }
-            _ => drop(scanner.raw_value(MAX_DEPTH)?),
+            Some(Key::SerializeType) | None => drop(scanner.raw_value(MAX_DEPTH)?),
         }
         more = scanner.more(b'}')?;
     }
     scanner.end()
 }
 
-/// A key that is spelt differently counts unless that member has been seen. Empty if it is unknown.
+/// A key that is spelt differently counts unless that member has been seen.
 #[inline(always)]
-fn usual_key(key: &str, seen: &mut [bool; KEYS.len()]) -> &'static str {
-    let exact = KEYS.iter().position(|name| *name == key);
-    let alike = || KEYS.iter().position(|name| coerce::is_key_of(name, key));
-    let index = exact.or_else(|| alike().filter(|&index| !seen[index]));
-    index.map_or("", |index| {
-        seen[index] = true;
-        KEYS[index]
-    })
+fn usual_key(text: &str, seen: &mut [bool; KEYS.len()]) -> Option<Key> {
+    let key = match KEYS.iter().find(|(name, _)| *name == text) {
+        Some(&(_, key)) => key,
+        None => key_like(text).filter(|&key| !seen[key as usize])?,
+    };
+    seen[key as usize] = true;
+    Some(key)
+}
+
+#[cold]
+fn key_like(text: &str) -> Option<Key> {
+    let alike = KEYS.iter().find(|(name, _)| coerce::is_key_of(name, text));
+    alike.map(|&(_, key)| key)
 }
 
 fn read_fields<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Result<(), Problem> {
@@ -125,7 +143,16 @@ fn scalar<'a>(
     Ok((!coerce::is_null(text)).then_some(Text::Frame(text)))
 }
 
+#[inline(always)]
 fn integer(scanner: &mut Scanner<'_>, decoded: &mut String) -> Result<i32, Problem> {
+    match scanner.plain_integer() {
+        Some(number) => Ok(number),
+        None => unusual_integer(scanner, decoded),
+    }
+}
+
+#[cold]
+fn unusual_integer(scanner: &mut Scanner<'_>, decoded: &mut String) -> Result<i32, Problem> {
     let text = scalar(scanner, decoded)?.map_or("", |text| text.resolve(decoded));
     text.parse().or_else(|_| match coerce::is_blank(text) {
         true => Ok(0),

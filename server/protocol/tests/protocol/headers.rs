@@ -56,6 +56,13 @@ proptest! {
     }
 
     #[test]
+    fn a_number_is_read_if_it_has_32_bits(number in any::<i64>(), shift in 28..64) {
+        let written = format!(r#"{{"opaque":{}}}"#, number >> shift);
+        let read = Header::parse(Form::Json, written.as_bytes()).map(|header| header.opaque);
+        prop_assert_eq!(read.ok(), i32::try_from(number >> shift).ok());
+    }
+
+    #[test]
     fn any_utf16_escapes_decode_as_java_would(
         units in prop::collection::vec(prop_oneof![any::<u16>(), 0xD800..0xE000u16], 0..8),
     ) {
