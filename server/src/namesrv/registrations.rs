@@ -47,18 +47,25 @@ impl NameServer {
 
         let timeout = fields.optional("heartbeatTimeoutMillis")?;
         let ha_address = fields.get("haServerAddr").unwrap_or_default();
-        let followers = fields
-            .get("followers")
-            .unwrap_or_default()
-            .split_whitespace()
-            .take(MAX_FOLLOWERS);
-        let followers = followers.map(|it| short("a follower's address", it).map(str::to_owned));
-        let pairs = fields.get("outsideAddresses").unwrap_or_default();
-        let pairs = pairs.split_whitespace().filter_map(|it| it.split_once('='));
-        let outside_addresses = pairs.take(MAX_FOLLOWERS + 1).map(|(own, outside)| {
-            let [own, outside] = [own, outside].map(|it| short("an address", it));
-            Ok::<_, RequestError>((own?.to_owned(), outside?.to_owned()))
-        });
+        let pairs = |name| {
+            let words = fields.get(name).unwrap_or_default().split_whitespace();
+            words.filter_map(|it| it.split_once('='))
+        };
+        let followers = pairs("followers")
+            .take(MAX_FOLLOWERS)
+            .map(|(number, address)| {
+                let number = number.parse().ok().filter(|&number| number > 0);
+                let number = number
+                    .ok_or_else(|| RequestError::invalid("a follower needs a number above 0"));
+                Ok::<_, RequestError>((number?, short("a follower's address", address)?.to_owned()))
+            });
+        let outside_addresses =
+            pairs("outsideAddresses")
+                .take(MAX_FOLLOWERS + 1)
+                .map(|(own, outside)| {
+                    let [own, outside] = [own, outside].map(|it| short("an address", it));
+                    Ok::<_, RequestError>((own?.to_owned(), outside?.to_owned()))
+                });
         let (now, version) = (self.now(), table.data_version);
         let registration = Registration {
             cluster: text("clusterName")?,

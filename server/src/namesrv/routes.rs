@@ -37,8 +37,9 @@ pub(super) struct Member {
     pub(super) address: String,
     /// Where its slaves connect.
     pub(super) ha_address: String,
-    /// An Ullage leader names these. They serve nothing of their own, so no route lists them.
-    pub(super) followers: Vec<String>,
+    /// An Ullage leader names these, each with its number. They serve nothing of their own, so no
+    /// route lists them.
+    pub(super) followers: Vec<(u32, String)>,
     /// By their own addresses, these are the outside ones of this broker and its followers.
     pub(super) outside_addresses: BTreeMap<String, String>,
     /// The connection on which it registered.
@@ -225,12 +226,12 @@ impl Routes {
     pub(super) fn brokers(&self) -> impl Iterator<Item = BrokerData> {
         self.inhabited().map(|(name, set)| {
             let mut broker = set.describe(name);
-            let free_ids = (1..).filter(|id| !set.members.contains_key(id));
-            let followers = set
-                .members
-                .values()
-                .flat_map(|it| it.followers.iter().cloned());
-            broker.broker_addrs.extend(free_ids.zip(followers));
+            for (number, address) in set.members.values().flat_map(|it| &it.followers) {
+                // A slave of RocketMQ's may have that number.
+                let mut ids = u64::from(*number)..;
+                let id = ids.find(|id| !broker.broker_addrs.contains_key(id));
+                (broker.broker_addrs).extend(id.map(|id| (id, address.clone())));
+            }
             broker
         })
     }

@@ -258,12 +258,8 @@ impl Registration {
                 topic_config_table: routed.collect(),
             },
         });
-        let followers = self
-            .leader
-            .feed()
-            .followers()
-            .into_iter()
-            .map(|it| it.address);
+        let followers = self.leader.numbered_followers().into_iter();
+        let followers = followers.map(|(number, address)| format!("{number}={address}"));
         let settings = &self.settings.initial;
         let mut outside = self.leader.outside_addresses.borrow().clone();
         outside.extend(

@@ -110,6 +110,18 @@ impl Leader {
         self.volume.feed()
     }
 
+    /// Returns the addresses of the followers that are connected. A controller knows them by these
+    /// numbers, and without one they are counted.
+    pub(crate) fn numbered_followers(&self) -> Vec<(u64, String)> {
+        let sets = self.term.set.iter();
+        let members = sets.flat_map(|set| set.newest().members.into_values());
+        let mut numbers = BTreeMap::from_iter(members.map(|it| (it.address, it.number)));
+        let followers = (1..).zip(self.feed().followers());
+        Vec::from_iter(
+            followers.map(|(nth, it)| (numbers.remove(&it.address).unwrap_or(nth), it.address)),
+        )
+    }
+
     pub(crate) fn status(&self) -> Status {
         let connected = self.feed().followers().into_iter().map(|it| Follower {
             address: it.address,
