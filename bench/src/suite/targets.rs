@@ -38,7 +38,7 @@ pub(super) struct Options {
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     seconds: u32,
 
-    /// The most seconds of load to wait for the JVM's compilers
+    /// The most seconds of sends to wait for the JVM's compilers; each other load gets a third
     #[arg(long, value_name = "SECONDS", default_value_t = 120)]
     jvm_warm_up: u64,
 
@@ -111,11 +111,7 @@ impl Run<'_> {
         let broker = &self.start_afresh(Flush::Async)?;
         self.send(broker, "async-1x1", "-c 1 --in-flight 1")?;
         self.send(broker, "async-8x256", "")?;
-        self.bed.fill("recent", self.bed.scaled(16_000), "")?;
-        // The warm-up is for the JVM, which has served no pull yet.
-        let (warm_up, seconds) = (self.bed.scaled(15), self.options.seconds);
-        let pull = format!("consume -t recent --repeat -w {warm_up}s -d {seconds}s");
-        self.measure(broker, "pull", &pull)?;
+        self.pull_from_memory(broker, "pull")?;
         let catch_up = format!("catch-up --messages {}", self.bed.scaled(500_000));
         self.measure(broker, "catch-up", &format!("{catch_up} -t backlog"))?;
         self.measure(broker, "catch-up-50", &(catch_up + " -t mixed --topics 50"))
@@ -128,12 +124,7 @@ impl Run<'_> {
         self.bed.cgroup = Some(Cgroup::limited_to(LIMIT_BYTES)?);
         // Writing the backlog warms the JVM for sends, and these pulls do the rest.
         let broker = self.start_cold(Flush::Async)?;
-        self.bed.fill("recent", self.bed.scaled(16_000), "")?;
-        let warm_up = format!(
-            "consume -t recent --repeat -w 0s -d {}s",
-            self.bed.scaled(10)
-        );
-        process::measure(&mut self.bed.scenario(&warm_up))?;
+        self.warm_pulls(&broker, "catch-up-limited")?;
         let messages = self
             .bed
             .scaled((4.0 * LIMIT_BYTES as f64 / RECORD_BYTES) as u64);
@@ -169,10 +160,12 @@ impl Run<'_> {
         self.send(&broker, "large", "-s 65536 --in-flight 16")?;
         if self.label == ROCKETMQ {
             // It keeps its warm JVM, while Ullage has to start again to have a second shard.
+            let own_cpu = self.bed.broker_cpus.clone();
+            self.bed.share_load_cpu();
             let (cpus, pid) = (&self.bed.broker_cpus, broker.child.id());
-            let words = format!("taskset -acp {cpus},{} {pid}", self.bed.load_cpu);
-            process::run(&mut command(&words))?;
+            process::run(&mut command(&format!("taskset -acp {cpus} {pid}")))?;
             self.every_core_loads(&broker)?;
+            self.bed.broker_cpus = own_cpu;
         }
         Ok(())
     }
@@ -181,21 +174,53 @@ impl Run<'_> {
     fn every_core_loads(&mut self, broker: &Process) -> Result<()> {
         self.send(broker, "two-cores", "")?;
         self.send(broker, "two-cores-one-client", ONE_CLIENT)?;
-        self.bed.fill("recent", self.bed.scaled(16_000), "")?;
-        let (warm_up, seconds) = (self.bed.scaled(5), self.options.seconds);
-        let pull = format!("consume -t recent --repeat -w {warm_up}s -d {seconds}s");
-        self.measure(broker, "two-cores-pull", &pull)
+        self.pull_from_memory(broker, "two-cores-pull")
     }
 
-    /// Each is made twice, since the JVM has yet to compile its code.
+    fn pull_from_memory(&mut self, broker: &Process, load: &'static str) -> Result<()> {
+        self.warm_pulls(broker, load)?;
+        let seconds = self.options.seconds;
+        let words = format!("consume -t recent --repeat -w 1s -d {seconds}s");
+        self.measure(broker, load, &words)
+    }
+
+    fn warm_pulls(&mut self, broker: &Process, load: &str) -> Result<()> {
+        self.bed.fill("recent", self.bed.scaled(16_000), "")?;
+        self.warm(broker, load, |bed| {
+            let words = format!("consume -t recent --repeat -w 0s -d {}s", bed.scaled(4));
+            Ok(process::measure(&mut bed.scenario(&words))?.results)
+        })
+    }
+
     fn journeys(&mut self, broker: &Process) -> Result<()> {
         for journey in Journey::ALL {
             let (name, sending) = (journey.name(), self.bed.scaled_seconds(2));
             eprintln!("   {name}");
-            journey.measure((self.bed, broker), &format!("warm-{name}"), sending)?;
+            let mut rounds = 0;
+            self.warm(broker, name, |bed| {
+                rounds += 1;
+                journey.measure((bed, broker), &format!("{name}-{rounds}"), sending)
+            })?;
             let results = journey.measure((self.bed, broker), name, sending)?;
             self.results.insert((name, self.label), results);
         }
+        Ok(())
+    }
+
+    /// A JVM that is warm for sends has yet to compile the code of another load. Ullage has one `round`.
+    fn warm(
+        &mut self,
+        broker: &Process,
+        load: &str,
+        mut round: impl FnMut(&Testbed) -> Result<Results>,
+    ) -> Result<()> {
+        let bed = &*self.bed;
+        let mut rate = || Ok(round(bed)?.messages_per_second);
+        if self.label == ULLAGE {
+            return rate().map(drop);
+        }
+        let state = rocketmq::warm_with(bed, broker, self.options.jvm_warm_up / 3, rate)?;
+        self.findings.note(format!("For {load}: {state}"));
         Ok(())
     }
 
