@@ -46,10 +46,6 @@ pub(crate) struct Model {
     flips: BTreeSet<LogOffset>,
     /// Those of them that a bad sector hides. Recovery cannot learn which offsets they had.
     hidden: BTreeSet<LogOffset>,
-    /// These records have had a bit flipped on one replica. Each is here with its file.
-    damaged_copies: BTreeMap<LogOffset, FileStart>,
-    /// Some leader has begun to delete these. A follower that did not hear of it has the last copy.
-    retired: BTreeSet<FileStart>,
     /// The halves that damaged notes speak of, some of which no one has heard of yet.
     harmed_resolutions: BTreeSet<Place>,
     floors: BTreeMap<QueueKey, QueueOffset>,
@@ -298,10 +294,8 @@ impl Model {
     pub(crate) fn stepped_over(&self, queue: &QueueKey, range: Range<QueueOffset>) {
         let slots = self.queues.get(queue).into_iter();
         for (offset, stored) in slots.flat_map(|slots| slots.range(range.clone())) {
-            let copy = self.damaged_copies.get(&stored.log_offset);
             assert!(
-                self.damaged.contains(&stored.log_offset)
-                    || copy.is_some_and(|&file| self.is_retired(file)),
+                self.damaged.contains(&stored.log_offset),
                 "{offset} of {queue} is lost: {stored:?}"
             );
         }
@@ -371,7 +365,6 @@ impl Model {
     pub(crate) fn retiring(&mut self, proposal: &Proposal, rules: &Rules) {
         for going in &proposal.decision.retire {
             self.tally.retired_files += 1;
-            self.retired.insert(going.file.start);
             assert!(
                 going.reason != Reason::Expired || rules.reserved_time < AGES,
                 "{going:?} expires before its time"
@@ -392,15 +385,6 @@ impl Model {
                 }
             }
         }
-    }
-
-    pub(crate) fn is_retired(&self, file: FileStart) -> bool {
-        self.retired.contains(&file)
-    }
-
-    pub(crate) fn damage_one_copy(&mut self, file: FileStart, record: LogOffset) {
-        self.damaged_copies.insert(record, file);
-        self.tally.harmed_files += 1;
     }
 
     pub(crate) fn deleted(&mut self, floors: Vec<Place>) {

@@ -1,11 +1,10 @@
-//! Flips a bit on one replica, and sees it repaired. No message may be lost to that, unless
-//! retention has deleted the other copies.
+//! Flips a bit on one replica, and sees it repaired. The model is not told, so no message may be lost,
+//! unless retention deletes the other copies first.
 
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ullage_engine::FileStart;
 use ullage_engine::record::Record;
 
 use super::copies::sealed_files;
@@ -33,18 +32,24 @@ impl Cluster {
         }
         let at = self.world.below(len as u64);
         disk.flip_bit(&path, at, self.world.below(8) as u8);
-        let name = path.file_name().unwrap().to_str().unwrap();
-        let file = FileStart(name.parse().unwrap());
-        let starts = Record::all(&sound).map(|it| it.log_offset());
-        let record = starts.take_while(|it| *it <= file.at(at as u32)).last();
-        self.world.model().damage_one_copy(file, record.unwrap());
+        self.world.model().tally.harmed_files += 1;
         // A new leader's recovery, catch-up and audit then meet the damage.
         if self.world.one_in(2) {
             self.inflict(Fault::Kill);
         }
         let is_over = || !disk.paths().contains(&path) || disk.peek(&path)[..len] == sound[..len];
+        // A leader can die between deleting a file and telling its followers.
+        let is_last_copy = |it: &Self| {
+            let mut others = it.hosts.iter().filter(|it| it.number != host.number);
+            others.all(|it| !it.world().disk.paths().contains(&path))
+        };
         for _ in 0..SCRUBS {
-            self.run_until(SCRUB_INTERVAL, |_| false);
+            if self.run_until(SCRUB_INTERVAL, is_last_copy) {
+                let first = Record::parse(&sound).unwrap().log_offset();
+                let before = Record::all(&sound).take_while(|it| it.log_offset().0 - first.0 <= at);
+                let record = before.last().unwrap();
+                return self.world.model().damage(&record, record.log_offset());
+            }
             if is_over() {
                 return;
             }
@@ -52,10 +57,7 @@ impl Cluster {
                 host.scrub(self.schedule.now());
             }
         }
-        assert!(
-            self.world.model().is_retired(file),
-            "byte {at} of {path:?} is not repaired"
-        );
+        panic!("byte {at} of {path:?} is not repaired");
     }
 
     fn any_common_file(&self) -> Option<PathBuf> {
