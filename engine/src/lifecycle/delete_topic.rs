@@ -34,7 +34,9 @@ pub async fn drop_messages<D: Driver>(
     while has_waiting_appends().await {
         driver.sleep(SENDS_POLL).await;
     }
-    let (name, collecting) = (Arc::clone(topic), saver.collecting.lock().await);
+    // Retention saves the floors that it finds, and must not find these before their losses are recorded.
+    let collecting = saver.collecting.lock().await;
+    let name = Arc::clone(topic);
     let dropped = gather(driver, move |shard| shard.delete_topic(&name)).await;
     report(&dropped);
     (saver.record_unread(&dropped, Reason::TopicDeleted, Some(by))).await?;

@@ -28,7 +28,8 @@ pub struct Saver<D> {
     pub(super) options: Options,
     losses: RefCell<Losses>,
     saving_ledger: Mutex<()>,
-    /// This is held while losses are between a shard and the ledger, so that no save misses them.
+    /// This is held while losses are between a shard and the ledger, so that no save of progress or
+    /// of floors misses them.
     pub(super) collecting: Mutex<()>,
     /// This says whether the file lacks changes that the shards have already reported.
     are_offsets_stale: Mutex<bool>,
