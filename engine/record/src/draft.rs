@@ -58,11 +58,6 @@ impl Draft {
             .inspect_err(|_| self.bytes.truncate(start))
     }
 
-    /// Adds the records of another draft, which must be for the same queue.
-    pub fn extend(&mut self, other: &Self) {
-        self.bytes.extend_from_slice(&other.bytes);
-    }
-
     pub fn clear(&mut self) {
         self.bytes.clear();
     }

@@ -3,7 +3,7 @@
 pub const TAGS: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
 pub const UNIQUE_KEY: &str = "UNIQ_KEY";
-pub(super) const CHECKSUM: &str = "__CRC32#";
+pub const CHECKSUM: &str = "__CRC32#";
 
 pub const SEPARATOR: u8 = 2;
 /// A list has room for the few properties that the broker adds, so that it need not grow.

@@ -1,25 +1,28 @@
 //! Appends the copies of waiting records. Those for one queue share a draft, since an append costs
 //! more than a short record does.
 
+use std::collections::VecDeque;
+
 use futures_util::future::join_all;
 use indexmap::IndexMap;
 
-use super::delivery::lose_one;
-use super::{LogAccess, RetryableError, records};
+use super::delivery::{self, lose_one};
+use super::records::{self, TIMER_TOPIC};
+use super::{LogAccess, RetryableError};
 use crate::queue::QueueRef;
-use crate::record::{Draft, Record};
+use crate::record::{Draft, Illegal, Record};
 use crate::retention::Reason;
-use crate::{AppendError, QueueKey, QueueOffset};
+use crate::{AppendError, Options, QueueKey, QueueOffset, Timestamp};
 
-/// Any log file has room for a draft of this size, so only a single copy can be refused as too long.
-const MAX_SHARED_BYTES: usize = 15 << 10;
+/// A shared draft has at most one in so many of the bytes that an append may have. It then finds room
+/// beside the producers, and only a single copy can be refused as too long.
+const SHARE_OF_LIMIT: usize = 4;
 
 pub(super) struct CopyBatch {
     source: QueueKey,
+    max_shared_bytes: usize,
     /// The log has yet to take these. A machine's progress counts only while there are none.
-    unsent: Vec<Copies>,
-    /// For each queue, this says which of them has its last copy.
-    last: IndexMap<QueueKey, usize, foldhash::fast::RandomState>,
+    unsent: IndexMap<QueueKey, VecDeque<Copies>, foldhash::fast::RandomState>,
 }
 
 struct Copies {
@@ -29,88 +32,132 @@ struct Copies {
 
 impl CopyBatch {
     /// The records that are copied wait in `source`.
-    pub(super) fn new(source: QueueKey) -> Self {
+    pub(super) fn new(source: QueueKey, options: &Options) -> Self {
         Self {
             source,
-            unsent: Vec::new(),
-            last: IndexMap::default(),
+            max_shared_bytes: options.max_append_bytes() / SHARE_OF_LIMIT,
+            unsent: IndexMap::default(),
         }
     }
 
-    /// Without a copy, the message is recorded as lost.
-    pub(super) fn add(
+    /// Adds the copy that goes to the message's own topic, with the `added` properties.
+    pub(super) fn release(
         &mut self,
         log: &impl LogAccess,
         source: &Record<'_>,
-        copy: Result<Draft, Reason>,
+        added: &[(&str, i64)],
     ) {
-        let offset = source.queue_offset();
-        let draft = match copy {
-            Ok(draft) => draft,
-            Err(reason) => return self.lose(log, &[offset], records::real_topic(source), reason),
-        };
-        let record = draft.records().next().expect("a copy has a record");
-        let queue = QueueRef::of(&record);
-        match self.last.get(&queue).map(|&at| &mut self.unsent[at]) {
-            Some(last) if last.draft.size() + draft.size() <= MAX_SHARED_BYTES => {
-                last.draft.extend(&draft);
-                last.sources.push(offset);
-            }
-            _ => {
-                self.last.insert(queue.to_key(), self.unsent.len());
-                let sources = vec![offset];
-                self.unsent.push(Copies { draft, sources });
-            }
-        }
+        let outcome = delivery::addressed(log, source).and_then(|message| {
+            self.add(source, (message.topic, message.queue_id), |draft| {
+                records::release(draft, &message, source, added)
+            })
+        });
+        self.lose_unless_added(log, source, outcome);
+    }
+
+    /// Adds the timer that takes the place of a delayed message.
+    pub(super) fn add_as_timer(
+        &mut self,
+        log: &impl LogAccess,
+        source: &Record<'_>,
+        due: Timestamp,
+    ) {
+        let outcome = delivery::addressed(log, source).and_then(|message| {
+            self.add(source, (TIMER_TOPIC, 0), |draft| {
+                records::level_as_timer(draft, &message, source.properties(), due)
+            })
+        });
+        self.lose_unless_added(log, source, outcome);
+    }
+
+    /// Adds a copy that waits as the record does.
+    pub(super) fn add_again(&mut self, log: &impl LogAccess, source: &Record<'_>) {
+        let outcome = self.add(source, (source.topic(), source.queue_id()), |draft| {
+            draft.push(&source.message(), &[source.properties()])
+        });
+        self.lose_unless_added(log, source, outcome);
     }
 
     pub(super) fn is_idle(&self) -> bool {
         self.unsent.is_empty()
     }
 
-    /// Keeps what the log refuses for now, and returns how many bytes it took.
+    /// Keeps what the log refuses for now, and returns how many bytes it took. A queue has one draft
+    /// on its way at a time, so that none overtakes one that is refused.
     pub(super) async fn send(&mut self, log: &impl LogAccess) -> Result<u64, RetryableError> {
-        self.last.clear();
-        let mut unsent = std::mem::take(&mut self.unsent);
-        // A topic may have been deleted since its copies were drafted.
-        unsent.retain(|Copies { draft, sources }| {
-            let copy = draft.records().next();
-            let gone = copy.filter(|it| log.destination(it.topic(), it.queue_id()).is_none());
-            if let Some(copy) = &gone {
-                self.lose(log, sources, Some(copy.topic()), Reason::TopicDeleted);
+        let (source, mut bytes) = (&self.source, 0);
+        let lose = |copies: &Copies, topic: Option<&str>, reason| {
+            for &offset in &copies.sources {
+                lose_one(log, (source.clone(), offset), topic, reason);
             }
-            gone.is_none()
-        });
-        self.unsent = unsent;
-        let outcomes = join_all(self.unsent.iter().map(|it| log.append(it.draft.clone()))).await;
-        let (mut bytes, mut error) = (0, None);
-        for (copies, outcome) in std::mem::take(&mut self.unsent).into_iter().zip(outcomes) {
-            match outcome {
-                Ok(_) => bytes += copies.draft.size() as u64,
-                Err(refusal @ AppendError::Size { .. }) => {
-                    tracing::error!("a waiting message is dropped: {refusal}");
-                    let copy = copies.draft.records().next();
-                    let topic = copy.and_then(|copy| records::real_topic(&copy));
-                    self.lose(log, &copies.sources, topic, Reason::Damaged);
+        };
+        while !self.unsent.is_empty() {
+            // A topic may have been deleted since its copies were drafted.
+            self.unsent.retain(|queue, line| {
+                let is_gone = log.destination(&queue.topic, queue.id).is_none();
+                for copies in line.iter().filter(|_| is_gone) {
+                    lose(copies, Some(&queue.topic), Reason::TopicDeleted);
                 }
-                Err(refusal) => {
-                    error = Some(refusal);
-                    self.unsent.push(copies);
+                !is_gone
+            });
+            let firsts = self.unsent.values().map(|line| line[0].draft.clone());
+            let outcomes = join_all(firsts.map(|draft| log.append(draft))).await;
+            let mut error = None;
+            for (line, outcome) in self.unsent.values_mut().zip(outcomes) {
+                match outcome {
+                    Ok(_) => bytes += line[0].draft.size() as u64,
+                    Err(refusal @ AppendError::Size { .. }) => {
+                        tracing::error!("a waiting message is dropped: {refusal}");
+                        let copy = line[0].draft.records().next();
+                        let topic = copy.and_then(|copy| records::real_topic(&copy));
+                        lose(&line[0], topic, Reason::Damaged);
+                    }
+                    Err(refusal) => {
+                        error = Some(refusal);
+                        continue;
+                    }
                 }
+                line.pop_front();
             }
+            self.unsent.retain(|_, line| !line.is_empty());
+            error.map_or(Ok(()), Err)?;
         }
-        error.map_or(Ok(bytes), |refusal| Err(refusal.into()))
+        Ok(bytes)
     }
 
-    fn lose(
+    /// `push` adds the copy to a draft, or leaves that as it was.
+    fn add(
+        &mut self,
+        source: &Record<'_>,
+        (topic, id): (&str, u32),
+        push: impl FnOnce(&mut Draft) -> Result<(), Illegal>,
+    ) -> Result<(), Reason> {
+        let (queue, offset) = (QueueRef { topic, id }, source.queue_offset());
+        let last = self.unsent.get_mut(&queue).and_then(VecDeque::back_mut);
+        match last.filter(|it| it.draft.size() + source.bytes().len() <= self.max_shared_bytes) {
+            Some(last) => {
+                push(&mut last.draft).map_err(|_| Reason::Damaged)?;
+                last.sources.push(offset);
+            }
+            None => {
+                let (mut draft, sources) = (Draft::default(), vec![offset]);
+                push(&mut draft).map_err(|_| Reason::Damaged)?;
+                let line = self.unsent.entry(queue.to_key()).or_default();
+                line.push_back(Copies { draft, sources });
+            }
+        }
+        Ok(())
+    }
+
+    fn lose_unless_added(
         &self,
         log: &impl LogAccess,
-        offsets: &[QueueOffset],
-        topic: Option<&str>,
-        reason: Reason,
+        source: &Record<'_>,
+        outcome: Result<(), Reason>,
     ) {
-        for &offset in offsets {
-            lose_one(log, (self.source.clone(), offset), topic, reason);
+        if let Err(reason) = outcome {
+            let place = (self.source.clone(), source.queue_offset());
+            lose_one(log, place, records::real_topic(source), reason);
         }
     }
 }

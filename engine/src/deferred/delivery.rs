@@ -1,9 +1,9 @@
-//! Reads waiting records and drafts their copies, so that no bad one holds up the rest.
+//! Reads waiting records and records the loss of each bad one, so that none holds up the rest.
 
 use std::ops::Range;
 
 use super::{LogAccess, RetryableError, records};
-use crate::record::{Draft, Message, Record};
+use crate::record::{Message, Record};
 use crate::retention::{Loss, Reason, Undelivered};
 use crate::{Found, QueueKey, QueueOffset, ReadError, ReadRequest};
 
@@ -122,13 +122,4 @@ pub(super) fn addressed<'a>(
         queue_id: queue_id.ok_or(Reason::TopicDeleted)?,
         ..message
     })
-}
-
-/// Drafts the copy that goes to the message's own topic, with the `added` properties.
-pub(super) fn copy_of(
-    log: &impl LogAccess,
-    record: &Record<'_>,
-    added: &[(&str, i64)],
-) -> Result<Draft, Reason> {
-    records::released(&addressed(log, record)?, record, added).map_err(|_| Reason::Damaged)
 }

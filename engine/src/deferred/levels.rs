@@ -10,11 +10,10 @@ use futures_util::lock::Mutex;
 
 use super::copy_batch::CopyBatch;
 use super::delivery::{self, BATCH_MESSAGES};
-use super::records::{self, SCHEDULE_TOPIC};
+use super::records::SCHEDULE_TOPIC;
 use super::{LogAccess, RetryableError};
-use crate::record::{Draft, Record};
-use crate::retention::Reason;
-use crate::{QueueKey, QueueOffset, ReadRequest, Timestamp};
+use crate::record::Record;
+use crate::{Options, QueueKey, QueueOffset, ReadRequest, Timestamp};
 
 /// Maps each level to its first message that has not been delivered.
 pub(super) type LevelProgress = BTreeMap<u32, QueueOffset>;
@@ -44,6 +43,7 @@ impl Levels {
         queues: u32,
         progress: LevelProgress,
         owns: impl Fn(&QueueKey) -> bool,
+        options: &Options,
     ) -> Self {
         let level = |id: u32| {
             Mutex::new(Level {
@@ -56,7 +56,7 @@ impl Levels {
                 next: progress.get(&(id + 1)).copied().unwrap_or_default(),
                 head_due: None,
                 ceiling: None,
-                copies: CopyBatch::new(QueueKey::new(SCHEDULE_TOPIC, id)),
+                copies: CopyBatch::new(QueueKey::new(SCHEDULE_TOPIC, id), options),
             })
         };
         let ids = 0..queues.max(delays.len() as u32);
@@ -112,7 +112,7 @@ impl Levels {
                 let found = delivery::fetch(log, &level.queue, level.next..end).await?;
                 for record in Record::all(&found.records) {
                     let due = record.stored_at().min(log.now()) + level.delay;
-                    level.copies.add(log, &record, as_timer(log, &record, due));
+                    (level.copies).add_as_timer(log, &record, due + Duration::from_millis(1));
                 }
                 (level.next, level.head_due) = (found.next, None);
                 bytes += level.copies.send(log).await?;
@@ -149,8 +149,7 @@ impl Level {
         };
         let found = delivery::fetch(log, &self.queue, self.next..last + 1).await?;
         for record in Record::all(&found.records) {
-            self.copies
-                .add(log, &record, delivery::copy_of(log, &record, &[]));
+            self.copies.release(log, &record, &[]);
         }
         self.next = found.next;
         self.copies.send(log).await?;
@@ -190,12 +189,4 @@ impl Level {
             .map(|entry| (entry.offset, due(entry.offset, entry.time)))
             .collect())
     }
-}
-
-fn as_timer(log: &impl LogAccess, record: &Record<'_>, due: Timestamp) -> Result<Draft, Reason> {
-    let (message, due) = (
-        delivery::addressed(log, record)?,
-        due + Duration::from_millis(1),
-    );
-    records::level_as_timer(&message, record.properties(), due).map_err(|_| Reason::Damaged)
 }

@@ -97,8 +97,9 @@ impl Deferred {
                 level_queues.unwrap_or(0),
                 own.levels,
                 owns,
+                shard.options(),
             ),
-            timers: Timers::new(rules.timers_in_memory, own.timers),
+            timers: Timers::new(rules.timers_in_memory, own.timers, shard.options()),
             transactions: Transactions::new(rules.checks, own.transactions),
             schedules: Default::default(),
         }

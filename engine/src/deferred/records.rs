@@ -160,10 +160,11 @@ pub(crate) fn unwrap<'a>(record: &Record<'a>) -> Option<Message<'a>> {
 
 /// Drafts the timer that takes the place of a delayed message, whose properties are `list`.
 pub(super) fn level_as_timer(
+    draft: &mut Draft,
     message: &Message<'_>,
     list: &[u8],
     due: Timestamp,
-) -> Result<Draft, Illegal> {
+) -> Result<(), Illegal> {
     let replaced = [
         REAL_TOPIC,
         REAL_QUEUE,
@@ -176,25 +177,27 @@ pub(super) fn level_as_timer(
     if let Some(level) = properties::get(list, DELAY_LEVEL) {
         properties::push(&mut added, CARRIED_LEVEL, level);
     }
-    let mut draft = Draft::default();
-    Wait::Until(due).draft_as_it_is(&mut draft, message, [&kept, &added])?;
-    Ok(draft)
+    Wait::Until(due).draft_as_it_is(draft, message, [&kept, &added])
 }
 
 /// Drafts `message` with the properties of the record in which it waited, and with `added` in
 /// place of any of their names. As from RocketMQ, those that made it wait stay.
-pub(super) fn released(
+pub(super) fn release(
+    draft: &mut Draft,
     message: &Message<'_>,
     record: &Record<'_>,
     added: &[(&str, i64)],
-) -> Result<Draft, Illegal> {
+) -> Result<(), Illegal> {
     let mut list = Vec::with_capacity(record.properties().len() + properties::SPARE_BYTES);
     let mut carried_level = None;
     for (name, value) in properties::pairs(record.properties()) {
         let is = |other: &str| name == other.as_bytes();
         if is(CARRIED_LEVEL) {
             carried_level = Some(value);
-        } else if !is(HALF_ORIGIN) && !added.iter().any(|(name, _)| is(name)) {
+        } else if !is(HALF_ORIGIN)
+            && !is(properties::CHECKSUM)
+            && !added.iter().any(|(name, _)| is(name))
+        {
             properties::push(&mut list, name, value);
         }
     }
@@ -204,11 +207,11 @@ pub(super) fn released(
     if let Some(level) = carried_level {
         properties::push(&mut list, DELAY_LEVEL, level);
     }
-    Draft::of(message, &[&list]).or_else(|_| {
+    draft.push(message, &[&list]).or_else(|_| {
         // A record that RocketMQ stored may have no room to spare, and must still be delivered.
         let names = added.iter().map(|(name, _)| *name);
         let dropped = Vec::from_iter(names.chain([REAL_TOPIC, REAL_QUEUE, DELAY_LEVEL, IS_HALF]));
-        Draft::of(message, &[&properties::without(&list, &dropped)])
+        draft.push(message, &[&properties::without(&list, &dropped)])
     })
 }
 

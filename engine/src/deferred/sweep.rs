@@ -15,7 +15,7 @@ use crate::{QueueOffset, Timestamp};
 /// Reading across a gap of this length costs less than another request to the disk.
 const MAX_GAP_BYTES: u64 = 8 << 10;
 /// A read loads its records piece by piece, so a longer run is split and its parts load side by side.
-const MAX_RUN_OFFSETS: u64 = 512;
+const MAX_RUN_OFFSETS: u64 = 1024;
 /// No timer waits for a wave to save less reading than this.
 const MIN_SAVED_BYTES: u64 = 32 << 20;
 /// While fewer than one in so many of a wave's timers are due, they are cheap to read by themselves.

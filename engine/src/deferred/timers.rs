@@ -14,9 +14,8 @@ use super::delivery::{self, BATCH_MESSAGES};
 use super::records::{self, CANCEL_REACH, SWEEP_SPAN, TIMER_CANCELS, TIMER_TOPIC};
 use super::sweep::{self, Batch, Key, Sweep, Wave};
 use super::{LogAccess, RetryableError};
-use crate::record::{Draft, Record, properties};
-use crate::retention::Reason;
-use crate::{Listed, QueueKey, QueueOffset, Timestamp};
+use crate::record::{Record, properties};
+use crate::{Listed, Options, QueueKey, QueueOffset, Timestamp};
 
 /// A delivered timer tells when it was stored, and when it fired.
 const STORED_AT: &str = "TIMER_ENQUEUE_MS";
@@ -25,8 +24,8 @@ const FIRED_AT: &str = "TIMER_DEQUEUE_MS";
 const MAX_STEPS: usize = 1024;
 /// Cancellations are held only around their target's due time.
 const MAX_CANCELLATIONS: usize = 1 << 21;
-/// After so many, the shard has a turn to start the next batch's reads and to serve its clients.
-const FIRED_AT_ONCE: usize = 128;
+/// While a full batch fires, the shard gets so many turns to read the next and to serve its clients.
+const TURNS_IN_BATCH: usize = 16;
 
 pub struct Timers {
     state: Mutex<State>,
@@ -98,7 +97,7 @@ impl TimerProgress {
 }
 
 impl Timers {
-    pub(super) fn new(capacity: usize, progress: TimerProgress) -> Self {
+    pub(super) fn new(capacity: usize, progress: TimerProgress, options: &Options) -> Self {
         let state = State {
             queue: records::only_queue(TIMER_TOPIC),
             scanned: progress.done_below,
@@ -109,7 +108,7 @@ impl Timers {
             sweep: None,
             wave: None,
             read_ahead: None,
-            copies: CopyBatch::new(records::only_queue(TIMER_TOPIC)),
+            copies: CopyBatch::new(records::only_queue(TIMER_TOPIC), options),
             settled_at: Timestamp::default(),
         };
         Self {
@@ -265,13 +264,16 @@ impl State {
             return Ok(());
         };
         let next = self.sweep.as_ref().and_then(Sweep::peek).cloned();
-        let queue = self.queue.clone();
+        let (queue, at_once) = (
+            self.queue.clone(),
+            self.batch_messages().div_ceil(TURNS_IN_BATCH),
+        );
         // A read that fails is tried again, and reported, at the next step.
         let reading = async { fetch(log, &queue, next.as_ref()?).await.ok() };
         let firing = async {
             for (nth, (key, record)) in (1..).zip(self.records_of(log, &batch, &pieces)) {
                 self.fire_one(log, key.0, &record);
-                if nth % FIRED_AT_ONCE == 0 {
+                if nth % at_once == 0 {
                     log.sleep(Duration::ZERO).await;
                 }
             }
@@ -337,8 +339,7 @@ impl State {
         }
         if !self.progress.cancels(record, time) {
             let times = [(STORED_AT, record.stored_at().0), (FIRED_AT, log.now().0)];
-            self.copies
-                .add(log, record, delivery::copy_of(log, record, &times));
+            self.copies.release(log, record, &times);
         }
     }
 
@@ -367,9 +368,7 @@ impl State {
             if records::is_unmarked_cancellation(&record) {
                 self.progress.sweep_from = None;
             }
-            let copy = Draft::of(&record.message(), &[record.properties()]);
-            self.copies
-                .add(log, &record, copy.map_err(|_| Reason::Damaged));
+            self.copies.add_again(log, &record);
         }
         let listed_end = if found.next >= found.bounds.end {
             end

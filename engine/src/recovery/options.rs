@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::disk::BLOCK_BYTES;
-use crate::record::MAX_PROPERTIES_BYTES;
+use crate::record::{MARKER_BYTES, MAX_PROPERTIES_BYTES};
 use crate::retention::Limits;
 use crate::shard::MAX_READ_DESCRIPTORS;
 
@@ -47,6 +47,11 @@ impl Options {
     /// Returns how much may wait for the disk before sends are refused.
     pub(crate) fn backlog_bytes(&self) -> usize {
         self.tail_bytes() - BLOCK_BYTES
+    }
+
+    /// A longer draft is refused, since it could never be placed.
+    pub(crate) fn max_append_bytes(&self) -> usize {
+        (self.backlog_bytes()).min((self.file_bytes - MARKER_BYTES) as usize)
     }
 
     /// The cache holds what was read from the disk.

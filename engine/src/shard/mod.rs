@@ -192,6 +192,10 @@ impl<A, R> Shard<A, R> {
         }
     }
 
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
     pub(crate) fn owns(&self, queue: &QueueKey) -> bool {
         queue.shard(self.options.shards) == self.number
     }

@@ -1,6 +1,7 @@
 //! Waves of timers: what they cost, and those that an earlier version stored.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,10 +13,14 @@ use ullage_engine::*;
 
 use crate::rig::*;
 
-/// Every call runs the store until it is answered.
-struct Log(RefCell<Rig>);
+/// Every call runs the store until it is answered. It refuses the appends that the list marks.
+struct Log(RefCell<Rig>, RefCell<VecDeque<bool>>);
 
 impl Log {
+    fn new(options: Options) -> Self {
+        Self(Rig::new(options).into(), RefCell::default())
+    }
+
     fn machines(&self, timers_in_memory: usize) -> Deferred {
         let rules = Rules {
             level_delays: Vec::new(),
@@ -44,6 +49,9 @@ impl LogReader for Log {
 
 impl LogAccess for Log {
     async fn append(&self, mut draft: Draft) -> Result<Appended, AppendError> {
+        if self.1.borrow_mut().pop_front() == Some(true) {
+            return Err(AppendError::Stalled { backlog_bytes: 1 });
+        }
         let rig = &mut *self.0.borrow_mut();
         rig.shards[0].append(&mut draft, Origin::Broker, 0, rig.now);
         rig.outcome()
@@ -63,10 +71,7 @@ impl LogAccess for Log {
 }
 
 async fn fire_a_wave_with_an_old_cancellation(is_carried: bool) -> Vec<u64> {
-    let (log, timers) = (
-        Log(Rig::new(options(1)).into()),
-        QueueKey::new(TIMER_TOPIC, 0),
-    );
+    let (log, timers) = (Log::new(options(1)), QueueKey::new(TIMER_TOPIC, 0));
     let due = log.now() + Duration::from_secs(60);
     for number in 0..4 {
         let (mut draft, mut key) = (Draft::default(), Vec::new());
@@ -107,12 +112,11 @@ fn a_cancellation_of_the_first_release_holds_in_an_overdue_wave() {
 /// Returns the bytes that are read for each byte of the timers. Firing them takes 0.8 s of the rig's time.
 async fn fire_a_wave_in_mixed_order() -> f64 {
     const TIMERS: u64 = 28_000;
-    let log = Log(Rig::new(Options {
+    let log = Log::new(Options {
         file_bytes: 16 << 20,
         shard_memory_bytes: 16 << 20,
         ..options(1)
-    })
-    .into());
+    });
     // Timers that are there before the first step count as an earlier version's, and keep their order.
     let deferred = log.machines(1 << 20);
     deferred.timers.step(&log).await.unwrap();
@@ -151,4 +155,27 @@ async fn fire_a_wave_in_mixed_order() -> f64 {
 fn most_of_a_wave_is_read_only_once() {
     let ratio = fire_a_wave_in_mixed_order().now_or_never().unwrap();
     assert!(ratio < 1.45, "{ratio}");
+}
+
+async fn fire_through_refusals() -> Vec<u64> {
+    let log = Log::new(options(1));
+    let due = log.now() + Duration::from_secs(60);
+    for number in 0..200 {
+        let (mut draft, queue, body) = (Draft::default(), queue(0), body(number, 1024));
+        let drafted = Wait::Until(due).draft(&mut draft, &message(&queue, &body), &[]);
+        drafted.unwrap();
+        log.append(draft).await.unwrap();
+    }
+    let deferred = log.machines(1024);
+    log.sleep(Duration::from_secs(70)).await;
+    log.1.replace([false, true, false, true, true].into());
+    while !matches!(deferred.timers.step(&log).await, Ok(None)) {}
+    assert!(log.1.borrow().is_empty());
+    log.0.into_inner().numbers(&queue(0))
+}
+
+#[test]
+fn no_copy_overtakes_one_that_the_log_has_refused() {
+    let delivered = fire_through_refusals().now_or_never().unwrap();
+    assert_eq!(delivered, Vec::from_iter(0..200));
 }

@@ -144,7 +144,9 @@ impl CheckRules {
 
 fn question(record: &Record<'_>, count: u32) -> Option<Draft> {
     let count = [(CHECK_COUNT, count.into())];
-    records::released(&records::unwrap(record)?, record, &count).ok()
+    let mut draft = Draft::default();
+    records::release(&mut draft, &records::unwrap(record)?, record, &count).ok()?;
+    Some(draft)
 }
 
 #[cfg(test)]

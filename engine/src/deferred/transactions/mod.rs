@@ -316,9 +316,10 @@ impl Transactions {
             message
         };
         let count = (half.checks > 0).then_some((CHECK_COUNT, half.checks.into()));
-        let Ok(draft) = records::released(&message, record, count.as_slice()) else {
+        let mut draft = Draft::default();
+        if records::release(&mut draft, &message, record, count.as_slice()).is_err() {
             return Ok(Some(Reason::Damaged));
-        };
+        }
         match log.append(draft).await {
             Err(AppendError::Size { .. }) => Ok(Some(Reason::Damaged)),
             outcome => Ok(outcome.map(|_| is_dead_lettered.then_some(Reason::Undecided))?),

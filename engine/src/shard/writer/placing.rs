@@ -7,7 +7,7 @@ use super::{Placed, Waiting, Writer};
 use crate::Now;
 use crate::index::{Entry, FileIndex, Index, Segment};
 use crate::queue::QueueRef;
-use crate::record::{Draft, MARKER_BYTES, Record};
+use crate::record::{Draft, Record};
 use crate::shard::open_file::OpenFile;
 use crate::shard::{AppendError, Appended, Event, Log, Origin, Outbox};
 use crate::time::SMALL_STEP;
@@ -53,8 +53,7 @@ impl<A> Writer<A> {
     /// Returns the slot of the draft's queue.
     fn admit(&self, draft: &Draft, origin: Origin, log: &mut Log) -> Result<usize, AppendError> {
         let size = draft.size();
-        let limit =
-            (self.options.backlog_bytes()).min((self.options.file_bytes - MARKER_BYTES) as usize);
+        let limit = self.options.max_append_bytes();
         let first = draft.records().next().filter(|_| size <= limit);
         let queue = QueueRef::of(&first.ok_or(AppendError::Size { size, limit })?);
         if self.closing {
