@@ -116,10 +116,11 @@ impl Leader {
         let sets = self.term.set.iter();
         let members = sets.flat_map(|set| set.newest().members.into_values());
         let mut numbers = BTreeMap::from_iter(members.map(|it| (it.address, it.number)));
-        let followers = (1..).zip(self.feed().followers());
-        Vec::from_iter(
-            followers.map(|(nth, it)| (numbers.remove(&it.address).unwrap_or(nth), it.address)),
-        )
+        let highest = numbers.values().copied().max().unwrap_or(0);
+        let followers = (highest + 1..).zip(self.feed().followers());
+        let numbered = followers
+            .map(|(unused, it)| (numbers.remove(&it.address).unwrap_or(unused), it.address));
+        numbered.collect()
     }
 
     pub(crate) fn status(&self) -> Status {
