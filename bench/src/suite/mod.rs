@@ -43,6 +43,8 @@ pub(crate) struct Options {
 #[derive(Subcommand)]
 enum Suite {
     /// Every speed target: targets, replay, deletion, replicas, grpc and soak (two hours)
+    ///
+    /// It needs root, fio, Java, Maven, 40 GiB of disk, and Ullage's source as the current directory.
     All(all::Options),
     /// RocketMQ, Ullage and the disk under every load, against the speed targets (twenty minutes)
     ///
