@@ -20,6 +20,9 @@ const TOLERANCE: Duration = Duration::from_millis(1);
 /// However slow appends are, this many bytes are freed in a second: deletion must end some time.
 const MIN_SPREAD_RATE: f64 = 0.25 * MIB;
 const MIN_PROMPT_RATE: f64 = 48.0 * MIB;
+/// A device may do its discards seconds later, when slowing down no longer helps. So the pace has a
+/// limit even while appends seem undisturbed, unless the log grows faster.
+const MAX_PROMPT_RATE: f64 = 100.0 * MIB;
 /// A change of urgency is seen within this time.
 const MAX_REST: Duration = Duration::from_secs(1);
 const IN_USE_RETRY: Duration = Duration::from_millis(10);
@@ -29,7 +32,7 @@ const FAILURE_RETRY: Duration = Duration::from_secs(5);
 pub enum Urgency {
     /// Spread the work until this moment on the steady clock.
     Until(Duration),
-    /// Work as fast as append latency allows.
+    /// Work as fast as append latency allows, within limits.
     #[default]
     Prompt,
     /// The disk is filling: outrun what is being written, whatever it costs.
@@ -168,6 +171,7 @@ impl Reclaim {
         let rest_for =
             |rate: f64| Duration::from_secs_f64(bytes as f64 / rate).saturating_sub(took);
         let gentle = took.mul_f64(self.slowdown);
+        let outrunning = 2.0 * load.ingest_bytes_per_second as f64;
         ended
             + match urgency {
                 Urgency::Until(end) if now < end => {
@@ -178,10 +182,10 @@ impl Reclaim {
                         .max(gentle)
                         .min(rest_for(MIN_SPREAD_RATE))
                 }
-                Urgency::Until(_) | Urgency::Prompt => gentle.min(rest_for(MIN_PROMPT_RATE)),
-                Urgency::Pressed => took.min(rest_for(
-                    MIN_PROMPT_RATE.max(2.0 * load.ingest_bytes_per_second as f64),
-                )),
+                Urgency::Until(_) | Urgency::Prompt => gentle
+                    .max(rest_for(MAX_PROMPT_RATE.max(outrunning)))
+                    .min(rest_for(MIN_PROMPT_RATE)),
+                Urgency::Pressed => took.min(rest_for(MIN_PROMPT_RATE.max(outrunning))),
             }
     }
 

@@ -33,6 +33,19 @@ fn the_pace_drops_while_appends_are_slow_and_comes_back() {
 }
 
 #[test]
+fn with_no_pressure_the_pace_has_a_limit_unless_the_log_grows_faster() {
+    let [quiet, busy] = [0, 80 * MIB].map(|ingest_bytes_per_second| {
+        let mut model = Model::new(rules());
+        model.reclaim.push(trash("old", 80 * GIB));
+        model.load.slowest_write = model.load.usual_write;
+        model.load.ingest_bytes_per_second = ingest_bytes_per_second;
+        model.free(Urgency::Prompt, 20 * SECOND);
+        (80 * GIB - model.reclaim.queued_bytes()) / 20 / MIB
+    });
+    assert!((90..=101).contains(&quiet) && busy > 120, "{quiet}, {busy}");
+}
+
+#[test]
 fn three_gib_go_in_well_under_two_minutes_on_request_even_in_the_window() {
     for (hour, slowest_write) in [("12", Duration::ZERO), ("12", DISTURBED), ("04", DISTURBED)] {
         let mut model = Model::new(rules());
