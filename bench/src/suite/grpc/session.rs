@@ -12,6 +12,7 @@ const HOST: &str = "127.0.0.1";
 pub(super) const ENDPOINT: &str = "127.0.0.1:8081";
 pub(super) const INVISIBLE_TIME: Duration = Duration::from_secs(15);
 const POLL_TIME: Duration = Duration::from_secs(20);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 const BATCH: i32 = 32;
 const METADATA: [(&str, &str); 5] = [
     ("x-mq-language", "JAVA"),
@@ -79,8 +80,18 @@ impl Session {
             "the settings",
             telemetry.message().await?.and_then(|it| it.status),
         )?;
-        // The broker knows a client for as long as this stream is open.
+        // The broker knows a client for as long as this stream is open, and heartbeats come.
         tokio::spawn(telemetry.count());
+        let heartbeat = HeartbeatRequest {
+            group: name.clone().filter(|_| client_type != ClientType::Producer),
+            client_type: client_type.into(),
+        };
+        let caller = client.clone();
+        tokio::spawn(async move {
+            while caller.call(heartbeat.clone()).await.is_ok() {
+                tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+            }
+        });
         Ok(Self {
             client,
             name,
