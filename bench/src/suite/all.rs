@@ -11,7 +11,7 @@ use super::testbed::TestbedOptions;
 const SUITES: [&str; 6] = [
     "targets",
     "replay",
-    "deletion --mount discard --only ullage --only unpaced",
+    "deletion --mount discard",
     "replicas",
     "grpc",
     "soak",
