@@ -351,7 +351,11 @@ pub(super) fn millis(now: Now) -> u64 {
     deadline(now, Duration::ZERO)
 }
 
+/// A lease is rounded up, so that it never ends early. One of no length has ended already.
 pub(super) fn deadline(now: Now, span: Duration) -> u64 {
-    let at = now.steady.saturating_add(span).as_millis();
+    let at = match span.is_zero() {
+        true => now.steady.as_millis(),
+        false => (now.steady.saturating_add(span).as_nanos()).div_ceil(1_000_000),
+    };
     at.try_into().unwrap_or(u64::MAX)
 }

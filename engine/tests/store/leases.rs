@@ -1,7 +1,6 @@
 //! The table of leases, against a plain map and at its limits.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -9,9 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ullage_engine::leases::*;
-use ullage_engine::record::{Draft, Message, Record};
+use ullage_engine::record::{Draft, Record};
 use ullage_engine::retention::{Loss, Reason};
 use ullage_engine::*;
+
+use crate::rig::message;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -75,20 +76,7 @@ impl Bench {
         let last = (request.from.0 + u64::from(request.max_messages)).min(self.end);
         let new = || (request.from.0..last).map(QueueOffset).collect();
         let (mut found, mut draft) = (Found::default(), Draft::default());
-        let host = SocketAddr::from((Ipv4Addr::LOCALHOST, 1));
-        let message = Message {
-            topic: "orders",
-            queue_id: 0,
-            flag: 0,
-            sys_flag: 0,
-            born_at: Timestamp(1),
-            born_host: host,
-            store_host: host,
-            reconsume_times: 0,
-            prepared_offset: LogOffset(0),
-            body: b"x",
-        };
-        draft.push(&message, &[]).unwrap();
+        draft.push(&message(&self.queue, b"x"), &[]).unwrap();
         for offset in request.only.clone().unwrap_or_else(new) {
             (found.records).extend(draft.stamp(LogOffset(0), offset, Timestamp(1)));
             found.next = offset + 1;
@@ -117,6 +105,17 @@ impl Bench {
         };
         self.table.settle(&terms.group, &receipt, how, self.now)
     }
+}
+
+#[test]
+fn a_lease_that_begins_within_a_millisecond_does_not_end_early() {
+    let (mut bench, fraction) = (Bench::new(1), Duration::from_micros(400));
+    bench.pass(fraction);
+    assert_eq!(bench.take(&bench.terms("g"), 1), [(0, 0)]);
+    bench.pass(10 * SECOND - fraction);
+    assert_eq!(bench.take(&bench.terms("g"), 1), []);
+    bench.pass(Duration::from_millis(1));
+    assert_eq!(bench.take(&bench.terms("g"), 1), [(0, 1)]);
 }
 
 #[test]
