@@ -26,6 +26,7 @@ pub struct Levels {
 
 struct Level {
     queue: QueueKey,
+    /// Times are rounded down, so this has one more millisecond to make sure of the whole delay.
     delay: Duration,
     next: QueueOffset,
     /// This says when the message at `next` is due, if it is known to exist.
@@ -52,7 +53,8 @@ impl Levels {
                     .get(id as usize)
                     .or(delays.last())
                     .copied()
-                    .unwrap_or_default(),
+                    .unwrap_or_default()
+                    .saturating_add(Duration::from_millis(1)),
                 next: progress.get(&(id + 1)).copied().unwrap_or_default(),
                 head_due: None,
                 ceiling: None,
@@ -112,7 +114,7 @@ impl Levels {
                 let found = delivery::fetch(log, &level.queue, level.next..end).await?;
                 for record in Record::all(&found.records) {
                     let due = record.stored_at().min(log.now()) + level.delay;
-                    (level.copies).add_as_timer(log, &record, due + Duration::from_millis(1));
+                    (level.copies).add_as_timer(log, &record, due);
                 }
                 (level.next, level.head_due) = (found.next, None);
                 bytes += level.copies.send(log).await?;
@@ -177,8 +179,7 @@ impl Level {
             self.ceiling = Some((found.bounds.end, now + self.delay));
         }
         let due = |offset, stored_at: Timestamp| {
-            // Store times are rounded down, so one more millisecond makes sure of the whole delay.
-            let due = stored_at + self.delay + Duration::from_millis(1);
+            let due = stored_at + self.delay;
             self.ceiling
                 .filter(|&(end, _)| offset < end)
                 .map_or(due, |(_, latest)| due.min(latest))
