@@ -194,12 +194,7 @@ async fn a_dead_members_lock_is_named_with_its_time_left() {
 
 #[tokio::test]
 async fn what_tonights_deletion_takes_is_counted_by_the_groups_filter() {
-    let hour = jiff::tz::TimeZone::system()
-        .to_datetime(jiff::Timestamp::now())
-        .hour();
-    let mut broker = small_broker()
-        .with("deleteWhen", (hour + 12) % 24)
-        .started();
+    let mut broker = small_broker().with("deleteWhen", distant_hour()).started();
     let client = with_topic(&broker).await;
     client
         .heartbeat(&member("only", GROUP, "paid"))

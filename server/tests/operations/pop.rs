@@ -105,6 +105,7 @@ async fn what_was_acknowledged_neither_expires_unread_nor_is_at_risk() {
     for leased in &take(&client, Pop::new(GROUP, TOPIC), 7).await[1..] {
         client.ack(leased).await.unwrap();
     }
+    broker.set("deleteWhen", distant_hour());
     broker.set("fileReservedTime", 0).restart();
     assert_eq!(row(&broker)["next_loss"]["messages"], 4);
     broker.cli("retention run --yes").exits(0);
