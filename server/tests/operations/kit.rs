@@ -15,12 +15,6 @@ pub(crate) fn small_broker() -> Broker {
         .with("diskMinFreeBytes", "1MiB")
 }
 
-/// With this as `deleteWhen`, expired files stay until a test asks, whenever it runs.
-pub(crate) fn distant_hour() -> i8 {
-    let now = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now());
-    (now.hour() + 12) % 24
-}
-
 /// Sends messages to a queue, of which every tenth has the tag `paid`.
 pub(crate) async fn send_mixed(client: &Connection, queue: i32, count: usize) {
     let tag = |number: usize| if number % 10 == 9 { "paid" } else { "other" };

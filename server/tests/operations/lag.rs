@@ -8,7 +8,7 @@ use serde_json::Value;
 use ullage_protocol::body::{LockRequest, MessageQueue};
 use ullage_protocol::client::{Pull, Request};
 use ullage_protocol::{json, request};
-use ullage_testkit::{Broker, Client, Need, mqadmin, needs};
+use ullage_testkit::{Broker, Client, Need, hour_in, mqadmin, needs};
 
 use crate::kit::*;
 
@@ -194,7 +194,7 @@ async fn a_dead_members_lock_is_named_with_its_time_left() {
 
 #[tokio::test]
 async fn what_tonights_deletion_takes_is_counted_by_the_groups_filter() {
-    let mut broker = small_broker().with("deleteWhen", distant_hour()).started();
+    let mut broker = small_broker().with("deleteWhen", hour_in(12)).started();
     let client = with_topic(&broker).await;
     client
         .heartbeat(&member("only", GROUP, "paid"))

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use ullage_protocol::body::GroupConfig;
 use ullage_protocol::client::{Connection, Leased, Pop, Pull, Request};
 use ullage_protocol::request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP;
-use ullage_testkit::Broker;
+use ullage_testkit::{Broker, hour_in};
 
 use crate::kit::*;
 
@@ -105,7 +105,7 @@ async fn what_was_acknowledged_neither_expires_unread_nor_is_at_risk() {
     for leased in &take(&client, Pop::new(GROUP, TOPIC), 7).await[1..] {
         client.ack(leased).await.unwrap();
     }
-    broker.set("deleteWhen", distant_hour());
+    broker.set("deleteWhen", hour_in(12));
     broker.set("fileReservedTime", 0).restart();
     assert_eq!(row(&broker)["next_loss"]["messages"], 4);
     broker.cli("retention run --yes").exits(0);

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::{Mode, OFlags};
 use rustix::pty;
 use serde_json::json;
-use ullage_testkit::Broker;
+use ullage_testkit::{Broker, hour_in};
 
 use crate::kit::*;
 

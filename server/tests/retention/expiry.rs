@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use ullage_protocol::client::{PullStatus, Request};
 use ullage_protocol::request::GET_CONSUME_STATS;
-use ullage_testkit::wait_until;
+use ullage_testkit::{hour_in, wait_until};
 
 use crate::kit::*;
 

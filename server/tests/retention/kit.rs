@@ -5,28 +5,18 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use jiff::tz::TimeZone;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use ullage_protocol::client::{ClientError, Connection, NewMessage, Pull, Pulled, Request};
 use ullage_protocol::request::DELETE_EXPIRED_COMMITLOG;
 use ullage_protocol::response::SERVICE_NOT_AVAILABLE;
-use ullage_testkit::{Broker, Disk, Need, broker, needs, wait_until};
+use ullage_testkit::{Broker, Disk, Need, broker, hour_in, needs, wait_until};
 
 pub(crate) const TOPIC: &str = "orders";
 pub(crate) const GROUP: &str = "billing";
 pub(crate) const MIB: u64 = 1 << 20;
 /// Of most bodies here: a file of 1 MiB takes 15 of them.
 pub(crate) const LARGE: usize = 64 << 10;
-
-/// The local hour that it will be after so many more.
-pub(crate) fn hour_in(hours: i8) -> i8 {
-    (TimeZone::system()
-        .to_datetime(jiff::Timestamp::now())
-        .hour()
-        + hours)
-        % 24
-}
 
 /// Its window is hours away, and how full this machine's disk is does not matter to it.
 pub(crate) fn small_broker() -> Broker {

@@ -49,6 +49,12 @@ macro_rules! broker {
     };
 }
 
+/// Returns the local hour after so many more. With a distant one as `deleteWhen`, expired files stay
+/// until a test asks, whenever it runs.
+pub fn hour_in(hours: i8) -> i8 {
+    (jiff::Zoned::now().hour() + hours) % 24
+}
+
 fn scratch(parent: &std::path::Path, prefix: &str) -> tempfile::TempDir {
     std::fs::create_dir_all(parent)
         .and_then(|()| tempfile::TempDir::with_prefix_in(prefix, parent))
