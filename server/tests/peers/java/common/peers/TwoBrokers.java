@@ -27,6 +27,8 @@ final class TwoBrokers {
     }
 
     private static void run(Clients clients) throws Exception {
+        // A consumer takes up a new route's queues at its next rebalance, by default up to 20 s later.
+        System.setProperty("rocketmq.client.rebalance.waitInterval", "1000");
         DefaultMQProducer producer = watchful(clients.configure(new DefaultMQProducer("shop")));
         producer.setRetryTimesWhenSendFailed(2);
         producer.start();
