@@ -1,5 +1,4 @@
-//! Has the processor fetch a record early. A queue's records lie apart, so the copy of each would
-//! begin with a wait for memory.
+//! Has the processor fetch a record's memory early, since its copy would begin with a wait for that.
 
 #[cfg(target_arch = "x86_64")]
 #[expect(unsafe_code)]

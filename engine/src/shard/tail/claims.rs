@@ -9,8 +9,6 @@ use crate::shard::queues::Queue;
 
 /// Records of a queue that has no group are kept this long, for one that may be about to start.
 const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(600);
-/// They may have one in so many of the chunks, since new memory costs a shard more than old.
-const UNCLAIMED_SHARE: usize = 8;
 /// A chunk's further queues count as having no group. This keeps its claims to a 64th of its size.
 const MAX_CLAIMS_OF_CHUNK: usize = 1024;
 /// A later review looks at no more claims than this, and the next goes on from there.
@@ -33,11 +31,11 @@ struct Awaited {
 }
 
 impl Claims {
-    pub(super) fn new(older_chunks: usize) -> Self {
+    pub(super) fn new(max_unclaimed: usize) -> Self {
         Self {
             awaited: BTreeMap::new(),
             unclaimed: VecDeque::new(),
-            max_unclaimed: older_chunks / UNCLAIMED_SHARE,
+            max_unclaimed,
             next_to_review: 0,
         }
     }
@@ -63,38 +61,39 @@ impl Claims {
         }
     }
 
-    /// Forgets and returns the chunks that nobody wants any more. It looks at all that are `new`, so
+    /// Moves the chunks that nobody wants any more to `unwanted`. It looks at all that are `new`, so
     /// that it keeps up with any writer.
-    pub(super) fn review_new(
+    pub(super) fn review_all(
         &mut self,
         new: Range<u64>,
         now: Duration,
         wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
-    ) -> Vec<u64> {
-        self.review((new, usize::MAX), now, wanted_from).0
+        unwanted: &mut Vec<u64>,
+    ) {
+        self.review((new, usize::MAX), now, wanted_from, unwanted);
     }
 
     /// Does the same for some of the chunks before `end`, which take turns.
-    pub(super) fn review_again(
+    pub(super) fn review_some(
         &mut self,
         end: u64,
         now: Duration,
         wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
-    ) -> Vec<u64> {
+        unwanted: &mut Vec<u64>,
+    ) {
         let some = (self.next_to_review..end, MAX_REVIEWED_CLAIMS);
-        let (unwanted, stopped_at) = self.review(some, now, wanted_from);
-        self.next_to_review = stopped_at;
-        unwanted
+        self.next_to_review = self.review(some, now, wanted_from, unwanted);
     }
 
-    /// Also returns the chunk in which it used up the claims that were `left`, or else zero.
+    /// Returns the chunk in which it used up the claims that were `left`, or else zero.
     fn review(
         &mut self,
         (chunks, mut left): (Range<u64>, usize),
         now: Duration,
         mut wanted_from: impl FnMut(usize) -> Option<QueueOffset>,
-    ) -> (Vec<u64>, u64) {
-        let (mut unwanted, mut stopped_at) = (Vec::new(), 0);
+        unwanted: &mut Vec<u64>,
+    ) -> u64 {
+        let mut stopped_at = 0;
         let settled = self.awaited.extract_if(chunks, |&chunk, awaited| {
             while let Some(&(slot, end)) = awaited.ends.last() {
                 if left == 0 {
@@ -117,14 +116,16 @@ impl Claims {
                 false => unwanted.push(chunk),
             }
         }
-        let expired = self.unclaimed.partition_point(|&(_, expiry)| expiry <= now);
-        let surplus = self.unclaimed.len().saturating_sub(self.max_unclaimed);
-        unwanted.extend(
-            self.unclaimed
-                .drain(..expired.max(surplus))
-                .map(|(chunk, _)| chunk),
-        );
-        (unwanted, stopped_at)
+        stopped_at
+    }
+
+    /// Forgets and returns the unclaimed chunks that have expired, or are too many.
+    pub(super) fn drain_surplus(&mut self, now: Duration) -> impl Iterator<Item = u64> {
+        std::iter::from_fn(move || {
+            let is_over = self.unclaimed.len() > self.max_unclaimed;
+            let oldest = (self.unclaimed).pop_front_if(|(_, expiry)| is_over || *expiry <= now);
+            oldest.map(|(chunk, _)| chunk)
+        })
     }
 
     pub(super) fn forget_before(&mut self, end: u64) {

@@ -1,14 +1,14 @@
 //! Holds the recent bytes of one shard's log, in chunks.
 //!
 //! The newest are *pinned*: the writer takes what it has yet to write from there, and consumers that
-//! keep up read them. Older chunks are kept for consumers that are behind. Those are lent to the
-//! kernel, so a record from one is checked, and read from the disk if it fails.
+//! keep up read them. Older chunks are kept for consumers that are behind. After a while those are
+//! lent to the kernel, so a record from one is checked, and read from the disk if it fails.
 
 mod claims;
 mod pages;
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -20,8 +20,12 @@ use claims::Claims;
 use pages::{Pages, Slot};
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
-/// Giving pages back takes the kernel a while, so a review returns no more chunks than this.
-const MAX_RELEASED_CHUNKS: usize = 8;
+/// Advice takes the kernel a while, so a review lends, or releases, only so many chunks for their age.
+const MAX_ADVISED_CHUNKS: usize = 8;
+/// A host may take lent pages at once, and a chunk that serves again then faults on each. So the
+/// newest of the older chunks, up to one in so many, are lent only after the delay.
+const UNLENT_SHARE: usize = 8;
+const LENDING_DELAY: Duration = Duration::from_secs(60);
 
 /// Positions count all the bytes that this shard has appended in this run, and chunks are numbered
 /// by them.
@@ -30,9 +34,12 @@ pub(super) struct Tail {
     chunk_bytes: u64,
     chunks: BTreeMap<u64, Chunk>,
     first_pinned: u64,
-    /// The chunks from here to the pinned ones have yet to be reviewed, and lent if they stay.
-    first_unlent: u64,
     max_pinned: u64,
+    /// The chunks from here to the pinned ones have yet to be reviewed.
+    first_unreviewed: u64,
+    /// These have stayed after their first review. Each is here with the time to lend it.
+    unlent: VecDeque<(u64, Duration)>,
+    max_unlent: u64,
     /// With no room for older chunks, this is `None`.
     claims: Option<Claims>,
     review_due: Option<Duration>,
@@ -57,14 +64,18 @@ impl Tail {
             // Each needs room for its claims too.
             older_bytes / (chunk_bytes + chunk_bytes / 64),
         );
+        let unlent = older / UNLENT_SHARE;
         Self {
             pages: Pages::new(chunk_bytes, pinned, pinned + older),
             chunk_bytes: chunk_bytes as u64,
             chunks: BTreeMap::new(),
             first_pinned: 0,
-            first_unlent: 0,
             max_pinned: pinned as u64,
-            claims: (older > 0).then(|| Claims::new(older)),
+            first_unreviewed: 0,
+            unlent: VecDeque::new(),
+            max_unlent: unlent as u64,
+            // Records that no group reads get no more than can serve again without faults.
+            claims: (older > 0).then(|| Claims::new(unlent)),
             review_due: None,
             start: 0,
             end: 0,
@@ -100,6 +111,10 @@ impl Tail {
             let (now, later) = bytes.split_at(bytes.len().min((self.chunk_bytes - at) as usize));
             let (_, last) = self.chunks.last_key_value().expect("it was begun");
             self.pages.write(last.slot, at as usize, now);
+            // The next record is likely as long, and its copy would begin with a wait for memory.
+            let next = at as usize + now.len();
+            let next = next..(next + now.len()).min(self.chunk_bytes as usize);
+            self.pages.prefetch(last.slot, next);
             if let Some(claims) = &mut self.claims {
                 claims.note(number, slot, queue);
             }
@@ -145,12 +160,13 @@ impl Tail {
         let Some(range) = range.filter(|range| self.append_range(range.clone(), out)) else {
             return false;
         };
-        let is_intact = range.start >= self.first_pinned * self.chunk_bytes
+        let lent_end = self.first_unlent() * self.chunk_bytes;
+        let is_intact = range.start >= lent_end
             || Record::verified(&out[before..], file.at(position), Checksum::Whole).is_some();
         if !is_intact {
             out.truncate(before);
-            let older = range.start..range.end.min(self.first_pinned * self.chunk_bytes);
-            let chunks = self.pieces(older).filter_map(|(chunk, _)| chunk);
+            let lent = range.start..range.end.min(lent_end);
+            let chunks = self.pieces(lent).filter_map(|(chunk, _)| chunk);
             chunks.for_each(|chunk| chunk.is_spoilt.set(true));
         }
         is_intact
@@ -184,32 +200,52 @@ impl Tail {
         let Some(claims) = &mut self.claims else {
             return;
         };
-        let new = self.first_unlent..self.first_pinned;
+        let new = self.first_unreviewed..self.first_pinned;
+        self.first_unreviewed = new.end;
         let mut unwanted = Vec::new();
         if self.review_due.take_if(|due| *due <= now).is_some() {
-            self.pages.release_idle(MAX_RELEASED_CHUNKS);
-            unwanted = claims.review_again(new.start, now, &mut wanted_from);
+            self.pages.release_idle(MAX_ADVISED_CHUNKS);
+            claims.review_some(new.start, now, &mut wanted_from, &mut unwanted);
         }
         if !new.is_empty() {
-            unwanted.extend(claims.review_new(new.clone(), now, wanted_from));
+            claims.review_all(new.clone(), now, wanted_from, &mut unwanted);
         }
+        unwanted.extend(claims.drain_surplus(now));
         for number in unwanted {
             let chunk = self.chunks.remove(&number).expect("it had claims");
             self.pages.free(chunk.slot);
-        }
-        if !new.is_empty() {
-            self.first_unlent = new.end;
-            (self.chunks.range(new)).for_each(|(_, chunk)| self.pages.lend(chunk.slot));
         }
         let next = match self.pages.has_spare() || claims.has_awaited(self.first_pinned) {
             true => Some(now + REVIEW_INTERVAL),
             false => claims.next_expiry(),
         };
         self.review_due = self.review_due.into_iter().chain(next).min();
+
+        let kept = new.filter(|number| self.chunks.contains_key(number));
+        self.unlent.extend(kept.map(|it| (it, now + LENDING_DELAY)));
+        self.lend(now);
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.review_due
+        let lending_due = self.unlent.front().map(|&(_, due)| due);
+        self.review_due.into_iter().chain(lending_due).min()
+    }
+
+    /// Lends all the chunks that the writer has left too far behind, and a few whose time has come.
+    fn lend(&mut self, now: Duration) {
+        let first_near = self.first_pinned.saturating_sub(self.max_unlent);
+        let far = (self.unlent).partition_point(|&(number, _)| number < first_near);
+        let due = self.unlent.iter().take(MAX_ADVISED_CHUNKS);
+        let due = due.take_while(|&&(_, due)| due <= now).count();
+        for (number, _) in self.unlent.drain(..far.max(due)) {
+            if let Some(chunk) = self.chunks.get(&number) {
+                self.pages.lend(chunk.slot);
+            }
+        }
+    }
+
+    fn first_unlent(&self) -> u64 {
+        (self.unlent.front()).map_or(self.first_unreviewed, |&(number, _)| number)
     }
 
     fn begin_chunk(&mut self, number: u64) {
@@ -292,6 +328,30 @@ mod tests {
     }
 
     #[test]
+    fn the_newest_eighth_of_a_backlog_is_lent_only_after_a_while() {
+        let (mut tail, mut queue) = (Tail::new(1 << 20, 65 << 20), Queue::default());
+        let review = |tail: &mut Tail, now| tail.review(now, |_| Some(QueueOffset(0)));
+        queue.next = QueueOffset(1);
+        tail.begin_file(FileStart(0));
+        tail.push(&vec![7; 32 << 20], 0, &mut queue);
+
+        review(&mut tail, Duration::ZERO);
+        let unlent_chunks = |tail: &Tail| tail.first_pinned - tail.first_unlent();
+        assert_eq!(unlent_chunks(&tail) * tail.chunk_bytes, 8 << 20);
+
+        review(&mut tail, LENDING_DELAY - Duration::from_nanos(1));
+        for left in (1..=16)
+            .rev()
+            .map(|turns| turns * MAX_ADVISED_CHUNKS as u64)
+        {
+            assert_eq!(unlent_chunks(&tail), left);
+            assert_eq!(tail.deadline(), Some(LENDING_DELAY));
+            review(&mut tail, LENDING_DELAY);
+        }
+        assert_eq!(unlent_chunks(&tail), 0);
+    }
+
+    #[test]
     fn a_record_whose_page_the_kernel_took_back_is_not_served() {
         let (mut tail, mut queue) = (Tail::new(8 << 10, 4 << 20), Queue::default());
         let (file, host) = (FileStart(0), "127.0.0.1:1".parse().unwrap());
@@ -312,16 +372,34 @@ mod tests {
         tail.begin_file(file);
         for nth in 0..1000 {
             let offset = LogOffset((nth * size) as u64);
-            tail.push(draft.stamp(offset, queue.next, Timestamp(1)), 0, &mut queue);
+            let record = draft.stamp(offset, queue.next, Timestamp(1));
+            queue.next = QueueOffset(nth as u64 + 1);
+            tail.push(record, 0, &mut queue);
         }
+        tail.review(Duration::ZERO, |_| Some(QueueOffset(0)));
         let (place, mut out) = (|nth| (file, (nth * size) as u32), Vec::new());
+        let take_back = |tail: &mut Tail, at: usize| {
+            let chunk_bytes = tail.chunk_bytes as usize;
+            let slot = tail.chunks[&((at / chunk_bytes) as u64)].slot;
+            tail.pages.write(slot, at % chunk_bytes, &[0]);
+        };
         assert!(tail.append_record(place(1), size, &mut out));
 
-        tail.pages.write(tail.chunks[&0].slot, size + 500, &[0]);
-
+        take_back(&mut tail, size + 500);
         assert!(!tail.append_record(place(1), size, &mut out));
         assert!(!tail.holds(file, 0, size));
-        assert!(tail.append_record(place(500), size, &mut out));
+
+        // Only the first part of this record is in a lent chunk.
+        let lent_end = (tail.first_unlent() * tail.chunk_bytes) as usize;
+        let across = lent_end / size;
+        assert!(across * size + 3 < lent_end);
+        take_back(&mut tail, across * size + 3);
+        assert!(!tail.append_record(place(across), size, &mut out));
+        assert!(tail.append_record(place(across + 1), size, &mut out));
+
+        (0..100).for_each(|_| tail.review(LENDING_DELAY, |_| Some(QueueOffset(0))));
+        take_back(&mut tail, 900 * size + 500);
+        assert!(!tail.append_record(place(900), size, &mut out));
         assert_eq!(Record::all(&out).filter(Record::is_intact).count(), 2);
         assert_eq!(out.len(), 2 * size);
     }
