@@ -1,8 +1,9 @@
 //! Holds ranges of log and index files that were read through the ring, and those on their way.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::descriptors::DiskRead;
 use crate::FileStart;
@@ -11,7 +12,9 @@ use crate::disk::{BLOCK_BYTES, Blocks, DiskError, File, MAX_READS_IN_FLIGHT, blo
 /// Reads and appends share the device. With no more than this ahead of it, an append hardly waits.
 const MAX_BYTES_IN_FLIGHT: usize = 2 << 20;
 /// The same goes for many short reads, which a shard that is also writing keeps to a few.
-const MAX_READS_BESIDE_WRITES: usize = 8;
+const READS_BESIDE_WRITES: RangeInclusive<usize> = 3..=8;
+/// Fewer keep a quick disk busy, so it gets one for each such span that its quickest read took.
+const LATENCY_FOR_EACH_READ: Duration = Duration::from_micros(12);
 /// Beyond this many loads in line, nothing is read ahead.
 const CROWDED_LOADS: usize = 1024;
 /// Extents may overlap, so the one that begins nearest is not always the one that covers a range.
@@ -35,13 +38,15 @@ pub(super) struct Cache {
     unstarted: VecDeque<LoadId>,
     bytes_in_flight: usize,
     next_id: LoadId,
+    /// This creeps up with each slower read, so that one freak does not count for ever.
+    quickest_read: Duration,
 }
 
-#[derive(Clone)]
 struct Load {
     key: Key,
     file: Arc<dyn File>,
     unit: usize,
+    started_at: Duration,
 }
 
 /// `start` is a sector's boundary. `end` is exact: an open file's bytes beyond it may still change.
@@ -75,6 +80,7 @@ impl Cache {
             unstarted: VecDeque::new(),
             bytes_in_flight: 0,
             next_id: 0,
+            quickest_read: Duration::MAX,
         }
     }
 
@@ -153,16 +159,22 @@ impl Cache {
         self.next_id += 1;
         self.discard(key);
         self.extents.insert(key, Extent::Loading(id));
-        let file = Arc::clone(file);
-        self.loads.insert(id, Load { key, file, unit });
+        let load = Load {
+            key,
+            file: Arc::clone(file),
+            unit,
+            started_at: Duration::ZERO,
+        };
+        self.loads.insert(id, load);
         self.unstarted.push_back(id);
         id
     }
 
     /// Returns the next load, if it may start now.
-    pub(super) fn poll_load(&mut self, beside_writes: bool) -> Option<DiskRead> {
+    pub(super) fn poll_load(&mut self, beside_writes: bool, now: Duration) -> Option<DiskRead> {
         let most = if beside_writes {
-            MAX_READS_BESIDE_WRITES
+            let (least, most) = READS_BESIDE_WRITES.into_inner();
+            (self.quickest_read.div_duration_f32(LATENCY_FOR_EACH_READ) as usize).clamp(least, most)
         } else {
             // The last is left for the probe of a bad block.
             MAX_READS_IN_FLIGHT - 1
@@ -170,7 +182,9 @@ impl Cache {
         let has_room = self.loads.len() - self.unstarted.len() < most
             && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT;
         let id = self.unstarted.pop_front_if(|_| has_room)?;
-        let Load { key, file, unit } = self.loads[&id].clone();
+        let load = self.loads.get_mut(&id).expect("it was lined up");
+        load.started_at = now;
+        let (key, file, unit) = (load.key, Arc::clone(&load.file), load.unit);
         let buffer = self.buffer_for((key.end - key.start) as usize, unit);
         self.bytes_in_flight += buffer.len();
         Some(DiskRead {
@@ -212,8 +226,14 @@ impl Cache {
         id: LoadId,
         buffer: Blocks,
         result: Result<usize, Arc<DiskError>>,
+        now: Duration,
     ) -> Result<(), Arc<DiskError>> {
-        let Load { key, file, .. } = self.loads.remove(&id).expect("a load ends once");
+        let Load {
+            key,
+            file,
+            started_at,
+            ..
+        } = self.loads.remove(&id).expect("a load ends once");
         self.bytes_in_flight -= buffer.len();
         if !self.is_wanted(key, id) {
             return Ok(());
@@ -223,6 +243,8 @@ impl Cache {
             let cause = std::io::ErrorKind::UnexpectedEof;
             return Err(Arc::new(DiskError::new("read", file.path(), cause)));
         }
+        let crept = self.quickest_read.saturating_add(Duration::from_nanos(10));
+        self.quickest_read = crept.min(now.saturating_sub(started_at));
         self.bytes += buffer.memory_bytes();
         while self.bytes > self.capacity_bytes
             && let Some(oldest) = self.oldest_first.pop_front()
@@ -272,6 +294,22 @@ mod tests {
     use super::*;
     use crate::disk::sim::SimDisk;
     use crate::disk::{Access, Disk};
+
+    #[test]
+    fn beside_writes_a_quick_disk_gets_fewer_reads_at_once_than_a_slow_one() {
+        let file = (SimDisk::new(1).create(Path::new("/log"), Access::Direct)).unwrap();
+        let depth_after = |latency, beside_writes| {
+            let (mut cache, took) = (Cache::new(1 << 20), Duration::from_micros(latency));
+            for start in (0..200).map(|block| block * 4096) {
+                cache.load(Source::Log(FileStart(0)), &file, start..start + 100);
+            }
+            let DiskRead { id, buffer, .. } = cache.poll_load(beside_writes, took).unwrap();
+            cache.handle_loaded(id, buffer, Ok(4096), 2 * took).unwrap();
+            std::iter::from_fn(|| cache.poll_load(beside_writes, 2 * took)).count()
+        };
+        assert_eq!([20, 65, 1000].map(|it| depth_after(it, true)), [3, 5, 8]);
+        assert_eq!(depth_after(20, false), MAX_READS_IN_FLIGHT - 1);
+    }
 
     #[test]
     fn a_load_in_blocks_is_found_behind_many_in_sectors() {

@@ -340,7 +340,7 @@ impl<A, R> Shard<A, R> {
             .filter(|&end| now.steady < end && reader.is_loading());
         // Reads have a turn after every write, or a steady producer would starve them.
         if wrote || self.head_start_ends.is_none() {
-            reader.start_loads(ring, self.release_due.is_some());
+            reader.start_loads(ring, self.release_due.is_some(), now.steady);
         }
         self.submit_due = (!ring.submit()).then(|| now.steady + SUBMIT_RETRY);
 

@@ -136,8 +136,8 @@ impl<R> Reader<R> {
         self.cache.is_loading()
     }
 
-    pub(super) fn start_loads(&mut self, ring: &mut dyn Ring, beside_writes: bool) {
-        while let Some(read) = self.cache.poll_load(beside_writes) {
+    pub(super) fn start_loads(&mut self, ring: &mut dyn Ring, beside_writes: bool, now: Duration) {
+        while let Some(read) = self.cache.poll_load(beside_writes, now) {
             self.descriptors.read(read, ring);
         }
     }
@@ -191,7 +191,7 @@ impl<R> Reader<R> {
         }
         let (source, start) = self.cache.place_of(id);
         let blocks = block_ceil(start)..block_floor(start + buffer.len() as u64);
-        let failure = self.cache.handle_loaded(id, buffer, result).err();
+        let failure = self.cache.handle_loaded(id, buffer, result, now).err();
         if let (Source::Log(file), None) = (source, &failure)
             && !blocks.is_empty()
         {
