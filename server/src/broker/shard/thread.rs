@@ -22,7 +22,7 @@ use crate::process::spawn;
 
 /// While requests keep coming, a write begins after this much of them. Each write costs the core a
 /// flush and its interrupts, so shorter ones slow a busy shard, and longer ones leave the disk idle.
-const STRIDE_BYTES: usize = 512 << 10;
+const STRIDE_BYTES: usize = 256 << 10;
 
 /// What the tasks of one shard's thread share. No borrow lives across a wait.
 pub(crate) struct ShardDriver {
