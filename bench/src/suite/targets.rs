@@ -90,15 +90,12 @@ pub(super) fn run(bed: &mut Testbed, options: &Options) -> Result<Findings> {
     }
     let disk_mb = run.disk_limits()?;
     run.label = ULLAGE;
-    let own_cpu = run.bed.broker_cpus.clone();
-    run.bed.share_load_cpu();
-    run.bed.clear_store(SETTLE_SECONDS)?;
-    let broker = run.bed.start_ullage("shards=2")?;
-    run.bed
-        .fill("ullage-bench", run.bed.scaled(2_000_000), "")?;
-    run.every_core_loads(&broker)?;
-    drop(broker);
-    run.bed.broker_cpus = own_cpu;
+    run.on_both_cores(|run| {
+        run.bed.clear_store(SETTLE_SECONDS)?;
+        let broker = run.bed.start_ullage("shards=2")?;
+        (run.bed).fill("ullage-bench", run.bed.scaled(2_000_000), "")?;
+        run.every_core_loads(&broker)
+    })?;
 
     run.judge(disk_mb);
     comparison::write_page(&run.files, &options.output)?;
@@ -160,13 +157,20 @@ impl Run<'_> {
         self.send(&broker, "large", "-s 65536 --in-flight 16")?;
         if self.label == ROCKETMQ {
             // It keeps its warm JVM, while Ullage has to start again to have a second shard.
-            let own_cpu = self.bed.broker_cpus.clone();
-            self.bed.share_load_cpu();
-            let (cpus, pid) = (&self.bed.broker_cpus, broker.child.id());
-            process::run(&mut command(&format!("taskset -acp {cpus} {pid}")))?;
-            self.every_core_loads(&broker)?;
-            self.bed.broker_cpus = own_cpu;
+            self.on_both_cores(|run| {
+                let (cpus, pid) = (&run.bed.broker_cpus, broker.child.id());
+                process::run(&mut command(&format!("taskset -acp {cpus} {pid}")))?;
+                run.every_core_loads(&broker)
+            })?;
         }
+        Ok(())
+    }
+
+    fn on_both_cores(&mut self, loads: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let own_cpu = self.bed.broker_cpus.clone();
+        self.bed.share_load_cpu();
+        loads(self)?;
+        self.bed.broker_cpus = own_cpu;
         Ok(())
     }
 
@@ -231,15 +235,11 @@ impl Run<'_> {
             self.findings.note(state);
         } else {
             // Ullage is warm once it has taken its memory for records that no group reads.
-            self.send(
-                &broker,
-                if matches!(flush, Flush::Sync) {
-                    "cold"
-                } else {
-                    "cold-async"
-                },
-                "",
-            )?;
+            let load = match flush {
+                Flush::Sync => "cold",
+                Flush::Async => "cold-async",
+            };
+            self.send(&broker, load, "")?;
             self.bed
                 .fill("ullage-bench", self.bed.scaled(1_000_000), "")?;
         }

@@ -122,7 +122,7 @@ impl Load {
             Self::BacklogPulls => format!("catch-up -t backlog -m {}", bed.scaled(500_000)),
             Self::Sends => {
                 // A broker takes its memory meanwhile.
-                bed.fill("ullage-bench", bed.scaled(1_000_000), "")?;
+                bed.fill("ullage-bench", bed.scaled(1_500_000), "")?;
                 format!("produce -w 500ms -d {seconds}s")
             }
         };
