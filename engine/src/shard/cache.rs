@@ -243,8 +243,11 @@ impl Cache {
             let cause = std::io::ErrorKind::UnexpectedEof;
             return Err(Arc::new(DiskError::new("read", file.path(), cause)));
         }
-        let crept = self.quickest_read.saturating_add(Duration::from_nanos(10));
-        self.quickest_read = crept.min(now.saturating_sub(started_at));
+        // A read that ends before the clock is read again says nothing of the disk.
+        if now > started_at {
+            let crept = self.quickest_read.saturating_add(Duration::from_nanos(10));
+            self.quickest_read = crept.min(now - started_at);
+        }
         self.bytes += buffer.memory_bytes();
         while self.bytes > self.capacity_bytes
             && let Some(oldest) = self.oldest_first.pop_front()
@@ -308,6 +311,7 @@ mod tests {
             std::iter::from_fn(|| cache.poll_load(beside_writes, 2 * took)).count()
         };
         assert_eq!([20, 65, 1000].map(|it| depth_after(it, true)), [3, 5, 8]);
+        assert_eq!(depth_after(0, true), 8);
         assert_eq!(depth_after(20, false), MAX_READS_IN_FLIGHT - 1);
     }
 
