@@ -52,7 +52,8 @@ macro_rules! broker {
 /// Returns the local hour after so many more. With a distant one as `deleteWhen`, expired files stay
 /// until a test asks, whenever it runs.
 pub fn hour_in(hours: i8) -> i8 {
-    (jiff::Zoned::now().hour() + hours) % 24
+    let now = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now());
+    (now.hour() + hours) % 24
 }
 
 fn scratch(parent: &std::path::Path, prefix: &str) -> tempfile::TempDir {
